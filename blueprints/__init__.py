@@ -1,0 +1,1 @@
+"""The blueprint language. It imports neither boto3 nor Prefect."""

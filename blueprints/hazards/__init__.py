@@ -1,0 +1,1 @@
+"""Deployment hazards in templates."""

@@ -1,0 +1,1 @@
+"""Prefect deployments: serving, work pools, schedules and triggers."""

@@ -1,0 +1,1 @@
+"""The engine: the work behind each Prefect task. Private."""

@@ -1,0 +1,1 @@
+"""Every call to AWS. Only this package imports boto3."""

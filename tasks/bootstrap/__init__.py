@@ -1,0 +1,1 @@
+"""Releases that let booted instances configure."""

@@ -1,0 +1,1 @@
+"""Rolling Auto Scaling groups."""

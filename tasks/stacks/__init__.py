@@ -1,0 +1,1 @@
+"""Bringing one stack to a desired state."""

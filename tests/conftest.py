@@ -1,0 +1,26 @@
+"""Keeps every test on loopback, with dummy keys and no telemetry."""
+
+import os
+
+from hypothesis import settings
+
+for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "PHASEGATE_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    # A client that was not pointed at a sandbox meets a closed port, never AWS.
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
+    PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED="false",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
