@@ -1,0 +1,58 @@
+"""The `bake` gate."""
+
+from pydantic import Field
+
+from phasegate.blueprints.durations import Duration, spoken
+from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
+from phasegate.blueprints.values import Text
+
+
+class Bake(Gate):
+    """Lets time pass, and fails as soon as an alarm goes off."""
+
+    shorthand = "duration"
+    actions = ("cloudwatch:DescribeAlarms",)
+
+    duration: Duration
+    alarms: list[Text] = Field(default_factory=list, max_length=100)
+    """CloudWatch alarms, by logical id or name."""
+
+    def title(self) -> str:
+        return f"bake for {spoken(self.expected_seconds())}"
+
+    def named_resources(self) -> list[tuple[str, str | None]]:
+        return [(alarm, "AWS::CloudWatch::Alarm") for alarm in self.alarms]
+
+    def expected_seconds(self) -> float:
+        return self.duration.total_seconds()
+
+    def look(self, world: Surroundings) -> Verdict:
+        # Read the clock first, so that the passing look sees the alarms after the bake's end.
+        left = self.expected_seconds() - world.elapsed()
+        alarms = self.look_at_alarms(world)
+        if alarms.state == "failed" or left <= 0:
+            return alarms
+        return Verdict("waiting", f"{alarms.seen}, {spoken(left)} left")
+
+    def look_at_alarms(self, world: Surroundings) -> Verdict:
+        if not self.alarms:
+            return Verdict("passed", "no alarms to watch")
+        names = [world.physical_id(alarm) for alarm in self.alarms]
+        reply = world.read(
+            "cloudwatch",
+            "describe_alarms",
+            AlarmNames=names,
+            AlarmTypes=["MetricAlarm", "CompositeAlarm"],
+            MaxRecords=100,
+        )
+        listed = [*reply.get("MetricAlarms", []), *reply.get("CompositeAlarms", [])]
+        found = {alarm["AlarmName"]: alarm for alarm in listed}
+        for name in names:
+            # CloudWatch just leaves an unknown name out, and a misspelt alarm never goes off.
+            if name not in found:
+                return Verdict("failed", f"there is no alarm named {name}")
+            if found[name]["StateValue"] == "ALARM":
+                reason = found[name].get("StateReason", "no reason given")
+                return Verdict("failed", f"alarm {name} went off: {reason}")
+        blind = [name for name in names if found[name]["StateValue"] != "OK"]
+        return Verdict("passed", f"no data for {', '.join(blind)}" if blind else "alarms are quiet")

@@ -1,0 +1,38 @@
+"""The `command` gate."""
+
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
+from phasegate.blueprints.values import Text
+
+
+class Command(Gate):
+    """Runs a program in the blueprint's folder until it exits with 0."""
+
+    shorthand = "run"
+    reaches_outside = True
+
+    run: list[Text] = Field(min_length=1)
+    """The program and its arguments. There is no shell."""
+    env: dict[str, Text] = Field(default_factory=dict)
+    retry: bool = True
+    """Whether a failure is tried again until the timeout."""
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _is_a_list(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError("No shell splits this command. Write a list: [program, argument].")
+        return value
+
+    def title(self) -> str:
+        return f"command {self.run[0]}"
+
+    def look(self, world: Surroundings) -> Verdict:
+        status, output = world.execute(self.run, self.env)
+        if status == 0:
+            return Verdict("passed", "exit status 0")
+        seen = f"exit status {status}" + (f": {output}" if output else "")
+        return Verdict("waiting" if self.retry else "failed", seen)

@@ -1,0 +1,42 @@
+"""One item of a `ready` or `between` list. A new kind of gate is registered here."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from phasegate.blueprints.gates.approval import Approval
+from phasegate.blueprints.gates.bake import Bake
+from phasegate.blueprints.gates.base import Gate
+from phasegate.blueprints.gates.command import Command
+from phasegate.blueprints.gates.health import InstanceHealth, TargetHealth
+from phasegate.blueprints.gates.http import Http
+from phasegate.blueprints.gates.queue import Queue
+from phasegate.blueprints.gates.resource import Resource
+from phasegate.blueprints.values import Model
+
+
+class GateEntry(Model):
+    """One gate, under the key of its kind."""
+
+    resource: Resource | None = None
+    target_health: TargetHealth | None = None
+    instance_health: InstanceHealth | None = None
+    queue: Queue | None = None
+    bake: Bake | None = None
+    http: Http | None = None
+    command: Command | None = None
+    approval: Approval | None = None
+
+    @property
+    def gate(self) -> Gate:
+        return next(gate for _, gate in self if isinstance(gate, Gate))
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        kinds = [kind for kind, gate in self if gate is not None]
+        if len(kinds) != 1:
+            raise ValueError(
+                f"A list item holds one gate, found {' and '.join(kinds) or 'none'}. "
+                "Give each gate its own dash and its settings."
+            )
+        return self

@@ -1,0 +1,112 @@
+"""The kinds of value that a blueprint holds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema
+
+T = TypeVar("T")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+@dataclass(frozen=True, order=True)
+class Reference:
+    """`steps.db.outputs.Address`, `steps.db.resources.Server.id` or `….Server.PrivateIp`."""
+
+    step: str
+    kind: Literal["outputs", "resources"]
+    name: str
+    attribute: str = ""
+
+    def __str__(self) -> str:
+        return f"steps.{self.step}.{self.kind}.{self.name}.{self.attribute}".rstrip(".")
+
+    @property
+    def output(self) -> str | None:
+        """The stack output that holds the value, or None for a physical id.
+
+        No API reads a resource's attributes, so each one that is asked for gains an output.
+        """
+        if self.kind == "outputs":
+            return self.name
+        if self.attribute == "id":
+            return None
+        return f"Phasegate{self.name}{self.attribute.replace('.', '')}"
+
+
+Lookup = Callable[[Reference], str]
+
+
+class Late(str):
+    """A value known only once other steps have run. As text, it is the expression as written."""
+
+    references: tuple[Reference, ...]
+    fill: Callable[[Lookup], str]
+
+    def __new__(
+        cls, source: str, references: tuple[Reference, ...], fill: Callable[[Lookup], str]
+    ) -> Self:
+        late = super().__new__(cls, source)
+        late.references, late.fill = references, fill
+        return late
+
+
+def fill(value: T, lookup: Lookup) -> T:
+    """A copy of a value, model, list or mapping, with every Late in it worked out."""
+    filled: Any = value
+    if isinstance(value, Late):
+        filled = value.fill(lookup)
+    elif isinstance(value, BaseModel):
+        filled = value.model_copy(update={name: fill(part, lookup) for name, part in value})
+    elif isinstance(value, Mapping):
+        filled = {key: fill(part, lookup) for key, part in value.items()}
+    elif isinstance(value, list):
+        filled = [fill(part, lookup) for part in value]
+    return cast(T, filled)
+
+
+def references(value: object) -> Iterator[Reference]:
+    """Every reference in a value, model, list or mapping."""
+    if isinstance(value, Late):
+        yield from value.references
+    elif isinstance(value, BaseModel):
+        yield from references([part for _, part in value])
+    elif isinstance(value, Mapping):
+        yield from references(list(value.values()))
+    elif isinstance(value, list):
+        for part in value:
+            yield from references(part)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        found = {dict: "a mapping", list: "a list"}.get(type(value), "nothing")
+        raise ValueError(f'Expected one value, found {found}. Write "" for an empty one.')
+    return value
+
+
+# Unlike a plain `str` field, this one may hold a Late.
+Text = Annotated[
+    str, PlainValidator(_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
+]
+
+
+class Secret(Model):
+    """A value that is read at the last moment and never shown or stored."""
+
+    secret: str = Field(pattern=r"^(ssm|secretsmanager|env):.+")
+    """`ssm:/path`, `secretsmanager:id`, `secretsmanager:id#json-key` or `env:NAME`."""
+
+    @property
+    def source(self) -> str:
+        return self.secret.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.secret.partition(":")[2]
