@@ -1,9 +1,10 @@
 """The shape of a blueprint file. The docstrings become the help in `phasegate schema`."""
 
+import re
 from datetime import timedelta
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.durations import Timeout
@@ -24,6 +25,29 @@ class Input(Model):
     pattern: str | None = None
     """A regular expression that the whole value must match."""
     choices: list[str] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_bare(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError("An input is a mapping. For a default, write {default: VALUE}.")
+        return {} if value is None else value
+
+    @field_validator("default")
+    @classmethod
+    def _is_plain(cls, default: Any) -> Any:
+        if "${{" in str(default):
+            raise ValueError("A default cannot hold an expression. Put it where the input is used.")
+        return default
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"This is not a regular expression: {error}.") from None
+        return pattern
 
 
 class Settings(Model):
@@ -66,7 +90,7 @@ class Step(Settings):
 class BlueprintFile(Model):
     """A staged deployment of CloudFormation stacks."""
 
-    version: Literal[1]
+    version: Annotated[Literal[1], BeforeValidator(lambda text: 1 if text == "1" else text)]
     name: str
     description: str = ""
     inputs: dict[str, Input] = Field(default_factory=dict)

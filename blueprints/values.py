@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
 
 T = TypeVar("T")
 
@@ -13,6 +13,15 @@ class Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_empty_sections(cls, value: Any) -> Any:
+        """`parameters:` with all its lines commented out is an empty mapping."""
+        if not isinstance(value, dict) or None not in value.values():
+            return value
+        sections = {name for name, field in cls.model_fields.items() if field.default_factory}
+        return {key: part for key, part in value.items() if part is not None or key not in sections}
 
 
 @dataclass(frozen=True, order=True)
@@ -56,6 +65,9 @@ class Late(str):
         late.references, late.fill = references, fill
         return late
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
 
 def fill(value: T, lookup: Lookup) -> T:
     """A copy of a value, model, list or mapping, with every Late in it worked out."""
@@ -71,17 +83,23 @@ def fill(value: T, lookup: Lookup) -> T:
     return cast(T, filled)
 
 
+def lates(value: object) -> Iterator[Late]:
+    """Every Late in a value, model, list or mapping."""
+    if isinstance(value, Late):
+        yield value
+    elif isinstance(value, list):
+        for part in filter(None, value):
+            yield from lates(part)
+    elif isinstance(value, Mapping):
+        yield from lates(list(value.values()))
+    elif isinstance(value, BaseModel):
+        yield from lates(vars(value))
+
+
 def references(value: object) -> Iterator[Reference]:
     """Every reference in a value, model, list or mapping."""
-    if isinstance(value, Late):
-        yield from value.references
-    elif isinstance(value, BaseModel):
-        yield from references([part for _, part in value])
-    elif isinstance(value, Mapping):
-        yield from references(list(value.values()))
-    elif isinstance(value, list):
-        for part in value:
-            yield from references(part)
+    for late in lates(value):
+        yield from late.references
 
 
 def _text(value: object) -> str:

@@ -1,0 +1,66 @@
+"""A blueprint that has been loaded: inputs filled in, defaults merged, templates read."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from phasegate.blueprints import graph
+from phasegate.blueprints.attributes import add_attribute_outputs, wanted_attributes
+from phasegate.blueprints.model import Input, Step
+from phasegate.blueprints.problems import Problem
+from phasegate.blueprints.rehearsal import Rehearsal
+from phasegate.blueprints.source import Source
+from phasegate.blueprints.templates import Template
+from phasegate.blueprints.values import Reference
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    path: Path
+    name: str
+    inputs: dict[str, Any]
+    declared_inputs: dict[str, Input]
+    on_failure: Literal["stop", "rollback"]
+    state: str | None
+    rehearsal: Rehearsal | None
+    steps: dict[str, Step]
+    templates: dict[str, Template] = field(repr=False)
+    source: Source = field(repr=False, compare=False)
+    description: str = ""
+
+    def needs(self, step: str) -> frozenset[str]:
+        """The steps that must be ready before this one launches."""
+        return self._needs[step]
+
+    def upstream(self, step: str) -> frozenset[str]:
+        """`needs`, and the steps that its instances wait for. These never form a cycle."""
+        return self._upstream[step]
+
+    def template_to_send(self, step: str) -> Template:
+        """The user's template, byte for byte unless the blueprint needs a change in it."""
+        if step not in self._to_send:
+            template = self.templates[step]
+            template = add_attribute_outputs(template, self._attributes.get(step, set()))
+            self._to_send[step] = template
+        return self._to_send[step]
+
+    def problem(self, *keys: str | int, message: str, remedy: str = "") -> Problem:
+        """A problem at a key path, such as "steps", "web", "parameters"."""
+        return self.source.problem(self.source.as_written(keys), message, remedy)
+
+    @cached_property
+    def _needs(self) -> dict[str, frozenset[str]]:
+        return graph.launch_needs(self.steps, self.templates)
+
+    @cached_property
+    def _upstream(self) -> dict[str, frozenset[str]]:
+        return graph.upstream_steps(self.steps, self._needs)
+
+    @cached_property
+    def _attributes(self) -> dict[str, set[Reference]]:
+        return wanted_attributes(self.steps)
+
+    @cached_property
+    def _to_send(self) -> dict[str, Template]:
+        return {}

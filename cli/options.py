@@ -1,0 +1,50 @@
+"""The arguments that most commands share."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+if TYPE_CHECKING:
+    from phasegate.blueprints.blueprint import Blueprint
+
+BlueprintPath = Annotated[Path, Parameter(help="The blueprint's file, or its folder.")]
+InputPairs = Annotated[
+    list[str] | None,
+    Parameter(
+        name=["--input", "-i"],
+        help="An input, as name=value. Repeat it for more. It overrides --inputs.",
+        negative=(),
+        allow_leading_hyphen=True,
+        json_list=False,
+    ),
+]
+InputsFile = Annotated[
+    Path | None,
+    Parameter(name="--inputs", help="A file of inputs: YAML, JSON, or a ParameterKey list."),
+]
+Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.", negative=())]
+AsJson = Annotated[
+    bool, Parameter(name="--json", help="Print one JSON document on standard output.", negative=())
+]
+
+
+def read_inputs(pairs: list[str] | None, inputs_file: Path | None) -> dict[str, object]:
+    """What the caller supplied, unchecked."""
+    # Imported here and below, so that --help does not wait for pydantic and Jinja.
+    from phasegate.blueprints.inputs import read_inputs_file, read_pairs
+
+    return (read_inputs_file(inputs_file) if inputs_file else {}) | read_pairs(pairs or [])
+
+
+def read_blueprint(
+    path: Path, pairs: list[str] | None, inputs_file: Path | None, *, partial: bool = False
+) -> "Blueprint":
+    from phasegate.blueprints.loading import load
+
+    return load(path, read_inputs(pairs, inputs_file), partial=partial)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2, default=str))
