@@ -1,1 +1,17 @@
-"""Deployment hazards in templates."""
+"""The deployment hazards in a CloudFormation template, found without AWS."""
+
+from collections.abc import Mapping
+
+from phasegate.blueprints.hazards.findings import Finding
+from phasegate.blueprints.hazards.policies import policy_conflicts
+from phasegate.blueprints.hazards.rules import in_order, stack_hazards
+from phasegate.blueprints.hazards.stack import Stack
+from phasegate.blueprints.templates import Template
+
+__all__ = ["Finding", "find_hazards"]
+
+
+def find_hazards(template: Template, parameters: Mapping[str, str] | None = None) -> list[Finding]:
+    """The findings, in the order of their lines. A parameter that is not given takes its default."""
+    stack = Stack(template, parameters)
+    return in_order([*stack_hazards(stack), *policy_conflicts([stack])])

@@ -1,0 +1,264 @@
+"""What each instance or group runs at boot, whom it signals, and who waits for it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from phasegate.blueprints.hazards.scripts import Call, Script, language_of, user_data_scripts
+from phasegate.blueprints.hazards.stack import GROUP, INSTANCE, WAIT_CONDITION, Path, Stack, flag
+from phasegate.blueprints.hazards.texts import PLACEHOLDER, text_of
+from phasegate.blueprints.intrinsics import UNKNOWN
+from phasegate.blueprints.templates import as_list, referenced_names
+
+LAUNCH_TEMPLATE = "AWS::EC2::LaunchTemplate"
+LAUNCH_CONFIGURATION = "AWS::AutoScaling::LaunchConfiguration"
+ROLLING = ("UpdatePolicy", "AutoScalingRollingUpdate")
+OWN_STACK = ("⟦AWS::StackName⟧", "⟦AWS::StackId⟧")
+SIGNALLERS = "cfn-signal|signal-resource|Send-CFNResourceSignal"
+_INIT = "AWS::CloudFormation::Init"
+
+
+@dataclass(frozen=True)
+class Signal:
+    script: Script
+    call: Call
+    target: str | None
+    """A name in this template, or None if the script works it out or signals another stack."""
+    by_url: bool
+
+
+class Machine:
+    """An instance, a group, or a launch template that neither uses."""
+
+    def __init__(self, stack: Stack, name: str) -> None:
+        self.stack, self.name = stack, name
+        self.type = stack.types[name]
+        launches = [
+            other
+            for key in ("LaunchConfigurationName", "LaunchTemplate", "MixedInstancesPolicy")
+            for other in referenced_names(stack.find(name, "Properties", key)[0], stack.condition)
+            if stack.types.get(other) in (LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)
+        ]
+        self.sources = list(dict.fromkeys([name, *launches]))
+        """The resources that say how it launches, the one that prevails first."""
+
+    def setting(self, *keys: str) -> tuple[Any, Path]:
+        """A launch setting as written, and its path."""
+        for source in self.sources:
+            inner = ("LaunchTemplateData",) if self.stack.types[source] == LAUNCH_TEMPLATE else ()
+            node, path = self.stack.find(source, "Properties", *inner, *keys)
+            if node is not None:
+                return node, path
+        return None, ()
+
+    @cached_property
+    def user_data(self) -> list[Script]:
+        node, path = self.setting("UserData")
+        if node is None:
+            return []
+        texts = (text_of(self.stack, *branch) for branch in _branches(self.stack, node, path))
+        return [
+            script
+            for text in texts
+            for script in user_data_scripts(str(path[1]), text)
+            if script.text.value.strip()
+        ]
+
+    @property
+    def has_bootstrap(self) -> bool:
+        """Whether UserData does anything. CDK gives every instance a bare `#!/bin/bash`."""
+        return self.is_one_line or any(script.code.strip() for script in self.user_data)
+
+    @property
+    def is_one_line(self) -> bool:
+        """Whether a Join without line breaks left the commands on the `#!` line."""
+        return any(
+            re.fullmatch(r"#![^\n]*cfn-(?:init|signal)[^\n]*\s*", script.text.value)
+            for script in self.user_data
+        )
+
+    @cached_property
+    def init_calls(self) -> list[tuple[Script, Call]]:
+        return [(script, call) for script in self.user_data for call in script.calls("cfn-init")]
+
+    @cached_property
+    def scripts(self) -> list[Script]:
+        """UserData, and the commands and files of the config sets that it asks for."""
+        configs: dict[tuple[str, str], None] = {}
+        for _, call in self.init_calls:
+            named = call.option("-r", "--resource")
+            sets = call.option("-c", "--configsets", "--configset") or "default"
+            for holder in [named] if named in self.stack.types else self.sources:
+                for config in _configs(self.stack.find(holder, "Metadata", _INIT)[0], sets):
+                    configs[holder, config] = None
+        return self.user_data + [it for key in configs for it in self._config_scripts(*key)]
+
+    @cached_property
+    def possible_scripts(self) -> list[Script]:
+        """With no cfn-init in sight, the image or a download may still run the metadata."""
+        if self.init_calls or self.is_one_line:
+            return self.scripts
+        return self.scripts + [
+            script
+            for holder in self.sources
+            for config in _configs(self.stack.find(holder, "Metadata", _INIT)[0], "")
+            for script in self._config_scripts(holder, config)
+        ]
+
+    @cached_property
+    def signals(self) -> list[Signal]:
+        return [
+            self._signal(script, call)
+            for script in self.possible_scripts
+            for call in script.calls(SIGNALLERS)
+        ]
+
+    @cached_property
+    def mentions(self) -> set[str]:
+        """The resources and parameters whose values reach its scripts."""
+        return {name for it in self.possible_scripts for name in PLACEHOLDER.findall(it.code)}
+
+    @cached_property
+    def wait_conditions(self) -> list[str]:
+        """Those that it signals. Failing that, those that follow it and name no other sender."""
+        stack = self.stack
+        reached = self.mentions | {signal.target for signal in self.signals}
+        conditions = stack.of_type(WAIT_CONDITION)
+        return [name for name in conditions if reached & {name, *handles_of(stack, name)}] or [
+            name for name in conditions if self.name in stack.dependencies(name)
+        ]
+
+    @property
+    def capacity(self) -> int | None:
+        """How many instances it starts with, if that is known."""
+        if self.type != GROUP:
+            return 1
+        least = self.stack.number(self.name, "Properties", "MinSize")
+        return self.stack.number(self.name, "Properties", "DesiredCapacity", default=least)
+
+    @property
+    def rolls(self) -> bool:
+        replace = ("UpdatePolicy", "AutoScalingReplacingUpdate", "WillReplace")
+        replaces = self.stack.value(self.name, *replace)
+        policy = self.stack.find(self.name, *ROLLING)[0]
+        return isinstance(policy, dict) and not flag(replaces) and replaces is not UNKNOWN
+
+    @property
+    def rolls_on_signals(self) -> bool:
+        return self.rolls and flag(self.stack.value(self.name, *ROLLING, "WaitOnResourceSignals"))
+
+    @property
+    def has_launch_hook(self) -> bool:
+        """A launch hook keeps an instance out of service until it reports."""
+        stack = self.stack
+        hooks = [stack.find(self.name, "Properties", "LifecycleHookSpecificationList")[0]]
+        for hook in stack.of_type("AWS::AutoScaling::LifecycleHook"):
+            if self.name in stack.dependencies(hook):
+                hooks.append(stack.value(hook, "Properties", "LifecycleTransition"))
+        return "EC2_INSTANCE_LAUNCHING" in str(hooks)
+
+    @property
+    def image(self) -> str:
+        """Whatever the template says about the image's name, in lower case."""
+        node = self.setting("ImageId")[0]
+        names = [name for name in referenced_names(node) if name in self.stack.template.parameters]
+        values = [
+            self.stack.given.get(name, self.stack.template.parameters[name].get("Default"))
+            for name in names
+        ]
+        return str([node, values]).lower()
+
+    def _signal(self, script: Script, call: Call) -> Signal:
+        resource = call.option("--resource", "--logical-resource-id", "-logicalresourceid")
+        if resource is not None:
+            own = call.option("--stack", "--stack-name", "-stackname") in OWN_STACK
+            literal = own and re.fullmatch(r"[A-Za-z0-9]+", resource)
+            return Signal(script, call, resource if literal else None, by_url=False)
+        for previous, word in zip(["", *call.words], call.words, strict=False):
+            named = PLACEHOLDER.fullmatch(word)
+            if named and named[1] in self.stack.types and not previous.startswith("-"):
+                return Signal(script, call, named[1], by_url=True)
+        return Signal(script, call, None, by_url=False)
+
+    def _config_scripts(self, holder: str, config: str) -> Iterator[Script]:
+        stack = self.stack
+        windows = any(script.language in ("powershell", "batch") for script in self.user_data)
+        for section, keys in (("commands", ("test", "command")), ("files", ("content",))):
+            place = ("Metadata", _INIT, config, section)
+            entries = stack.find(holder, *place)[0]
+            for entry in sorted(entries) if isinstance(entries, dict) else ():
+                for key in keys:
+                    node, path = stack.find(holder, *place, entry, key)
+                    if isinstance(node, list):  # A list of words runs without a shell.
+                        text = text_of(stack, {"Fn::Join": [" ", node]}, path)
+                        yield Script(holder, text, "other", "command")
+                    elif not (text := text_of(stack, node, path)).value:
+                        continue
+                    elif section == "files":
+                        language = language_of(text.value, entry) or "other"
+                        yield Script(holder, text, language, "file", entry)
+                    elif not windows:
+                        yield Script(holder, text, "sh", "command")
+                    elif "powershell" in text.value.lower():
+                        yield Script(holder, text, "powershell", "command")
+                    else:
+                        yield Script(holder, text, "batch", "command")
+
+
+def machines_of(stack: Stack) -> list[Machine]:
+    machines = [Machine(stack, name) for name in stack.of_type(INSTANCE, GROUP)]
+    used = {source for machine in machines for source in machine.sources}
+    spare = stack.of_type(LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)
+    return machines + [Machine(stack, name) for name in spare if name not in used]
+
+
+def handles_of(stack: Stack, condition: str) -> set[str]:
+    return set(referenced_names(stack.find(condition, "Properties", "Handle")[0], stack.condition))
+
+
+def signal_count(stack: Stack, name: str) -> int | None:
+    """How many signals creation waits for, or None if that is not known."""
+    if stack.find(name, "CreationPolicy", "ResourceSignal")[0] is not None:
+        share = ("CreationPolicy", "AutoScalingCreationPolicy", "MinSuccessfulInstancesPercent")
+        if stack.number(name, *share) == 0:
+            return 0
+        return stack.number(name, "CreationPolicy", "ResourceSignal", "Count", default=1)
+    if stack.types[name] == WAIT_CONDITION:
+        return stack.number(name, "Properties", "Count", default=1)
+    return 0
+
+
+def _branches(stack: Stack, node: Any, path: Path) -> Iterator[tuple[Any, Path]]:
+    """Each whole script that an undecided Fn::If may choose."""
+    node, path = stack.branch(node, path)
+    match node:
+        case {"Fn::Base64": inner}:
+            yield from _branches(stack, inner, (*path, "Fn::Base64"))
+        case {"Fn::If": [_, yes, no]}:
+            yield from _branches(stack, yes, (*path, "Fn::If", 1))
+            yield from _branches(stack, no, (*path, "Fn::If", 2))
+        case _:
+            yield node, path
+
+
+def _configs(init: Any, wanted: str) -> list[str]:
+    """The configs of a config set, or all of them if the set cannot be followed."""
+    if not isinstance(init, dict):
+        return []
+    everything = [name for name in init if name != "configSets"]
+    sets = init.get("configSets")
+    if not isinstance(sets, dict) or wanted not in sets:
+        return everything
+    configs, names = [], [wanted]
+    for name in names:
+        for entry in as_list(sets.get(name)):
+            match entry:
+                case str():
+                    configs.append(entry)
+                case {"ConfigSet": str(inner)}:
+                    names += [inner] * (inner not in names)
+                case _:
+                    return everything
+    return configs

@@ -1,0 +1,128 @@
+"""The text that Join, Sub, Base64 and If build, with the template's line for each piece."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from phasegate.blueprints.hazards.stack import Path, Stack
+from phasegate.blueprints.intrinsics import UNKNOWN
+from phasegate.blueprints.scalars import as_text
+from phasegate.blueprints.templates import SUB_VARIABLE
+
+# A value that only a deployment knows stands in the text as its name in these brackets.
+PLACEHOLDER = re.compile("⟦([^⟦⟧]*)⟧")
+OPAQUE = "⟦?⟧"
+# Sixty times the limit on UserData. A Sub that repeats a Sub could otherwise fill the memory.
+_LONGEST = 1_000_000
+
+Piece = tuple[str, int]
+
+
+def placeholder(name: str) -> str:
+    return f"⟦{name}⟧"
+
+
+@dataclass(frozen=True)
+class Text:
+    value: str
+    offsets: list[int]
+    lines: list[int]
+
+    @classmethod
+    def of(cls, pieces: Iterator[Piece]) -> "Text":
+        parts, offsets, lines, length = [], [0], [1], 0
+        for count, (part, line) in enumerate(pieces):
+            parts.append(part)
+            offsets.append(length)
+            lines.append(line)
+            length += len(part)
+            if length + count > _LONGEST:
+                break
+        return cls("".join(parts), offsets, lines)
+
+    def line(self, offset: int) -> int:
+        return self.lines[bisect_right(self.offsets, offset) - 1]
+
+    def slice(self, start: int, end: int | None = None) -> "Text":
+        return Text(self.value[start:end], [at - start for at in self.offsets], self.lines)
+
+
+def rows(text: str, first_line: int) -> Iterator[Piece]:
+    for line, row in enumerate(re.findall(r"[^\n]*\n|[^\n]+", text), first_line):
+        yield row, line
+
+
+def text_of(stack: Stack, node: Any, path: Path) -> Text:
+    return Text.of(_pieces(stack, node, stack.source_path(path)))
+
+
+def _pieces(stack: Stack, node: Any, path: Path) -> Iterator[Piece]:
+    node, path = stack.branch(node, path)
+    line = stack.template.line(*path)
+    match node:
+        case None:
+            return
+        case str():
+            yield from _literal(stack, node, path)
+        case {"Fn::Base64": inner}:
+            yield from _pieces(stack, inner, (*path, "Fn::Base64"))
+        case {"Fn::Join": [str(separator), list(items)]}:
+            for index, item in enumerate(items):
+                if index:
+                    yield separator, line
+                yield from _pieces(stack, item, (*path, "Fn::Join", 1, index))
+        case {"Fn::Sub": str(text)}:
+            yield from _sub(stack, text, {}, (*path, "Fn::Sub"))
+        case {"Fn::Sub": [str(text), dict(variables)]}:
+            yield from _sub(stack, text, variables, (*path, "Fn::Sub", 0))
+        case {"Fn::If": [_, yes, no]}:
+            # Undecided: whole lines from both branches, but only one wording of part of a line.
+            last = ""
+            for piece in _pieces(stack, yes, (*path, "Fn::If", 1)):
+                last = piece[0] or last
+                yield piece
+            if not last or last.endswith("\n"):
+                yield from _pieces(stack, no, (*path, "Fn::If", 2))
+        case {"Fn::GetAtt": [str(name), str(attribute)]}:
+            yield placeholder(f"{name}.{attribute}"), line
+        case {"Fn::GetAtt": str(name)}:
+            yield placeholder(name), line
+        case {"Fn::ImportValue": inner}:
+            name = text_of(stack, inner, (*path, "Fn::ImportValue")).value
+            yield placeholder("import:" + PLACEHOLDER.sub(r"<\1>", name)), line
+        case _:
+            yield _evaluated(stack, node), line
+
+
+def _evaluated(stack: Stack, node: Any) -> str:
+    value = stack.evaluate(node)
+    if value is not UNKNOWN and not isinstance(value, dict | list):
+        return "" if value is None else as_text(value)
+    name = node.get("Ref") if isinstance(node, dict) else None
+    return placeholder(name) if isinstance(name, str) else OPAQUE
+
+
+def _literal(stack: Stack, text: str, path: Path) -> Iterator[Piece]:
+    written, line = stack.template.source.locate(*path)
+    if written is None or written.value != text:
+        yield text, line
+    elif written.style == "|":
+        yield from rows(text, written.line + 1)
+    else:
+        yield text, written.line + (written.style == ">")
+
+
+def _sub(stack: Stack, text: str, variables: dict[str, Any], path: Path) -> Iterator[Piece]:
+    for row, line in _literal(stack, text, path):
+        for index, part in enumerate(SUB_VARIABLE.split(row)):
+            name = part.strip()
+            if index % 2 == 0:
+                yield part, line
+            elif name.startswith("!"):
+                yield "${" + name[1:] + "}", line
+            elif name in variables:
+                yield from _pieces(stack, variables[name], (*path[:-1], 1, name))
+            else:
+                yield _evaluated(stack, {"Ref": name}), line
