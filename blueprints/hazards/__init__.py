@@ -12,6 +12,6 @@ __all__ = ["Finding", "find_hazards"]
 
 
 def find_hazards(template: Template, parameters: Mapping[str, str] | None = None) -> list[Finding]:
-    """The findings, in the order of their lines. A parameter that is not given takes its default."""
+    """The findings, in the order of their lines. Parameters not given take their defaults."""
     stack = Stack(template, parameters)
     return in_order([*stack_hazards(stack), *policy_conflicts([stack])])

@@ -19,8 +19,9 @@ _FETCHES = re.compile(
 _HEADER = re.compile(r"token|\s-[a-z]*H\b|-header|\[@\]|\s@\w", re.I)
 _SLEEPS = re.compile(r"\bsleep\b|\btimeout(?:\.exe)? +/t|\bping +.*-n\b", re.I)
 _DEADLINE = re.compile(
-    r"\bSECONDS\b|date\s+['\"]?\+['\"]?%s|Get-Date\)?\s*-[lg]|-[lg][te]\s*\(?Get-Date|Elapsed|::(?:Utc)?Now"
-    r"|New-TimeSpan|deadline|\+\+|\w--(?![\w-])|\(--\w|[-+]= ?\$?\w|\$\(\(|\$\[|\bexpr\b|\blet\b|\(\(.*[-+]"
+    r"\bSECONDS\b|date\s+['\"]?\+['\"]?%s|Get-Date\)?\s*-[lg]|-[lg][te]\s*\(?Get-Date|Elapsed"
+    r"|::(?:Utc)?Now|New-TimeSpan|deadline|\+\+|\w--(?![\w-])|\(--\w|[-+]= ?\$?\w"
+    r"|\$\(\(|\$\[|\bexpr\b|\blet\b|\(\(.*[-+]"
     r"|\$(\w+)\s*=\s*\$\1\s*[-+]|set /a",
     re.I,
 )

@@ -37,7 +37,7 @@ RULES = {
     ),
     "signal-target": Rule(
         "A signal that cannot arrive, or a wait that cannot be met",
-        "Run `cfn-signal --stack ... --resource ...` with the logical id of the resource that waits",
+        "Run `cfn-signal --stack ... --resource ...` with the logical id of whatever waits",
         "`bootstrap` writes the signal and the wait together",
     ),
     "roll-without-signals": Rule(
@@ -47,7 +47,7 @@ RULES = {
     ),
     "roll-drops-capacity": Rule(
         "A rolling update that terminates first, or has no room to run",
-        "Set MinInstancesInService to the desired capacity, and MaxSize at least one batch above it",
+        "Set MinInstancesInService to the desired capacity, and MaxSize at least a batch above it",
         "`rollout` launches each batch before it terminates any instance",
     ),
     "signal-before-healthy": Rule(

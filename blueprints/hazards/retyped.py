@@ -8,7 +8,7 @@ from phasegate.blueprints.hazards.stack import Stack
 from phasegate.blueprints.nodes import PLAIN, Node
 from phasegate.blueprints.scalars import as_text, unquoted
 
-_SECTIONS = ("Parameters", "Mappings", "Conditions", "Resources", "Outputs", "Globals")
+_SECTIONS = ("Parameters", "Mappings", "Rules", "Conditions", "Resources", "Outputs", "Globals")
 # Under these keys a value is text. Elsewhere `yes` or `0.50` is likely meant as what it becomes.
 _FREE_TEXT = {"Tags", "Variables", "Environment", "env", "Fn::Join", "Fn::Sub"}
 _COMPARED = {"Default", "AllowedValues", "Value", "ParameterValue", "Fn::Equals", "Mappings"}

@@ -16,7 +16,8 @@ _WINDOWS_BLOCK = re.compile(r"<(powershell|script)>(.*?)(?:</\1>|\Z)", re.I | re
 _COMMENT = re.compile(r"^[ \t]*(?:#|::|@?rem\b).*|[ \t]#[ \t][^'\"\n]*$", re.I | re.MULTILINE)
 _CONTINUATION = {"powershell": r"`[ \t]*\r?\n", "batch": r"\^\r?\n"}
 _ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export |readonly |local |set |\$)?(\w+) ?= ?("[^"\n]*"|'[^'\n]*'|[^\s;(]+)[ \t\r;]*$""",
+    r"^[ \t]*(?:export |readonly |local |set |\$)?(\w+) ?= ?"
+    r"""("[^"\n]*"|'[^'\n]*'|[^\s;(]+)[ \t\r;]*$""",
     re.I | re.MULTILINE,
 )
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)|%(\w+)%")

@@ -9,7 +9,6 @@ from phasegate.blueprints.hazards.findings import Finding, Severity, finding
 from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
 from phasegate.blueprints.scalars import as_text
 from phasegate.blueprints.templates import FOR_EACH, Template, as_list
-from phasegate.blueprints.values import Late
 
 Path = tuple[str | int, ...]
 
@@ -32,10 +31,8 @@ class Stack:
     ) -> None:
         self.name, self.region = name, region
         self.given = parameters or {}
-        known = {
-            key: value if isinstance(value, str) and not isinstance(value, Late) else UNKNOWN
-            for key, value in self.given.items()
-        }
+        # A blueprint's late value is a subclass of str that holds an expression.
+        known = {key: value if type(value) is str else UNKNOWN for key, value in self.given.items()}
         # A finding may quote a value, so a secret one is never looked at.
         known |= {key: UNKNOWN for key, it in template.parameters.items() if flag(it.get("NoEcho"))}
         with suppress(IntrinsicError):  # cfn-lint reports a malformed loop.

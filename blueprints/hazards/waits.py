@@ -16,7 +16,7 @@ from phasegate.blueprints.hazards.stack import GROUP, HANDLE, INSTANCE, WAIT_CON
 from phasegate.blueprints.templates import referenced_names
 
 _SIGNAL = ("CreationPolicy", "ResourceSignal")
-_SENDS = re.compile(r"cfn-signal|signal[-_]?resource\b(?!['\"],|['\"]\])|CFNResourceSignal", re.I)
+_SENDS = re.compile(r"cfn-signal|(?<!:)signal[-_]?resource|CFNResourceSignal", re.I)
 _NOT_A_SENDER = re.compile(r"cfn-(?:init|hup|signal|get-metadata)|^(?:echo|stack=|path=|aws )")
 
 

@@ -1,0 +1,8 @@
+- id: phasegate-check
+  name: phasegate check
+  description: Find deployment hazards in CloudFormation templates and phasegate blueprints.
+  entry: phasegate check --skip-others
+  language: python
+  files: (?i)\.(ya?ml|json|template|cfn|cform)$
+  # One call for all files, so that a blueprint can speak for its templates.
+  require_serial: true

@@ -1,0 +1,58 @@
+"""The hazards in a blueprint: in what it sends, less what it remedies itself."""
+
+from collections.abc import Iterator
+
+from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.files import read_script
+from phasegate.blueprints.hazards.commands import bashism_under_sh, metadata_without_token
+from phasegate.blueprints.hazards.findings import Finding
+from phasegate.blueprints.hazards.policies import policy_conflicts
+from phasegate.blueprints.hazards.rules import in_order, stack_hazards
+from phasegate.blueprints.hazards.scripts import Script, language_of
+from phasegate.blueprints.hazards.stack import Stack
+from phasegate.blueprints.hazards.texts import Text, rows
+from phasegate.blueprints.model import Step
+
+# phasegate does this waiting itself, so the template need not show it.
+_BY_ROLLOUT = ("roll-without-signals", "roll-drops-capacity", "signal-before-healthy")
+_BY_BOOTSTRAP = ("bootstrap-not-awaited",)
+
+
+def stacks_of(blueprint: Blueprint) -> list[Stack]:
+    return [
+        Stack(blueprint.template_to_send(name), step.parameters, name, step.region or "")
+        for name, step in blueprint.steps.items()
+        if name in blueprint.templates
+    ]
+
+
+def blueprint_hazards(blueprint: Blueprint) -> list[Finding]:
+    stacks = stacks_of(blueprint)
+    findings = list(policy_conflicts(stacks))
+    for stack in stacks:
+        step = blueprint.steps[stack.name]
+        findings += [found for found in stack_hazards(stack) if not _remedied(found, step)]
+        findings += [
+            found
+            for found in _script_hazards(blueprint, step)
+            if not stack.ignores(found.rule, found.resource)
+        ]
+    return in_order(findings)
+
+
+def _remedied(found: Finding, step: Step) -> bool:
+    return (found.rule in _BY_ROLLOUT and found.resource in step.rollout) or (
+        found.rule in _BY_BOOTSTRAP and found.resource in step.bootstrap
+    )
+
+
+def _script_hazards(blueprint: Blueprint, step: Step) -> Iterator[Finding]:
+    """A loop in these scripts needs no deadline of its own, since `timeout` ends it."""
+    folder = blueprint.path.parent
+    for resource, bootstrap in step.bootstrap.items():
+        for name in filter(None, (bootstrap.boot, bootstrap.configure)):
+            text = read_script(folder / name)
+            language = language_of(text, name) or "other"
+            script = Script(resource, Text.of(rows(text, 1)), language, "file", name)
+            yield from metadata_without_token(str(folder / name), script)
+            yield from bashism_under_sh(str(folder / name), script)
