@@ -14,6 +14,7 @@ from phasegate.blueprints.values import Late, Lookup, Reference
 
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _OPENING = re.compile(r"\$\{\{(?!resolve:)")
+_MISTYPED = re.compile(r"(?:\$\{|\{\{)\s*((?:inputs|steps)\.[\w.-]+)")
 _TOKEN = re.compile(rf"{_STRING}|[{{}}]", re.DOTALL)
 # One link of `steps.db['outputs'].Name`. A name before a bracket is a method, not a link.
 _LINK = re.compile(r"""\.(\w+(?:-\w+)*)(?![\w(]|-\w)|\[\s*['"]([^'"]+)['"]\s*\]""")
@@ -53,7 +54,8 @@ class Unsupplied(Late):
 
 
 def has_expression(text: str) -> bool:
-    return _OPENING.search(text) is not None
+    """Also true of a mistyped one, which must not reach AWS as text."""
+    return bool(_OPENING.search(text) or _MISTYPED.search(text))
 
 
 def as_text(value: object) -> str:
@@ -103,7 +105,12 @@ def _parse(text: str, declared: Collection[str]) -> list[str | _Expression]:
         end = _closing(text, opening.end())
         parts += [text[position : opening.start()], _read(text[opening.start() : end], declared)]
         position = end
-    return [*parts, text[position:]]
+    parts.append(text[position:])
+    for part in parts:
+        if isinstance(part, str) and (mistyped := _MISTYPED.search(part)):
+            message = f"{mistyped[1]} stands in the wrong brackets."
+            raise _MistakeError(message, f"Write ${{{{ {mistyped[1]} }}}}.")
+    return parts
 
 
 def _closing(text: str, start: int) -> int:
@@ -129,7 +136,7 @@ def _read(written: str, declared: Collection[str]) -> _Expression:
             return match[0]
         name, rest = _input(links[0], declared)
         inputs.append(name)
-        return f"inputs[{name!r}]{rest}" + "".join(f"[{link!r}]" for link in links[1:])
+        return f"inputs[{name!r}]{rest}" + _LINK.sub("", match["links"], count=1)
 
     source = _NAMES.sub(replace, written[3:-2]).strip()
     try:

@@ -37,6 +37,11 @@ def convert(value: object, declared: Input) -> Any:
     return [_checked(_scalar(item), declared) for item in value]
 
 
+def check_choices(declared: Input) -> None:
+    for choice in declared.choices or ():
+        _typed(choice, declared.type)
+
+
 def _scalar(value: object) -> str:
     if value is None:
         raise UnfitError("has no value", 'Give it one, or "" for an empty one.')
@@ -50,7 +55,7 @@ def _scalar(value: object) -> str:
 
 
 def _typed(text: str, kind: str) -> Any:
-    if kind == "string":
+    if kind in ("string", "list"):
         return text
     word = text.strip().lower()
     if kind == "boolean":
@@ -70,8 +75,7 @@ def _checked(value: Any, declared: Input) -> Any:
     text = as_text(value)
     if declared.pattern is not None and not re.fullmatch(declared.pattern, text):
         raise UnfitError(f"cannot be {text!r}", f"All of it must match {declared.pattern}.")
-    kind = "string" if declared.type == "list" else declared.type
-    if declared.choices and value not in [_typed(choice, kind) for choice in declared.choices]:
+    if declared.choices and value not in [_typed(one, declared.type) for one in declared.choices]:
         raise UnfitError(f"cannot be {text!r}", suggest(text, declared.choices))
     return value
 

@@ -17,11 +17,12 @@ from phasegate.blueprints.problems import suggest
 LONGEST_VALUE = 2_000_000
 MOST_OPERATIONS = 200_000
 # Every operation also pays for the size of its result.
-_CHARACTERS_PER_OPERATION = 500
+_CHARACTERS_PER_OPERATION = 100
 # These make a result as large as a number that they are given.
 _PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice"}
 _PADDING |= {"tojson", "round", "to_bytes"}
 _WIDE_FORMAT = re.compile(r"%(\(\w*\))?[-+ #0.]*(\d{5}|\*|\d+\.(\d{5}|\*))|:[^{}]*(\d{5}|\{)")
+_GROWING = (nodes.Concat, nodes.Filter, nodes.Add, nodes.List, nodes.Tuple, nodes.Dict)
 
 _spent: ContextVar[float] = ContextVar("spent")
 
@@ -106,7 +107,7 @@ class _Metering(NodeTransformer):
             node.iter = self._through("_each_charged", node.iter)
         elif isinstance(node, nodes.AssignBlock):
             node.filter = self._through("_charged", node.filter, node.lineno)
-        elif isinstance(node, nodes.Concat | nodes.Filter | nodes.Add | nodes.List | nodes.Dict):
+        elif isinstance(node, _GROWING) and getattr(node, "ctx", "load") == "load":
             return self._through("_charged", node)
         return node
 

@@ -10,7 +10,7 @@ from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.documents import parse
 from phasegate.blueprints.expressions import Unsupplied, evaluate, has_expression
 from phasegate.blueprints.files import read_text
-from phasegate.blueprints.inputs import UnfitError, convert
+from phasegate.blueprints.inputs import UnfitError, check_choices, convert
 from phasegate.blueprints.model import BlueprintFile, Input, Settings, Step
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.blueprints.rendering import InputNeededError, render_template
@@ -95,6 +95,12 @@ class _Loader:
                 self.report(("inputs",), message, suggest(str(name), self.input_names))
         for name, one in declared.items():
             keys = ("inputs", name)
+            try:
+                check_choices(one)
+            except UnfitError as unfit:
+                message = f"One of the choices of '{name}' {unfit.args[0]}."
+                self.report((*keys, "choices"), message, unfit.args[1])
+                continue
             if one.default is not None:
                 self.take(name, one.default, one, (*keys, "default"), f"The default of '{name}'")
             if name in given:

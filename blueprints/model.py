@@ -86,6 +86,13 @@ class Step(Settings):
     ready: list[GateEntry] = Field(default_factory=list)
     """Dependents start once all of these have passed, in order."""
 
+    @field_validator("template")
+    @classmethod
+    def _is_not_blank(cls, template: str | None) -> str:
+        if not template:
+            raise ValueError("It is empty. Name a file, or remove the key to make a checkpoint.")
+        return template
+
 
 class BlueprintFile(Model):
     """A staged deployment of CloudFormation stacks."""
