@@ -8,8 +8,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from jinja2 import StrictUndefined, Undefined, nodes, pass_context
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from phasegate.blueprints.problems import suggest
@@ -129,7 +130,7 @@ class BoundedJinja(ImmutableSandboxedEnvironment):
             self.filters[name] = _guarded(name, self.filters[name])
         self.filters.update(from_json=_from_json, _charged=_charged, _each_charged=_each_charged)
 
-    def compile(self, source: Any, name: Any = None, filename: Any = None, *rest: Any) -> Any:  # type: ignore[override]
+    def compile(self, source: Any, name: Any = None, filename: Any = None, *rest: Any) -> Any:
         tree = self.parse(source, name, filename) if isinstance(source, str) else source
         tree = _Metering().visit(tree).set_environment(self)
         return super().compile(tree, name, filename, *rest)

@@ -68,7 +68,9 @@ class _Loader:
         self.problems.append(self.source.problem(keys, message, remedy))
 
     def assemble(self, path: Path, given: Mapping[str, object]) -> Blueprint:
-        data = self.source.document.data
+        written = self.source.document.data
+        # An `x-` key is only a home for YAML anchors.
+        data = {key: part for key, part in written.items() if not key.startswith("x-")}
         head = {"version": "1", "name": "", "steps": {}, "inputs": data.get("inputs")}
         self.take_inputs(fit(head, self.source, self.problems).inputs, given)
         file = fit(self.fill(data, ()), self.source, self.problems)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import FunctionLoader, TemplateNotFound, TemplateSyntaxError
-from jinja2.sandbox import SecurityError
+from jinja2.exceptions import SecurityError
 
 from phasegate.blueprints.files import read_text
 from phasegate.blueprints.jinja import LONGEST_VALUE, BoundedJinja, budget, reason

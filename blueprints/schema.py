@@ -27,6 +27,7 @@ def json_schema() -> dict[str, Any]:
     models = schema["$defs"]
     parameters = models["Step"]["properties"]["parameters"]["additionalProperties"]
     parameters["anyOf"].append({"type": "array", "items": {"type": _SCALAR}})
+    schema["patternProperties"] = {"^x-": {}}
     models["Input"]["type"] = ["object", "null"]
     for model in [schema, *models.values()]:
         for name, field in model.get("properties", {}).items():

@@ -106,7 +106,11 @@ def _telling(errors: list[ErrorDetails]) -> Iterator[ErrorDetails]:
             unions.setdefault(error["loc"][:fork], []).append(error)
     for place, complaints in unions.items():
         deeper = [error for error in complaints if len(error["loc"]) > len(place) + 1]
-        yield from deeper or complaints[:1]
+        unknown = [error for error in deeper if error["type"] == "extra_forbidden"]
+        is_foreign = any(error["type"] == "missing" for error in deeper) and not any(
+            map(_meant, unknown)
+        )
+        yield from complaints[:1] if is_foreign or not deeper else deeper
 
 
 def _at(data: Any, keys: Keys) -> Any:
@@ -123,7 +127,7 @@ def _path(location: Keys, data: Any) -> Keys:
             isinstance(data, list) and isinstance(key, int)
         ):
             keys.append(key)
-            data = data[key]
+            data = _at(data, (key,))
     return tuple(keys)
 
 
@@ -152,6 +156,8 @@ def _meant(error: ErrorDetails) -> str | None:
 
 
 def _name(keys: Keys) -> str:
+    if keys and isinstance(keys[-1], int):
+        return f"Item {keys[-1] + 1} of {_name(keys[:-1])}"
     return next((f"'{key}'" for key in reversed(keys) if isinstance(key, str)), "The blueprint")
 
 
@@ -171,6 +177,8 @@ def _words(error: ErrorDetails, keys: Keys) -> tuple[str, str]:
     if kind == "extra_forbidden":
         meant = _meant(error)
         remedy = suggest(meant, [meant]) if meant else suggest("", _known_keys(error["loc"][:-1]))
+        if last == "timeout" and "http" in _known_keys(error["loc"][:-1]):
+            remedy = "Put it among the gate's own keys, one level deeper."
         return f"Unknown key '{last}'.", remedy
     if kind == "missing":
         example = "'version: 1'" if last == "version" else "it"
@@ -189,4 +197,5 @@ def _words(error: ErrorDetails, keys: Keys) -> tuple[str, str]:
         remedy = "Write ssm:/path, secretsmanager:id or env:NAME, never the value."
         return "'secret' does not say where the secret is kept.", remedy
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "It should")
+    message = message.replace(" after validation", "")
     return f"{_name(keys)}: {message.rstrip('.')}.", ""

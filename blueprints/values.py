@@ -104,7 +104,12 @@ def references(value: object) -> Iterator[Reference]:
 
 def _text(value: object) -> str:
     if not isinstance(value, str):
-        found = {dict: "a mapping", list: "a list"}.get(type(value), "nothing")
+        if isinstance(value, dict):
+            raise ValueError(
+                "Expected one value, found a mapping or a tag. Put JSON in quotes. "
+                "For another stack's value, write ${{ steps.STEP.outputs.NAME }}."
+            )
+        found = "a list" if isinstance(value, list) else "nothing"
         raise ValueError(f'Expected one value, found {found}. Write "" for an empty one.')
     return value
 

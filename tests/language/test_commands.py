@@ -74,9 +74,10 @@ def test_the_schema_accepts_what_validate_accepts(project, run):
           mode: {default: stop}
         on_failure: ${{ inputs.mode }}
         defaults:
+        x-common: &common {template: any.yaml}
         steps:
           a:
-            template: any.yaml
+            <<: *common
             protect: "yes"
             timeout: 900
             tags:

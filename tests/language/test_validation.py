@@ -82,6 +82,8 @@ def test_every_problem_is_listed_at_once_with_its_line(project):
         ("allow_data_loss: [Databse]", "Did you mean 'Database'?"),
         ("tags: {a: 'x-${inputs.env}'}", "Write ${{ inputs.env }}"),
         ("tags: {a: '{{ steps.b.outputs.Address }}'}", "wrong brackets"),
+        ("parameters: {Value: !Ref Other}", "steps.STEP.outputs.NAME"),
+        ("ready: [{bake: 5m, timeout: 1m}]", "one level deeper"),
         ("rollout: {Server: {}}", "not AWS::AutoScaling::AutoScalingGroup"),
         ("bootstrap: {Jobs: {boot: run.sh}}", "is of type AWS::SQS::Queue"),
         ("bootstrap: {Server: {boot: rn.sh}}", "Did you mean 'run.sh'?"),
