@@ -12,6 +12,7 @@ from phasegate.blueprints.expressions import as_text
 from phasegate.blueprints.template_checks import is_hidden
 from phasegate.blueprints.templates import Template
 
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _BALANCERS = {
     "TargetGroupARNs": ("target_health", "group"),
     "LoadBalancerNames": ("instance_health", "load_balancer"),
@@ -69,7 +70,7 @@ class Scaffold:
         if "Default" in declaration:
             return None
         if is_hidden(declaration):
-            variable = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", key).upper()
+            variable = _WORD_BREAK.sub("_", key).upper()
             self.secrets += [] if variable in self.secrets else [variable]
             return f'{{secret: "env:{variable}"}}'
         return f"${{{{ inputs.{self._input(key, declaration)} }}}}"
@@ -110,7 +111,7 @@ class Scaffold:
 
 def slug(text: str, fallback: str) -> str:
     """A name that suits a blueprint, a step and a stack."""
-    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "-", text).lower())
+    words = re.findall(r"[a-z0-9]+", _WORD_BREAK.sub("-", text).lower())
     if not words or words[0][0].isdigit():
         words.insert(0, fallback)
     return "-".join(words)[:56].rstrip("-")
