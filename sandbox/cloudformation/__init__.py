@@ -1,1 +1,1 @@
-"""Asynchronous CloudFormation."""
+"""CloudFormation, with the delays, events and rollbacks of the real service."""

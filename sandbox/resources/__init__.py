@@ -1,1 +1,1 @@
-"""Resource providers."""
+"""What creating, updating and deleting each type of resource does."""

@@ -1,0 +1,174 @@
+"""One sandbox's world. All of it lives on one event loop, so nothing here needs a lock."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from phasegate.sandbox.faults import Faults, Hold, error_for
+from phasegate.sandbox.records import Call, Moment, StandIn
+from phasegate.sandbox.scenario import Caller, Scenario
+from phasegate.sandbox.store import Store
+from phasegate.sandbox.wire import AwsError, Json, not_modelled
+
+if TYPE_CHECKING:
+    from phasegate.sandbox.cloudformation.model import ChangeSet, Handle, Stack
+    from phasegate.sandbox.fleet.balancers import Pool
+    from phasegate.sandbox.fleet.groups import Group
+    from phasegate.sandbox.fleet.instances import Instance, Launch, LaunchTemplate
+
+T = TypeVar("T")
+Handler = Callable[["Region", Json], Json]
+_HANDLERS: dict[tuple[str, str], Handler] = {}
+
+
+def action(service: str, name: str) -> Callable[[Handler], Handler]:
+    """Answer an API action from the sandbox's own model instead of moto's."""
+
+    def register(handler: Handler) -> Handler:
+        _HANDLERS[service, name] = handler
+        return handler
+
+    return register
+
+
+class Cloud:
+    def __init__(self, scenario: Scenario, account: str, url: str) -> None:
+        self.account, self.url = account, url
+        self.faults = Faults(scenario)
+        self.store = Store(account, url)
+        self.calls: list[Call] = []
+        self.timeline: list[Moment] = []
+        self.stand_ins: dict[StandIn, None] = {}
+        self.secrets: set[str] = set()
+        self.holds: list[Hold] = []
+        self.handles: dict[str, Handle] = {}
+        self.serials = itertools.count(1)
+        self._regions: dict[tuple[str, str], Region] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.faults.scenario
+
+    def region(self, account: str, name: str) -> Region:
+        if (account, name) not in self._regions:
+            self._regions[account, name] = Region(self, account, name)
+        return self._regions[account, name]
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)  # The loop holds tasks only weakly.
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def new_id(self, length: int = 17) -> str:
+        text = f"{self.scenario.seed}/{self.account}/{next(self.serials)}"
+        return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+    @contextmanager
+    def logged(self, call: Call) -> Iterator[None]:
+        try:
+            yield
+        except AwsError as error:
+            call.outcome = error.code
+            raise
+        finally:
+            self.calls.append(call)
+
+
+class Region:
+    """What one account holds in one region."""
+
+    def __init__(self, cloud: Cloud, account: str, name: str) -> None:
+        self.cloud, self.account, self.name = cloud, account, name
+        self.stacks: dict[str, Stack] = {}
+        """By id, deleted ones too."""
+        self.live_stacks: dict[str, Stack] = {}
+        """By name."""
+        self.change_sets: dict[str, ChangeSet] = {}
+        self.exports: dict[str, tuple[str, str]] = {}
+        """The exporting stack's id and the value, by name."""
+        self.instances: dict[str, Instance] = {}
+        self.groups: dict[str, Group] = {}
+        self.launch_templates: dict[str, LaunchTemplate] = {}
+        self.launch_configurations: dict[str, Launch] = {}
+        self.pools: dict[str, Pool] = {}
+        """Classic balancers by name and target groups by ARN."""
+        self.balancing: defaultdict[str, dict[str, Json]] = defaultdict(dict)
+        """The properties of v2 balancers, listeners and rules, by type and ARN."""
+        self._planted: set[tuple[str, str, str]] = set()
+
+    def arn(self, service: str, resource: str) -> str:
+        return f"arn:aws:{service}:{self.name}:{self.account}:{resource}"
+
+    def note(self, kind: Any, what: str, **details: Any) -> None:
+        self.cloud.timeline.append(
+            Moment(time.time(), self.account, self.name, kind, what, **details)
+        )
+
+    def call(self, caller: Caller, service: str, name: str, /, **params: Any) -> Json:
+        """An API call from inside the sandbox: logged, and for an instance throttled too."""
+        call = Call(time.time(), caller, self.account, self.name, service, name, params)
+        with self.cloud.logged(call):
+            self.cloud.faults.throttle(call)
+            if fault := self.cloud.faults.for_call(call):
+                call.fault = fault.kind
+                raise error_for(fault, call, "query")
+            result = self.answer(service, name, params)
+            if result is None:
+                result = self.cloud.store.call(self.account, self.name, service, name, params)
+            return result
+
+    def answer(self, service: str, name: str, params: Json) -> Json | None:
+        """The sandbox's own answer, or None where moto is to give it."""
+        if handler := _HANDLERS.get((service, name)):
+            return handler(self, params)
+        if service in ("cloudformation", "autoscaling", "elb", "elbv2", "sts"):
+            raise not_modelled(service, name)
+        if service in ("ssm", "secretsmanager"):
+            self._plant_existing(service)
+            return self._public_parameters(name, params)
+        return None
+
+    def _plant_existing(self, service: str) -> None:
+        if self.account != self.cloud.account:
+            return
+        existing = self.cloud.scenario.existing
+        kinds = {"String": existing.parameters, "SecureString": existing.secure_parameters}
+        for kind, values in (kinds if service == "ssm" else {"": existing.secrets}).items():
+            for name, value in values.items():
+                if (kind, name, value) not in self._planted:
+                    self._planted.add((kind, name, value))
+                    self._plant(kind, name, value)
+
+    def _plant(self, kind: str, name: str, value: str) -> None:
+        def put(service: str, name: str, **params: Any) -> None:
+            self.cloud.store.call(self.account, self.name, service, name, params)
+
+        if kind:
+            put("ssm", "PutParameter", Name=name, Value=value, Type=kind, Overwrite=True)
+            return
+        with suppress(AwsError):  # An earlier scenario may have made it.
+            put("secretsmanager", "CreateSecret", Name=name)
+        put("secretsmanager", "PutSecretValue", SecretId=name, SecretString=value)
+
+    def _public_parameters(self, name: str, params: Json) -> Json | None:
+        """AWS's public parameters nearly all name images, so each gets a made-up one."""
+        paths = params.get("Names") or [params.get("Name", "")]
+        public = all(path.startswith("/aws/service/") for path in paths)
+        if name not in ("GetParameter", "GetParameters") or not public:
+            return None
+        found = []
+        for path in paths:
+            image = "ami-" + hashlib.sha256(f"{self.name}{path}".encode()).hexdigest()[:17]
+            found.append({"Name": path, "Type": "String", "Value": image, "Version": 1})
+        if name == "GetParameter":
+            return {"Parameter": found[0]}
+        return {"Parameters": found, "InvalidParameters": []}

@@ -1,0 +1,199 @@
+"""Change sets: making, reading, executing and deleting them."""
+
+import asyncio
+import uuid
+
+from phasegate.sandbox.cloud import Region, action
+from phasegate.sandbox.cloudformation import operations
+from phasegate.sandbox.cloudformation.api import accept, check_name, check_updatable, is_repeat
+from phasegate.sandbox.cloudformation.definitions import define, define_child
+from phasegate.sandbox.cloudformation.model import (
+    ChangeSet,
+    Definition,
+    Resource,
+    Stack,
+    find,
+    lookup,
+)
+from phasegate.sandbox.cloudformation.planning import Plan, holds_unknown
+from phasegate.sandbox.cloudformation.queries import describe_definition, find_change_set
+from phasegate.sandbox.cloudformation.walking import explain
+from phasegate.sandbox.wire import AwsError, Json, page
+
+_NO_CHANGES = (
+    "The submitted information didn't contain changes. "
+    "Submit different information to create a change set."
+)
+_MISSING = "Stack [{}] does not exist"
+
+
+@action("cloudformation", "CreateChangeSet")
+def create_change_set(region: Region, params: Json) -> Json:
+    name, kind = params["ChangeSetName"], params.get("ChangeSetType", "UPDATE")
+    check_name(name, "changeSetName")
+    stack = lookup(region, params["StackName"])
+    if stack and (earlier := stack.change_sets.get(name)):
+        differing = [
+            k for k in {**params, **earlier.request} if params.get(k) != earlier.request.get(k)
+        ]
+        if differing or "ClientToken" not in params:
+            raise AwsError(
+                f"ChangeSet {name} cannot be created due to a mismatch with existing attribute "
+                f"{(differing or ['ClientToken'])[0]}",
+                "AlreadyExistsException",
+            )
+        return {"Id": earlier.id, "StackId": stack.id}
+    if kind == "UPDATE":
+        if stack is None or stack.status == "REVIEW_IN_PROGRESS":
+            raise AwsError(_MISSING.format(params["StackName"]))
+        check_updatable(stack, rollback_disabled=True)
+    elif kind != "CREATE":
+        raise AwsError(f"The sandbox does not model change sets of type {kind}.")
+    elif stack and stack.status != "REVIEW_IN_PROGRESS":
+        raise AwsError(
+            f"Stack [{stack.name}] already exists and cannot be created again "
+            f"with the changeSet [{name}]."
+        )
+    previous = stack.definition if stack and kind == "UPDATE" else None
+    definition = define(region, params, previous, reviewed=True)
+    if stack is None:
+        check_name(params["StackName"], "stackName")
+        stack = Stack.open(region, params["StackName"], definition)
+        stack.set_status("REVIEW_IN_PROGRESS", "User Initiated")
+    change_set = stack.change_sets[name] = _open(stack, name, definition, params)
+    delay = region.cloud.scenario.change_set_time.total_seconds()
+    asyncio.get_running_loop().call_later(delay, _work_out, change_set)
+    return {"Id": change_set.id, "StackId": stack.id}
+
+
+def _open(stack: Stack, name: str, definition: Definition, request: Json) -> ChangeSet:
+    arn = stack.region.arn("cloudformation", f"changeSet/{name}/{uuid.uuid4()}")
+    stack.region.change_sets[arn] = ChangeSet(arn, name, stack, definition, request)
+    return stack.region.change_sets[arn]
+
+
+def _work_out(change_set: ChangeSet) -> None:
+    region = change_set.stack.region
+
+    def plan_child(old: Resource, new: Resource) -> str | None:
+        if holds_unknown(new.declared):
+            return None
+        stack = region.stacks[old.physical_id]
+        definition = define_child(region, new.declared, change_set.definition, stack.definition)
+        child = _open(stack, f"{change_set.name}-{new.logical_id}", definition, change_set.request)
+        child.parent = change_set
+        _work_out(child)
+        if child.reason not in (None, _NO_CHANGES):
+            raise AwsError(f"Nested change set {child.id} was not created: {child.reason}")
+        return None if child.reason else child.id
+
+    try:
+        nested = plan_child if change_set.request.get("IncludeNestedStacks") else None
+        plan = Plan(change_set.stack, change_set.definition, nested)
+        change_set.changes, change_set.reason = plan.changes, _NO_CHANGES if plan.is_empty else None
+    except Exception as error:
+        change_set.reason = explain(error)
+    change_set.status = "FAILED" if change_set.reason else "CREATE_COMPLETE"
+    if not change_set.reason and not change_set.parent:
+        change_set.execution = "AVAILABLE"
+
+
+def _summary(change_set: ChangeSet) -> Json:
+    return {
+        "ChangeSetId": change_set.id,
+        "ChangeSetName": change_set.name,
+        "StackId": change_set.stack.id,
+        "StackName": change_set.stack.name,
+        "Status": change_set.status,
+        "StatusReason": change_set.reason,
+        "ExecutionStatus": change_set.execution,
+        "CreationTime": change_set.created,
+        "Description": change_set.request.get("Description"),
+        "IncludeNestedStacks": change_set.request.get("IncludeNestedStacks", False),
+        "ParentChangeSetId": change_set.parent and change_set.parent.id,
+    }
+
+
+@action("cloudformation", "DescribeChangeSet")
+def describe_change_set(region: Region, params: Json) -> Json:
+    change_set = find_change_set(region, params)
+    changes, token = page(change_set.changes, params, 100)
+    return {
+        **_summary(change_set),
+        **describe_definition(change_set.definition),
+        "OnStackFailure": change_set.request.get("OnStackFailure"),
+        "Changes": changes,
+        "NextToken": token,
+    }
+
+
+@action("cloudformation", "ListChangeSets")
+def list_change_sets(region: Region, params: Json) -> Json:
+    stack = find(region, params["StackName"], _MISSING)
+    listed, token = page(list(stack.change_sets.values()), params, 100)
+    return {"Summaries": [_summary(one) for one in listed], "NextToken": token}
+
+
+@action("cloudformation", "DeleteChangeSet")
+def delete_change_set(region: Region, params: Json) -> Json:
+    try:
+        change_set = find_change_set(region, params)
+    except AwsError as error:
+        if error.code == "ChangeSetNotFound":
+            return {}
+        raise
+    if "IN_PROGRESS" in change_set.status + change_set.execution:
+        raise AwsError(
+            f"Cannot delete ChangeSet in status {change_set.status}, {change_set.execution}",
+            "InvalidChangeSetStatus",
+        )
+    _forget(change_set)
+    return {}
+
+
+def _forget(change_set: ChangeSet) -> None:
+    if change_set.stack.change_sets.get(change_set.name) is change_set:
+        del change_set.stack.change_sets[change_set.name]
+    del change_set.stack.region.change_sets[change_set.id]
+
+
+@action("cloudformation", "ExecuteChangeSet")
+def execute_change_set(region: Region, params: Json) -> Json:
+    change_set = find_change_set(region, params)
+    stack = change_set.stack
+    if is_repeat(stack, params, change_set.id):
+        return {}
+    if change_set.execution != "AVAILABLE":
+        state = f"execution status of [{change_set.execution}]"
+        if change_set.status != "CREATE_COMPLETE":
+            state = f"status of [{change_set.status}]"
+        raise AwsError(
+            f"ChangeSet [{change_set.id}] cannot be executed in its current {state}",
+            "InvalidChangeSetStatus",
+        )
+    on_failure = change_set.request.get("OnStackFailure")
+    if on_failure and "DisableRollback" in params:
+        raise AwsError("You cannot specify both DisableRollback and OnStackFailure.")
+    on_failure = on_failure or ("DO_NOTHING" if params.get("DisableRollback") else "ROLLBACK")
+    creating = stack.status == "REVIEW_IN_PROGRESS"
+    if not creating:
+        check_updatable(stack, on_failure == "DO_NOTHING")
+    for other in list(stack.change_sets.values()):
+        if other is not change_set and not other.execution.startswith("EXECUTE"):
+            _forget(other)
+    change_set.execution = "EXECUTE_IN_PROGRESS"
+    token = accept(stack, params, change_set.id)
+    if creating:
+        operations.create(stack, change_set.definition, token, on_failure)
+    else:
+        operations.update(stack, change_set.definition, token, on_failure == "DO_NOTHING")
+
+    def finished(_: object) -> None:
+        succeeded = stack.status in ("CREATE_COMPLETE", "UPDATE_COMPLETE")
+        change_set.execution = "EXECUTE_COMPLETE" if succeeded else "EXECUTE_FAILED"
+        # From now on it answers only to its id.
+        stack.change_sets.pop(change_set.name, None)
+
+    assert stack.task
+    stack.task.add_done_callback(finished)
+    return {}

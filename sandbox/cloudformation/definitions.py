@@ -1,0 +1,295 @@
+"""Reads and checks the template and parameters of a request, as CloudFormation does at once."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from phasegate.blueprints.intrinsics import IntrinsicError, expand_for_each
+from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.templates import Template, parse_template
+from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, as_text
+from phasegate.sandbox.wire import AwsError, Json
+
+_TRANSFORMS = ("AWS::LanguageExtensions", "AWS::Serverless-2016-10-31")
+_TYPE = re.compile(r"(?!AWS::Cloudformation)(\w+::\w+::\w+(::MODULE)?|Custom::[\w@-]+)")
+_IAM_NAMES = {
+    "AWS::IAM::Role": "RoleName",
+    "AWS::IAM::User": "UserName",
+    "AWS::IAM::Group": "GroupName",
+    "AWS::IAM::ManagedPolicy": "ManagedPolicyName",
+    "AWS::IAM::InstanceProfile": "InstanceProfileName",
+}
+
+
+def requested_template(region: Region, params: Json) -> Template:
+    if "TemplateURL" in params:
+        return _checked(_download(region, params["TemplateURL"]))
+    if "TemplateBody" not in params:
+        raise AwsError("Either Template URL or Template Body must be specified.")
+    if len(params["TemplateBody"].encode()) > 51_200:
+        raise AwsError(
+            "1 validation error detected: Value at 'templateBody' failed to satisfy constraint: "
+            "Member must have length less than or equal to 51200"
+        )
+    return _checked(params["TemplateBody"])
+
+
+def _download(region: Region, url: str) -> str:
+    """From the sandbox's own S3, whichever host the URL names."""
+    parts = urlsplit(url)
+    path = unquote(parts.path).lstrip("/")
+    if hosted := re.match(r"(.+)\.s3[.-]", parts.hostname or ""):
+        path = f"{hosted[1]}/{path}"
+    bucket, _, key = path.partition("/")
+    if not (parts.scheme.startswith("http") and key):
+        raise AwsError("TemplateURL must be a supported URL.")
+    try:
+        body: bytes = region.call("cloudformation", "s3", "GetObject", Bucket=bucket, Key=key)[
+            "Body"
+        ]
+    except AwsError as error:
+        raise AwsError(f"S3 error: {error} ({url})") from None
+    if len(body) > 1_000_000:
+        raise AwsError("Template may not exceed 1000000 bytes in size.")
+    return body.decode("utf-8-sig", "replace")
+
+
+@lru_cache(maxsize=64)
+def _checked(text: str) -> Template:
+    try:
+        template = parse_template(text)
+    except InputError as error:
+        raise AwsError(f"Template format error: {error}") from None
+    if not template.has_macros:
+        _check_structure(template)
+    return template
+
+
+def _check_structure(template: Template) -> None:
+    def refuse(problem: str) -> AwsError:
+        return AwsError(f"Template format error: {problem}")
+
+    resources = template.resources
+    if not resources:
+        raise refuse("At least one Resources member must be defined.")
+    limits = {"resources": 500, "parameters": 200, "outputs": 200, "mappings": 200}
+    for section, limit in limits.items():
+        if (size := len(getattr(template, section))) > limit:
+            raise refuse(f"Number of {section}, {size}, is greater than maximum allowed, {limit}")
+    for name, body in resources.items():
+        if not (name.isascii() and name.isalnum()):
+            raise refuse(f"Resource name {name} is non alphanumeric.")
+        if not _TYPE.fullmatch(str(body.get("Type"))):
+            raise refuse(f"Unrecognized resource types: [{body.get('Type')}]")
+    known = {*resources, *template.parameters}
+    for section in ("Resources", "Outputs"):
+        names = set(mentioned(template.data.get(section))) - known
+        if unknown := sorted(name for name in names if not name.startswith("AWS::")):
+            raise refuse(
+                f"Unresolved resource dependencies [{', '.join(unknown)}] "
+                f"in the {section} block of the template"
+            )
+    try:
+        TopologicalSorter({name: template.dependencies(name) for name in resources}).prepare()
+    except CycleError as cycle:
+        members = ", ".join(cycle.args[1][1:])
+        raise AwsError(f"Circular dependency between resources: [{members}]") from None
+
+
+def mentioned(node: Any) -> Iterator[str]:
+    """Every name that a Ref, GetAtt, Sub or DependsOn uses."""
+    if isinstance(node, list):
+        for part in node:
+            yield from mentioned(part)
+    elif isinstance(node, dict):
+        for key, value in node.items():
+            parts = value if isinstance(value, list) else [value]
+            if key == "DependsOn" and "Type" in node:
+                yield from (part for part in parts if isinstance(part, str))
+            elif len(node) == 1 and parts and isinstance(parts[0], str):
+                if key in ("Ref", "Fn::GetAtt"):
+                    yield parts[0].partition(".")[0]
+                elif key == "Fn::Sub":
+                    own = parts[1] if len(parts) > 1 and isinstance(parts[1], dict) else {}
+                    used = (name.strip() for name in re.findall(r"\$\{([^!}][^}]*)\}", parts[0]))
+                    yield from (name.partition(".")[0] for name in used if name not in own)
+            yield from mentioned(value)
+
+
+def needed_capability(template: Template) -> tuple[str, list[str]] | None:
+    """The IAM capability that a template needs, and the types that call for it."""
+    iam = [body for body in template.resources.values() if "AWS::IAM::" in str(body.get("Type"))]
+    named = any(_IAM_NAMES.get(body["Type"]) in (body.get("Properties") or {}) for body in iam)
+    capability = "CAPABILITY_NAMED_IAM" if named else "CAPABILITY_IAM"
+    return (capability, sorted({body["Type"] for body in iam})) if iam else None
+
+
+def is_hidden(declaration: Json) -> bool:
+    return str(declaration.get("NoEcho")).lower() == "true"
+
+
+def default_of(declaration: Json) -> str | None:
+    default = as_text(declaration.get("Default"))
+    return ",".join(default) if isinstance(default, list) else default
+
+
+def define(
+    region: Region, params: Json, previous: Definition | None, *, reviewed: bool = False
+) -> Definition:
+    """`reviewed` is for change sets, which need no consent to expand macros."""
+    if params.get("UsePreviousTemplate") and previous:
+        original = previous.original
+    else:
+        original = requested_template(region, params)
+    parameters = _parameters(region, original, params.get("Parameters", []), previous)
+    resolved = {
+        name: _from_ssm(region, parameters[name])
+        for name, declaration in original.parameters.items()
+        if str(declaration.get("Type")).startswith("AWS::SSM::Parameter::Value")
+    }
+    template = _transformed(original, parameters | resolved)
+    capabilities = params.get("Capabilities", [])
+    needed = needed_capability(template)
+    if needed and not {needed[0], "CAPABILITY_NAMED_IAM"} & set(capabilities):
+        raise _insufficient(needed[0])
+    if original.transforms and not reviewed and "CAPABILITY_AUTO_EXPAND" not in capabilities:
+        raise _insufficient("CAPABILITY_AUTO_EXPAND")
+    tags = {tag["Key"]: tag["Value"] for tag in params.get("Tags", [])}
+    return Definition(
+        original,
+        template,
+        parameters,
+        resolved,
+        previous.tags if previous and "Tags" not in params else tags,
+        capabilities,
+        params.get("RoleARN", previous.role if previous else None),
+        params.get("NotificationARNs", previous.notifications if previous else []),
+    )
+
+
+def define_child(
+    region: Region, properties: Json, parent: Definition, previous: Definition | None
+) -> Definition:
+    """The definition that a nested stack's properties amount to."""
+    if not isinstance(properties.get("TemplateURL"), str):
+        raise AwsError(f"Property TemplateURL of {STACK_TYPE} cannot be empty.")
+    request = {
+        "TemplateURL": properties["TemplateURL"],
+        "Capabilities": parent.capabilities,
+        "Tags": [{"Key": key, "Value": value} for key, value in parent.tags.items()],
+        "Parameters": [
+            {"ParameterKey": key, "ParameterValue": value}
+            for key, value in (properties.get("Parameters") or {}).items()
+        ],
+    }
+    if not all(isinstance(one["ParameterValue"], str) for one in request["Parameters"]):
+        raise AwsError("Value of property Parameters must be an object with String properties")
+    return define(region, request, previous)
+
+
+def _insufficient(capability: str) -> AwsError:
+    return AwsError(f"Requires capabilities : [{capability}]", "InsufficientCapabilitiesException")
+
+
+def _transformed(template: Template, parameters: dict[str, str]) -> Template:
+    if not template.has_macros:
+        return template
+    for name in template.transforms:
+        if name not in _TRANSFORMS:
+            raise AwsError(f"No transform named {name} found. The sandbox runs no macros.")
+    if _TRANSFORMS[0] in template.transforms:
+        try:
+            template = expand_for_each(template, parameters)
+        except (IntrinsicError, InputError) as error:
+            raise AwsError(f"Transform {_TRANSFORMS[0]} failed with: {error}") from None
+    _check_structure(template)
+    return template
+
+
+def _parameters(
+    region: Region, template: Template, given: list[Json], previous: Definition | None
+) -> dict[str, str]:
+    # An omitted parameter takes the template's default, never its previous value.
+    values = {name: default_of(declared) for name, declared in template.parameters.items()}
+    if unknown := [one["ParameterKey"] for one in given if one["ParameterKey"] not in values]:
+        raise AwsError(f"Parameters: [{', '.join(unknown)}] do not exist in the template")
+    for one in given:
+        name = one["ParameterKey"]
+        if not one.get("UsePreviousValue"):
+            values[name] = one.get("ParameterValue", "")
+        elif one.get("ParameterValue"):
+            raise AwsError(
+                f"Invalid input for parameter key {name}. "
+                "Cannot specify usePreviousValue as true and non empty value for a parameter"
+            )
+        elif previous and name in previous.parameters:
+            values[name] = previous.parameters[name]
+        else:
+            raise AwsError(
+                f"Invalid input for parameter key {name}. Cannot specify usePreviousValue as true "
+                "for a parameter key not in the previous template"
+            )
+    if missing := [name for name, value in values.items() if value is None]:
+        raise AwsError(f"Parameters: [{', '.join(missing)}] must have values")
+    complete = {name: value or "" for name, value in values.items()}
+    for name, value in complete.items():
+        declaration = as_text(template.parameters[name])
+        if is_hidden(declaration):
+            region.cloud.secrets.add(value)
+        if broken := _broken_constraint(declaration, value):
+            if why := declaration.get("ConstraintDescription"):
+                raise AwsError(f"Parameter {name} failed to satisfy constraint: {why}")
+            raise AwsError(f"Parameter '{name}' must {broken}")
+    return complete
+
+
+def _broken_constraint(declaration: Json, value: str) -> str | None:
+    kind = str(declaration.get("Type"))
+    if len(value.encode()) > 4096:
+        return "contain at most 4096 bytes"
+    listed = kind == "CommaDelimitedList" or kind.startswith("List<")
+    for item in [part.strip() for part in value.split(",")] if listed else [value]:
+        allowed = declaration.get("AllowedValues", [item])
+        # YAML reads an unquoted Yes in the template as a boolean.
+        spelling = {"yes": "true", "no": "false"}.get(item.lower(), item.lower())
+        if item not in allowed and not (spelling in ("true", "false") and spelling in allowed):
+            return "be one of AllowedValues"
+        if not _matches(declaration.get("AllowedPattern"), item):
+            return f"match pattern {declaration['AllowedPattern']}"
+        if kind in ("Number", "List<Number>"):
+            if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", item):
+                return "be a number."
+            if float(item) < float(declaration.get("MinValue", "-inf")):
+                return f"be a number not less than {declaration['MinValue']}"
+            if float(item) > float(declaration.get("MaxValue", "inf")):
+                return f"be a number not greater than {declaration['MaxValue']}"
+        elif len(item) < float(declaration.get("MinLength", 0)):
+            return f"contain at least {declaration['MinLength']} characters"
+        elif len(item) > float(declaration.get("MaxLength", "inf")):
+            return f"contain at most {declaration['MaxLength']} characters"
+    return None
+
+
+def _matches(pattern: str | None, value: str) -> bool:
+    try:
+        return pattern is None or bool(re.fullmatch(pattern, value))
+    except re.error:
+        return True  # Patterns are Java's, and Python cannot read them all.
+
+
+def _from_ssm(region: Region, name: str) -> str:
+    try:
+        found = region.call("cloudformation", "ssm", "GetParameter", Name=name)["Parameter"]
+    except AwsError:
+        raise AwsError(
+            f"Unable to fetch parameters [{name}] from parameter store for this account."
+        ) from None
+    if found["Type"] == "SecureString":
+        raise AwsError(
+            f"Parameters [{name}] referenced by template have types not supported by CloudFormation."
+        )
+    return str(found["Value"])

@@ -1,0 +1,222 @@
+"""Stacks, their resources and their change sets."""
+
+from __future__ import annotations
+
+import asyncio
+import uuid
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from phasegate.blueprints.templates import Template
+from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.wire import AwsError, Json
+
+STACK_TYPE = "AWS::CloudFormation::Stack"
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Failure(Exception):
+    """A resource or an operation failed, for the reason that its event will give."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """All that a caller asks a stack to be."""
+
+    original: Template
+    template: Template
+    """After transforms."""
+    parameters: dict[str, str]
+    resolved: dict[str, str]
+    """The values behind SSM-typed parameters."""
+    tags: dict[str, str]
+    capabilities: list[str]
+    role: str | None
+    notifications: list[str]
+
+
+@dataclass(frozen=True)
+class Signal:
+    success: bool
+    reason: str = ""
+    data: str = ""
+
+
+@dataclass
+class Inbox:
+    """Signals by UniqueId, and a way to wait for the next."""
+
+    signals: dict[str, Signal] = field(default_factory=dict)
+    arrived: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def add(self, unique_id: str, signal: Signal) -> None:
+        self.signals[unique_id] = signal
+        self.arrived.set()
+        self.arrived = asyncio.Event()
+
+
+@dataclass
+class Handle(Inbox):
+    """Keeps its signals for as long as it exists, so that early and stale ones count."""
+
+    unparsable: bool = False
+
+
+@dataclass(eq=False)
+class Resource:
+    logical_id: str
+    type: str
+    declared: Json
+    """Properties as they are compared: scalars as text, secret references unresolved."""
+    metadata: Json
+    policies: Json
+    """DeletionPolicy, UpdateReplacePolicy, CreationPolicy and UpdatePolicy."""
+    needs: set[str]
+    properties: Json = field(default_factory=dict)
+    physical_id: str = ""
+    """Empty until something exists that a delete would have to remove."""
+    attributes: Json = field(default_factory=dict)
+    status: str = ""
+    reason: str = ""
+    updated: datetime = field(default_factory=now)
+    inbox: Inbox = field(default_factory=Inbox)
+    child: Definition | None = None
+    """What a nested stack was last told to be."""
+
+
+@dataclass
+class Undo:
+    """What a rollback needs."""
+
+    definition: Definition
+    before: dict[str, Resource | None] = field(default_factory=dict)
+    """Each touched resource as it was; None for one that the update added."""
+    replaced: set[str] = field(default_factory=set)
+    discarded: list[Resource] = field(default_factory=list)
+    """Replacements that the rollback has swapped out, for its cleanup."""
+
+
+@dataclass(eq=False)
+class Stack:
+    region: Region
+    name: str
+    id: str
+    definition: Definition
+    parent: Stack | None = None
+    status: str = "REVIEW_IN_PROGRESS"
+    reason: str = ""
+    created: datetime = field(default_factory=now)
+    updated: datetime | None = None
+    deleted: datetime | None = None
+    protected: bool = False
+    disable_rollback: bool = False
+    retain_except_on_create: bool = False
+    ever_stable: bool = False
+    resources: dict[str, Resource] = field(default_factory=dict)
+    outputs: list[Json] = field(default_factory=list)
+    imports: set[str] = field(default_factory=set)
+    events: list[Json] = field(default_factory=list)
+    change_sets: dict[str, ChangeSet] = field(default_factory=dict)
+    token: str | None = None
+    tokens: dict[str, str] = field(default_factory=dict)
+    """The request that each token was used for."""
+    operation_id: str | None = None
+    task: asyncio.Task[None] | None = None
+    forward: asyncio.Task[str] | None = None
+    """The part of the operation that CancelUpdateStack stops."""
+    undo: Undo | None = None
+    progressed: float = 0
+    """The loop's time when the operation began or a resource last finished."""
+
+    @classmethod
+    def open(
+        cls, region: Region, name: str, definition: Definition, parent: Stack | None = None
+    ) -> Stack:
+        arn = region.arn("cloudformation", f"stack/{name}/{uuid.UUID(region.cloud.new_id(32))}")
+        stack = cls(region, name, arn, definition, parent)
+        region.stacks[arn] = region.live_stacks[name] = stack
+        return stack
+
+    @property
+    def root(self) -> Stack:
+        return self.parent.root if self.parent else self
+
+    def set_status(self, status: str, reason: str = "") -> None:
+        self.status, self.reason = status, reason
+        if status == "DELETE_COMPLETE":
+            self.deleted = now()
+            self.region.live_stacks.pop(self.name, None)
+        self._event("stack", self.name, self.id, STACK_TYPE, status, reason)
+
+    def report(self, resource: Resource, status: str, reason: str = "") -> None:
+        resource.status, resource.reason, resource.updated = status, reason, now()
+        self._event(
+            "resource", resource.logical_id, resource.physical_id, resource.type, status, reason
+        )
+
+    def _event(
+        self, about: str, logical_id: str, physical_id: str, kind: str, status: str, reason: str
+    ) -> None:
+        self.events.append(
+            {
+                "StackId": self.id,
+                "StackName": self.name,
+                "EventId": str(uuid.uuid4()),
+                "OperationId": self.operation_id,
+                "LogicalResourceId": logical_id,
+                "PhysicalResourceId": physical_id,
+                "ResourceType": kind,
+                "Timestamp": now(),
+                "ResourceStatus": status,
+                "ResourceStatusReason": reason or None,
+                "ClientRequestToken": self.token,
+            }
+        )
+        self.region.note(
+            about,
+            status,
+            stack=self.name,
+            resource=logical_id if about == "resource" else "",
+            physical_id=physical_id,
+            detail=reason,
+            token=self.token or "",
+        )
+
+
+@dataclass(eq=False)
+class ChangeSet:
+    id: str
+    name: str
+    stack: Stack
+    definition: Definition
+    request: Json
+    status: str = "CREATE_IN_PROGRESS"
+    execution: str = "UNAVAILABLE"
+    reason: str | None = None
+    changes: list[Json] = field(default_factory=list)
+    created: datetime = field(default_factory=now)
+    parent: ChangeSet | None = None
+
+
+def lookup(region: Region, name: str) -> Stack | None:
+    """A deleted stack answers only to its id."""
+    return region.live_stacks.get(name) or region.stacks.get(name)
+
+
+def find(region: Region, name: str, missing: str = "Stack with id {} does not exist") -> Stack:
+    if stack := lookup(region, name):
+        return stack
+    raise AwsError(missing.format(name))
+
+
+def as_text(value: Any) -> Any:
+    """CloudFormation hands every scalar to a resource as a string."""
+    if isinstance(value, dict):
+        return {key: as_text(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [as_text(part) for part in value]
+    return str(value).lower() if isinstance(value, bool | int | float) else value

@@ -1,0 +1,261 @@
+"""A stack's operations from first status to last: create, update, roll back, delete."""
+
+import asyncio
+import uuid
+from collections.abc import Callable, Collection, Coroutine
+from typing import Any
+
+from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.cloudformation.model import (
+    Definition,
+    Failure,
+    Resource,
+    Stack,
+    Undo,
+    find,
+    now,
+)
+from phasegate.sandbox.cloudformation.resolving import Resolver, check_exports, publish
+from phasegate.sandbox.cloudformation.walking import (
+    converge,
+    explain,
+    remove,
+    remove_all,
+    revert,
+    settle,
+    walk,
+)
+from phasegate.sandbox.scenario import Phase
+from phasegate.sandbox.wire import model
+
+_USER = "User Initiated"
+
+
+def _begin(
+    stack: Stack,
+    name: str,
+    token: str | None,
+    status: str,
+    work: Callable[[], Coroutine[Any, Any, None]],
+) -> None:
+    stack.token, stack.operation_id = token, str(uuid.uuid4())
+    stack.progressed = asyncio.get_running_loop().time()
+    stack.region.note("operation", name, stack=stack.name, physical_id=stack.id, token=token or "")
+    for change_set in stack.change_sets.values():
+        if change_set.execution == "AVAILABLE":
+            change_set.execution = "OBSOLETE"
+    stack.set_status(status, _USER)
+    stack.task = stack.region.cloud.spawn(work())
+
+
+def create(
+    stack: Stack,
+    definition: Definition,
+    token: str | None,
+    on_failure: str = "ROLLBACK",
+    timeout: float | None = None,
+) -> None:
+    async def work() -> None:
+        reason = await _outcome(
+            stack, "Stack creation time exceeded the specified timeout", timeout
+        )
+        if not reason:
+            stack.ever_stable = True
+            stack.set_status("CREATE_COMPLETE")
+        elif on_failure == "DO_NOTHING":
+            stack.set_status("CREATE_FAILED", reason)
+        elif on_failure == "DELETE":
+            stack.set_status("DELETE_IN_PROGRESS", f"{reason} Delete requested by user.")
+            await _empty(stack, "DELETE", "rollback")
+        else:
+            stack.set_status("ROLLBACK_IN_PROGRESS", f"{reason} Rollback requested by user.")
+            await _empty(stack, "ROLLBACK", "rollback")
+
+    stack.definition, stack.disable_rollback = definition, on_failure == "DO_NOTHING"
+    _begin(stack, "create", token, "CREATE_IN_PROGRESS", work)
+    stack.forward = stack.region.cloud.spawn(_apply(stack))
+
+
+def update(
+    stack: Stack, definition: Definition, token: str | None, disable_rollback: bool = False
+) -> None:
+    # After a failure with rollback disabled, the state to go back to is still the older one.
+    undo = stack.undo = stack.undo or Undo(stack.definition)
+
+    async def work() -> None:
+        reason = await _outcome(stack, _USER)
+        if not reason:
+            stack.ever_stable = True
+            stack.set_status("UPDATE_COMPLETE_CLEANUP_IN_PROGRESS")
+            wanted = Resolver(stack, definition).graph()
+            removed = [one for name, one in stack.resources.items() if name not in wanted]
+            replaced = [old for name in sorted(undo.replaced) if (old := undo.before[name])]
+            await _clean_up(stack, removed + replaced, "delete", "UPDATE_COMPLETE")
+        elif disable_rollback and reason != _USER:
+            stack.set_status("UPDATE_FAILED", reason)
+        else:
+            stack.set_status("UPDATE_ROLLBACK_IN_PROGRESS", reason)
+            await _roll_back(stack, ())
+
+    stack.definition, stack.disable_rollback, stack.updated = definition, disable_rollback, now()
+    _begin(stack, "update", token, "UPDATE_IN_PROGRESS", work)
+    stack.forward = stack.region.cloud.spawn(_apply(stack))
+
+
+def cancel(stack: Stack, token: str | None) -> None:
+    if stack.forward and not stack.forward.done():
+        stack.token = token or stack.token
+        stack.region.note(
+            "operation", "cancel", stack=stack.name, physical_id=stack.id, token=token or ""
+        )
+        stack.forward.cancel()
+    elif not stack.task or stack.task.done():
+        roll_back(stack, "cancel", token)
+
+
+def roll_back(stack: Stack, name: str, token: str | None, skip: Collection[str] = ()) -> None:
+    if stack.status == "CREATE_FAILED" or (
+        stack.status == "UPDATE_FAILED" and not stack.ever_stable
+    ):
+        _begin(
+            stack,
+            name,
+            token,
+            "ROLLBACK_IN_PROGRESS",
+            lambda: _empty(stack, "ROLLBACK", "rollback"),
+        )
+    else:
+        _begin(stack, name, token, "UPDATE_ROLLBACK_IN_PROGRESS", lambda: _roll_back(stack, skip))
+
+
+def delete(
+    stack: Stack, token: str | None, retain: Collection[str] = (), force: bool = False
+) -> None:
+    status, running = stack.status, (stack.task, stack.forward)
+
+    async def work() -> None:
+        for task in running:
+            await settle(task)
+        try:
+            check_exports(stack, [])
+        except Failure as in_use:
+            stack.set_status(status, str(in_use))
+            return
+        stuck = [name for name, one in stack.resources.items() if one.status == "DELETE_FAILED"]
+        await _empty(stack, "DELETE", "delete", stuck if force else retain)
+
+    _stop(stack)
+    _begin(stack, "delete", token, "DELETE_IN_PROGRESS", work)
+
+
+def force_status(region: Region, name: str, status: str) -> None:
+    if status not in model("cloudformation").shape_for("StackStatus").enum:
+        raise ValueError(f"'{status}' is not a stack status.")
+    stack = find(region, name)
+    _stop(stack)
+    stack.set_status(status)
+
+
+def _stop(stack: Stack) -> None:
+    for task in (stack.task, stack.forward):
+        if task:
+            task.cancel()
+
+
+async def _outcome(stack: Stack, if_stopped: str, timeout: float | None = None) -> str:
+    """Why the forward part of the operation failed, or nothing if it succeeded."""
+    assert stack.forward
+    await asyncio.wait([stack.forward], timeout=timeout)
+    stack.forward.cancel()
+    await settle(stack.forward)
+    return if_stopped if stack.forward.cancelled() else stack.forward.result()
+
+
+async def _apply(stack: Stack) -> str:
+    try:
+        resolver = Resolver(stack, stack.definition)
+        graph = resolver.graph()
+        if failed := await walk(graph, lambda name: converge(resolver, name, graph[name])):
+            return _failures(stack, failed)
+        outputs = resolver.outputs()
+        check_exports(stack, outputs)
+    except Exception as error:
+        return explain(error)
+    publish(stack, outputs)
+    stack.imports = resolver.imports
+    return ""
+
+
+def _failures(stack: Stack, names: list[str]) -> str:
+    sentences = []
+    for verb in ("create", "update", "delete"):
+        status = f"{verb.upper()}_FAILED"
+        found = [n for n in names if n in stack.resources and stack.resources[n].status == status]
+        if found:
+            sentences.append(f"The following resource(s) failed to {verb}: [{', '.join(found)}].")
+    return " ".join(sentences) or "The operation failed."
+
+
+async def _roll_back(stack: Stack, skip: Collection[str]) -> None:
+    undo = stack.undo or Undo(stack.definition)
+    stack.definition = undo.definition
+    graph = Resolver(stack, undo.definition).graph()
+    stack.progressed = asyncio.get_running_loop().time()
+    if failed := await walk(graph, lambda name: revert(stack, undo, name, skip), keep_going=True):
+        stack.set_status("UPDATE_ROLLBACK_FAILED", _failures(stack, failed))
+        return
+    stack.set_status("UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS")
+    added = [one for name, one in stack.resources.items() if name not in graph]
+    await _clean_up(stack, added + undo.discarded, "rollback", "UPDATE_ROLLBACK_COMPLETE")
+
+
+def _retained(stack: Stack, resource: Resource, phase: Phase) -> bool:
+    policy = resource.policies.get("DeletionPolicy")
+    if phase == "rollback":
+        return policy == "Retain" and not stack.retain_except_on_create
+    return policy in ("Retain", "RetainExceptOnCreate")
+
+
+async def _clean_up(stack: Stack, leftovers: list[Resource], phase: Phase, status: str) -> None:
+    abandoned = []
+
+    async def discard(resource: Resource) -> bool:
+        live = stack.resources.get(resource.logical_id)
+        if live is resource or live is None:
+            keep = _retained(stack, resource, phase)
+        else:
+            keep = phase == "delete" and live.policies.get("UpdateReplacePolicy") == "Retain"
+        # A cleanup delete is tried three times, then abandoned; the update still succeeds.
+        for _ in range(3):
+            if await remove(stack, resource, phase, keep):
+                break
+        else:
+            abandoned.append(resource)
+        if live is resource:
+            del stack.resources[resource.logical_id]
+        return True
+
+    await remove_all(leftovers, discard)
+    stack.undo = None
+    reason = "Update successful. One or more resources could not be deleted."
+    stack.set_status(status, reason if abandoned else "")
+
+
+async def _empty(stack: Stack, operation: str, phase: Phase, retain: Collection[str] = ()) -> None:
+    async def discard(resource: Resource) -> bool:
+        keep = resource.logical_id in retain or _retained(stack, resource, phase)
+        return await remove(stack, resource, phase, keep)
+
+    gone = ("DELETE_COMPLETE", "DELETE_SKIPPED")
+    failed = await remove_all(
+        [r for r in stack.resources.values() if r.status not in gone], discard
+    )
+    if failed:
+        stack.set_status(f"{operation}_FAILED", _failures(stack, failed))
+        return
+    if undo := stack.undo:  # An update that never finished has left its replaced resources.
+        replaced = [old for name in undo.replaced if (old := undo.before[name])]
+        await remove_all(replaced + undo.discarded, discard)
+    publish(stack, [])
+    stack.imports, stack.undo = set(), None
+    stack.set_status(f"{operation}_COMPLETE")

@@ -1,0 +1,155 @@
+"""What a new definition would do to a stack, in the words of a change set."""
+
+from collections.abc import Callable
+from graphlib import TopologicalSorter
+from typing import Any
+
+from phasegate.blueprints.intrinsics import UNKNOWN
+from phasegate.sandbox.cloudformation.definitions import mentioned
+from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, Resource, Stack
+from phasegate.sandbox.cloudformation.resolving import Resolver
+from phasegate.sandbox.cloudformation.walking import changed_scopes
+from phasegate.sandbox.resources.replacement import changed_properties, replacing_properties
+from phasegate.sandbox.wire import AwsError, Json
+
+# Given a nested stack's resource as it is and as it is wanted: its change set's id, if it differs.
+PlanChild = Callable[[Resource, Resource], str | None]
+_UNTAGGED = ("Policy", "WaitCondition", "WaitConditionHandle", "LaunchConfiguration", "Template")
+
+
+def holds_unknown(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(holds_unknown, value.values()))
+    return any(map(holds_unknown, value)) if isinstance(value, list) else value is UNKNOWN
+
+
+class Plan(Resolver):
+    def __init__(
+        self, stack: Stack, definition: Definition, child: PlanChild | None = None
+    ) -> None:
+        self._definition, self._plan_child = definition, child
+        self._changes: dict[str, Json] = {}
+        super().__init__(stack, definition)
+        graph = self.graph()
+        for name in TopologicalSorter(graph).static_order():
+            if change := self._change(self.resource(name, graph[name])):
+                self._changes[name] = change
+        for name, old in stack.resources.items():
+            if name not in graph:
+                policy = old.policies.get("DeletionPolicy", _default_policy(old))
+                action = policy.removesuffix("ExceptOnCreate")
+                self._changes[name] = _about(old, "Remove") | {"PolicyAction": action}
+
+    @property
+    def changes(self) -> list[Json]:
+        return [{"Type": "Resource", "ResourceChange": c} for _, c in sorted(self._changes.items())]
+
+    @property
+    def is_empty(self) -> bool:
+        old, new = self.stack.definition, self._definition
+        return not (
+            self._changes
+            or self.stack.status in ("REVIEW_IN_PROGRESS", "CREATE_FAILED", "UPDATE_FAILED")
+            or (old.tags, old.notifications) != (new.tags, new.notifications)
+            or (old.parameters, old.resolved) != (new.parameters, new.resolved)
+            or self.outputs() != self.stack.outputs
+        )
+
+    def ref(self, name: str) -> Any:
+        change = self._changes.get(name, {})
+        if change.get("Action") == "Add" or change.get("Replacement", "False") != "False":
+            return UNKNOWN
+        return super().ref(name)
+
+    def attribute(self, name: str, attribute: str) -> Any:
+        # CloudFormation cannot tell which attributes a modification will change.
+        change = self._changes.get(name, {})
+        if change.get("Action") == "Add" or "Properties" in change.get("Scope", ()):
+            return UNKNOWN
+        return super().attribute(name, attribute)
+
+    def _change(self, new: Resource) -> Json | None:
+        old = self.stack.resources.get(new.logical_id)
+        if old is None or old.status == "CREATE_FAILED":
+            return _about(new, "Add")
+        if old.type != new.type:
+            raise AwsError(
+                "Update of resource type is not permitted. The new template modifies resource "
+                f"type of the following resources: [{new.logical_id}]"
+            )
+        replacing = replacing_properties(new.type, old.declared, new.declared)
+        details = [
+            self._detail(new, name, name in replacing)
+            for name in changed_properties(old.declared, new.declared)
+        ]
+        others = [scope for scope in changed_scopes(old, new) if scope != "Properties"]
+        if self.stack.definition.tags != self._definition.tags and not new.type.endswith(_UNTAGGED):
+            others.append("Tags")
+        details += [_whole(scope, "Static", "DirectModification") for scope in others]
+        child = None
+        if new.type == STACK_TYPE:
+            child = self._plan_child(old, new) if self._plan_child else None
+            if child or not self._plan_child:
+                details.append(_whole("Properties", "Dynamic", "Automatic"))
+        if not details and old.status != "UPDATE_FAILED":
+            return None
+        causes = {d["Evaluation"] for d in details if d["Target"]["RequiresRecreation"] == "Always"}
+        replacement = "True" if "Static" in causes else "Conditional" if causes else "False"
+        policy = new.policies.get("UpdateReplacePolicy", "Delete")
+        return _about(old, "Modify") | {
+            "Replacement": replacement,
+            "PolicyAction": f"ReplaceAnd{policy}" if causes else None,
+            "Scope": sorted({detail["Target"]["Attribute"] for detail in details}),
+            "Details": details,
+            "ChangeSetId": child,
+        }
+
+    def _detail(self, new: Resource, name: str, replaces: bool) -> Json:
+        written = (self.template.resources[new.logical_id].get("Properties") or {}).get(name)
+        used = sorted(set(mentioned(written)))
+        before = self.stack.definition.parameters | self.stack.definition.resolved
+        after = self._definition.parameters | self._definition.resolved
+        source, cause, certain = "DirectModification", None, True
+        if holds_unknown(new.declared.get(name)):
+            causes = [one for one in used if one in self._changes]
+            fresh = [
+                one
+                for one in causes
+                if self._changes[one]["Action"] == "Add"
+                or self._changes[one].get("Replacement") == "True"
+            ]
+            cause, certain = next(iter(fresh + causes), None), bool(fresh)
+            source = "ResourceAttribute" if "Fn::GetAtt" in str(written) else "ResourceReference"
+        elif moved := [one for one in used if before.get(one) != after.get(one)]:
+            source, cause = "ParameterReference", moved[0]
+        return {
+            "Target": {
+                "Attribute": "Properties",
+                "Name": name,
+                "RequiresRecreation": "Always" if replaces else "Never",
+            },
+            "Evaluation": "Static" if certain else "Dynamic",
+            "ChangeSource": source,
+            "CausingEntity": cause,
+        }
+
+
+def _default_policy(resource: Resource) -> str:
+    database = resource.type in ("AWS::RDS::DBCluster", "AWS::RDS::DBInstance")
+    return "Snapshot" if database and "DBClusterIdentifier" not in resource.declared else "Delete"
+
+
+def _whole(scope: str, evaluation: str, source: str) -> Json:
+    target = {"Attribute": scope, "RequiresRecreation": "Never"}
+    return {"Target": target, "Evaluation": evaluation, "ChangeSource": source}
+
+
+def _about(resource: Resource, action: str) -> Json:
+    return {
+        "Action": action,
+        "LogicalResourceId": resource.logical_id,
+        "PhysicalResourceId": resource.physical_id or None,
+        "ResourceType": resource.type,
+        "Scope": [],
+        "Details": [],
+    }

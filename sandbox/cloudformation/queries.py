@@ -1,0 +1,243 @@
+"""The calls that read stacks, templates and exports."""
+
+import json
+
+from phasegate.blueprints.templates import Template
+from phasegate.sandbox.cloud import Region, action
+from phasegate.sandbox.cloudformation.definitions import (
+    default_of,
+    is_hidden,
+    needed_capability,
+    requested_template,
+)
+from phasegate.sandbox.cloudformation.model import (
+    ChangeSet,
+    Definition,
+    Resource,
+    Stack,
+    as_text,
+    find,
+)
+from phasegate.sandbox.cloudformation.resolving import exports_of, importers
+from phasegate.sandbox.records import MASK
+from phasegate.sandbox.wire import AwsError, Json, page
+
+
+def find_change_set(region: Region, params: Json) -> ChangeSet:
+    name = params["ChangeSetName"]
+    if name.startswith("arn:"):
+        found = region.change_sets.get(name)
+    elif "StackName" in params:
+        found = find(region, params["StackName"], "Stack [{}] does not exist").change_sets.get(name)
+    else:
+        raise AwsError("StackName must be specified if ChangeSetName is not specified as an ARN.")
+    if found is None or found.stack.deleted:
+        raise AwsError(f"ChangeSet [{name}] does not exist", "ChangeSetNotFound", 404)
+    return found
+
+
+def describe_definition(definition: Definition) -> Json:
+    parameters = [
+        {
+            "ParameterKey": name,
+            "ParameterValue": MASK if is_hidden(definition.original.parameters[name]) else value,
+            "ResolvedValue": definition.resolved.get(name),
+        }
+        for name, value in definition.parameters.items()
+    ]
+    return {
+        "Parameters": parameters or None,
+        "Tags": [{"Key": key, "Value": value} for key, value in definition.tags.items()],
+        "Capabilities": definition.capabilities or None,
+        "NotificationARNs": definition.notifications,
+    }
+
+
+def _summary(stack: Stack) -> Json:
+    return {
+        "StackId": stack.id,
+        "StackName": stack.name,
+        "StackStatus": stack.status,
+        "StackStatusReason": stack.reason or None,
+        "CreationTime": stack.created,
+        "LastUpdatedTime": stack.updated,
+        "DeletionTime": stack.deleted,
+        "ParentId": stack.parent and stack.parent.id,
+        "RootId": stack.parent and stack.root.id,
+        "DriftInformation": {"StackDriftStatus": "NOT_CHECKED"},
+    }
+
+
+def _describe(stack: Stack) -> Json:
+    described = _summary(stack) | {
+        "DisableRollback": stack.disable_rollback,
+        "EnableTerminationProtection": stack.protected,
+        "RoleARN": stack.definition.role,
+        "Tags": [],
+    }
+    if stack.status == "REVIEW_IN_PROGRESS":
+        return described
+    return {
+        **described,
+        **describe_definition(stack.definition),
+        "Description": stack.definition.original.data.get("Description"),
+        "Outputs": stack.outputs or None,
+    }
+
+
+@action("cloudformation", "DescribeStacks")
+def describe_stacks(region: Region, params: Json) -> Json:
+    if "StackName" in params:
+        return {"Stacks": [_describe(find(region, params["StackName"]))]}
+    stacks, token = page(list(region.live_stacks.values())[::-1], params, 100)
+    return {"Stacks": [_describe(stack) for stack in stacks], "NextToken": token}
+
+
+@action("cloudformation", "ListStacks")
+def list_stacks(region: Region, params: Json) -> Json:
+    wanted = params.get("StackStatusFilter")
+    matching = [one for one in region.stacks.values() if not wanted or one.status in wanted]
+    stacks, token = page(matching[::-1], params, 100)
+    return {"StackSummaries": [_summary(stack) for stack in stacks], "NextToken": token}
+
+
+@action("cloudformation", "DescribeStackEvents")
+def describe_stack_events(region: Region, params: Json) -> Json:
+    events = find(region, params.get("StackName", ""), "Stack [{}] does not exist").events
+    # The token counts from the oldest event, so that new ones do not shift the pages.
+    token = params.get("NextToken", "")
+    end = int(token) if token.isdecimal() else len(events)
+    start = max(end - 100, 0)
+    return {"StackEvents": events[start:end][::-1], "NextToken": str(start) if start else None}
+
+
+def _resource(resource: Resource, time_key: str, stack: Stack | None = None) -> Json:
+    return {
+        "StackId": stack and stack.id,
+        "StackName": stack and stack.name,
+        "LogicalResourceId": resource.logical_id,
+        "PhysicalResourceId": resource.physical_id or None,
+        "ResourceType": resource.type,
+        "ResourceStatus": resource.status,
+        "ResourceStatusReason": resource.reason or None,
+        time_key: resource.updated,
+    }
+
+
+def find_resource(stack: Stack, name: str) -> Resource:
+    if name not in stack.resources:
+        raise AwsError(f"Resource {name} does not exist for stack {stack.name}")
+    return stack.resources[name]
+
+
+@action("cloudformation", "DescribeStackResource")
+def describe_stack_resource(region: Region, params: Json) -> Json:
+    stack = find(region, params["StackName"], "Stack '{}' does not exist")
+    resource = find_resource(stack, params["LogicalResourceId"])
+    detail = _resource(resource, "LastUpdatedTimestamp", stack)
+    return {"StackResourceDetail": detail | {"Metadata": json.dumps(resource.metadata)}}
+
+
+@action("cloudformation", "DescribeStackResources")
+def describe_stack_resources(region: Region, params: Json) -> Json:
+    name, physical_id = params.get("StackName"), params.get("PhysicalResourceId")
+    for stack in () if name else region.live_stacks.values():
+        if any(one.physical_id == physical_id for one in stack.resources.values()):
+            name = stack.name
+    if not name:
+        raise AwsError(f"Stack for {physical_id} does not exist")
+    stack = find(region, name)
+    names = [one for one in sorted(stack.resources) if params.get("LogicalResourceId", one) == one]
+    # AWS stops at 100 without a word.
+    found = [_resource(stack.resources[one], "Timestamp", stack) for one in names[:100]]
+    return {"StackResources": found}
+
+
+@action("cloudformation", "ListStackResources")
+def list_stack_resources(region: Region, params: Json) -> Json:
+    resources = find(region, params["StackName"]).resources
+    names, token = page(sorted(resources), params, 100)
+    found = [_resource(resources[name], "LastUpdatedTimestamp") for name in names]
+    return {"StackResourceSummaries": found, "NextToken": token}
+
+
+@action("cloudformation", "GetTemplate")
+def get_template(region: Region, params: Json) -> Json:
+    if "ChangeSetName" in params:
+        definition = find_change_set(region, params).definition
+    else:
+        stack = find(region, params.get("StackName", ""))
+        if stack.status == "REVIEW_IN_PROGRESS":
+            return {"TemplateBody": "", "StagesAvailable": []}
+        definition = stack.definition
+    text = definition.original.text
+    if definition.original.transforms and params.get("TemplateStage") != "Original":
+        data = {key: part for key, part in definition.template.data.items() if key != "Transform"}
+        text = json.dumps(data, ensure_ascii=False)
+    return {
+        "TemplateBody": text.encode("ascii", "replace").decode(),
+        "StagesAvailable": ["Original", "Processed"],
+    }
+
+
+@action("cloudformation", "GetStackPolicy")
+def get_stack_policy(region: Region, params: Json) -> Json:
+    find(region, params["StackName"])
+    return {}  # No stack has one: SetStackPolicy is refused.
+
+
+def _overview(template: Template, with_types: bool) -> Json:
+    parameters = []
+    for name, declared in template.parameters.items():
+        parameter = {
+            "ParameterKey": name,
+            "DefaultValue": default_of(declared),
+            "NoEcho": is_hidden(declared),
+            "Description": declared.get("Description"),
+        }
+        if with_types:
+            parameter["ParameterType"] = declared.get("Type")
+            allowed = as_text(declared.get("AllowedValues"))
+            parameter["ParameterConstraints"] = {"AllowedValues": allowed}
+        parameters.append(parameter)
+    overview = {
+        "Parameters": parameters,
+        "Description": template.data.get("Description"),
+        "DeclaredTransforms": template.transforms or None,
+    }
+    if needed := needed_capability(template):
+        overview["Capabilities"] = [needed[0]]
+        overview["CapabilitiesReason"] = (
+            f"The following resource(s) require capabilities: [{', '.join(needed[1])}]"
+        )
+    return overview
+
+
+@action("cloudformation", "ValidateTemplate")
+def validate_template(region: Region, params: Json) -> Json:
+    return _overview(requested_template(region, params), with_types=False)
+
+
+@action("cloudformation", "GetTemplateSummary")
+def get_template_summary(region: Region, params: Json) -> Json:
+    if "StackName" in params:
+        template = find(region, params["StackName"]).definition.original
+    else:
+        template = requested_template(region, params)
+    types = [body.get("Type") for body in template.resources.values()]
+    return _overview(template, with_types=True) | {"ResourceTypes": types, "Version": "2010-09-09"}
+
+
+@action("cloudformation", "ListExports")
+def list_exports(region: Region, params: Json) -> Json:
+    exports, token = page(list(exports_of(region).items()), params, 100)
+    found = [{"Name": n, "ExportingStackId": stack, "Value": v} for n, (stack, v) in exports]
+    return {"Exports": found, "NextToken": token}
+
+
+@action("cloudformation", "ListImports")
+def list_imports(region: Region, params: Json) -> Json:
+    names, token = page(importers(region, params["ExportName"]), params, 100)
+    if not names:
+        raise AwsError(f"Export '{params['ExportName']}' is not imported by any stack.")
+    return {"Imports": names, "NextToken": token}

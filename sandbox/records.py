@@ -1,0 +1,67 @@
+"""The sandbox's own account of what happened, as evidence apart from any client's."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from phasegate.sandbox.scenario import Caller
+
+MASK = "****"
+_SECRET_KEYS = {"SecretString", "SecretBinary", "UserData"}
+
+
+@dataclass(slots=True)
+class Call:
+    time: float
+    caller: Caller
+    account: str
+    region: str
+    service: str
+    action: str
+    params: dict[str, Any]
+    outcome: str = "ok"
+    """`ok` if the call took effect, else the error code, `dropped` or `stale`."""
+    fault: str | None = None
+    """The kind of fault that struck the call, or `throttle`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    time: float
+    account: str
+    region: str
+    kind: Literal["operation", "stack", "resource", "instance", "capacity"]
+    what: str
+    """An operation's name, a status, a point in an instance's life, or `serving`."""
+    stack: str = ""
+    resource: str = ""
+    """The logical id; for an instance, that of its own resource or of its group."""
+    physical_id: str = ""
+    """Of the stack, resource, instance or group."""
+    detail: str = ""
+    token: str = ""
+    count: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StandIn:
+    """A resource of a type that the sandbox does not model."""
+
+    stack: str
+    resource: str
+    type: str
+
+
+def masked(value: Any, secrets: Collection[str]) -> Any:
+    if isinstance(value, dict):
+        # A refused call may hold NoEcho values that no template ever declared.
+        hidden = _SECRET_KEYS | {"ParameterValue"}
+        if value.get("Type") == "SecureString" or "Overwrite" in value:
+            hidden |= {"Value"}
+        return {k: MASK if k in hidden else masked(v, secrets) for k, v in value.items()}
+    if isinstance(value, list):
+        return [masked(part, secrets) for part in value]
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, MASK)
+    return value

@@ -1,0 +1,54 @@
+"""Finds the provider of a type; a type that has none gets an inert stand-in."""
+
+import re
+from typing import Any
+
+from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.cloudformation.model import Resource
+from phasegate.sandbox.records import StandIn
+from phasegate.sandbox.resources import balancers, compute, queues, stored, waits  # noqa: F401
+from phasegate.sandbox.resources.provider import PROVIDERS, Job, Provider
+
+_ID_PREFIXES = {
+    "SecurityGroup": "sg",
+    "InternetGateway": "igw",
+    "RouteTable": "rtb",
+    "Volume": "vol",
+}
+_LISTS = ("Ipv6CidrBlocks", "Addresses", "NameServers", "DnsEntries", "NetworkInterfaceIds")
+
+
+class Inert(Provider):
+    async def create(self, job: Job) -> None:
+        resource, cloud = job.resource, job.region.cloud
+        cloud.stand_ins[StandIn(job.stack.name, resource.logical_id, resource.type)] = None
+        kind = resource.type.rpartition("::")[2]
+        if resource.type.startswith("AWS::EC2::"):
+            job.created(f"{_ID_PREFIXES.get(kind, kind.lower())}-{cloud.new_id()}")
+        else:
+            job.created(job.name(f"{kind}Identifier" if kind.startswith("DB") else f"{kind}Name"))
+
+    def attribute(self, region: Region, resource: Resource, name: str) -> Any:
+        """Made up from the physical id, so that it changes only with a replacement."""
+        identity = resource.physical_id
+        *_, service, kind = resource.type.lower().split("::")
+        if name in resource.properties:
+            return resource.properties[name]
+        if name.endswith("Arn"):
+            if service == "iam":
+                return f"arn:aws:iam::{region.account}:{kind}/{identity}"
+            return region.arn(service, f"{kind}/{identity}")
+        if name.endswith("Port"):
+            return resource.properties.get("Port", "5432")
+        if name.endswith(_LISTS):
+            return ["2001:db8::/56" if "Ipv6" in name else f"{identity}-{n}" for n in (1, 2)]
+        if re.search(r"Address|DNS|Dns|DomainName|Endpoint", name):
+            return f"{identity.lower()}.{region.name}.sandbox.invalid"
+        return identity if name.endswith(("Id", "Name")) else f"{identity}-{name}"
+
+
+_INERT = Inert()
+
+
+def provider_for(kind: str) -> Provider:
+    return PROVIDERS.get(kind, _INERT)

@@ -1,0 +1,147 @@
+"""How long things take in the sandbox, what is there already, and what goes wrong."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from phasegate.blueprints.documents import parse
+from phasegate.blueprints.durations import Duration
+from phasegate.blueprints.files import read_text
+from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.values import Model
+
+Phase = Literal["create", "update", "delete", "rollback"]
+Caller = Literal["client", "observer", "cloudformation", "instance"]
+FaultKind = Literal["error", "drop", "lost_reply", "stale", "expired", "denied", "resource"]
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _keyed(value: object) -> object:
+    return value if isinstance(value, dict) else {"default": value}
+
+
+class Behaviour(Model):
+    """What an instance does once it is launched."""
+
+    boot: Duration = timedelta(seconds=2)
+    configure: Duration = timedelta(seconds=0.5)
+    healthy_after: Duration = timedelta(seconds=1)
+    """From the application being up and registered to a balancer calling it healthy."""
+    pending: Duration | None = None
+    """From launch to InService. A quarter of `boot` unless given."""
+    fail: Literal["boot", "configure", "health", "silent"] | None = None
+
+
+class Fault(Model):
+    """Something that goes wrong: every time, unless `rate` or `count` limits it."""
+
+    kind: FaultKind
+    rate: float = Field(default=1, ge=0, le=1)
+    count: int | None = Field(default=None, ge=0)
+    after: int = Field(default=0, ge=0)
+    """How many matches pass unharmed first."""
+
+    service: str = "*"
+    action: Annotated[list[str], BeforeValidator(_listed)] = ["*"]
+    caller: Literal["client", "instance"] = "client"
+    status: int = Field(default=503, ge=500, le=599)
+    age: Duration = timedelta(seconds=5)
+    """The oldest reply that a stale read may repeat."""
+
+    resource: str = "*"
+    """A logical id or a type."""
+    stack: str = "*"
+    during: Annotated[list[Phase], BeforeValidator(_listed)] = ["create", "update"]
+    reason: str = "The scenario made this resource fail."
+
+    @model_validator(mode="after")
+    def _keys_fit_the_kind(self) -> Self:
+        for_calls = {"service", "action", "caller", "status", "age"}
+        foreign = (
+            for_calls if self.kind == "resource" else {"resource", "stack", "during", "reason"}
+        )
+        for key in sorted(foreign):
+            if getattr(self, key) != Fault.model_fields[key].default:
+                raise ValueError(
+                    f"'{key}' means nothing to a fault of kind {self.kind}. Remove it."
+                )
+        return self
+
+
+class Existing(Model):
+    """What the sandbox's own account holds beforehand, in every region."""
+
+    parameters: dict[str, str] = {}
+    secure_parameters: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    exports: dict[str, str] = {}
+
+
+class Scenario(Model):
+    seed: int = 1
+    resource_time: Annotated[dict[str, Duration], BeforeValidator(_keyed)] = {}
+    """One duration, or several: by `stack/LogicalId`, logical id, stack, type or `default`."""
+    change_set_time: Duration = timedelta(seconds=0.02)
+    session_time: Duration | None = None
+    """How long an assumed role's credentials last, whatever the caller asks for."""
+    instances: dict[str, Behaviour] = {}
+    """By image id or logical id, over `default`."""
+    throttle: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """Calls a second, by service, for each account and region."""
+    existing: Existing = Existing()
+    faults: list[Fault] = []
+
+    def seconds_for(self, stack: str, logical_id: str, kind: str) -> float:
+        for key in (f"{stack}/{logical_id}", logical_id, stack, kind, "default"):
+            if key in self.resource_time:
+                return self.resource_time[key].total_seconds()
+        return 0.2
+
+    def behaviour(self, logical_id: str, image: str) -> Behaviour:
+        chosen: dict[str, Any] = {}
+        for key in ("default", logical_id, image):
+            if layer := self.instances.get(key):
+                chosen |= {name: getattr(layer, name) for name in layer.model_fields_set}
+        return Behaviour(**chosen)
+
+
+def load_scenario(path: Path | str) -> Scenario:
+    """Read a scenario file, or raise InputError with all that is wrong in it."""
+    document = parse(read_text(Path(path)), str(path))
+    problems = list(document.duplicates)
+    try:
+        scenario = Scenario.model_validate({} if document.data is None else document.data)
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            problems.append(Problem(str(path), document.line(*error["loc"]), *_explain(error)))
+    if problems:
+        raise InputError(*problems)
+    return scenario
+
+
+def _explain(error: Any) -> tuple[str, str]:
+    place = error["loc"]
+    where = ".".join(map(str, place)) or "The scenario"
+    if error["type"] == "extra_forbidden":
+        sections: dict[str, type[BaseModel]] = {
+            "instances": Behaviour,
+            "faults": Fault,
+            "existing": Existing,
+        }
+        owner = sections.get(place[0], Scenario)
+        return f"Unknown key '{place[-1]}'.", suggest(str(place[-1]), owner.model_fields)
+    if error["type"] == "literal_error":
+        choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return f"{where} cannot be '{error['input']}'.", suggest(str(error["input"]), choices)
+    if error["type"] == "missing":
+        return f"{where} is missing.", f"Choose from: {', '.join(get_args(FaultKind))}."
+    if error["type"] == "value_error":
+        return f"{where}: {error['ctx']['error']}", ""
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{where} is not a mapping.", "Write it as keys and values."
+    return f"{where} cannot be {error['input']!r}.", f"{error['msg']}."

@@ -1,0 +1,181 @@
+"""Serves a sandbox on loopback, from one thread of this process."""
+
+import asyncio
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from http import HTTPStatus
+from typing import Any, Self
+
+import botocore.session
+from botocore.config import Config
+
+from phasegate.sandbox.cloud import Cloud
+from phasegate.sandbox.cloudformation.operations import force_status
+from phasegate.sandbox.faults import Faults, Hold
+from phasegate.sandbox.front import OBSERVER, Front
+from phasegate.sandbox.records import Call, Moment, StandIn
+from phasegate.sandbox.scenario import Phase, Scenario
+from phasegate.sandbox.store import new_account
+from phasegate.sandbox.wire import Request, Response
+
+_SESSION_LOCK = threading.Lock()
+
+
+@cache
+def _session() -> Any:
+    """Shared, because it caches the service models; blind to the user's profiles."""
+    nowhere = (None, None, os.devnull, None)
+    unset = (None, None, None, None)
+    return botocore.session.Session(
+        {"profile": unset, "config_file": nowhere, "credentials_file": nowhere}
+    )
+
+
+class Sandbox:
+    """`with Sandbox(scenario) as box:` serves AWS's APIs at `box.url`."""
+
+    def __init__(self, scenario: Scenario | None = None, port: int = 0) -> None:
+        self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
+        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
+        self.account = new_account()
+        self._cloud = Cloud(scenario or Scenario(), self.account, self.url)
+        self._front = Front(self._cloud)
+        self._clients: dict[tuple[str, str, str], Any] = {}
+        self._loop = asyncio.new_event_loop()
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="sandbox", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for client in self._clients.values():
+            client.close()
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+
+    @property
+    def scenario(self) -> Scenario:
+        """Assigning one restarts the counts of faults. Running instances keep their behaviour."""
+        return self._cloud.scenario
+
+    @scenario.setter
+    def scenario(self, scenario: Scenario) -> None:
+        self._cloud.faults = Faults(scenario)
+
+    @property
+    def calls(self) -> list[Call]:
+        return list(self._cloud.calls)
+
+    @property
+    def timeline(self) -> list[Moment]:
+        return list(self._cloud.timeline)
+
+    @property
+    def stand_ins(self) -> list[StandIn]:
+        return list(self._cloud.stand_ins)
+
+    def environment(self) -> dict[str, str]:
+        """The variables that point an AWS client here."""
+        return {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ACCESS_KEY_ID": "sandbox",
+            "AWS_SECRET_ACCESS_KEY": "sandbox",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def client(self, service: str, region: str = "us-east-1", account: str | None = None) -> Any:
+        """A boto3 client that no fault or throttle touches, logged as the observer."""
+        key = service, region, account or self.account
+        with _SESSION_LOCK:
+            if key not in self._clients:
+                self._clients[key] = _session().create_client(
+                    service,
+                    region,
+                    endpoint_url=self.url,
+                    aws_access_key_id=OBSERVER + key[2],
+                    aws_secret_access_key="sandbox",
+                    config=Config(proxies={}, retries={"total_max_attempts": 1}),
+                )
+            return self._clients[key]
+
+    def hold(self, resource: str, stack: str = "*", during: Phase | None = None) -> Hold:
+        """Keep a resource, by logical id, in progress until the hold is released."""
+        hold = Hold(self._loop, resource, stack, during)
+        self._cloud.holds.append(hold)
+        return hold
+
+    def force_status(self, stack: str, status: str, region: str = "us-east-1") -> None:
+        """Put an existing stack in a status, where it stays until something acts on it."""
+        self._on_loop(lambda: force_status(self._cloud.region(self.account, region), stack, status))
+
+    def _on_loop(self, work: Callable[[], None]) -> None:
+        async def run() -> None:
+            work()
+
+        asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_until_complete(self._serve())
+        finally:
+            self._loop.close()
+
+    async def _serve(self) -> None:
+        server = await asyncio.start_server(self._accept, sock=self._socket, backlog=1024)
+        await self._closing.wait()
+        server.close()
+        # Cancelled work may start more, as a rollback does.
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others, timeout=0.01)
+        await asyncio.sleep(0)  # Lets the closed connections release their sockets.
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = self._cloud.spawn(self._converse(reader, writer))
+        task.add_done_callback(lambda _: writer.close())
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(EOFError, OSError, ValueError, asyncio.LimitOverrunError):
+            writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while True:
+                request = await _read_request(reader, writer)
+                if (response := self._front.answer(request)) is None:
+                    return
+                writer.write(_encode(response, request.method))
+                await writer.drain()
+                if request.headers.get("connection", "").lower() == "close":
+                    return
+
+
+async def _read_request(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Request:
+    first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").strip().split("\r\n")
+    method, target, _ = first.split(" ")
+    fields = (line.partition(":") for line in lines)
+    headers = {name.lower(): value.strip() for name, _, value in fields}
+    if headers.get("expect", "").lower() == "100-continue":
+        writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    body = await reader.readexactly(int(headers.get("content-length", 0)))
+    if headers.get("transfer-encoding") == "chunked":
+        while size := int((await reader.readline()).partition(b";")[0], 16):
+            body += (await reader.readexactly(size + 2))[:-2]
+        while (await reader.readline()).strip():
+            pass
+    return Request(method, target, headers, body)
+
+
+def _encode(response: Response, method: str) -> bytes:
+    headers = {name.lower(): value for name, value in response.headers.items()}
+    if method != "HEAD":
+        headers["content-length"] = str(len(response.body))
+    head = f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}\r\n"
+    head += "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + "\r\n"
+    return head.encode("latin-1", "replace") + (b"" if method == "HEAD" else response.body)

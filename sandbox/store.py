@@ -1,0 +1,107 @@
+"""moto, as the store for every service that the sandbox does not model itself."""
+
+import itertools
+import os
+import threading
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+from botocore.awsrequest import HeadersDict
+from botocore.parsers import create_parser
+from botocore.serialize import create_serializer
+from botocore.utils import percent_encode_sequence
+
+from phasegate.sandbox.wire import AwsError, Json, Request, Response, model, not_modelled
+
+# moto's state belongs to the process and is not thread-safe.
+_LOCK = threading.Lock()
+_ACCOUNTS = itertools.count(123456789012)
+_PRIVATE_ACCOUNTS = itertools.count(907000000001)
+
+
+def new_account() -> str:
+    return str(next(_ACCOUNTS))
+
+
+@cache
+def _app(service: str) -> Any:
+    os.environ.setdefault("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
+    from moto.moto_server.werkzeug_app import create_backend_app
+
+    app = create_backend_app(service)  # type: ignore[arg-type]
+    app.config["PROPAGATE_EXCEPTIONS"] = True
+    return app
+
+
+class Store:
+    """One sandbox's share of moto."""
+
+    def __init__(self, account: str, url: str) -> None:
+        self._url = url
+        self._accounts = {account: account}
+        self._buckets: dict[str, Any] = {}
+
+    def send(self, account: str, service: str, action: str, request: Request) -> Response:
+        from werkzeug.test import EnvironBuilder, run_wsgi_app
+
+        if service not in SERVICES:
+            raise not_modelled(service, action)
+        # Two sandboxes may assume roles in the same account, so moto knows it by another id.
+        if account not in self._accounts:
+            self._accounts[account] = str(next(_PRIVATE_ACCOUNTS))
+        inner = self._accounts[account]
+        outside, inside = account.encode(), (account if service == "s3" else inner).encode()
+        headers = {k: v for k, v in request.headers.items() if k not in _HOP_HEADERS}
+        path, _, query = request.target.partition("?")
+        environ = EnvironBuilder(
+            path,
+            self._url,
+            query,
+            request.method,
+            headers=headers | {"x-moto-account-id": inner},
+            data=request.body.replace(outside, inside),
+        ).get_environ()
+        environ.setdefault("CONTENT_LENGTH", "0")
+        with _LOCK:
+            app = _app(service)
+            if service == "s3":
+                from moto.s3.models import s3_backends
+
+                # Bucket names are global in moto, as in AWS; here each sandbox is a world.
+                s3_backends.bucket_accounts = self._buckets
+            try:
+                chunks, status, sent = run_wsgi_app(app, environ, buffered=True)
+            except NotImplementedError:
+                raise not_modelled(service, action) from None
+        return Response(int(status[:3]), b"".join(chunks).replace(inside, outside), dict(sent))
+
+    def call(self, account: str, region: str, service: str, action: str, params: Json) -> Json:
+        """What a boto3 client would do, without its cost or a socket."""
+        described = model(service)
+        operation, protocol = described.operation_model(action), described.resolved_protocol
+        parts = create_serializer(protocol, False).serialize_to_request(params, operation)
+        body = parts["body"]
+        if isinstance(body, dict):
+            body = percent_encode_sequence(body).encode()
+        headers = {name.lower(): value for name, value in parts["headers"].items()}
+        scope = f"sandbox/20000101/{region}/{described.signing_name}/aws4_request"
+        headers["authorization"] = f"AWS4-HMAC-SHA256 Credential={scope}, Signature=0"
+        target = parts["url_path"]
+        if parts["query_string"]:
+            target += ("&" if "?" in target else "?") + urlencode(parts["query_string"])
+        sent = self.send(account, service, action, Request(parts["method"], target, headers, body))
+        raw = {"status_code": sent.status, "headers": HeadersDict(sent.headers), "body": sent.body}
+        result: Json = create_parser(protocol).parse(raw, operation.output_shape)
+        if sent.status >= 300:
+            error = result["Error"]
+            raise AwsError(error.get("Message") or "", error.get("Code") or "", sent.status)
+        return result
+
+
+_HOP_HEADERS = {"content-length", "transfer-encoding", "expect", "host"}
+# Only services that keep data: moto's Lambda and Batch would start containers.
+SERVICES = {
+    *("s3", "sqs", "sns", "ssm", "secretsmanager", "cloudwatch", "iam", "ec2"),
+    *("kms", "logs", "dynamodb"),
+}
