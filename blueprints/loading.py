@@ -71,7 +71,8 @@ class _Loader:
         written = self.source.document.data
         # An `x-` key is only a home for YAML anchors.
         data = {key: part for key, part in written.items() if not key.startswith("x-")}
-        head = {"version": "1", "name": "", "steps": {}, "inputs": data.get("inputs")}
+        head: dict[str, Any] = {"version": "1", "name": "", "steps": {}}
+        head["inputs"] = data.get("inputs")
         self.take_inputs(fit(head, self.source, self.problems).inputs, given)
         file = fit(self.fill(data, ()), self.source, self.problems)
         names = data["steps"] if isinstance(data.get("steps"), dict) else ()
