@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Handler = Callable[["Region", Json], Json]
+MODELLED = {"cloudformation", "autoscaling", "elb", "elbv2", "sts"}
 _HANDLERS: dict[tuple[str, str], Handler] = {}
 
 
@@ -130,8 +131,11 @@ class Region:
         """The sandbox's own answer, or None where moto is to give it."""
         if handler := _HANDLERS.get((service, name)):
             return handler(self, params)
-        if service in ("cloudformation", "autoscaling", "elb", "elbv2", "sts"):
+        if service in MODELLED:
             raise not_modelled(service, name)
+        if (service, name) == ("sns", "Subscribe") and params.get("Protocol") != "sqs":
+            # moto would deliver to an HTTP endpoint for real.
+            raise not_modelled(service, "Subscribe, other than for a queue")
         if service in ("ssm", "secretsmanager"):
             self._plant_existing(service)
             return self._public_parameters(name, params)

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qs, unquote
 
 from phasegate.sandbox import wire
-from phasegate.sandbox.cloud import Cloud
+from phasegate.sandbox.cloud import MODELLED, Cloud
 from phasegate.sandbox.cloudformation import api, change_sets, queries, signals  # noqa: F401
 from phasegate.sandbox.faults import error_for, expired, is_read
 from phasegate.sandbox.fleet import autoscaling_api, balancer_api, ec2_api  # noqa: F401
@@ -21,7 +21,6 @@ from phasegate.sandbox.wire import AwsError, Json, Request, Response
 OBSERVER = "OBSERVER"
 _SCOPE = re.compile(r"Credential=([^/]*)/\d+/([^/]*)/([^/]+)/")
 _ERROR_CODE = re.compile(rb'<Code>([^<]+)|"__type": ?"(?:[^"#]*#)?([^"]+)')
-_MODELLED = {"cloudformation", "autoscaling", "elb", "elbv2", "sts"}
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ class Front:
         try:
             if request.target.startswith(f"/{signals.HANDLE_BUCKET}"):
                 return signals.put(self._cloud, request.target, request.headers, request.body)
-            if call.service in _MODELLED:
+            if call.service in MODELLED:
                 _check_required(call)
             result = self._sts(call, identity) if call.service == "sts" else None
             if result is None:
@@ -172,7 +171,7 @@ def _read(service: str, request: Request) -> tuple[str, str, Json]:
     if service == "elasticloadbalancing":
         service = "elb" if form["Version"] == "2012-06-01" else "elbv2"
     action, params = form["Action"], {}
-    known = service in _MODELLED | SERVICES and action in wire.model(service).operation_names
+    known = service in MODELLED | SERVICES and action in wire.model(service).operation_names
     if known and (shape := wire.model(service).operation_model(action).input_shape):
         params = wire.decode(shape, form, ec2=service == "ec2")
     return service, action, params

@@ -47,7 +47,7 @@ class Fault(Model):
     """How many matches pass unharmed first."""
 
     service: str = "*"
-    action: Annotated[list[str], BeforeValidator(_listed)] = ["*"]
+    action: Annotated[list[str], BeforeValidator(_listed)] = Field(default=["*"])
     caller: Literal["client", "instance"] = "client"
     status: int = Field(default=503, ge=500, le=599)
     age: Duration = timedelta(seconds=5)
@@ -56,7 +56,7 @@ class Fault(Model):
     resource: str = "*"
     """A logical id or a type."""
     stack: str = "*"
-    during: Annotated[list[Phase], BeforeValidator(_listed)] = ["create", "update"]
+    during: Annotated[list[Phase], BeforeValidator(_listed)] = Field(default=["create", "update"])
     reason: str = "The scenario made this resource fail."
 
     @model_validator(mode="after")
@@ -76,25 +76,25 @@ class Fault(Model):
 class Existing(Model):
     """What the sandbox's own account holds beforehand, in every region."""
 
-    parameters: dict[str, str] = {}
-    secure_parameters: dict[str, str] = {}
-    secrets: dict[str, str] = {}
-    exports: dict[str, str] = {}
+    parameters: dict[str, str] = Field(default={})
+    secure_parameters: dict[str, str] = Field(default={})
+    secrets: dict[str, str] = Field(default={})
+    exports: dict[str, str] = Field(default={})
 
 
 class Scenario(Model):
     seed: int = 1
-    resource_time: Annotated[dict[str, Duration], BeforeValidator(_keyed)] = {}
+    resource_time: Annotated[dict[str, Duration], BeforeValidator(_keyed)] = Field(default={})
     """One duration, or several: by `stack/LogicalId`, logical id, stack, type or `default`."""
     change_set_time: Duration = timedelta(seconds=0.02)
     session_time: Duration | None = None
     """How long an assumed role's credentials last, whatever the caller asks for."""
-    instances: dict[str, Behaviour] = {}
+    instances: dict[str, Behaviour] = Field(default={})
     """By image id or logical id, over `default`."""
-    throttle: dict[str, Annotated[float, Field(gt=0)]] = {}
+    throttle: dict[str, Annotated[float, Field(gt=0)]] = Field(default={})
     """Calls a second, by service, for each account and region."""
     existing: Existing = Existing()
-    faults: list[Fault] = []
+    faults: list[Fault] = Field(default=[])
 
     def seconds_for(self, stack: str, logical_id: str, kind: str) -> float:
         for key in (f"{stack}/{logical_id}", logical_id, stack, kind, "default"):

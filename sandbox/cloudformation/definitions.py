@@ -290,6 +290,7 @@ def _from_ssm(region: Region, name: str) -> str:
         ) from None
     if found["Type"] == "SecureString":
         raise AwsError(
-            f"Parameters [{name}] referenced by template have types not supported by CloudFormation."
+            f"Parameters [{name}] referenced by template have types not supported "
+            "by CloudFormation."
         )
     return str(found["Value"])

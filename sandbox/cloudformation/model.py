@@ -213,6 +213,12 @@ def find(region: Region, name: str, missing: str = "Stack with id {} does not ex
     raise AwsError(missing.format(name))
 
 
+def find_resource(stack: Stack, name: str) -> Resource:
+    if name not in stack.resources:
+        raise AwsError(f"Resource {name} does not exist for stack {stack.name}")
+    return stack.resources[name]
+
+
 def as_text(value: Any) -> Any:
     """CloudFormation hands every scalar to a resource as a string."""
     if isinstance(value, dict):

@@ -17,6 +17,7 @@ from phasegate.sandbox.cloudformation.model import (
     Stack,
     as_text,
     find,
+    find_resource,
 )
 from phasegate.sandbox.cloudformation.resolving import exports_of, importers
 from phasegate.sandbox.records import MASK
@@ -122,12 +123,6 @@ def _resource(resource: Resource, time_key: str, stack: Stack | None = None) -> 
         "ResourceStatusReason": resource.reason or None,
         time_key: resource.updated,
     }
-
-
-def find_resource(stack: Stack, name: str) -> Resource:
-    if name not in stack.resources:
-        raise AwsError(f"Resource {name} does not exist for stack {stack.name}")
-    return stack.resources[name]
 
 
 @action("cloudformation", "DescribeStackResource")

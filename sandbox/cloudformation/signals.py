@@ -4,8 +4,7 @@ import json
 from urllib.parse import parse_qs
 
 from phasegate.sandbox.cloud import Cloud, Region, action
-from phasegate.sandbox.cloudformation.model import Signal, find
-from phasegate.sandbox.cloudformation.queries import find_resource
+from phasegate.sandbox.cloudformation.model import Signal, find, find_resource
 from phasegate.sandbox.wire import AwsError, Json, Response
 
 HANDLE_BUCKET = "cloudformation-waitcondition-"

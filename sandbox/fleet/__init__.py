@@ -1,1 +1,1 @@
-"""Instances, groups and load-balancer health."""
+"""Instances, Auto Scaling groups and load balancer health."""

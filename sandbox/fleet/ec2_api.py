@@ -1,0 +1,170 @@
+"""EC2's calls about instances, their tags and launch templates."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from phasegate.sandbox.cloud import Region, action
+from phasegate.sandbox.fleet.instances import Instance, Launch, find_template
+from phasegate.sandbox.wire import AwsError, Json, model, page
+
+
+def addresses(instance: Instance) -> dict[str, str]:
+    return {
+        "PrivateIp": instance.private_ip,
+        "PrivateDnsName": f"ip-{instance.private_ip.replace('.', '-')}.sandbox.invalid",
+        "PublicIp": f"203.0.113.{instance.number % 256}",
+        "PublicDnsName": f"{instance.id}.sandbox.invalid",
+    }
+
+
+def _find(region: Region, ids: list[str]) -> list[Instance]:
+    if unknown := [wanted for wanted in ids if wanted not in region.instances]:
+        message = f"The instance ID '{unknown[0]}' does not exist"
+        raise AwsError(message, "InvalidInstanceID.NotFound")
+    return [region.instances[wanted] for wanted in ids]
+
+
+def _passes(params: Json, facts: Mapping[str, str], tags: Mapping[str, str]) -> bool:
+    for one in params.get("Filters", []):
+        name = one["Name"]
+        if name not in facts and not name.startswith("tag:"):
+            raise AwsError(
+                f"The sandbox does not model the filter {name}.", "InvalidParameterValue"
+            )
+        value = facts.get(name, tags.get(name.removeprefix("tag:")))
+        if value is None or not any(fnmatchcase(value, wanted) for wanted in one.get("Values", [])):
+            return False
+    return True
+
+
+def _describe(instance: Instance) -> Json:
+    running = instance.state == "running"
+    address = addresses(instance) if running else {}
+    return {
+        "InstanceId": instance.id,
+        "ImageId": instance.launch.image,
+        "InstanceType": instance.launch.instance_type,
+        "LaunchTime": instance.launched,
+        "State": {"Code": 16 if running else 48, "Name": instance.state},
+        "Placement": {"AvailabilityZone": instance.zone},
+        "PrivateIpAddress": address.get("PrivateIp"),
+        "PrivateDnsName": address.get("PrivateDnsName"),
+        "PublicIpAddress": address.get("PublicIp"),
+        "PublicDnsName": address.get("PublicDnsName"),
+        "Tags": [{"Key": key, "Value": value} for key, value in instance.tags.items()],
+    }
+
+
+@action("ec2", "DescribeInstances")
+def describe_instances(region: Region, params: Json) -> Json:
+    matching = [
+        one
+        for one in _find(region, params.get("InstanceIds") or list(region.instances))
+        if _passes(params, {"instance-id": one.id, "instance-state-name": one.state}, one.tags)
+    ]
+    found, token = page(matching, params, params.get("MaxResults", 1000))
+    reservations = [
+        {"ReservationId": f"r{one.id[1:]}", "Instances": [_describe(one)]} for one in found
+    ]
+    return {"Reservations": reservations, "NextToken": token}
+
+
+@action("ec2", "TerminateInstances")
+def terminate_instances(region: Region, params: Json) -> Json:
+    instances = _find(region, params.get("InstanceIds", []))
+    for instance in instances:
+        if instance.group and instance.id in instance.group.instances:
+            instance.group.terminate(instance)
+            instance.group.reconcile()
+        instance.terminate()
+    state = {"Code": 48, "Name": "terminated"}
+    return {
+        "TerminatingInstances": [{"InstanceId": i.id, "CurrentState": state} for i in instances]
+    }
+
+
+@action("ec2", "CreateTags")
+def create_tags(region: Region, params: Json) -> Json:
+    tags = {tag["Key"]: tag.get("Value", "") for tag in params.get("Tags", [])}
+    for key, value in tags.items():
+        if key.startswith("aws:") or len(key) > 127 or len(value) > 256:
+            raise AwsError(f"Tag {key} is reserved or too long.", "InvalidParameterValue")
+    for instance in _find(region, params.get("Resources", [])):
+        if sum(not key.startswith("aws:") for key in instance.tags | tags) > 50:
+            raise AwsError("A resource can have at most 50 tags.", "TagLimitExceeded")
+        instance.tags.update(tags)
+    return {}
+
+
+@action("ec2", "DeleteTags")
+def delete_tags(region: Region, params: Json) -> Json:
+    for instance in _find(region, params.get("Resources", [])):
+        for tag in params.get("Tags", [{"Key": key} for key in instance.tags]):
+            held = instance.tags.get(tag["Key"])
+            if tag.get("Value", held) == held and not tag["Key"].startswith("aws:"):
+                instance.tags.pop(tag["Key"], None)
+    return {}
+
+
+@action("ec2", "DescribeTags")
+def describe_tags(region: Region, params: Json) -> Json:
+    matching = [
+        {"ResourceId": one.id, "ResourceType": "instance", "Key": key, "Value": value}
+        for one in region.instances.values()
+        for key, value in one.tags.items()
+        if _passes(
+            params,
+            {"resource-id": one.id, "resource-type": "instance", "key": key, "value": value},
+            {key: value},
+        )
+    ]
+    tags, token = page(matching, params, params.get("MaxResults", 1000))
+    return {"Tags": tags, "NextToken": token}
+
+
+@action("ec2", "DescribeLaunchTemplates")
+def describe_launch_templates(region: Region, params: Json) -> Json:
+    named = [
+        find_template(region, {key: wanted})
+        for key in ("LaunchTemplateId", "LaunchTemplateName")
+        for wanted in params.get(f"{key}s", [])
+    ]
+    described = [
+        {
+            "LaunchTemplateId": template.id,
+            "LaunchTemplateName": template.name,
+            "DefaultVersionNumber": template.default,
+            "LatestVersionNumber": len(template.versions),
+        }
+        for template in named or region.launch_templates.values()
+    ]
+    return {"LaunchTemplates": described}
+
+
+@action("ec2", "DescribeLaunchTemplateVersions")
+def describe_launch_template_versions(region: Region, params: Json) -> Json:
+    template = find_template(region, params)
+    versions = [template.version(wanted) for wanted in params.get("Versions", [])]
+    found, token = page(versions or template.versions[::-1], params, params.get("MaxResults", 200))
+    shape = model("ec2").shape_for("ResponseLaunchTemplateData")
+
+    def describe(launch: Launch) -> Json:
+        return {
+            "LaunchTemplateId": template.id,
+            "LaunchTemplateName": template.name,
+            "VersionNumber": launch.version,
+            "DefaultVersion": launch.version == template.default,
+            "CreateTime": launch.created,
+            "LaunchTemplateData": _fitted(shape, launch.data),
+        }
+
+    return {"LaunchTemplateVersions": [describe(launch) for launch in found], "NextToken": token}
+
+
+def _fitted(shape: Any, value: Any) -> Any:
+    """A template's properties, less those that the API's reply has no place for."""
+    if shape.type_name == "structure":
+        members = shape.members
+        return {key: _fitted(members[key], part) for key, part in value.items() if key in members}
+    return [_fitted(shape.member, part) for part in value] if shape.type_name == "list" else value

@@ -1,0 +1,144 @@
+"""Instances, groups and what they are launched from, as a stack's resources."""
+
+from phasegate.sandbox.cloudformation.model import Failure, Resource
+from phasegate.sandbox.fleet.autoscaling_api import group_arn
+from phasegate.sandbox.fleet.ec2_api import addresses
+from phasegate.sandbox.fleet.groups import Group, launch_for, template_reference
+from phasegate.sandbox.fleet.instances import Instance, Launch, LaunchTemplate, user_data_of
+from phasegate.sandbox.resources.provider import Job, Provider, already_exists, provides
+from phasegate.sandbox.resources.waits import await_signals, collect, creation_policy
+
+
+def _stack_tags(job: Job) -> dict[str, str]:
+    return job.stack.definition.tags | {
+        "aws:cloudformation:stack-name": job.stack.name,
+        "aws:cloudformation:stack-id": job.stack.id,
+        "aws:cloudformation:logical-id": job.resource.logical_id,
+    }
+
+
+def _own_tags(job: Job) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in job.properties.get("Tags", [])}
+
+
+@provides("AWS::EC2::LaunchTemplate")
+class LaunchTemplates(Provider):
+    async def create(self, job: Job) -> None:
+        name, templates = job.name("LaunchTemplateName"), job.region.launch_templates
+        if any(template.name == name for template in templates.values()):
+            raise already_exists(name)
+        template = LaunchTemplate(f"lt-{job.region.cloud.new_id()}", name)
+        template.add_version(job.properties["LaunchTemplateData"])
+        templates[template.id] = template
+        job.created(
+            template.id,
+            LaunchTemplateId=template.id,
+            LatestVersionNumber="1",
+            DefaultVersionNumber="1",
+        )
+
+    async def update(self, job: Job, old: Resource) -> None:
+        template = job.region.launch_templates[old.physical_id]
+        launch = template.add_version(job.properties["LaunchTemplateData"])
+        job.resource.attributes["LatestVersionNumber"] = str(launch.version)
+
+    async def delete(self, job: Job) -> None:
+        job.region.launch_templates.pop(job.resource.physical_id, None)
+
+
+@provides("AWS::AutoScaling::LaunchConfiguration")
+class LaunchConfigurations(Provider):
+    async def create(self, job: Job) -> None:
+        name = job.name("LaunchConfigurationName")
+        if name in job.region.launch_configurations:
+            raise already_exists(name)
+        user_data_of(job.properties)
+        job.region.launch_configurations[name] = Launch(job.properties, configuration=name)
+        job.created(name)
+
+    async def delete(self, job: Job) -> None:
+        job.region.launch_configurations.pop(job.resource.physical_id, None)
+
+
+@provides("AWS::EC2::Instance")
+class Instances(Provider):
+    async def create(self, job: Job) -> None:
+        data, region = job.properties, job.region
+        if "LaunchTemplate" in data:
+            data = launch_for(region, data).data | data
+        user_data_of(data)
+        zone, tags = data.get("AvailabilityZone", f"{region.name}a"), _stack_tags(job)
+        owner = job.stack.name, job.resource.logical_id
+        instance = Instance(region, Launch(data), *owner, tags | _own_tags(job), zone)
+        job.created(instance.id, InstanceId=instance.id, AvailabilityZone=zone, VpcId="vpc-sandbox")
+        job.resource.attributes.update(addresses(instance))
+        await await_signals(job, senders={instance.id})
+
+    async def update(self, job: Job, old: Resource) -> None:
+        # New UserData does not run: that happens at first launch only.
+        job.region.instances[old.physical_id].tags.update(_own_tags(job))
+
+    async def delete(self, job: Job) -> None:
+        job.region.instances[job.resource.physical_id].terminate()
+
+
+@provides("AWS::AutoScaling::AutoScalingGroup")
+class Groups(Provider):
+    async def create(self, job: Job) -> None:
+        name = job.name("AutoScalingGroupName")
+        if name in job.region.groups:
+            raise already_exists(name)
+        group = Group(job.region, name, job.stack.name, job.resource.logical_id)
+        self._configure(job, group)
+        job.region.groups[name] = group
+        job.created(name, AutoScalingGroupARN=group_arn(group))
+        group.reconcile()
+        await self._await_signals(job, group)
+        await group.until_in_service()
+
+    async def update(self, job: Job, old: Resource) -> None:
+        group = job.region.groups[old.physical_id]
+        self._configure(job, group)
+        group.reconcile()
+        await group.until_in_service()
+
+    async def delete(self, job: Job) -> None:
+        if group := job.region.groups.pop(job.resource.physical_id, None):
+            group.minimum = group.desired = 0
+            group.reconcile()
+
+    def _configure(self, job: Job, group: Group) -> None:
+        reference = template_reference(job.properties)
+        if reference and not str(reference.get("Version")).isdecimal():
+            raise Failure(
+                "CloudFormation does not support using $Latest or $Default for LaunchTemplate "
+                "version. Use Fn::GetAtt with LatestVersionNumber or DefaultVersionNumber."
+            )
+        group.configure(job.properties)
+        group.tags = {key: (value, True) for key, value in _stack_tags(job).items()}
+        for tag in job.properties.get("Tags", []):
+            group.tags[tag["Key"]] = tag.get("Value", ""), tag.get("PropagateAtLaunch") == "true"
+
+    async def _await_signals(self, job: Job, group: Group) -> None:
+        if not (policy := creation_policy(job)):
+            return
+        count, deadline = policy
+        share = job.resource.policies["CreationPolicy"].get("AutoScalingCreationPolicy") or {}
+        percent = int(share.get("MinSuccessfulInstancesPercent", 100))
+        needed = (count * percent + 50) // 100
+
+        def decided(good: list[str], bad: list[str]) -> bool:
+            return len(good) + len(bad) >= count or len(bad) > count - needed
+
+        good, bad = await collect(job.resource.inbox, deadline, decided, group.instances)
+        if not decided(good, bad):
+            job.progress(
+                f"Failed to receive {count - len(good) - len(bad)} resource signal(s) for the "
+                "current batch. Each resource signal timeout is counted as a FAILURE."
+            )
+        if len(good) < needed:
+            got = f"{len(bad)} FAILURE" if decided(good, bad) else f"{len(good)} SUCCESS"
+            raise Failure(
+                f"Received {got} signal(s) out of {count}. Unable to satisfy "
+                f"{percent}% MinSuccessfulInstancesPercent requirement"
+            )

@@ -1,0 +1,70 @@
+"""Health checking, which is the same for a classic balancer and a target group."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from phasegate.sandbox.wire import Json
+
+if TYPE_CHECKING:
+    from phasegate.sandbox.fleet.instances import Instance
+
+
+@dataclass(eq=False)
+class Pool:
+    """The instances behind a classic balancer or in a target group."""
+
+    id: str
+    """A classic balancer's name, or a target group's ARN."""
+    name: str
+    classic: bool
+    properties: Json
+    in_use: bool
+    """A target group checks nothing until a listener uses it."""
+    members: dict[Instance, str] = field(default_factory=dict)
+    """Each is `initial`, `healthy` or `unhealthy`."""
+    _checks: dict[Instance, asyncio.TimerHandle] = field(default_factory=dict)
+
+    def state(self, instance: Instance) -> str:
+        return self.members.get(instance, "unused") if self.in_use else "unused"
+
+    def register(self, instance: Instance) -> None:
+        if instance not in self.members:
+            instance.pools.append(self)
+            self._set(instance, "initial")
+            self.check_soon(instance)
+
+    def deregister(self, instance: Instance) -> None:
+        if self.members.pop(instance, None):
+            self._stop_checking(instance)
+            instance.pools.remove(self)
+            instance.note("deregistered", self.name)
+            instance.health_changed()
+
+    def use(self, in_use: bool) -> None:
+        if in_use != self.in_use:
+            self.in_use = in_use
+            for instance in self.members:
+                self._set(instance, "initial")
+                self.check_soon(instance)
+
+    def check_soon(self, instance: Instance) -> None:
+        """Checks reach a verdict some time after anything changes."""
+        self._stop_checking(instance)
+        if self.in_use:
+            verdict = "healthy" if instance.application_up else "unhealthy"
+            delay = instance.behaviour.healthy_after.total_seconds()
+            loop = asyncio.get_running_loop()
+            self._checks[instance] = loop.call_later(delay, self._set, instance, verdict)
+
+    def _stop_checking(self, instance: Instance) -> None:
+        if check := self._checks.pop(instance, None):
+            check.cancel()
+
+    def _set(self, instance: Instance, state: str) -> None:
+        if self.members.get(instance) != state:
+            self.members[instance] = state
+            instance.note(state, self.name)
+        instance.health_changed()
