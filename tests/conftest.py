@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from hypothesis import settings
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "PHASEGATE_"))]:
@@ -24,3 +25,22 @@ os.environ.update(
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture
+def site(tmp_path):
+    from support.site import Site
+
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """The address of a real Prefect server's API."""
+    from support.servers import prefect_server_at
+
+    with prefect_server_at(tmp_path_factory.mktemp("prefect")) as url:
+        yield url

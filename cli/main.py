@@ -1,0 +1,93 @@
+"""The `phasegate` command: finds the subcommand, and turns errors into exit statuses."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from cyclopts import App, CycloptsError, Group
+
+from phasegate.blueprints.problems import InputError
+from phasegate.cli.options import print_json
+from phasegate.tasks.errors import Failure, Locked, Stopped
+
+# By group: each command's module and its line in --help. A module is imported only when used.
+COMMANDS = {
+    "Write a blueprint": {
+        "init": ("language", "Write a blueprint around your templates."),
+        "validate": ("language", "List every problem in a blueprint."),
+        "check": ("check", "Find deployment hazards in templates."),
+        "render": ("language", "Show the templates as they will be sent."),
+        "graph": ("language", "Draw the steps as a Mermaid graph."),
+        "schema": ("language", "Print the JSON Schema, for editors."),
+    },
+    "Deploy it": {
+        "plan": ("looking", "Show what a deploy would change."),
+        "deploy": ("running", "Deploy, or resume an interrupted run."),
+        "status": ("looking", "Show how the stacks stand."),
+        "rollback": ("running", "Undo the last deploy."),
+        "recover": ("running", "Continue a rollback that failed."),
+        "destroy": ("running", "Delete the stacks."),
+    },
+    "Operate it": {
+        "runs": ("looking", "List past runs."),
+        "unlock": ("looking", "Take the lock from its holder."),
+    },
+    "Try it without AWS": {
+        "demo": ("demo", "Run an example."),
+        "sandbox": ("sandboxing", "Serve a local stand-in for AWS."),
+    },
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("phasegate")
+
+
+def _app() -> App:
+    app = App(
+        name="phasegate",
+        help="Staged AWS deployments: boot in parallel, gate on real readiness.",
+        version=_version,
+        help_format="plaintext",
+        result_action="return_value",
+    )
+    for position, (title, commands) in enumerate(COMMANDS.items()):
+        group = Group(title, sort_key=position)
+        for order, (name, (module, summary)) in enumerate(commands.items()):
+            target = f"phasegate.cli.{module}:{name}"
+            app.command(target, name=name, group=group, help=summary, sort_key=order)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        return _app()(list(arguments), exit_on_error=False) or 0
+    except CycloptsError:
+        return 2  # cyclopts has said why
+    except InputError as error:
+        problems = [asdict(problem) for problem in error.problems]
+        return _report(2, error, arguments, problems=problems)
+    except Locked as error:
+        return _report(3, error, arguments)
+    except (Failure, Stopped) as error:
+        return _report(1, error, arguments)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _report(status: int, error: Exception, arguments: Sequence[str], **more: object) -> int:
+    print(error, file=sys.stderr)
+    if "--json" in arguments:
+        print_json({"error": str(error), **more})
+    return status
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,95 @@
+"""The `sandbox` command, and the private sandbox behind `--sandbox`."""
+
+import errno
+import os
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from phasegate.blueprints.problems import InputError, Problem
+
+if TYPE_CHECKING:
+    from phasegate.sandbox import Sandbox
+
+InSandbox = Annotated[
+    bool, Parameter(help="Use a private stand-in for AWS, which starts empty.", negative=())
+]
+ScenarioFile = Annotated[
+    Path | None, Parameter(help="Times and faults for the sandbox. It implies --sandbox.")
+]
+
+# Starts the name under which a private sandbox's runs are kept, apart from real history.
+PRIVATE_PREFIX = "sandbox-"
+
+
+@dataclass(frozen=True)
+class PrivateSandbox:
+    box: "Sandbox"
+    # The fields of Options that confine a run to it.
+    choices: dict[str, Any]
+
+
+def _sandbox(scenario: Path | None, port: int = 0) -> "Sandbox":
+    from phasegate.sandbox import Sandbox, Scenario, load_scenario
+
+    return Sandbox(load_scenario(scenario) if scenario else Scenario(), port=port)
+
+
+@contextmanager
+def private_sandbox(scenario: Path | None) -> Iterator[PrivateSandbox]:
+    from phasegate.tasks.aws.sessions import Endpoint
+    from phasegate.tasks.state.journal import new_run_id
+
+    print("Using a private sandbox. Nothing here reaches AWS.", file=sys.stderr)
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    with _sandbox(scenario) as box:
+        endpoint = Endpoint(box.url, region, name=PRIVATE_PREFIX + new_run_id())
+        yield PrivateSandbox(box, {"endpoint": endpoint, "sandboxed": True})
+        _list_stand_ins(box)
+
+
+def _list_stand_ins(box: "Sandbox") -> None:
+    if box.stand_ins:
+        names = ", ".join(sorted({one.type for one in box.stand_ins}))
+        print(f"The sandbox used inert stand-ins for: {names}", file=sys.stderr)
+
+
+def sandbox(
+    *,
+    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 4599,
+    scenario: Path | None = None,
+) -> int:
+    """Serve a stand-in for AWS on 127.0.0.1, until Ctrl-C.
+
+    Parameters
+    ----------
+    port
+        0 picks a free one.
+    scenario
+        A file of times and faults.
+    """
+    over = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: over.set())
+    try:
+        with _sandbox(scenario, port) as box:
+            print(f"# The sandbox is serving at {box.url}. In another shell:")
+            for name, value in box.environment().items():
+                print(f"export {name}={shlex.quote(value)}")
+            sys.stdout.flush()
+            over.wait()
+            _list_stand_ins(box)
+    except OSError as error:
+        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+            raise
+        problem = Problem("--port", None, f"{port}: {error.strerror}.", "Choose another port.")
+        raise InputError(problem) from None
+    return 0

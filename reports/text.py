@@ -1,0 +1,157 @@
+"""Plans, runs and status as text for a terminal. Nothing in them is read as markup."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.text import Text
+
+from phasegate.blueprints.durations import spoken
+from phasegate.reports.tiers import tier_lines
+from phasegate.tasks.inspecting import Status
+from phasegate.tasks.plans import Plan, StepPlan
+from phasegate.tasks.stacks.changes import Change
+from phasegate.tasks.state.records import RunRecord, StepRecord
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SIGNS = {"add": "+", "modify": "~", "may modify": "?", "retain": "<"}
+_MOST_ADDITIONS = 12
+STYLES = {
+    **dict.fromkeys(("succeeded", "ready", "restored", "deleted", "create"), "green"),
+    **dict.fromkeys(("failed", "rollback_failed", "delete", "recreate"), "bold red"),
+    **dict.fromkeys(("stopped", "halted", "kept", "rolling_back", "rolled_back"), "yellow"),
+    **dict.fromkeys(("update", "may update", "restore", "recover", "running"), "cyan"),
+}
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text from users or AWS, with anything that could steer a terminal taken out."""
+    return Text(_CONTROL.sub("", text), style=style)
+
+
+def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[Text]:
+    """Unlike a table, these never wrap or cut a value that someone wants to copy."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        line = Text(indent)
+        for cell, width in zip(row, widths, strict=True):
+            line.append(plain(f"{cell:<{width}}  ", STYLES.get(cell.replace(" b", "_b"), "")))
+        line.rstrip()
+        yield line
+
+
+def plan_lines(plan: Plan) -> Iterator[Text]:
+    yield plain(f"Plan to {plan.command} {plan.blueprint}", "bold")
+    steps = list(plan.steps.values())
+    rows = [
+        (one.step, one.action, f"{one.stack} in {one.region}" * bool(one.stack)) for one in steps
+    ]
+    for step, heading in zip(steps, columns(rows), strict=True):
+        yield heading
+        yield from (Text("    ") + line for line in _step_lines(step))
+    yield from (plain(note) for note in plan.notes)
+    destructive = [(one, change) for one in steps for change in one.changes if change.destructive]
+    if destructive and plan.command == "deploy":
+        yield plain("Replacements and deletions", "bold red")
+        for step, change in destructive:
+            yield plain(f"  {step.step}: {_change(change)}", "red")
+    counts = Counter(step.action for step in steps if step.stack)
+    totals = ", ".join(f"{count} {action}" for action, count in counts.items())
+    yield plain(f"Stacks: {totals}." if plan.changes_something else "No changes.", "bold")
+
+
+def _change(change: Change) -> str:
+    cause = f": {', '.join(change.properties)}" if change.properties else ""
+    loss = "  LOSES DATA" if change.loses_data else ""
+    action = change.action.upper() if change.destructive else change.action
+    return f"{action} {change.resource} ({change.type}){cause}{loss}"
+
+
+def _step_lines(step: StepPlan) -> Iterator[Text]:
+    additions = [change for change in step.changes if change.action == "add"]
+    for change in additions[:_MOST_ADDITIONS]:
+        yield plain(f"+ {_change(change)}")
+    if len(additions) > _MOST_ADDITIONS:
+        yield plain(f"+ and {len(additions) - _MOST_ADDITIONS} more")
+    for change in step.changes:
+        if change.action != "add":
+            style = "bold red" if change.destructive else ""
+            yield plain(f"{_SIGNS.get(change.action, '!')} {_change(change)}", style)
+    if step.known_later:
+        yield plain(f"known only later: {', '.join(step.known_later)}", "dim")
+    yield from (plain(phase) for phase in step.phases)
+    yield from (plain(f"gate: {gate}") for gate in step.gates)
+    yield from (plain(f"note: {note}") for note in step.notes)
+    for finding in step.findings:
+        place = f"{finding.file}:{finding.line}"
+        yield plain(f"hazard: {place}: {finding.message} [{finding.rule}]", "yellow")
+    yield from (plain(f"warning: {warning}", "yellow") for warning in step.warnings)
+    yield from (plain(f"on rollback: {limit}", "yellow") for limit in step.irreversible)
+    yield from (plain(f"refused: {refusal}", "bold red") for refusal in step.refusals)
+
+
+def _duration(timed: StepRecord | RunRecord) -> str:
+    return spoken(timed.finished - timed.started) if timed.started and timed.finished else ""
+
+
+def summary_lines(run: RunRecord) -> Iterator[Text]:
+    rows = [
+        (step.name, step.state, _duration(step), "" if step.state == "failed" else step.message)
+        for step in run.steps
+    ]
+    yield plain("Steps", "bold")
+    yield from columns([(*row[:3], row[3].partition("\n")[0]) for row in rows])
+    yield from (plain(line) for line in tier_lines(run))
+    if run.state == "succeeded" and run.kind != "destroy":
+        yield from _output_lines(run.outputs.items())
+        if len(path := run.critical_path()) > 1:
+            chain = " > ".join(f"{step.name} ({_duration(step)})" for step in path)
+            yield plain(f"Critical path: {chain}")
+    verdict = run.state.replace("_", " ")
+    words = f"{run.kind.capitalize()} of {run.blueprint} {verdict} after {_duration(run)}"
+    yield plain(f"{words} (run {run.id}).", STYLES.get(run.state, ""))
+    if run.message:
+        yield plain(run.message)
+
+
+def _output_lines(outputs: Iterable[tuple[str, dict[str, str]]]) -> Iterator[Text]:
+    rows = [(f"{step}.{key}", value) for step, pairs in outputs for key, value in pairs.items()]
+    if rows:
+        yield plain("Outputs", "bold")
+        yield from columns(rows)
+
+
+def status_lines(status: Status) -> Iterator[Text]:
+    yield plain(status.blueprint, "bold")
+    rows = [(one.step, one.stack, one.region, one.status or "not deployed") for one in status.steps]
+    for step, line in zip(status.steps, columns(rows), strict=True):
+        yield line
+        yield from (plain(f"    warning: {warning}", "yellow") for warning in step.warnings)
+    yield from _output_lines((step.step, step.outputs) for step in status.steps)
+    yield from (plain(f"Locked by {holder}.", "yellow") for holder in status.holders)
+    if run := status.last_run:
+        yield plain(f"Last run: {run.kind} {run.id}, {state_of(run, bool(status.holders))}.")
+        if run.unfinished and not status.holders:
+            yield plain(f"Run `phasegate {run.kind}` again to finish it.", "yellow")
+
+
+def state_of(run: RunRecord, alive: bool) -> str:
+    """A run that was killed had no chance to say so."""
+    killed = run.unfinished and not run.finished and not alive
+    return "interrupted" if killed else run.state.replace("_", " ")
+
+
+def history_lines(runs: Sequence[RunRecord], alive: bool) -> Iterator[Text]:
+    rows = [
+        (
+            run.id,
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
+            run.kind,
+            state_of(run, alive and run is runs[0]),
+            _duration(run),
+            run.actor,
+        )
+        for run in runs
+    ]
+    yield from columns([("RUN", "STARTED", "KIND", "STATE", "TOOK", "BY"), *rows], indent="")

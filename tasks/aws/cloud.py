@@ -1,0 +1,100 @@
+"""All the accounts and regions of one run."""
+
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from urllib.parse import urlsplit
+
+from botocore.exceptions import BotoCoreError
+
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.tasks.aws.budget import Budget
+from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.aws.sessions import Endpoint, Session
+from phasegate.tasks.errors import AwsError, Unreachable
+from phasegate.tasks.waiting import Stop
+
+_ROLE = re.compile(r"arn:[\w-]+:iam::(\d{12}):role/.+")
+_SIGN_IN = "Set AWS_PROFILE or the AWS keys, or try the blueprint with `deploy --sandbox`."
+
+
+class Cloud:
+    def __init__(self, endpoint: Endpoint | None, stop: Stop) -> None:
+        self._endpoint, self._stop = endpoint, stop
+        self._budgets: dict[tuple[str, str, str], Budget] = defaultdict(Budget)
+        self._places: dict[tuple[str, str | None], Aws] = {}
+        self._opening = threading.RLock()
+        self._own_account = ""
+        self.guard: Callable[[], None] = lambda: None
+        try:
+            self._sessions: dict[str | None, Session] = {None: Session(endpoint)}
+            self.default_region = self._sessions[None].region
+        except BotoCoreError as error:
+            raise InputError(Problem("AWS settings", None, f"{error}.", _SIGN_IN)) from None
+
+    def at(self, region: str | None = None, role_arn: str | None = None) -> Aws:
+        region = region or self.default_region
+        if not region:
+            remedy = "Set AWS_REGION, or `defaults: {region: …}` in the blueprint."
+            raise InputError(Problem("AWS settings", None, "No region is set.", remedy))
+        with self._opening:
+            if (region, role_arn) not in self._places:
+                account = _account_of(role_arn) if role_arn else self._identify(region)
+                if role_arn and role_arn not in self._sessions:
+                    assume = partial(_assume, self.at(region), role_arn)
+                    self._sessions[role_arn] = Session(self._endpoint, assume)
+                self._places[region, role_arn] = self._open(account, region, role_arn)
+            return self._places[region, role_arn]
+
+    def _open(self, account: str, region: str, role_arn: str | None) -> Aws:
+        return Aws(
+            account,
+            region,
+            self._sessions[role_arn],
+            budget=lambda service: self._budgets[account, region, service],
+            stop=self._stop,
+            guard=lambda: self.guard(),
+        )
+
+    def _identify(self, region: str) -> str:
+        if not self._own_account:
+            # Few attempts: at this point no answer most likely means a wrong address.
+            nobody = replace(self._open("", region, None), attempts=8)
+            try:
+                self._own_account = nobody.call("sts", "get_caller_identity")["Account"]
+            except (AwsError, Unreachable) as error:
+                message = f"phasegate cannot sign in: {str(error).rstrip('.')}."
+                raise InputError(Problem("AWS settings", None, message, _SIGN_IN)) from None
+        return self._own_account
+
+    def endpoint_name(self, aws: Aws) -> str:
+        """`aws`, or a name for the stand-in, so that its runs never enter real history."""
+        if self._endpoint and self._endpoint.name:
+            return self._endpoint.name
+        address = urlsplit(aws.address("cloudformation"))
+        if (address.hostname or "").endswith((".amazonaws.com", ".amazonaws.com.cn", ".api.aws")):
+            return "aws"
+        return re.sub(r"[^\w.-]", "_", f"{address.hostname}_{address.port or 443}")
+
+
+def _account_of(role_arn: str) -> str:
+    if not (role := _ROLE.fullmatch(role_arn)):
+        remedy = "Write it like arn:aws:iam::123456789012:role/deployer."
+        raise InputError(Problem("role_arn", None, f"'{role_arn}' is not a role's ARN.", remedy))
+    return role[1]
+
+
+def _assume(caller: Aws, role_arn: str) -> dict[str, str]:
+    # Assuming a role changes nothing, and the journal needs keys after a stop too.
+    caller = replace(caller, guard=lambda: None, stop=Stop(), attempts=8)
+    reply = caller.call("sts", "assume_role", RoleArn=role_arn, RoleSessionName="phasegate")
+    keys = reply["Credentials"]
+    return {
+        "access_key": keys["AccessKeyId"],
+        "secret_key": keys["SecretAccessKey"],
+        "token": keys["SessionToken"],
+        "expiry_time": keys["Expiration"].isoformat(),
+    }

@@ -1,0 +1,111 @@
+"""Credentials and boto3 clients."""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import boto3
+import botocore.session
+from botocore.config import Config
+from botocore.credentials import (
+    CredentialProvider,
+    CredentialResolver,
+    DeferredRefreshableCredentials,
+)
+from botocore.handlers import json_decode_template_body
+from botocore.loaders import create_loader
+
+# botocore sessions are not thread-safe; the clients that they make are.
+_MAKING_CLIENTS = threading.RLock()
+_CONFIG = Config(
+    # Retries happen in Aws.call, where they share the budget and obey the stop.
+    retries={"total_max_attempts": 1},
+    connect_timeout=5,
+    read_timeout=30,
+    max_pool_connections=64,
+    user_agent_extra="phasegate",
+)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Somewhere other than AWS. It gets dummy keys, and the user's AWS settings are ignored."""
+
+    url: str
+    region: str = "us-east-1"
+    # Stands for the address in the journal's keys.
+    name: str = ""
+
+
+@cache
+def _service_models() -> Any:
+    return create_loader()
+
+
+class _AssumedRole(CredentialProvider):  # type: ignore[misc]
+    def __init__(self, assume: Callable[[], dict[str, str]]) -> None:
+        self._assume = assume
+
+    def load(self) -> Any:
+        return DeferredRefreshableCredentials(self._assume, "assume-role")
+
+
+class Session:
+    """The clients of one identity. `assume` fetches a role's keys, again as they near expiry."""
+
+    def __init__(
+        self, endpoint: Endpoint | None, assume: Callable[[], dict[str, str]] | None = None
+    ) -> None:
+        self._endpoint, self._assume = endpoint, assume
+        self.renew()
+
+    def renew(self) -> None:
+        """Start afresh, which reads the credentials again."""
+        with _MAKING_CLIENTS:
+            self._clients: dict[tuple[str, str], Any] = {}
+            self._session = self._open()
+
+    def _open(self) -> Any:
+        unset = {
+            "profile": (None, None, None, None),
+            "config_file": (None, None, os.devnull, None),
+            "credentials_file": (None, None, os.devnull, None),
+            "use_fips_endpoint": (None, None, False, None),
+            "use_dualstack_endpoint": (None, None, False, None),
+            "defaults_mode": (None, None, "legacy", None),
+        }
+        core = botocore.session.Session(session_vars=unset if self._endpoint else None)
+        core.register_component("data_loader", _service_models())
+        # Otherwise a JSON template comes back parsed, and a rollback could not resend its bytes.
+        core.unregister("after-call.cloudformation.GetTemplate", json_decode_template_body)
+        if self._assume:
+            core.register_component(
+                "credential_provider", CredentialResolver([_AssumedRole(self._assume)])
+            )
+        elif self._endpoint:
+            core.set_credentials("sandbox", "sandbox")
+        return boto3.Session(botocore_session=core)
+
+    @property
+    def region(self) -> str | None:
+        if self._endpoint:
+            return self._endpoint.region
+        # botocore itself reads only AWS_DEFAULT_REGION; the AWS CLI prefers this one.
+        region: str | None = os.environ.get("AWS_REGION") or self._session.region_name
+        return region
+
+    def client(self, service: str, region: str) -> Any:
+        if client := self._clients.get((service, region)):
+            return client
+        with _MAKING_CLIENTS:
+            if (service, region) not in self._clients:
+                self._clients[service, region] = self._session.client(
+                    service,
+                    region_name=region,
+                    endpoint_url=self._endpoint and self._endpoint.url,
+                    config=_CONFIG.merge(Config(proxies={})) if self._endpoint else _CONFIG,
+                )
+            return self._clients[service, region]

@@ -1,0 +1,69 @@
+"""A deploy, from the lock to the verdict."""
+
+import json
+from functools import partial
+
+from phasegate.blueprints.blueprint import Blueprint
+from phasegate.tasks.lifecycle import approve, judge, locked, perform, resume, run_steps
+from phasegate.tasks.options import Options
+from phasegate.tasks.planning import plan_deploy
+from phasegate.tasks.rolling_back import confirm_and_roll_back, roll_back
+from phasegate.tasks.run import Run
+from phasegate.tasks.stacks.settling import settle
+from phasegate.tasks.state.journal import digest
+from phasegate.tasks.state.records import RunRecord, RunState
+from phasegate.tasks.steps import deploy_step
+
+
+def deploy(blueprint: Blueprint, options: Options) -> RunRecord:
+    """Raises InputError or Locked if nothing was changed. Otherwise the record tells."""
+    with locked(blueprint, options, "deploy", "deploy") as run:
+        earlier = run.latest()
+        if earlier and earlier.unfinished and earlier.kind == "deploy":
+            resume(run, earlier)
+        if run.record.state != "rolling_back":
+            approve(run, partial(plan_deploy, run))
+            return perform(run, "deploy", partial(deploy_steps, run))
+        # Deploying the same thing over a half-finished rollback would only fail again.
+        record = confirm_and_roll_back(run)
+        if record.state != "rolled_back" or record.fingerprint == fingerprint(run):
+            return record
+    return deploy(blueprint, options)
+
+
+def fingerprint(run: Run) -> str:
+    """Changes with the blueprint, its templates or its inputs."""
+    blueprint = run.blueprint
+    templates = [template.text for template in blueprint.templates.values()]
+    described = json.dumps([repr(blueprint.steps), blueprint.inputs, templates], default=str)
+    return digest(run.secrets.scrub(described))
+
+
+def deploy_steps(run: Run) -> tuple[RunState, str]:
+    _begin(run)
+    order = {name: run.blueprint.needs(name) for name in run.works}
+    state, message = judge(run, run_steps(run, order, deploy_step))
+    if state == "failed" and (run.options.on_failure or run.blueprint.on_failure) == "rollback":
+        return roll_back(run.for_rollback(), message)
+    if state == "failed" and any(step.changed for step in run.record.steps):
+        message += "\nDeploy again once it is mended, or undo this run with `phasegate rollback`."
+    return state, message
+
+
+def _begin(run: Run) -> None:
+    record, now = run.record, fingerprint(run)
+    message = ""
+    if run.resumed:
+        message = f"Resuming {record.id}. Its gates are checked afresh."
+        if record.fingerprint not in ("", now):
+            message += (
+                " The blueprint or its inputs have changed, so unfinished work settles first."
+            )
+    record.fingerprint, record.inputs = now, run.secrets.scrub_values(run.blueprint.inputs)
+    for work in run.works.values():
+        # The plan's guesses must never reach a real parameter.
+        work.outputs = {}
+        work.record.state = "pending"
+    run.enter("running", message)
+    for work in run.dropped_works():
+        settle(work)

@@ -1,0 +1,7 @@
+"""How policies takes part in a run."""
+
+from phasegate.tasks.pattern import Pattern
+
+
+class Migrating(Pattern):
+    pass

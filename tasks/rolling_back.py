@@ -1,0 +1,237 @@
+"""Putting back the stacks that a run changed."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.templates import parse_template
+from phasegate.blueprints.values import fill, references
+from phasegate.tasks.errors import Failure
+from phasegate.tasks.lifecycle import (
+    approve,
+    judge,
+    locked,
+    perform,
+    plan_steps,
+    resume,
+    run_steps,
+    step_order,
+)
+from phasegate.tasks.options import Options
+from phasegate.tasks.plans import Plan, StepPlan
+from phasegate.tasks.run import Run
+from phasegate.tasks.scheduler import Graph, is_acyclic, reachable, reverse
+from phasegate.tasks.stacks.changes import estimate_changes
+from phasegate.tasks.stacks.converge import take_snapshot
+from phasegate.tasks.stacks.desired import Desired, changed_parameters
+from phasegate.tasks.stacks.inventory import inventory
+from phasegate.tasks.stacks.settling import settle
+from phasegate.tasks.state.records import RunRecord, RunState, Snapshot, StepRecord, StepState
+from phasegate.tasks.steps import apply, remove_step
+from phasegate.tasks.work import Work
+
+
+def rollback(blueprint: Blueprint, options: Options) -> RunRecord:
+    """Undo the last deploy that changed something."""
+    with locked(blueprint, options, "deploy", "rollback") as run:
+        resume(run, _last_change(run))
+        if run.record.state == "rolled_back":
+            run.events.emit("note", "", f"The run {run.record.id} is already rolled back.")
+            return run.record
+        return confirm_and_roll_back(run)
+
+
+def _last_change(run: Run) -> RunRecord:
+    for earlier in run.journal.runs(run.record.stacks):
+        if earlier.kind == "destroy":
+            break
+        steps = run.journal.with_steps(earlier).steps if earlier.kind == "deploy" else []
+        if any(step.changed or (step.notes and earlier.unfinished) for step in steps):
+            return earlier
+    message = "No recorded deploy has changed these stacks, so there is nothing to roll back."
+    remedy = "Check the inputs and the region, or see `phasegate runs`."
+    raise InputError(Problem(str(run.blueprint.path), None, message, remedy))
+
+
+def confirm_and_roll_back(run: Run) -> RunRecord:
+    back = run.for_rollback()
+    approve(back, partial(plan_rollback, back))
+    cause = "" if run.record.state == "succeeded" else run.record.notes.get("cause", "")
+    return perform(back, "rollback", partial(roll_back, back, cause, back.plan))
+
+
+def has_moved(record: StepRecord) -> bool:
+    """Whether its old outputs name things that no longer exist."""
+    if not record.before:
+        return False
+    operation = record.operation
+    if operation and operation.replaces and not (operation.outcome or operation.restoring):
+        return bool(record.before.outputs)
+    altered = any(record.outputs.get(name) != old for name, old in record.before.outputs.items())
+    return bool(record.replaced) and altered
+
+
+def restore_order(upstream: Graph, moved: Collection[str], created: Collection[str]) -> Graph:
+    """Dependents go first, except downstream of a replaced resource.
+
+    Restoring that makes yet another resource, whose address the dependents need.
+    """
+    dependents = reverse(upstream)
+
+    def order(forwards: Collection[str]) -> Graph:
+        waits: dict[str, set[str]] = {name: set() for name in upstream}
+        for earlier, names in dependents.items():
+            for name in names:
+                if earlier in forwards and name in forwards:
+                    waits[name].add(earlier)
+                else:
+                    waits[earlier].add(name)
+        return waits
+
+    downstream = reachable(dependents, moved)
+    # A stack that is to be deleted needs no address, and may hold an import that blocks others.
+    preferred = order(downstream - set(created))
+    return preferred if is_acyclic(preferred) else order(downstream)
+
+
+def _moved_steps(run: Run) -> set[str]:
+    moved = {name for name, work in run.works.items() if has_moved(work.record)}
+    by_id = {
+        reference.step
+        for work in run.works.values()
+        for reference in references(work.step.parameters)
+        if not reference.output and reference.name in run.works[reference.step].record.replaced
+    }
+    return moved | by_id
+
+
+def plan_rollback(run: Run) -> Plan:
+    upstream = step_order(run)
+    downstream = reachable(reverse(upstream), _moved_steps(run))
+    plan = plan_steps(run, "rollback", {}, partial(_plan_step, downstream))
+    plan.notes.append(f"Rolling back the run {run.record.id}.")
+    kept = [name for name, step in plan.steps.items() if step.action == "keep"]
+    for name in reachable(upstream, kept):
+        if plan.steps[name].action == "delete":
+            plan.steps[name].action, plan.steps[name].changes = "keep", []
+            plan.steps[name].warnings.append("A stack that is kept depends on it.")
+    return plan
+
+
+def _plan_step(downstream: Collection[str], work: Work, step: StepPlan, plan: Plan) -> None:
+    record = work.record
+    if not work.step.stack:
+        return
+    step.action = "unchanged"
+    if not (record.changed or work.name in downstream):
+        return
+    stack = settle(work) if _saw_the_end(work) else work.look()
+    if stack is None:
+        step.action = "delete" if record.created else "absent"
+    elif record.created:
+        step.changes = inventory(work.stacks, stack)
+        data = [change.resource for change in step.changes if change.loses_data]
+        step.action = "delete"
+        if data or work.step.protect or stack.termination_protection:
+            step.action, step.changes = "keep", []
+            why = f"{', '.join(data)} may hold data" if data else "it is protected"
+            step.warnings.append(f"The run created {stack.name}, but {why}.")
+    elif record.before:
+        step.action = "restore"
+        desired = _previous_state(work, record.before)
+        deployed = work.stacks.template(stack)
+        moving = changed_parameters(desired, stack)
+        step.changes = estimate_changes(deployed, desired.template, desired.values(stack), moving)
+        step.irreversible = [
+            f"{name} is secret, so it keeps its present value."
+            for name, value in record.before.parameters.items()
+            if value is None
+        ]
+        if record.left_at not in ("", stack.revision) and not stack.busy:
+            step.warnings.append("It has been changed since the run. That change is undone too.")
+    elif stack.deployed:
+        step.action = "may update"
+        step.notes.append("It gets the new addresses of resources that are made again upstream.")
+
+
+def _saw_the_end(work: Work) -> bool:
+    """Whether the run saw its last operation end, so that a read that disagrees is stale."""
+    return bool(work.record.operation and work.record.operation.outcome)
+
+
+def roll_back(run: Run, cause: str, plan: Plan | None = None) -> tuple[RunState, str]:
+    """`run` comes from `for_rollback`."""
+    run.record.notes["cause"] = run.secrets.scrub(cause)
+    run.enter("rolling_back", cause)
+    plan = run.plan = plan or plan_rollback(run)
+    upstream, moved = step_order(run), _moved_steps(run)
+    created = [name for name, work in run.works.items() if work.record.created]
+    stale = reachable(reverse(upstream), moved)
+    order = restore_order(upstream, moved, created)
+    state, trouble = judge(run, run_steps(run, order, partial(_restore_step, plan, stale)))
+
+    kept = [step for step in plan.steps.values() if step.action == "keep"]
+    lines = [cause, *(f"Kept {step.stack}. {' '.join(step.warnings)}" for step in kept)]
+    if state == "failed":
+        lines += ["The rollback failed too. Mend this and run `phasegate rollback` again:"]
+    outcomes: dict[RunState, RunState] = {"succeeded": "rolled_back", "failed": "rollback_failed"}
+    return outcomes.get(state, "rolling_back"), "\n".join(filter(None, [*lines, trouble]))
+
+
+def _restore_step(plan: Plan, stale: Collection[str], work: Work) -> tuple[StepState, str]:
+    step, record = plan.steps[work.name], work.record
+    if step.refusals:
+        raise Failure(" ".join(step.refusals))
+    if step.action == "delete":
+        return remove_step(work)
+    if step.action == "keep":
+        return "kept", " ".join(step.warnings)
+    if step.action not in ("restore", "may update"):
+        return "restored", "nothing to undo"
+    before = record.before
+    if before is None:
+        stack = settle(work)
+        if stack is None:
+            return "restored", "nothing to undo"
+        before = take_snapshot(work, stack)
+    desired = _previous_state(work, before)
+    desired = replace(desired, parameters={**desired.parameters, **_afresh(work, desired, stale)})
+    for limit in step.irreversible:
+        work.warn(limit)
+    work.task("restore", partial(apply, work, desired))
+    return "restored", ""
+
+
+def _previous_state(work: Work, before: Snapshot) -> Desired:
+    text = work.run.journal.template(before.template)
+    return Desired(
+        parse_template(text, f"the earlier template of {work.step.stack}"),
+        before.parameters,
+        before.tags,
+        tuple(sorted({*before.capabilities, *work.step.capabilities})),
+        before.service_role,
+        exact_tags=True,
+    )
+
+
+def _afresh(work: Work, desired: Desired, stale: Collection[str]) -> dict[str, str]:
+    """The parameters that come from steps whose resources were made again."""
+    fresh = {}
+    for name, value in work.step.parameters.items():
+        sources = {reference.step for reference in references(value)}
+        if (
+            name not in desired.parameters
+            or sources.isdisjoint(stale)
+            or not isinstance(value, str)
+        ):
+            continue
+        for source in (work.run.works[step] for step in sources):
+            if not source.outputs and (stack := source.look()):
+                source.outputs = stack.outputs
+        try:
+            fresh[name] = fill(value, work.run.lookup)
+        except (Failure, InputError) as error:
+            work.warn(f"{name} gets its earlier value, which may name something now gone. {error}")
+    return fresh

@@ -1,0 +1,166 @@
+"""What an update does to each resource, and which of that loses data. Pure."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from phasegate.blueprints.intrinsics import Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.templates import Template
+
+_HOLDS_DATA = frozenset(
+    f"AWS::{name}"
+    for name in """
+    Backup::BackupVault Cassandra::Keyspace Cassandra::Table CodeArtifact::Repository
+    CodeCommit::Repository Cognito::UserPool DirectoryService::MicrosoftAD
+    DirectoryService::SimpleAD DocDB::DBCluster DocDBElastic::Cluster DSQL::Cluster
+    DynamoDB::GlobalTable DynamoDB::Table EC2::Volume ECR::Repository EFS::FileSystem
+    ElastiCache::CacheCluster ElastiCache::ReplicationGroup ElastiCache::ServerlessCache
+    Elasticsearch::Domain EMR::Cluster FSx::FileSystem FSx::Volume Kinesis::Stream KMS::Key
+    Lightsail::Database Logs::LogGroup MemoryDB::Cluster AmazonMQ::Broker MSK::Cluster
+    MSK::ServerlessCluster Neptune::DBCluster NeptuneGraph::Graph
+    OpenSearchServerless::Collection OpenSearchService::Domain QLDB::Ledger RDS::DBCluster
+    RDS::DBInstance Redshift::Cluster RedshiftServerless::Namespace S3::Bucket
+    S3Express::DirectoryBucket S3Tables::Table S3Tables::TableBucket SDB::Domain
+    SecretsManager::Secret Serverless::SimpleTable SQS::Queue Timestream::Database
+    Timestream::InfluxDBInstance Timestream::Table
+    """.split()  # noqa: SIM905
+)
+
+Action = Literal["add", "modify", "may modify", "replace", "may replace", "delete", "retain"]
+CONSENT_FLAG = "--allow-data-loss"
+_DESTRUCTIVE = ("replace", "may replace", "delete")
+_SUBSTITUTION = re.compile(r"\$\{(\w+)([^}]*)\}")
+
+
+def holds_data(resource_type: str) -> bool:
+    return resource_type in _HOLDS_DATA
+
+
+@dataclass(frozen=True)
+class Change:
+    """`retain` means that the resource leaves the stack but is not deleted."""
+
+    action: Action
+    # Within a nested stack: `Nested.Resource`.
+    resource: str
+    type: str
+    properties: tuple[str, ...] = ()
+
+    @property
+    def destructive(self) -> bool:
+        return self.action in _DESTRUCTIVE
+
+    @property
+    def loses_data(self) -> bool:
+        return self.destructive and holds_data(self.type)
+
+
+def read_change(change: Mapping[str, Any], *, retained: bool) -> Change:
+    """From a change set's ResourceChange. `retained` is for replies that lack a PolicyAction."""
+    action: Action
+    if change["Action"] in ("Add", "Import"):
+        action = "add"
+    elif change["Action"] == "Remove":
+        policy = change.get("PolicyAction")
+        action = "retain" if (policy == "Retain" if policy else retained) else "delete"
+    elif change.get("Replacement") == "True":
+        action = "replace"
+    elif change.get("Replacement") == "Conditional" or change["Action"] == "Dynamic":
+        action = "may replace"
+    else:
+        action = "modify"
+    targets = [detail.get("Target", {}) for detail in change.get("Details") or []]
+    if action in _DESTRUCTIVE:
+        targets = [one for one in targets if one.get("RequiresRecreation") != "Never"]
+    names = {target.get("Name") or target.get("Attribute") for target in targets}
+    properties = tuple(sorted(name for name in names if name))
+    return Change(action, change["LogicalResourceId"], change.get("ResourceType", ""), properties)
+
+
+def is_retained(template: Template, logical_id: str) -> bool:
+    policy = template.resources.get(logical_id, {}).get("DeletionPolicy")
+    return policy in ("Retain", "RetainExceptOnCreate")
+
+
+def lacking_consent(changes: Iterable[Change], step: str, allowed: Collection[str]) -> list[Change]:
+    """`allowed` holds `all`, `step` or `step.Resource`; a nested stack covers its resources."""
+
+    def is_allowed(change: Change) -> bool:
+        path = f"{step}.{change.resource}."
+        return "all" in allowed or any(path.startswith(f"{name}.") for name in allowed)
+
+    return [change for change in changes if change.loses_data and not is_allowed(change)]
+
+
+def ask_consent(change: Change, step: str) -> str:
+    fate = {"delete": "would be deleted", "replace": "would be replaced"}
+    cause = f" (by {', '.join(change.properties)})" if change.properties else ""
+    return (
+        f"{change.resource} ({change.type}) holds data and "
+        f"{fate.get(change.action, 'may be replaced')}{cause}. To accept the loss, pass "
+        f"{CONSENT_FLAG} {step}.{change.resource} or list it under the step's allow_data_loss."
+    )
+
+
+def mentions(node: Any) -> Iterator[tuple[str, bool]]:
+    """The names that part of a template uses, each with whether it reads an attribute."""
+    if isinstance(node, list):
+        for part in node:
+            yield from mentions(part)
+    elif isinstance(node, dict):
+        for key, value in node.items():
+            first = value[0] if isinstance(value, list) and value else value
+            if key in ("Ref", "Fn::GetAtt") and isinstance(first, str):
+                yield first.partition(".")[0], key == "Fn::GetAtt"
+            elif key == "Fn::Sub" and isinstance(first, str):
+                yield from ((name, bool(rest)) for name, rest in _SUBSTITUTION.findall(first))
+            yield from mentions(value)
+
+
+def estimate_changes(
+    old: Template | None, new: Template, values: Mapping[str, Any], moving: Collection[str]
+) -> list[Change]:
+    """From the templates alone, where no change set can be had. `moving` are parameters."""
+    try:
+        new = expand_for_each(new, values)
+        evaluator = Evaluator(new, values)
+        wanted = {name for name in new.resources if evaluator.exists(name) is not False}
+    except IntrinsicError:
+        wanted = set(new.resources)
+    before = old.resources if old else {}
+    changes = []
+    for name, resource in new.resources.items():
+        kind = str(resource.get("Type"))
+        if name in wanted and name not in before:
+            changes.append(Change("add", name, kind))
+        elif name in wanted:
+            causes = sorted({used for used, _ in mentions(resource) if used in moving})
+            if causes or resource != before[name]:
+                changes.append(Change("may modify", name, kind, tuple(causes)))
+    if old and not new.has_macros:
+        for name in before.keys() - new.resources.keys():
+            action: Action = "retain" if is_retained(old, name) else "delete"
+            changes.append(Change(action, name, str(before[name].get("Type"))))
+    return changes
+
+
+def stable_outputs(
+    old: Template, new: Template, changes: Iterable[Change], moving: Collection[str]
+) -> set[str]:
+    """The outputs that an update cannot alter. `moving` are the parameters that change."""
+    if new.has_macros or (old.mappings, old.conditions) != (new.mappings, new.conditions):
+        return set()
+    if any(name in moving for name, _ in mentions(new.conditions)):
+        return set()
+    actions = {change.resource: change.action for change in changes}
+
+    def moves(name: str, is_attribute: bool) -> bool:
+        # A resource that is modified in place keeps its id, but not always its attributes.
+        return name in moving or (name in actions and (is_attribute or actions[name] != "modify"))
+
+    return {
+        name
+        for name, output in new.outputs.items()
+        if output == old.outputs.get(name) and not any(moves(*used) for used in mentions(output))
+    }

@@ -1,0 +1,179 @@
+"""Bringing a stack to a desired state: look, decide, act. Deploy, resume and rollback share it."""
+
+import time
+
+from phasegate.tasks.errors import AwsError, Failure
+from phasegate.tasks.stacks.change_sets import (
+    ChangeSet,
+    StackMoved,
+    abandon,
+    new_token,
+    propose,
+    sweep,
+)
+from phasegate.tasks.stacks.changes import ask_consent, lacking_consent
+from phasegate.tasks.stacks.desired import (
+    Desired,
+    from_ssm,
+    may_be_unchanged,
+    no_echo,
+    visible_parameters,
+)
+from phasegate.tasks.stacks.facts import Stack, next_move
+from phasegate.tasks.stacks.operations import follow
+from phasegate.tasks.stacks.progress import signal_waits
+from phasegate.tasks.stacks.removal import delete_stack
+from phasegate.tasks.stacks.settling import has_started, settle
+from phasegate.tasks.stacks.stuck import explain_stuck
+from phasegate.tasks.state.records import Operation, Snapshot
+from phasegate.tasks.waiting import poll_interval
+from phasegate.tasks.work import Work
+
+_LOOKS = 10
+
+
+def converge(work: Work, desired: Desired) -> Stack:
+    surprise = StackMoved("It kept changing.")
+    for look in range(_LOOKS):
+        stack = settle(work, desired)
+        if stack and work.run.resumed:
+            sweep(work, stack)
+        move = next_move(stack)
+        if stack and move == "refuse":
+            raise Failure(explain_stuck(work, stack))
+        if move == "recreate":
+            _delete_failed_create(work)
+            continue
+        if stack and move == "update" and is_unchanged(work, desired, stack):
+            return stack
+        try:
+            return _change(work, desired, stack)
+        except StackMoved as error:
+            surprise = error
+            work.forget_look()
+            work.run.stop.sleep(poll_interval(2.0**look))
+    raise Failure(f"The stack {work.step.stack} would not hold still: {surprise}")
+
+
+def is_unchanged(work: Work, desired: Desired, stack: Stack) -> bool:
+    """True only where that is certain without a change set."""
+    if operation := work.record.operation:
+        return (
+            operation.aim == desired.aim
+            and operation.outcome == f"{operation.kind}_COMPLETE"
+            and work.record.left_at == stack.revision
+            and not (no_echo(desired.template) or from_ssm(desired.template))
+        )
+    return (
+        may_be_unchanged(desired, stack)
+        and work.stacks.template(stack).text == desired.template.text
+    )
+
+
+def _delete_failed_create(work: Work) -> None:
+    plan = work.run.plan
+    planned = plan is not None and plan.steps[work.name].action == "recreate"
+    if not (planned or work.record.created):
+        raise Failure(
+            f"The stack {work.step.stack} is ROLLBACK_COMPLETE, which the plan did not show. "
+            "Deploy again to have it deleted and created afresh."
+        )
+    work.note("Deleting the empty stack that a failed first create left.")
+    delete_stack(work)
+
+
+def _change(work: Work, desired: Desired, stack: Stack | None) -> Stack:
+    if not work.committed:
+        work.run.check_not_halted()
+    change_set = propose(work, desired, stack)
+    if change_set is None:
+        if stack is None:
+            raise StackMoved("A new stack had no changes.")
+        return stack
+    try:
+        _vet(work, change_set)
+        operation = _write_ahead(work, desired, stack, change_set)
+    except BaseException:
+        abandon(work, change_set, stack)
+        raise
+    _execute(work, operation, keep_failures=stack is not None and stack.status == "CREATE_FAILED")
+    changed = follow(work, operation, signal_waits(desired.template, desired.values(stack)))
+    assert changed is not None
+    work.run.journal.remember_spelling(work.record.place, desired.template.text)
+    return changed
+
+
+def _vet(work: Work, change_set: ChangeSet) -> None:
+    """The plan may not have known every value, so the real change set is judged afresh."""
+    if lacking := lacking_consent(change_set.changes, work.name, work.consent):
+        reasons = " ".join(ask_consent(change, work.name) for change in lacking)
+        raise Failure(f"The stack {work.step.stack} was left as it is. {reasons}")
+    if work.run.plan and not work.run.restoring:
+        shown = {one.resource for one in work.run.plan.steps[work.name].changes if one.destructive}
+        for change in change_set.changes:
+            if change.destructive and change.resource not in shown:
+                work.warn(f"Not in the plan: {change.action} {change.resource} ({change.type}).")
+    if not work.committed:
+        work.run.check_not_halted()
+
+
+def _write_ahead(
+    work: Work, desired: Desired, stack: Stack | None, change_set: ChangeSet
+) -> Operation:
+    record = work.record
+    current = stack if next_move(stack) == "update" else None
+    if not record.changed and not work.run.restoring:
+        record.before = take_snapshot(work, current) if current else None
+        record.created = current is None
+    record.operation = Operation(
+        kind="UPDATE" if current else "CREATE",
+        token=new_token(work),
+        stack_id=change_set.stack_id,
+        revision=stack.revision if stack else "",
+        started=time.time(),
+        change_set_id=change_set.id,
+        aim=desired.aim,
+        replaces=[one.resource for one in change_set.changes if one.destructive],
+        restoring=work.run.restoring,
+    )
+    work.save()
+    work.committed = True
+    return record.operation
+
+
+def take_snapshot(work: Work, stack: Stack) -> Snapshot:
+    journal, secrets = work.run.journal, work.run.secrets
+    template = work.stacks.template(stack)
+    visible = visible_parameters(template, stack)
+    return Snapshot(
+        template=journal.keep_template(journal.restore_spelling(work.record.place, template.text)),
+        parameters={
+            name: value if name in visible and not secrets.found_in(value) else None
+            for name, value in stack.parameters.items()
+        },
+        tags={key: value for key, value in stack.tags.items() if not key.startswith("aws:")},
+        capabilities=stack.capabilities,
+        service_role=stack.service_role,
+        outputs=secrets.scrub_values(stack.outputs),
+    )
+
+
+def _execute(work: Work, operation: Operation, *, keep_failures: bool) -> None:
+    try:
+        work.aws.call(
+            "cloudformation",
+            "execute_change_set",
+            ChangeSetName=operation.change_set_id,
+            ClientRequestToken=operation.token,
+            # Always explicit: the API reference and AWS's own tools disagree on the default.
+            DisableRollback=keep_failures,
+        )
+    except AwsError as error:
+        # The refusal may answer a retry of a call that took effect.
+        if has_started(work, operation):
+            return
+        work.record.operation = None
+        work.save()
+        if error.code.startswith(("InvalidChangeSetStatus", "ChangeSetNotFound")):
+            raise StackMoved(str(error)) from None
+        raise

@@ -1,0 +1,152 @@
+"""The state that a stack should have, and how it differs from the state that it has. Pure."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator
+from phasegate.blueprints.templates import Template
+from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
+from phasegate.tasks.state.journal import digest
+
+
+@dataclass(frozen=True)
+class Desired:
+    template: Template
+    # None keeps the stack's current value. A parameter that is absent takes its default.
+    parameters: Mapping[str, str | None] = field(repr=False)
+    tags: Mapping[str, str]
+    capabilities: tuple[str, ...]
+    service_role: str | None
+    # Whether tags that are not listed are removed. Only a rollback does that.
+    exact_tags: bool = False
+    # In a plan: the parameters whose values are known only later.
+    later: frozenset[str] = frozenset()
+
+    def tags_over(self, stack: Stack | None) -> dict[str, str]:
+        kept = stack.tags if stack and not self.exact_tags else {}
+        return {key: value for key, value in kept.items() if not key.startswith("aws:")} | {
+            **self.tags
+        }
+
+    @property
+    def aim(self) -> str:
+        """Identifies this state without holding a secret."""
+        hidden = no_echo(self.template)
+        shown = {name: value for name, value in self.parameters.items() if name not in hidden}
+        return digest(json.dumps([self.template.text, shown, dict(self.tags)], sort_keys=True))
+
+    def values(self, stack: Stack | None) -> dict[str, Any]:
+        """The parameters for an Evaluator: UNKNOWN where only AWS or a later step knows."""
+        current = visible_parameters(self.template, stack) if stack else {}
+        values = {
+            name: current.get(name, UNKNOWN) if value is None else value
+            for name, value in self.parameters.items()
+        }
+        return values | dict.fromkeys(self.later | from_ssm(self.template), UNKNOWN)
+
+
+def no_echo(template: Template) -> set[str]:
+    return {
+        name
+        for name, declared in template.parameters.items()
+        if str(declared.get("NoEcho")).lower() == "true"
+    }
+
+
+def from_ssm(template: Template) -> set[str]:
+    return {
+        name
+        for name, declared in template.parameters.items()
+        if str(declared.get("Type")).startswith("AWS::SSM::Parameter::Value")
+    }
+
+
+def has_nested_stacks(template: Template) -> bool:
+    return any(resource.get("Type") == NESTED_STACK for resource in template.resources.values())
+
+
+def visible_parameters(template: Template, stack: Stack) -> dict[str, str]:
+    hidden = no_echo(template)
+    return {
+        name: value
+        for name, value in stack.parameters.items()
+        if name not in hidden and set(value) != {"*"}
+    }
+
+
+def deployed_evaluator(template: Template, stack: Stack) -> Evaluator:
+    unknown = dict.fromkeys(no_echo(template) | from_ssm(template), UNKNOWN)
+    return Evaluator(template, stack.parameters | unknown)
+
+
+def default_of(template: Template, name: str) -> str | None:
+    default = template.parameters.get(name, {}).get("Default")
+    if isinstance(default, list):
+        return ",".join(map(str, default))
+    if isinstance(default, bool):
+        return str(default).lower()
+    return None if default is None else str(default)
+
+
+def omitted_parameters(
+    template: Template, given: Mapping[str, object], stack: Stack, deployed: Template
+) -> tuple[list[str], list[str]]:
+    """Which omitted parameters keep their current value, and what to tell the user.
+
+    CloudFormation would reset each to its default. One that someone set on purpose is kept;
+    one that was on its default follows the template.
+    """
+    kept, notes = [], []
+    visible = visible_parameters(deployed, stack)
+    for name in template.parameters:
+        if name in given or name not in stack.parameters:
+            continue
+        current, default = visible.get(name), default_of(template, name)
+        if current is not None and current == default:
+            continue
+        if current is not None and default is not None and current == default_of(deployed, name):
+            change = "" if name in no_echo(template) else f", from '{current}' to '{default}'"
+            notes.append(f"{name} is not set here, and follows the template's new default{change}.")
+            continue
+        kept.append(name)
+        if current is None or name in no_echo(template):
+            notes.append(f"{name} is not set here, so it keeps its hidden value.")
+        else:
+            notes.append(
+                f"{name} is not set here, so it keeps '{current}' and does not fall back to the "
+                f"default '{default}'. Set it in the blueprint to choose."
+            )
+    return kept, notes
+
+
+def changed_parameters(desired: Desired, stack: Stack) -> set[str]:
+    """Those that differ from the stack's, or may."""
+    changed = set(desired.later) | from_ssm(desired.template)
+    visible = visible_parameters(desired.template, stack)
+    for name in desired.template.parameters:
+        value = desired.parameters.get(name, default_of(desired.template, name))
+        if value is not None and value != visible.get(name):
+            changed.add(name)
+    return changed
+
+
+def may_be_unchanged(desired: Desired, stack: Stack) -> bool:
+    """Whether comparing templates is enough to prove a no-op.
+
+    Macros, nested stacks, SSM parameters and dynamic references can all differ while
+    the files do not, so those always get a change set.
+    """
+    template = desired.template
+    return not (
+        template.has_macros
+        or has_nested_stacks(template)
+        or "{{resolve:" in template.text
+        or any("{{resolve:" in value for value in stack.parameters.values())
+        or not template.text.isascii()
+        or changed_parameters(desired, stack)
+        or desired.tags_over(stack) != {k: v for k, v in stack.tags.items() if k[:4] != "aws:"}
+        or desired.service_role not in (None, stack.service_role)
+        or stack.status == "CREATE_FAILED"
+    )

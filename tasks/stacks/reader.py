@@ -1,0 +1,141 @@
+"""Reading the stacks of one account and region, in as few calls as stay correct."""
+
+import threading
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+from itertools import islice
+
+from phasegate.blueprints.templates import Template, parse_template
+from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.errors import AwsError
+from phasegate.tasks.stacks.facts import BUSY, Resource, Stack, StackEvent
+from phasegate.tasks.waiting import SHORTEST_POLL
+
+# How many stacks must be wanted at once for a page of the full listing to be worth a call.
+_READS_PER_PAGE = 4
+# AWS refuses requests signed by a clock that is further out than this.
+_CLOCK_SKEW = 900.0
+
+
+def is_missing(error: AwsError) -> bool:
+    return error.code == "ValidationError" and "does not exist" in error.message
+
+
+class StackReader:
+    def __init__(self, aws: Aws) -> None:
+        self.aws = aws
+        self._wanted: list[tuple[str, Future[Stack | None]]] = []
+        self._describing = threading.Lock()
+        self._pages_needed = 1
+        self._may_list = True
+        self._listing = threading.Lock()
+        self._in_flight: dict[str, str] = {}
+        self._listed_from = self._listed_until = 0.0
+        self._templates: dict[tuple[str, str, str], Template] = {}
+
+    def describe(self, name_or_id: str) -> Stack | None:
+        """A read made after this call began. Threads that ask together share one listing."""
+        answer: Future[Stack | None] = Future()
+        self._wanted.append(request := (name_or_id, answer))
+        with self._describing:
+            try:
+                if not answer.done():
+                    self._answer_from_listing()
+                return answer.result() if answer.done() else self._describe_one(name_or_id)
+            finally:
+                self._wanted.remove(request)
+
+    def _answer_from_listing(self) -> None:
+        wanted = [(key, answer) for key, answer in list(self._wanted) if not answer.done()]
+        affordable = len(wanted) // _READS_PER_PAGE
+        if not self._may_list or affordable < self._pages_needed:
+            return
+        found: dict[str, Stack] = {}
+        complete = False
+        try:
+            for page in islice(self.aws.pages("cloudformation", "describe_stacks"), affordable):
+                for stack in map(Stack.from_reply, page["Stacks"]):
+                    if stack.status != "DELETE_COMPLETE":
+                        found[stack.name] = found[stack.id] = stack
+                complete = not page.get("NextToken")
+        except AwsError:
+            self._may_list = False  # a policy may allow only named stacks
+            return
+        if not complete:
+            self._pages_needed = affordable * 2
+        for key, answer in wanted:
+            # A deleted stack is not listed, but can still be read by its id.
+            if key in found or (complete and not key.startswith("arn:")):
+                answer.set_result(found.get(key))
+
+    def _describe_one(self, name_or_id: str) -> Stack | None:
+        try:
+            reply = self.aws.call("cloudformation", "describe_stacks", StackName=name_or_id)
+        except AwsError as error:
+            if is_missing(error):
+                return None
+            raise
+        stack = Stack.from_reply(reply["Stacks"][0])
+        return None if stack.status == "DELETE_COMPLETE" and name_or_id != stack.id else stack
+
+    def status_in_flight(self, stack_id: str, since: float) -> str | None:
+        """Its status if it is busy, from one listing that serves every stack being watched.
+
+        None means that it is worth describing. `since` is when it was last known to be busy.
+        """
+        budget = self.aws.budget("cloudformation")
+        # Watching may use a fifth of a budget that is known to be tight.
+        fresh_for = max(SHORTEST_POLL * 0.8, 5 / budget.rate if budget.limit_found else 0)
+        with self._listing:
+            if self._may_list and time.monotonic() - self._listed_until > fresh_for:
+                self._list_in_flight()
+            if not self._may_list:
+                return None
+            return self._in_flight.get(
+                stack_id, "IN_PROGRESS" if self._listed_from < since else None
+            )
+
+    def _list_in_flight(self) -> None:
+        began = time.monotonic()
+        try:
+            summaries = self.aws.items(
+                "cloudformation", "list_stacks", "StackSummaries", StackStatusFilter=BUSY
+            )
+        except AwsError:
+            self._may_list = False
+            return
+        self._in_flight = {
+            one["StackId"]: one["StackStatus"] for one in summaries if one["StackStatus"] in BUSY
+        }
+        self._listed_from, self._listed_until = began, time.monotonic()
+
+    def template(self, stack: Stack, stage: str = "Original") -> Template:
+        key = (stack.id, stack.revision, stage)
+        if key not in self._templates:
+            reply = self.aws.call(
+                "cloudformation", "get_template", StackName=stack.id, TemplateStage=stage
+            )
+            name = f"the deployed template of {stack.name}"
+            self._templates[key] = parse_template(reply["TemplateBody"], name)
+        return self._templates[key]
+
+    def resources(self, name_or_id: str) -> dict[str, Resource]:
+        # Not DescribeStackResources, which silently stops at 100.
+        summaries = self.aws.items(
+            "cloudformation", "list_stack_resources", "StackResourceSummaries", StackName=name_or_id
+        )
+        return {one["LogicalResourceId"]: Resource(**Resource.fields_of(one)) for one in summaries}
+
+    def events(
+        self, stack_id: str, *, since: float, after: str = "", attempts: int = 6
+    ) -> list[StackEvent]:
+        """Oldest first: those that follow the event `after`, going back to about `since`."""
+        aws = replace(self.aws, attempts=attempts)
+        found: list[StackEvent] = []
+        for page in aws.pages("cloudformation", "describe_stack_events", StackName=stack_id):
+            for event in map(StackEvent.from_reply, page["StackEvents"]):
+                if event.id == after or event.time < since - _CLOCK_SKEW:
+                    return found[::-1]
+                found.append(event)
+        return found[::-1]

@@ -1,0 +1,185 @@
+"""What the journal holds. These are stored, so every later release must read them whole."""
+
+import json
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from phasegate.blueprints.problems import InputError, Problem
+
+FORMAT = 1
+
+RunKind = Literal["deploy", "destroy", "recover", "rehearse"]
+RunState = Literal[
+    "planning",
+    "running",
+    "succeeded",
+    "failed",
+    "stopped",
+    "rolling_back",
+    "rolled_back",
+    "rollback_failed",
+]
+StepState = Literal[
+    "pending", "running", "ready", "failed", "halted", "stopped", "restored", "deleted", "kept"
+]
+
+
+class Record(BaseModel):
+    # Fields that a later release adds within this format survive being read and written back.
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+
+class Span(Record):
+    """A stretch of a step's time: stack, gate, boot, wait, configure, batch or phase."""
+
+    kind: str
+    label: str
+    start: float
+    end: float | None = None
+    outcome: str = ""
+
+
+class Sample(Record):
+    """A measurement, such as a group's serving capacity."""
+
+    series: str
+    time: float
+    value: float
+
+
+class Remark(Record):
+    time: float
+    kind: str
+    step: str
+    text: str
+
+
+class Snapshot(Record):
+    """A stack as it was before the run first changed it."""
+
+    # The key of its text in the journal.
+    template: str
+    # None where the value is secret.
+    parameters: dict[str, str | None]
+    tags: dict[str, str]
+    capabilities: list[str]
+    service_role: str | None
+    outputs: dict[str, str]
+
+
+class Operation(Record):
+    """A stack operation, written down before it is asked for."""
+
+    kind: Literal["CREATE", "UPDATE", "DELETE", "UPDATE_ROLLBACK"]
+    token: str
+    stack_id: str
+    # The stack's revision beforehand, which tells a stale read from the result.
+    revision: str
+    started: float
+    change_set_id: str = ""
+    # Identifies the state that it leads to.
+    aim: str = ""
+    # The resources that it replaces or deletes.
+    replaces: list[str] = Field(default_factory=list)
+    restoring: bool = False
+    outcome: str = ""
+
+
+class StepRecord(Record):
+    format: int = FORMAT
+    name: str
+    stack: str = ""
+    account: str = ""
+    region: str = ""
+    role_arn: str | None = None
+    upstream: list[str] = Field(default_factory=list)
+    state: StepState = "pending"
+    message: str = ""
+    started: float | None = None
+    finished: float | None = None
+    outputs: dict[str, str] = Field(default_factory=dict)
+    spans: list[Span] = Field(default_factory=list)
+    samples: list[Sample] = Field(default_factory=list)
+    created: bool = False
+    before: Snapshot | None = None
+    operation: Operation | None = None
+    replaced: list[str] = Field(default_factory=list)
+    # The stack's revision after the run's last operation on it.
+    left_at: str = ""
+    # What bootstrap, rollouts and policy migrations need in order to resume, each under its key.
+    notes: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def place(self) -> str:
+        return f"{self.account}/{self.region}/{self.stack}"
+
+    @property
+    def changed(self) -> bool:
+        return self.created or self.before is not None
+
+
+class RunRecord(Record):
+    """One run. A run that is resumed, or rolled back later, keeps its record."""
+
+    format: int = FORMAT
+    id: str
+    kind: RunKind
+    blueprint: str
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    fingerprint: str = ""
+    # `account/region/name`. Runs that share a stack belong to one environment.
+    stacks: list[str] = Field(default_factory=list)
+    actor: str = ""
+    state: RunState = "planning"
+    message: str = ""
+    started: float
+    finished: float | None = None
+    attempts: int = 1
+    remarks: list[Remark] = Field(default_factory=list)
+    notes: dict[str, Any] = Field(default_factory=dict)
+    # Each is stored on its own, so that a write does not grow with the blueprint.
+    steps: list[StepRecord] = Field(default_factory=list)
+
+    @property
+    def unfinished(self) -> bool:
+        return self.state in ("planning", "running", "stopped", "rolling_back")
+
+    @property
+    def outputs(self) -> dict[str, dict[str, str]]:
+        return {step.name: step.outputs for step in self.steps if step.outputs}
+
+    def went_well(self, command: str) -> bool:
+        return self.state == ("rolled_back" if command == "rollback" else "succeeded")
+
+    def critical_path(self) -> list[StepRecord]:
+        """The chain of steps, each waiting for the one before, that ended last."""
+        ended = {step.name: step for step in self.steps if step.finished}
+        path: list[StepRecord] = []
+        candidates = list(ended.values())
+        while candidates:
+            path.append(last := max(candidates, key=lambda step: step.finished or 0))
+            del ended[last.name]
+            candidates = [ended[name] for name in last.upstream if name in ended]
+        return path[::-1]
+
+
+R = TypeVar("R", bound=Record)
+
+
+def decode(kind: type[R], data: bytes, where: str) -> R:
+    """Read a stored record, refusing one that is damaged or from a later format."""
+    try:
+        document = json.loads(data)
+        if document["format"] > FORMAT:
+            message = f"It is in format {document['format']}, and this phasegate reads {FORMAT}."
+            raise InputError(Problem(where, None, message, "Upgrade phasegate."))
+        return kind.model_validate(document)
+    except (ValueError, KeyError, TypeError) as error:
+        found = error.errors()[0]["msg"] if isinstance(error, ValidationError) else repr(error)
+        raise damaged(where, found) from None
+
+
+def damaged(where: str, found: str) -> InputError:
+    remedy = "It was left as it is. Restore it from a backup, or move it away to go on without it."
+    return InputError(Problem(where, None, f"This state file is damaged: {found}.", remedy))

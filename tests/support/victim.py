@@ -1,0 +1,68 @@
+"""Runs the engine in processes that SIGKILL themselves at a chosen changing call.
+
+It imports the engine once and forks for each request, which takes milliseconds and not seconds.
+"""
+
+import itertools
+import json
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+from phasegate.blueprints.loading import load
+from phasegate.tasks import deploying, destroying, rolling_back
+from phasegate.tasks.aws.client import Aws, is_read
+from phasegate.tasks.aws.sessions import Endpoint, Session
+from phasegate.tasks.options import Options
+
+ENGINES = {
+    "deploy": deploying.deploy,
+    "rollback": rolling_back.rollback,
+    "destroy": destroying.destroy,
+}
+
+
+def _run(request):
+    send, numbers = Aws._send, itertools.count()
+
+    def fatal_send(self, service, operation, parameters):
+        chosen = not is_read(operation) and next(numbers) == request["call"]
+        if chosen and request["moment"] == "before":
+            os.kill(os.getpid(), signal.SIGKILL)
+        answer = send(self, service, operation, parameters)
+        if chosen:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return answer
+
+    Aws._send = fatal_send
+    options = Options(
+        endpoint=Endpoint(request["url"]), home=Path(request["home"]), **request["choices"]
+    )
+    ENGINES[request["command"]](load(request["path"], request["inputs"]), options)
+
+
+def _fork(work):
+    if child := os.fork():
+        return child
+    try:
+        work()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _supervise(request):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _, status = os.waitpid(_fork(lambda: _run(request)), 0)
+    Path(request["report"]).write_text(str(os.waitstatus_to_exitcode(status)))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for service in ("cloudformation", "sts", "ssm", "sqs", "autoscaling", "ec2", "elb", "elbv2"):
+        Session(Endpoint("http://127.0.0.1:9")).client(service, "us-east-1")
+    for line in sys.stdin:
+        _fork(lambda line=line: _supervise(json.loads(line)))
