@@ -10,6 +10,8 @@ MAX_VALUES = 500_000
 MAX_CHARACTERS = 16_000_000
 
 PLAIN = ""
+# Text pasted from a web page brings these, and YAML takes them for letters.
+_FALSE_SPACES = ("\xa0", "\u2002", "\u2003", "\u200b", "\u3000", "\ufeff")
 
 
 @dataclass(slots=True, eq=False)
@@ -139,6 +141,12 @@ class TreeBuilder:
                     node.line,
                     "A key must be plain text, but this is a list, a mapping or a tag.",
                     "If the value starts with {{, put it in quotes.",
+                )
+            if node.style == PLAIN and node.value.startswith(_FALSE_SPACES):
+                raise self.refuse(
+                    node.line,
+                    "This key starts with a no-break or invisible space, which does not indent it.",
+                    "Type plain spaces instead.",
                 )
             top.key = node
         else:

@@ -1,6 +1,7 @@
 """Whether a failure ends a script before it can be signalled."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from phasegate.blueprints.hazards.findings import Finding
@@ -55,18 +56,17 @@ def _stops_in_shell(script: Script, sends: re.Pattern[str]) -> int | None:
     """The offset of a signal that `-e` would skip."""
     commands = script.shell.commands
     senders = _senders(commands, sends)
-    main = [command for command in commands if not command.function]
+    main = _main_line(commands)
     signals = [command for command in main if command in senders and command.program != "trap"]
     if not signals:
         return None
-    earlier = [command for command in main if command.offset < signals[-1].offset]
-    if any(_traps_failure(command) for command in commands if command in senders):
-        return None
+    earlier = main[: main.index(signals[-1])]
+    traps = [command for command in commands if command in senders and _traps_failure(command)]
     fatal = _fatal(script, earlier)
     work = [it for it in earlier if it.program not in _CANNOT_FAIL and it not in senders]
     if inits := [command for command in work if "cfn-init" in command.program]:
-        stops = any(command in fatal for command in inits)
-    elif any(_handles_failure(signal) for signal in signals) or len(signals) > 1:
+        stops = any(it in fatal and all(it.offset < trap.offset for trap in traps) for it in inits)
+    elif traps or any(_handles_failure(signal) for signal in signals) or len(signals) > 1:
         stops = False
     else:
         # `set +e` or `|| status=$?` around the last command shows that the author took care.
@@ -76,6 +76,18 @@ def _stops_in_shell(script: Script, sends: re.Pattern[str]) -> int | None:
             cared and any("$" in word for word in signals[-1].words)
         )
     return signals[-1].offset if stops else None
+
+
+def _main_line(commands: list[Command]) -> list[Command]:
+    """The top-level commands in order, with the body of a plainly called `main` in its place."""
+    bodies: dict[str | None, list[Command]] = defaultdict(list)
+    for command in commands:
+        bodies[command.function].append(command)
+    line = []
+    for command in bodies[None]:
+        plain = not command.tested and not {command.before, command.after} & {"||", "&&", "|", "&"}
+        line += bodies.pop(command.program, [command]) if plain else [command]
+    return line
 
 
 def _senders(commands: list[Command], sends: re.Pattern[str]) -> set[Command]:

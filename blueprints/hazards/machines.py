@@ -68,8 +68,9 @@ class Machine:
 
     @property
     def has_bootstrap(self) -> bool:
-        """Whether UserData does anything. CDK gives every instance a bare `#!/bin/bash`."""
-        return self.is_one_line or any(script.code.strip() for script in self.user_data)
+        """Whether UserData does anything: it may be a bare `#!/bin/bash`, or a port number."""
+        codes = (script.code.strip() for script in self.user_data)
+        return self.is_one_line or any(not re.fullmatch(r"\d*", code) for code in codes)
 
     @property
     def is_one_line(self) -> bool:
@@ -116,18 +117,22 @@ class Machine:
         ]
 
     @cached_property
-    def mentions(self) -> set[str]:
-        """The resources and parameters whose values reach its scripts."""
-        return {name for it in self.possible_scripts for name in PLACEHOLDER.findall(it.code)}
-
-    @cached_property
     def wait_conditions(self) -> list[str]:
-        """Those that it signals. Failing that, those that follow it and name no other sender."""
+        """Those that it signals. Failing that, those that follow it and have no other sender."""
         stack = self.stack
-        reached = self.mentions | {signal.target for signal in self.signals}
         conditions = stack.of_type(WAIT_CONDITION)
-        return [name for name in conditions if reached & {name, *handles_of(stack, name)}] or [
-            name for name in conditions if self.name in stack.dependencies(name)
+        if not conditions:
+            return []
+        held = {name for source in self.sources for name in stack.dependencies(source)}
+        targets = {signal.target for signal in self.signals}
+        if own := [it for it in conditions if it in targets or held & handles_of(stack, it)]:
+            return own
+        others = stack.of_type(INSTANCE, LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)
+        return [
+            name
+            for name in conditions
+            if self.name in stack.dependencies(name)
+            and not any(handles_of(stack, name) & stack.dependencies(other) for other in others)
         ]
 
     @property
@@ -173,7 +178,9 @@ class Machine:
     def _signal(self, script: Script, call: Call) -> Signal:
         resource = call.option("--resource", "--logical-resource-id", "-logicalresourceid")
         if resource is not None:
-            own = call.option("--stack", "--stack-name", "-stackname") in OWN_STACK
+            stack = call.option("--stack", "--stack-name", "-stackname") or ""
+            # A stack's name that the script works out is its own, if the resource is here too.
+            own = stack in OWN_STACK or ("⟦" not in stack and resource in self.stack.types)
             literal = own and re.fullmatch(r"[A-Za-z0-9]+", resource)
             return Signal(script, call, resource if literal else None, by_url=False)
         for previous, word in zip(["", *call.words], call.words, strict=False):

@@ -38,6 +38,7 @@ class Stack:
         with suppress(IntrinsicError):  # cfn-lint reports a malformed loop.
             template = expand_for_each(template, known)
         self.template = template
+        self._dependencies: dict[str, set[str]] = {}
         self.evaluator = Evaluator(template, known)
         self.types: dict[str, str] = {
             key: resource["Type"]
@@ -100,7 +101,10 @@ class Stack:
         return int(value) if re.fullmatch(r"\d{1,12}", as_text(value)) else None
 
     def dependencies(self, name: str) -> set[str]:
-        return self.template.dependencies(name, self.condition) & self.types.keys()
+        if name not in self._dependencies:
+            found = self.template.dependencies(name, self.condition)
+            self._dependencies[name] = found & self.types.keys()
+        return self._dependencies[name]
 
     def source_path(self, path: Path) -> Path:
         """The path in the user's file, where a resource may be written inside a loop."""

@@ -1,6 +1,7 @@
 """The hazards in a blueprint: in what it sends, less what it remedies itself."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.files import read_script
@@ -48,7 +49,7 @@ def _remedied(found: Finding, step: Step) -> bool:
 
 def _script_hazards(blueprint: Blueprint, step: Step) -> Iterator[Finding]:
     """A loop in these scripts needs no deadline of its own, since `timeout` ends it."""
-    folder = blueprint.path.parent
+    folder = Path(blueprint.source.file).parent
     for resource, bootstrap in step.bootstrap.items():
         for name in filter(None, (bootstrap.boot, bootstrap.configure)):
             text = read_script(folder / name)
