@@ -92,6 +92,8 @@ class Store:
             target += ("&" if "?" in target else "?") + urlencode(parts["query_string"])
         sent = self.send(account, service, action, Request(parts["method"], target, headers, body))
         raw = {"status_code": sent.status, "headers": HeadersDict(sent.headers), "body": sent.body}
+        if operation.has_streaming_output and sent.status < 300:
+            return {"Body": sent.body}
         result: Json = create_parser(protocol).parse(raw, operation.output_shape)
         if sent.status >= 300:
             error = result["Error"]
