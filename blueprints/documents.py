@@ -87,7 +87,7 @@ def _as_typed(node: Node) -> Any:
 
 
 def _is_json(text: str, tree: TreeBuilder) -> bool:
-    if not re.match(r"\s*[\[{]", text):
+    if not re.match(r"\s*(?:[\[{]|/[/*])", text):
         return False
     try:
         json.loads(text, strict=False, parse_int=str, parse_float=str)
@@ -97,7 +97,7 @@ def _is_json(text: str, tree: TreeBuilder) -> bool:
         # YAML would accept much broken JSON, and give it another meaning.
         name = tree.file.lower()
         if name.endswith(".json") or (
-            re.match(r'[\s\[]*\{\s*"', text) and not name.endswith((".yaml", ".yml"))
+            re.match(r'[\s\[]*(?:\{\s*"|/[/*])', text) and not name.endswith((".yaml", ".yml"))
         ):
             raise tree.refuse(
                 error.lineno,
@@ -166,6 +166,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str, str]:
     if start is not None and ("quoted scalar" in context or "simple key" in context):
         index = start
     index = min(index, len(lines) - 1)
+    if index and ":\xa0" in lines[index - 1]:  # That line ran on into this one.
+        index -= 1
     source = lines[index]
     if re.match(r" *\t", source):
         remedy = "The line is indented with a tab: use spaces."
@@ -173,6 +175,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str, str]:
         remedy = "The line holds a no-break or invisible space: type plain spaces instead."
     elif source.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         remedy = "This is a merge conflict marker: finish the merge."
+    elif source.startswith("```"):
+        remedy = "This is a Markdown fence: remove it."
     elif "escape" in problem or "hexdecimal" in problem:
         remedy = "In double quotes a backslash starts an escape: use single quotes."
     elif "flow" in context and "${" in source:

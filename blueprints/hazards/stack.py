@@ -46,6 +46,13 @@ class Stack:
             if parameters is None or self.exists(key) is not False
         }
 
+    @property
+    def hides_resources(self) -> bool:
+        """Whether a transform, an include or a loop over unknown values may add some."""
+        written = self.template.data.get("Resources") or ()
+        transforms = set(self.template.transforms) - {"AWS::LanguageExtensions"}
+        return bool(transforms) or any(name.startswith("Fn::") for name in written)
+
     def of_type(self, *types: str) -> list[str]:
         return [name for name, kind in self.types.items() if kind in types]
 
@@ -98,7 +105,8 @@ class Stack:
         value = self.value(name, *keys)
         if value is None:
             return default
-        return int(value) if re.fullmatch(r"\d{1,12}", as_text(value)) else None
+        whole = re.fullmatch(r"(\d{1,12})(?:\.0+)?", as_text(value))
+        return int(whole[1]) if whole else None
 
     def dependencies(self, name: str) -> set[str]:
         if name not in self._dependencies:

@@ -14,7 +14,7 @@ from phasegate.blueprints.hazards.policies import policy_moves
 from phasegate.blueprints.hazards.rules import in_order
 from phasegate.blueprints.hazards.stack import Stack
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.templates import Template, template_of
+from phasegate.blueprints.templates import template_of
 
 _ENDINGS = (".yaml", ".yml", ".json", ".template", ".cfn", ".cform")
 _OTHER_PEOPLES = ("node_modules", "site-packages", "__pycache__")
@@ -46,7 +46,7 @@ def survey(
     for file, stacks in now.stacks.items():
         if file not in now.blueprints:
             result.findings += find_hazards(stacks[0].template)
-        result.with_macros += [it.template.file for it in stacks if _hides_resources(it.template)]
+        result.with_macros += [it.template.file for it in stacks if it.hides_resources]
     if against is not None:
         before = _Reading([against], inputs or {}, skip_others)
         result.problems += before.problems
@@ -123,7 +123,8 @@ class _Reading:
             elif optional:
                 return False
             else:
-                message = "This is neither a template nor a blueprint."
+                found = "neither a template nor a blueprint" if text.strip() else "empty"
+                message = f"This file is {found}."
                 remedy = "A template has `Resources`, and a blueprint has `steps`."
                 raise InputError(Problem(str(path), None, message, remedy))
         except InputError as error:
@@ -172,12 +173,6 @@ def _looks_ours(path: Path) -> bool:
             return bool(_LOOKS_OURS.search(file.read(MAX_BYTES).replace(b"\0", b"")))
     except OSError:
         return True
-
-
-def _hides_resources(template: Template) -> bool:
-    return bool(set(template.transforms) - {"AWS::LanguageExtensions"}) or any(
-        name.startswith("Fn::") for name in template.data.get("Resources") or ()
-    )
 
 
 def _shown(file: str) -> str:

@@ -70,8 +70,7 @@ def _misdirected(stack: Stack, signal: Signal) -> str | None:
         return None
     resource = stack.template.resources.get(signal.target)
     if resource is None:
-        hidden = stack.template.has_macros and "Fn::" in " ".join(stack.template.data["Resources"])
-        return None if hidden else "which is not in this template"
+        return None if stack.hides_resources else "which is not in this template"
     kind = resource["Type"]
     if signal.by_url:
         return "whose Ref is not a handle's URL" if kind == WAIT_CONDITION else None

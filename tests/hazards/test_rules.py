@@ -156,6 +156,7 @@ HAZARDS = {
     "roll-drops-capacity": {
         "terminates first": group(roll={"MinInstancesInService": 1}),
         "the default": group(roll=ON_SIGNALS),
+        "a whole number with a point": group(roll={"MinInstancesInService": 1.0}),
         "no room": group(roll={"MinInstancesInService": 4}),
     },
     "signal-before-healthy": {
