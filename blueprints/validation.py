@@ -6,7 +6,13 @@ reported already is left out (`blueprint.source.is_faulty`).
 
 from collections.abc import Callable, Iterable, Iterator
 
-from phasegate.blueprints import blueprint_checks, step_checks, template_checks
+from phasegate.blueprints import (
+    blueprint_checks,
+    rehearsal_checks,
+    rollout_checks,
+    step_checks,
+    template_checks,
+)
 from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 
@@ -15,6 +21,7 @@ BLUEPRINT_CHECKS: list[Callable[[Blueprint], Iterable[Problem]]] = [
     blueprint_checks.one_step_per_stack,
     blueprint_checks.state_url,
     blueprint_checks.rehearsal_inputs,
+    rehearsal_checks.problems,
     blueprint_checks.references_exist,
     blueprint_checks.no_deadlock,
 ]
@@ -37,6 +44,7 @@ TEMPLATE_CHECKS: list[Callable[[Blueprint, str], Iterable[Problem]]] = [
     template_checks.signal_timeouts,
     template_checks.capabilities,
     template_checks.size,
+    rollout_checks.problems,
 ]
 
 

@@ -30,6 +30,13 @@ COMMANDS = {
         "destroy": ("running", "Delete the stacks."),
     },
     "Operate it": {
+        "serve": ("service", "Serve blueprints as Prefect deployments."),
+        "register": ("service", "Put the deployments on a Prefect work pool."),
+        "trigger": ("service", "Start a run through Prefect's API."),
+        "approve": ("service", "Answer an approval gate."),
+        "rehearse": ("rehearsing", "Build, time and tear down a recovery copy."),
+        "report": ("reporting", "Write a run as HTML, Markdown or JSON."),
+        "iam": ("reporting", "Print the IAM policy that a blueprint needs."),
         "runs": ("looking", "List past runs."),
         "unlock": ("looking", "Take the lock from its holder."),
     },
