@@ -32,6 +32,7 @@ class Faults:
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
+        self._rates = {str(service): rate for service, rate in scenario.throttle.items()}
         self._random = random.Random(scenario.seed)
         self._matched: Counter[int] = Counter()
         self._struck: Counter[int] = Counter()
@@ -39,7 +40,7 @@ class Faults:
 
     def throttle(self, call: Call) -> None:
         """A token bucket that holds one second's worth of calls."""
-        rate = self.scenario.throttle.get(call.service)
+        rate = self._rates.get(call.service)
         if rate is None or call.caller not in ("client", "instance"):
             return
         key, now, size = (call.account, call.region, call.service), time.monotonic(), max(rate, 1)
@@ -57,7 +58,7 @@ class Faults:
             for fault in self.scenario.faults
             if fault.kind != "resource"
             and fault.caller == call.caller
-            and fnmatchcase(call.service, fault.service)
+            and fault.service in (None, call.service)
             and any(fnmatchcase(call.action, pattern) for pattern in fault.action)
             and (fault.kind != "stale" or age <= fault.age.total_seconds())
         )
@@ -77,10 +78,10 @@ class Faults:
             key = id(fault)
             self._matched[key] += 1
             spent = fault.count is not None and self._struck[key] >= fault.count
-            if self._matched[key] > fault.after and not spent:  # noqa: SIM102
-                if self._random.random() < fault.rate:
-                    self._struck[key] += 1
-                    return fault
+            due = self._matched[key] > fault.after and not spent
+            if due and self._random.random() < fault.rate:
+                self._struck[key] += 1
+                return fault
         return None
 
 

@@ -15,7 +15,7 @@ from phasegate.sandbox.cloudformation import api, change_sets, queries, signals 
 from phasegate.sandbox.faults import error_for, expired, is_read
 from phasegate.sandbox.fleet import autoscaling_api, balancer_api, ec2_api  # noqa: F401
 from phasegate.sandbox.records import Call, masked
-from phasegate.sandbox.store import SERVICES
+from phasegate.sandbox.scenario import SERVICES
 from phasegate.sandbox.wire import AwsError, Json, Request, Response
 
 OBSERVER = "OBSERVER"
@@ -126,7 +126,9 @@ class Front:
         if not role:
             raise AwsError(f"{call.params['RoleArn']} is invalid")
         limit = self._cloud.scenario.session_time
-        seconds = limit.total_seconds() if limit else call.params.get("DurationSeconds", 3600)
+        seconds = (
+            call.params.get("DurationSeconds", 3600) if limit is None else limit.total_seconds()
+        )
         key, name = f"ASIA{self._cloud.new_id(16).upper()}", call.params["RoleSessionName"]
         arn = f"arn:aws:sts::{role[1]}:assumed-role/{role[2]}/{name}"
         self._sessions[key] = Identity(role[1], arn, call.time + seconds)
@@ -171,7 +173,7 @@ def _read(service: str, request: Request) -> tuple[str, str, Json]:
     if service == "elasticloadbalancing":
         service = "elb" if form["Version"] == "2012-06-01" else "elbv2"
     action, params = form["Action"], {}
-    known = service in MODELLED | SERVICES and action in wire.model(service).operation_names
+    known = service in SERVICES and action in wire.model(service).operation_names
     if known and (shape := wire.model(service).operation_model(action).input_shape):
         params = wire.decode(shape, form, ec2=service == "ec2")
     return service, action, params

@@ -14,6 +14,12 @@ from phasegate.blueprints.values import Model
 
 Phase = Literal["create", "update", "delete", "rollback"]
 Caller = Literal["client", "observer", "cloudformation", "instance"]
+Service = Literal[
+    "cloudformation", "autoscaling", "elb", "elbv2", "sts", "ec2", "s3", "sqs", "sns", "ssm",
+    "secretsmanager", "cloudwatch", "iam", "kms", "logs", "dynamodb",
+]  # fmt: skip
+# moto's other services are left out: some, like Lambda and Batch, would start containers.
+SERVICES: set[str] = set(get_args(Service))
 FaultKind = Literal["error", "drop", "lost_reply", "stale", "expired", "denied", "resource"]
 
 
@@ -46,7 +52,7 @@ class Fault(Model):
     after: int = Field(default=0, ge=0)
     """How many matches pass unharmed first."""
 
-    service: str = "*"
+    service: Service | None = None
     action: Annotated[list[str], BeforeValidator(_listed)] = Field(default=["*"])
     caller: Literal["client", "instance"] = "client"
     status: int = Field(default=503, ge=500, le=599)
@@ -91,7 +97,7 @@ class Scenario(Model):
     """How long an assumed role's credentials last, whatever the caller asks for."""
     instances: dict[str, Behaviour] = Field(default={})
     """By image id or logical id, over `default`."""
-    throttle: dict[str, Annotated[float, Field(gt=0)]] = Field(default={})
+    throttle: dict[Service, Annotated[float, Field(gt=0)]] = Field(default={})
     """Calls a second, by service, for each account and region."""
     existing: Existing = Existing()
     faults: list[Fault] = Field(default=[])
@@ -126,7 +132,7 @@ def load_scenario(path: Path | str) -> Scenario:
 
 def _explain(error: Any) -> tuple[str, str]:
     place = error["loc"]
-    where = ".".join(map(str, place)) or "The scenario"
+    where = ".".join(str(part) for part in place if part != "[key]") or "The scenario"
     if error["type"] == "extra_forbidden":
         sections: dict[str, type[BaseModel]] = {
             "instances": Behaviour,

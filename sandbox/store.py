@@ -12,6 +12,7 @@ from botocore.parsers import create_parser
 from botocore.serialize import create_serializer
 from botocore.utils import percent_encode_sequence
 
+from phasegate.sandbox.scenario import SERVICES
 from phasegate.sandbox.wire import AwsError, Json, Request, Response, model, not_modelled
 
 # moto's state belongs to the process and is not thread-safe.
@@ -59,7 +60,7 @@ class Store:
             self._url,
             query,
             request.method,
-            headers=headers | {"x-moto-account-id": inner},
+            headers=[*headers.items(), ("x-moto-account-id", inner)],
             data=request.body.replace(outside, inside),
         ).get_environ()
         environ.setdefault("CONTENT_LENGTH", "0")
@@ -102,8 +103,3 @@ class Store:
 
 
 _HOP_HEADERS = {"content-length", "transfer-encoding", "expect", "host"}
-# Only services that keep data: moto's Lambda and Batch would start containers.
-SERVICES = {
-    *("s3", "sqs", "sns", "ssm", "secretsmanager", "cloudwatch", "iam", "ec2"),
-    *("kms", "logs", "dynamodb"),
-}

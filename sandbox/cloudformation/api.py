@@ -136,7 +136,14 @@ def cancel_update_stack(region: Region, params: Json) -> Json:
 @action("cloudformation", "ContinueUpdateRollback")
 def continue_update_rollback(region: Region, params: Json) -> Json:
     if stack := _stack_for(region, params, "ContinueUpdateRollback", "UPDATE_ROLLBACK_FAILED"):
-        failed = [name for name, one in stack.resources.items() if one.status == "UPDATE_FAILED"]
+        # A nested stack's resource is named as NestedStackName.LogicalId.
+        failed = {
+            name if owner is stack else f"{owner.name}.{name}": (owner, name)
+            for owner in region.live_stacks.values()
+            if owner is stack or owner.root is stack
+            for name, resource in owner.resources.items()
+            if resource.status == "UPDATE_FAILED"
+        }
         skip = params.get("ResourcesToSkip", [])
         if skip and params.get("ForceRollback"):
             raise AwsError("Specify either ResourcesToSkip or ForceRollback, not both.")
@@ -146,8 +153,9 @@ def continue_update_rollback(region: Region, params: Json) -> Json:
                 "UPDATE_FAILED state can be."
             )
         token = accept(stack, params, "ContinueUpdateRollback")
-        skip = failed if params.get("ForceRollback") else skip
-        operations.roll_back(stack, "continue_rollback", token, skip)
+        for key in failed if params.get("ForceRollback") else skip:
+            stack.root.skipping.add(failed[key])
+        operations.roll_back(stack, "continue_rollback", token)
     return {}
 
 

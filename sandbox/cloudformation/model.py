@@ -129,6 +129,8 @@ class Stack:
     forward: asyncio.Task[str] | None = None
     """The part of the operation that CancelUpdateStack stops."""
     undo: Undo | None = None
+    skipping: set[tuple[Stack, str]] = field(default_factory=set)
+    """What ContinueUpdateRollback was told to leave as it is, here or in a nested stack."""
     progressed: float = 0
     """The loop's time when the operation began or a resource last finished."""
 

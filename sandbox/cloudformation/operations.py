@@ -95,9 +95,10 @@ def update(
             stack.set_status("UPDATE_FAILED", reason)
         else:
             stack.set_status("UPDATE_ROLLBACK_IN_PROGRESS", reason)
-            await _roll_back(stack, ())
+            await _roll_back(stack)
 
     stack.definition, stack.disable_rollback, stack.updated = definition, disable_rollback, now()
+    stack.skipping = set()
     _begin(stack, "update", token, "UPDATE_IN_PROGRESS", work)
     stack.forward = stack.region.cloud.spawn(_apply(stack))
 
@@ -113,7 +114,7 @@ def cancel(stack: Stack, token: str | None) -> None:
         roll_back(stack, "cancel", token)
 
 
-def roll_back(stack: Stack, name: str, token: str | None, skip: Collection[str] = ()) -> None:
+def roll_back(stack: Stack, name: str, token: str | None) -> None:
     if stack.status == "CREATE_FAILED" or (
         stack.status == "UPDATE_FAILED" and not stack.ever_stable
     ):
@@ -125,7 +126,7 @@ def roll_back(stack: Stack, name: str, token: str | None, skip: Collection[str] 
             lambda: _empty(stack, "ROLLBACK", "rollback"),
         )
     else:
-        _begin(stack, name, token, "UPDATE_ROLLBACK_IN_PROGRESS", lambda: _roll_back(stack, skip))
+        _begin(stack, name, token, "UPDATE_ROLLBACK_IN_PROGRESS", lambda: _roll_back(stack))
 
 
 def delete(
@@ -196,12 +197,12 @@ def _failures(stack: Stack, names: list[str]) -> str:
     return " ".join(sentences) or "The operation failed."
 
 
-async def _roll_back(stack: Stack, skip: Collection[str]) -> None:
+async def _roll_back(stack: Stack) -> None:
     undo = stack.undo or Undo(stack.definition)
     stack.definition = undo.definition
     graph = Resolver(stack, undo.definition).graph()
     stack.progressed = asyncio.get_running_loop().time()
-    if failed := await walk(graph, lambda name: revert(stack, undo, name, skip), keep_going=True):
+    if failed := await walk(graph, lambda name: revert(stack, undo, name), keep_going=True):
         stack.set_status("UPDATE_ROLLBACK_FAILED", _failures(stack, failed))
         return
     stack.set_status("UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS")
@@ -236,7 +237,7 @@ async def _clean_up(stack: Stack, leftovers: list[Resource], phase: Phase, statu
         return True
 
     await remove_all(leftovers, discard)
-    stack.undo = None
+    stack.undo, stack.skipping = None, set()
     reason = "Update successful. One or more resources could not be deleted."
     stack.set_status(status, reason if abandoned else "")
 

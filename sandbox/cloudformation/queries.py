@@ -70,7 +70,7 @@ def _summary(stack: Stack) -> Json:
 
 
 def _describe(stack: Stack) -> Json:
-    described = _summary(stack) | {
+    described: Json = _summary(stack) | {
         "DisableRollback": stack.disable_rollback,
         "EnableTerminationProtection": stack.protected,
         "RoleARN": stack.definition.role,

@@ -9,7 +9,7 @@ from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
 from phasegate.blueprints.intrinsics import IntrinsicError
-from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack, Undo
+from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Inbox, Resource, Stack, Undo
 from phasegate.sandbox.cloudformation.resolving import Resolver
 from phasegate.sandbox.resources.provider import Job
 from phasegate.sandbox.resources.registry import provider_for
@@ -120,7 +120,7 @@ async def _replace(job: Job, undo: Undo, old: Resource) -> bool:
     return await _act(job, "UPDATE", provider_for(new.type).create, reason)
 
 
-async def revert(stack: Stack, undo: Undo, name: str, skip: Collection[str]) -> bool:
+async def revert(stack: Stack, undo: Undo, name: str) -> bool:
     """Put one resource back as it was before the update."""
     before = undo.before.get(name)
     if before is None:
@@ -133,9 +133,7 @@ async def revert(stack: Stack, undo: Undo, name: str, skip: Collection[str]) -> 
         stack.report(before, "UPDATE_COMPLETE")
     else:
         stack.resources[name] = restored = replace(before, attributes=dict(before.attributes))
-        if name in skip:
-            stack.report(restored, "UPDATE_COMPLETE", "Resource skipped during UpdateRollback")
-        elif await _modify(Job(stack, restored, "rollback"), current, before.type == STACK_TYPE):
+        if await _modify(Job(stack, restored, "rollback"), current, before.type == STACK_TYPE):
             # Dependants go back to the values that they had, so these must match them.
             restored.attributes = before.attributes
         else:
@@ -174,9 +172,14 @@ async def _act(
 ) -> bool:
     stack, resource = job.stack, job.resource
     cloud, loop = stack.region.cloud, asyncio.get_running_loop()
-    resource.inbox = type(resource.inbox)()
+    resource.inbox = Inbox()
     stack.report(resource, f"{verb}_IN_PROGRESS", reason)
     seconds = cloud.scenario.seconds_for(stack.name, resource.logical_id, resource.type)
+    # A nested stack is rolled back by updating or deleting it.
+    phase = "rollback" if stack.parent and "ROLLBACK" in stack.root.status else job.phase
+    if verb == "UPDATE" and (stack, resource.logical_id) in stack.root.skipping:
+        stack.report(resource, "UPDATE_COMPLETE", "Resource skipped during UpdateRollback")
+        return True
     lands = ends = job.started + seconds
     if provider_for(resource.type).races:
         # Counted from a moment that the racers share, so that the seed alone picks the winner.
@@ -185,8 +188,8 @@ async def _act(
     try:
         await _until(lands)
         for hold in list(cloud.holds):
-            await hold.detain(stack.name, resource.logical_id, job.phase)
-        fault = cloud.faults.for_resource(stack.name, resource.logical_id, resource.type, job.phase)
+            await hold.detain(stack.name, resource.logical_id, phase)
+        fault = cloud.faults.for_resource(stack.name, resource.logical_id, resource.type, phase)
         if fault:
             raise Failure(fault.reason)
         await effect(job)
