@@ -93,6 +93,9 @@ class Undo:
     """What a rollback needs."""
 
     definition: Definition
+    imports: set[str] = field(default_factory=set)
+    unchanged: dict[str, Resource] = field(default_factory=dict)
+    """Each unchanged resource, with its former dependencies and policies."""
     before: dict[str, Resource | None] = field(default_factory=dict)
     """Each touched resource as it was; None for one that the update added."""
     replaced: set[str] = field(default_factory=set)

@@ -80,7 +80,7 @@ def update(
     stack: Stack, definition: Definition, token: str | None, disable_rollback: bool = False
 ) -> None:
     # After a failure with rollback disabled, the state to go back to is still the older one.
-    undo = stack.undo = stack.undo or Undo(stack.definition)
+    undo = stack.undo = stack.undo or Undo(stack.definition, set(stack.imports))
 
     async def work() -> None:
         reason = await _outcome(stack, _USER)
@@ -198,13 +198,14 @@ def _failures(stack: Stack, names: list[str]) -> str:
 
 
 async def _roll_back(stack: Stack) -> None:
-    undo = stack.undo or Undo(stack.definition)
+    undo = stack.undo or Undo(stack.definition, stack.imports)
     stack.definition = undo.definition
     graph = Resolver(stack, undo.definition).graph()
     stack.progressed = asyncio.get_running_loop().time()
     if failed := await walk(graph, lambda name: revert(stack, undo, name), keep_going=True):
         stack.set_status("UPDATE_ROLLBACK_FAILED", _failures(stack, failed))
         return
+    stack.imports = undo.imports
     stack.set_status("UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS")
     added = [one for name, one in stack.resources.items() if name not in graph]
     await _clean_up(stack, added + undo.discarded, "rollback", "UPDATE_ROLLBACK_COMPLETE")

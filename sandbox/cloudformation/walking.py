@@ -70,7 +70,8 @@ async def converge(resolver: Resolver, name: str, needs: set[str]) -> bool:
         new = resolver.resource(name, needs)
         unsettled = old is None or old.status.endswith("FAILED") or old.type == STACK_TYPE
         if old and not unsettled and not changed_scopes(old, new):
-            old.needs, old.policies = needs, new.policies
+            undo.unchanged.setdefault(name, old)
+            stack.resources[name] = replace(old, needs=needs, policies=new.policies)
             return True
         new.properties = resolver.with_secrets(new.declared)
     except EXPECTED as error:
@@ -124,6 +125,8 @@ async def revert(stack: Stack, undo: Undo, name: str) -> bool:
     """Put one resource back as it was before the update."""
     before = undo.before.get(name)
     if before is None:
+        if name in undo.unchanged:
+            stack.resources[name] = undo.unchanged.pop(name)
         return True
     current = stack.resources[name]
     if name in undo.replaced:

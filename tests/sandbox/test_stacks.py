@@ -265,6 +265,14 @@ def test_an_export_in_use_can_neither_change_nor_go(aws):
     assert (aws.delete("user"), aws.delete()) == ("DELETE_COMPLETE", "DELETE_COMPLETE")
 
 
+def test_a_rollback_gives_up_the_imports_that_its_update_added(aws):
+    aws.play(existing={"exports": {"vpc": "vpc-1"}}, faults=[failing("A", "update")])
+    aws.create({"A": inert()})
+    assert aws.update({"A": inert(Of={"Fn::ImportValue": "vpc"})}) == "UPDATE_ROLLBACK_COMPLETE"
+    with pytest.raises(ClientError, match="not imported by any stack"):
+        aws.cfn.list_imports(ExportName="vpc")
+
+
 def test_nested_stacks_are_planned_rolled_back_and_deleted_with_their_parent(aws):
     def parent(seconds, **others):
         child = {"Resources": {"Q": queue(DelaySeconds=seconds)}}
