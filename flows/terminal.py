@@ -7,10 +7,11 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, TypeVar
 
+from phasegate.blueprints.gates.base import Verdict
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.embedded import EmbeddedServer
 from phasegate.flows.settings import silence_console
-from phasegate.tasks.options import Host
+from phasegate.tasks.options import Host, Question
 from phasegate.tasks.run import Run
 from phasegate.tasks.state.records import RunRecord
 from phasegate.tasks.waiting import in_background
@@ -74,6 +75,9 @@ class TerminalHost(Host):
 
     def task(self, name: str, work: Callable[[], T]) -> T:
         return self._inside.task(name, work) if self._inside else work()
+
+    def ask(self, question: Question) -> Verdict:
+        return self._inside.ask(question) if self._inside else super().ask(question)
 
     def close(self) -> None:
         if self._server:

@@ -26,7 +26,12 @@ Errors = dict[str, BaseException]
 @contextmanager
 def locked(blueprint: Blueprint, options: Options, kind: RunKind, command: str) -> Iterator[Run]:
     run = Run(blueprint, options, kind)
-    lease = run.lease = _take_lock(run, command)
+    try:
+        lease = run.lease = _take_lock(run, command)
+    except Stopped as error:
+        if run.stop.requested:
+            raise
+        raise InputError(Problem("", None, str(error), "Nothing was changed.")) from None
     run.cloud.guard = lease.check
     try:
         with sanitised(run):
@@ -142,7 +147,7 @@ def perform(run: Run, command: str, act: Callable[[], tuple[RunState, str]]) -> 
     def conclude() -> RunRecord:
         record = run.record
         record.attempts += run.resumed and record.unfinished
-        record.finished = None
+        record.started, record.finished = record.started if run.resumed else time.time(), None
         for work in run.works.values():
             work.forget_look()
         try:

@@ -44,3 +44,20 @@ def prefect_server(tmp_path_factory):
 
     with prefect_server_at(tmp_path_factory.mktemp("prefect")) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def ministack(tmp_path_factory):
+    from support.ministack import ministack_at
+
+    with ministack_at(tmp_path_factory.mktemp("ministack")) as url:
+        yield url
+
+
+@pytest.fixture
+def ministack_site(ministack, tmp_path):
+    """A Site on an emptied MiniStack."""
+    from support.ministack import site_on_ministack
+
+    with site_on_ministack(tmp_path, ministack) as site:
+        yield site

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from phasegate.sandbox.faults import is_read
+from phasegate.tasks.errors import Locked
 from support.site import Site, eventually
 
 THOROUGH = "PHASEGATE_TEST_THOROUGH" in os.environ
@@ -47,6 +48,8 @@ def run_and_kill(site, call, moment, command="deploy", inputs=None, **choices):
     with _ASKING:
         print(json.dumps(request), file=_victims().stdin, flush=True)
     status = int(eventually(lambda: report.exists() and report.read_text(), seconds=300))
+    if (refusal := report.with_suffix(".locked")).exists():
+        raise Locked(refusal.read_text())
     assert status in (0, -signal.SIGKILL), "the run raised an error"
     return status != 0
 

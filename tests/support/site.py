@@ -36,12 +36,12 @@ def eventually(look, seconds=120):
 class Site:
     """Its methods call the engine directly, without Prefect. `command` runs the real thing."""
 
-    def __init__(self, folder, **scenario):
+    def __init__(self, folder, box=None, **scenario):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.path = self.folder / "blueprint.yaml"
         self.home = self.folder / "state"
-        self.box = Sandbox(Scenario.model_validate(QUICK | scenario))
+        self.box = box or Sandbox(Scenario.model_validate(QUICK | scenario))
         self.events = []
 
     def __enter__(self):

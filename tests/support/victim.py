@@ -15,6 +15,7 @@ from phasegate.blueprints.loading import load
 from phasegate.tasks import deploying, destroying, rolling_back
 from phasegate.tasks.aws.client import Aws, is_read
 from phasegate.tasks.aws.sessions import Endpoint, Session
+from phasegate.tasks.errors import Locked
 from phasegate.tasks.options import Options
 
 ENGINES = {
@@ -40,7 +41,10 @@ def _run(request):
     options = Options(
         endpoint=Endpoint(request["url"]), home=Path(request["home"]), **request["choices"]
     )
-    ENGINES[request["command"]](load(request["path"], request["inputs"]), options)
+    try:
+        ENGINES[request["command"]](load(request["path"], request["inputs"]), options)
+    except Locked as error:
+        Path(request["report"] + ".locked").write_text(str(error))
 
 
 def _fork(work):
