@@ -1,0 +1,285 @@
+"""What in a copy would collide with the original, or visibly reach outside the copy. Pure."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.model import Step
+from phasegate.blueprints.rehearsal_names import (
+    Scope,
+    attaching_properties,
+    naming_properties,
+    scope_of,
+)
+from phasegate.blueprints.values import Late, Secret
+
+_RESOLVED_SECRET = re.compile(r"\{\{resolve:((?:secretsmanager|ssm-secure):[^}]*)\}\}")
+# Stands for whatever comes from the copy's own resources. Unlike UNKNOWN, it spoils no string.
+_OWN = "<own>"
+
+
+@dataclass(frozen=True)
+class Place:
+    partition: str
+    account: str
+    region: str
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a step's copy goes, and where its original is."""
+
+    copy: Place
+    original: Place
+
+
+@dataclass(frozen=True)
+class Breach:
+    step: str
+    # The entry of `rehearsal.allow` that accepts it.
+    key: str
+    finding: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.remedy}, or add '{self.key}' to rehearsal.allow."
+
+
+class _Stack:
+    """One step of the copy, with as much of its template worked out as can be."""
+
+    def __init__(self, blueprint: Blueprint, name: str, placement: Placement) -> None:
+        self.name, self.step, self.placement = name, blueprint.steps[name], placement
+        self.template = blueprint.templates[name]
+        values: dict[str, Any] = {
+            key: UNKNOWN if isinstance(value, Late | Secret) else value
+            for key, value in self.step.parameters.items()
+        }
+        for key, declared in self.template.parameters.items():
+            # Its value is whatever SSM holds, which is not the copy's doing.
+            if str(declared.get("Type")).startswith("AWS::SSM::Parameter::Value"):
+                path = values.get(key, declared.get("Default"))
+                values[key] = path if path is UNKNOWN else f"{{{{resolve:ssm:{path}}}}}"
+        with suppress(IntrinsicError):
+            self.template = expand_for_each(self.template, values)
+        self.imports: set[str] = set()
+        self._evaluator = Evaluator(
+            self.template,
+            values,
+            pseudo={
+                "AWS::StackName": self.step.stack,
+                "AWS::Partition": placement.copy.partition,
+                "AWS::AccountId": placement.copy.account,
+                "AWS::Region": placement.copy.region,
+                "AWS::URLSuffix": "amazonaws.com",
+            },
+            ref=lambda _: _OWN,
+            attribute=lambda *_: _OWN,
+            import_value=self._import,
+        )
+        self.resources = {
+            key: resource
+            for key, resource in self.template.resources.items()
+            if self.applies(resource)
+        }
+
+    def _import(self, name: str) -> str:
+        self.imports.add(name)
+        return _OWN  # an import from outside is reported once, as an import
+
+    def applies(self, entry: Mapping[str, Any]) -> bool:
+        with suppress(IntrinsicError):
+            condition = entry.get("Condition")
+            return (
+                not isinstance(condition, str) or self._evaluator.condition(condition) is not False
+            )
+        return True
+
+    def texts(self, node: Any, path: str = "") -> Iterator[str]:
+        """The known strings at a dotted path. Where a condition is unknown, both branches'."""
+        match node:
+            case list():
+                for part in node:
+                    yield from self.texts(part, path)
+            case {"Fn::If": [str(condition), yes, no]}:
+                holds = None
+                with suppress(IntrinsicError):
+                    holds = self._evaluator.condition(condition)
+                yield from self.texts([yes, no] if holds is None else yes if holds else no, path)
+            case dict() if path:
+                key, _, rest = path.partition(".")
+                yield from self.texts(node.get(key), rest)
+            case dict() if not any(key == "Ref" or key.startswith("Fn::") for key in node):
+                yield from self.texts(list(node.values()))
+            case dict():
+                with suppress(IntrinsicError):
+                    yield from self.texts(self._evaluator.value(node))
+            case str() if node and not path:
+                yield node
+
+    def names(self) -> Iterator[tuple[str, str, Scope, Any]]:
+        """Each name that the template chooses: logical id, name, scope and how it was written."""
+        for key, resource in self.resources.items():
+            kind, properties = str(resource.get("Type")), resource.get("Properties")
+            for path in naming_properties(kind):
+                written = properties.get(path.partition(".")[0]) if type(properties) is dict else ""
+                for name in self.texts(properties, path):
+                    yield key, name, scope_of(kind), written
+
+    def exports(self) -> Iterator[tuple[str, str, Any]]:
+        for key, output in self.template.outputs.items():
+            if isinstance(output, dict) and self.applies(output):
+                for name in self.texts(output, "Export.Name"):
+                    yield key, name, output.get("Export")
+
+
+class Isolation:
+    def __init__(self, copy: Blueprint, copy_id: str, placements: Mapping[str, Placement]) -> None:
+        self._copy, self._id = copy, copy_id
+        self._stacks = [_Stack(copy, name, placements[name]) for name in copy.templates]
+        self._own_names = {name for stack in self._stacks for _, name, _, _ in stack.names()}
+
+    def fixed_exports(self) -> dict[str, set[str]]:
+        """By step: those that some other stack could hold already."""
+        found = {
+            stack.name: {name for _, name, _ in stack.exports() if not self._is_unique(name)}
+            for stack in self._stacks
+        }
+        return {step: names for step, names in found.items() if names}
+
+    def breaches(self, taken: Mapping[str, Collection[str]], *, crowded: bool) -> list[Breach]:
+        """`taken` has, by step, the exports in its region. `crowded`: another copy is there."""
+        found: list[Breach] = []
+        for stack in self._stacks:
+            found += self._collisions(stack, taken.get(stack.name, ()), crowded)
+            found += self._attachments(stack)
+            found += self._template_reads(stack)
+        for name, step in self._copy.steps.items():
+            found += _step_reaches(name, step)
+        allowed = self._copy.rehearsal.allow if self._copy.rehearsal else []
+        return [one for one in dict.fromkeys(found) if one.key not in allowed]
+
+    def _is_unique(self, name: str) -> bool:
+        return self._id in name or _OWN in name
+
+    def _collisions(self, stack: _Stack, taken: Collection[str], crowded: bool) -> Iterator[Breach]:
+        def rival(name: str, scope: Scope, written: Any) -> str:
+            if self._is_unique(name):
+                return ""
+            if _clashes(name, scope, stack.placement) and not self._is_set_apart(
+                stack, name, written
+            ):
+                return "the original's"
+            return "that of a rehearsal that is still running" if crowded else ""
+
+        remedy = "Build it from ${AWS::StackName}"
+        for key, name, scope, written in stack.names():
+            if whose := rival(name, scope, written):
+                finding = f"{key} has the fixed name '{name}', which would collide with {whose}."
+                yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
+        for key, name, written in stack.exports():
+            if whose := "one that exists" if name in taken else rival(name, "region", written):
+                finding = f"The export '{name}' would collide with {whose}."
+                yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
+
+    def _is_set_apart(self, stack: _Stack, name: str, written: Any) -> bool:
+        """Whether the name is built from an input that only rehearsals have, such as env: drill."""
+        blueprint = self._copy
+        rendered = (stack.step.template or "").lower().endswith(".j2")
+        for key, value in blueprint.rehearsal.inputs.items() if blueprint.rehearsal else ():
+            own = value == blueprint.inputs.get(key) != blueprint.declared_inputs[key].default
+            if own and isinstance(value, str) and value:
+                passed = any(value in str(one) for one in stack.step.parameters.values())
+                by_parameter = passed and not _has_word(json.dumps(written), value)
+                if _has_word(name, value) and (rendered or by_parameter):
+                    return True
+        return False
+
+    def _is_inside(self, target: str) -> bool:
+        own = any(re.search(rf"(^|[:/]){re.escape(name)}($|:)", target) for name in self._own_names)
+        return self._is_unique(target) or (own and not target.startswith("{{resolve:"))
+
+    def _attachments(self, stack: _Stack) -> Iterator[Breach]:
+        for key, resource in stack.resources.items():
+            kind = str(resource.get("Type"))
+            for path in attaching_properties(kind):
+                for target in stack.texts(resource.get("Properties"), path):
+                    if not (self._is_inside(target) and _is_in(target, stack.placement.copy)):
+                        finding = f"{key} ({kind}) acts on '{target}', which is outside the copy."
+                        remedy = "Point it at the copy or leave it out with a condition"
+                        yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
+
+    def _template_reads(self, stack: _Stack) -> Iterator[Breach]:
+        outputs = [one for one in stack.template.outputs.values() if stack.applies(one)]
+        # Working everything out also fills `stack.imports`.
+        texts = list(stack.texts([*stack.resources.values(), *outputs]))
+        for secret in (found for text in texts for found in _RESOLVED_SECRET.findall(text)):
+            if not self._is_inside(secret):
+                yield _secret(stack.name, secret)
+        exported = {
+            name
+            for other in self._stacks
+            if other.placement.copy == stack.placement.copy
+            for _, name, _ in other.exports()
+        }
+        for name in sorted(stack.imports - exported):
+            if not self._is_unique(name):
+                finding = f"It imports '{name}', which no stack of the copy exports."
+                yield Breach(stack.name, name, finding, "Pass the value from a step's outputs")
+
+
+def _has_word(text: str, word: str) -> bool:
+    return re.search(rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])", text) is not None
+
+
+def _is_in(target: str, place: Place) -> bool:
+    """False for an ARN or a queue's URL that names another region or account."""
+    found = re.match(
+        r"arn:[\w-]+:[\w-]+:([\w-]*):(\d*):|https://sqs\.([\w-]+)\.[^/]+/(\d+)/", target
+    )
+    named = [part for part in found.groups() if part] if found else []
+    return all(part in (place.region, place.account) for part in named)
+
+
+def _clashes(name: str, scope: Scope, placement: Placement) -> bool:
+    copy, original = placement.copy, placement.original
+    other_region = copy.region != original.region and (scope == "region" or copy.region in name)
+    other_account = copy.account != original.account and (scope != "world" or copy.account in name)
+    return not (other_region or other_account)
+
+
+def _secret(step: str, reference: str) -> Breach:
+    finding = f"It reads the secret {reference}, which may open the original's data to the copy."
+    return Breach(step, reference, finding, "Give the rehearsal a secret of its own and allow that")
+
+
+def _step_reaches(name: str, step: Step) -> Iterator[Breach]:
+    environments = [value for one in step.bootstrap.values() for value in one.env.values()]
+    for value in (*step.parameters.values(), *environments):
+        if isinstance(value, Secret):
+            yield _secret(name, value.secret)
+    for entry in step.ready:
+        if entry.command:
+            program = str(entry.command.run[0])
+            finding = f"It runs the command {program}, which could act on anything."
+            yield Breach(name, program, finding, "Remove the gate")
+
+
+def looks_outside(blueprint: Blueprint, name: str) -> Iterator[str]:
+    """Gates that only read, but read the same thing whichever copy they guard."""
+    template = blueprint.templates.get(name)
+    for entry in blueprint.steps[name].ready:
+        watched = [one for one, _ in entry.gate.named_resources()]
+        watched += [entry.http.url] if entry.http else []
+        watched += [entry.resource.stack] if entry.resource and entry.resource.stack else []
+        for one in watched:
+            own = template and (
+                one in template.resources or (template.has_macros and one.isalnum())
+            )
+            if not own and not isinstance(one, Late):
+                yield f"A gate looks at {one}, which may not be part of the copy."

@@ -1,0 +1,44 @@
+"""The `rehearse` command. The engine is imported late, to keep --help quick."""
+
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from phasegate.cli.options import AsJson, BlueprintPath, InputPairs, InputsFile, Yes, read_inputs
+from phasegate.cli.running import HERE
+from phasegate.cli.sandboxing import InSandbox, ScenarioFile, private_sandbox
+
+
+def rehearse(
+    blueprint: BlueprintPath = HERE,
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    yes: Yes = False,
+    json: AsJson = False,
+    sweep: Annotated[bool, Parameter(negative=())] = False,
+    sandbox: InSandbox = False,
+    scenario: ScenarioFile = None,
+) -> int:
+    """Build a throwaway copy, time it against the RTO, and tear it down.
+
+    Parameters
+    ----------
+    sweep
+        Only delete what earlier rehearsals left. One that is still running is spared.
+    """
+    from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+
+    loaded = load_with_rehearsal_inputs(blueprint, read_inputs(input, inputs), partial=sweep)
+    from phasegate.cli.session import open_session
+    from phasegate.tasks import rehearsing
+
+    engine = rehearsing.sweep if sweep else rehearsing.rehearse
+    private = sandbox or scenario is not None
+    with open_session(yes=yes or private, as_json=json) as session, ExitStack() as cleanup:
+        choices: dict[str, Any] = {}
+        if private:
+            choices = cleanup.enter_context(private_sandbox(scenario)).choices
+        return session.finish(session.run(engine, loaded, **choices), "rehearse")

@@ -1,0 +1,101 @@
+"""Plans and runs as Markdown. Text from users and from AWS is escaped, so it stays text."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from phasegate.blueprints.durations import spoken
+from phasegate.reports.report import Report, build_report
+from phasegate.reports.text import plain, plan_lines
+from phasegate.tasks.plans import Plan
+from phasegate.tasks.state.records import RunRecord
+
+# Inline markup, table cells, maths, mentions, and what a renderer would turn into a link.
+_MARKUP = re.compile(r"[\\`*_\[\]|~#$@!]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+_BLOCK_START = re.compile(r"^(\d*)([-+=.)])")
+
+
+def escape(text: str) -> str:
+    """One line that renders as the text itself."""
+    text = _MARKUP.sub(r"\\\g<0>", " ".join(plain(text).plain.split()))
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return text if re.match(r"\d+\.\d", text) else _BLOCK_START.sub(r"\1\\\2", text)
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *([escape(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {escape(line)}" for line in lines)
+
+
+def plan_markdown(plan: Plan) -> str:
+    title, *lines = (line.plain for line in plan_lines(plan))
+    body = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"# {escape(title)}\n\n{fence}text\n{body}\n{fence}\n"
+
+
+def run_markdown(record: RunRecord) -> str:
+    return report_markdown(build_report(record))
+
+
+def report_markdown(report: Report) -> str:
+    return "\n\n".join(filter(None, _blocks(report))) + "\n"
+
+
+def _took(seconds: float | None) -> str:
+    return "" if seconds is None else spoken(seconds)
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    yield f"# {escape(report.title)}: {escape(report.verdict)}"
+    if report.sandbox:
+        yield "**This is a sandbox run.** Its times come from a simulation, not from AWS."
+    took = f", and took {spoken(report.seconds)}" if report.finished else ""
+    yield escape(f"Run {report.id} was started by {report.actor} at {report.started}{took}.")
+    yield from map(escape, report.message.splitlines())
+    if report.steps:
+        yield "## Steps"
+        yield _table(
+            ("Step", "Stack", "State", "Took", "Detail"),
+            ((s.name, s.stack, s.state, _took(s.seconds), s.message) for s in report.steps),
+        )
+    if report.critical_path:
+        took_by_step = {step.name: _took(step.seconds) for step in report.steps}
+        chain = " → ".join(f"{name} ({took_by_step[name]})" for name in report.critical_path)
+        yield f"**Critical path:** {escape(chain)}"
+    if bars := [(step, bar) for step in report.steps for bar in step.bars]:
+        yield "## Timeline"
+        yield _table(
+            ("Step", "Kind", "What", "From", "Took", "Outcome"),
+            (
+                (step.name, bar.kind, bar.label, _took(bar.start), _took(bar.seconds), bar.outcome)
+                for step, bar in bars
+            ),
+        )
+    if report.capacity:
+        yield "## Serving capacity"
+        yield _table(
+            ("Step", "Group", "At first", "Lowest", "Highest", "At the end"),
+            (
+                (one.step, one.group, *(f"{n:g}" for n in (one.first, one.low, one.high, one.last)))
+                for one in report.capacity
+            ),
+        )
+    if report.trend:
+        yield "## Time to ready"
+        yield _table(
+            ("Rehearsal", "Started", "Time to ready", "RTO", "Verdict"),
+            (
+                (one.id, one.started, _took(one.time_to_ready), _took(one.rto), one.verdict)
+                for one in report.trend
+            ),
+        )
+    if report.warnings:
+        yield "## Warnings"
+        yield _bullets(report.warnings)
+    if outputs := [(s.name, *pair) for s in report.steps for pair in s.outputs.items()]:
+        yield "## Outputs"
+        yield _table(("Step", "Output", "Value"), outputs)

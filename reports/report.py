@@ -1,0 +1,206 @@
+"""What a report says about a run. The HTML, the Markdown and the JSON all show this one value."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from phasegate.reports.text import state_of
+from phasegate.tasks.state.records import RunRecord, StepRecord
+
+_TITLES = {"deploy": "Deploy", "destroy": "Destroy", "recover": "Recovery", "rehearse": "Rehearsal"}
+_SERVING = "serving "
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Times in a report are seconds since the run began."""
+
+    kind: str
+    label: str
+    start: float
+    seconds: float
+    outcome: str
+
+
+@dataclass(frozen=True)
+class StepReport:
+    name: str
+    stack: str
+    region: str
+    state: str
+    message: str
+    start: float | None
+    seconds: float | None
+    bars: list[Bar]
+    outputs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How many instances of a group were serving."""
+
+    step: str
+    group: str
+    first: float
+    low: float
+    high: float
+    last: float
+    # A time and a count, for each change.
+    points: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class RehearsalResult:
+    id: str
+    started: str
+    verdict: str
+    rto: float | None
+    time_to_ready: float | None
+    rto_missed: bool
+    clock_start: float | None
+    skipped_approvals: list[str]
+    retained: list[str]
+    left: list[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    id: str
+    kind: str
+    blueprint: str
+    title: str
+    state: str
+    verdict: str
+    message: str
+    sandbox: bool
+    actor: str
+    started: str
+    finished: bool
+    seconds: float
+    attempts: int
+    inputs: dict[str, Any]
+    steps: list[StepReport]
+    critical_path: list[str]
+    capacity: list[Capacity]
+    warnings: list[str]
+    rehearsal: RehearsalResult | None
+    # Oldest first, ending with this run.
+    trend: list[RehearsalResult]
+
+
+def build_report(
+    record: RunRecord,
+    earlier: Sequence[RunRecord] = (),
+    *,
+    sandbox: bool = False,
+    alive: bool = True,
+) -> Report:
+    """`earlier` are past rehearsals. `alive` says whether an unfinished run still has its lock."""
+    end = max(_moments(record))
+    rehearsal = _rehearsal(record, alive)
+    past = (_rehearsal(one, False) for one in sorted(earlier, key=lambda one: one.started))
+    warnings = (
+        f"{remark.step}: {remark.text}" if remark.step else remark.text
+        for remark in record.remarks
+        if remark.kind == "warning"
+    )
+    steps = sorted(record.steps, key=lambda step: (step.started is None, step.started or 0))
+    return Report(
+        id=record.id,
+        kind=record.kind,
+        blueprint=record.blueprint,
+        title=f"{_TITLES[record.kind]} of {record.blueprint}",
+        state=record.state,
+        verdict=_verdict(record, alive),
+        message=record.message,
+        sandbox=sandbox,
+        actor=record.actor,
+        started=_when(record.started),
+        finished=record.finished is not None,
+        seconds=_since(record.started, end),
+        attempts=record.attempts,
+        inputs=record.inputs,
+        steps=[_step(step, record.started, end) for step in steps],
+        critical_path=[step.name for step in record.critical_path()],
+        capacity=[one for step in steps for one in _capacity(step, record.started)],
+        warnings=list(dict.fromkeys(warnings)),
+        rehearsal=rehearsal,
+        trend=[one for one in (*past, rehearsal) if one] if rehearsal else [],
+    )
+
+
+def _when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment))
+
+
+def _since(start: float, moment: float) -> float:
+    return round(max(0.0, moment - start), 3)
+
+
+def _moments(record: RunRecord) -> Iterator[float]:
+    """A run that was killed has no end, so the last thing that it recorded stands in."""
+    yield record.finished or record.started
+    for step in record.steps:
+        yield step.finished or step.started or record.started
+        yield from (span.end or span.start for span in step.spans)
+        yield from (sample.time for sample in step.samples)
+
+
+def _verdict(record: RunRecord, alive: bool) -> str:
+    if record.notes.get("rehearsal", {}).get("rto_missed"):
+        return "RTO missed"
+    return state_of(record, alive)
+
+
+def _step(step: StepRecord, origin: float, end: float) -> StepReport:
+    bars = [
+        Bar(
+            span.kind,
+            span.label,
+            _since(origin, span.start),
+            _since(span.start, span.end or end),
+            span.outcome or ("done" if span.end else "unfinished"),
+        )
+        for span in sorted(step.spans, key=lambda span: span.start)
+    ]
+    return StepReport(
+        step.name,
+        step.stack,
+        step.region,
+        step.state,
+        step.message,
+        _since(origin, step.started) if step.started else None,
+        _since(step.started, step.finished or end) if step.started else None,
+        bars,
+        step.outputs,
+    )
+
+
+def _capacity(step: StepRecord, origin: float) -> Iterator[Capacity]:
+    groups: dict[str, list[tuple[float, float]]] = {}
+    for sample in sorted(step.samples, key=lambda sample: sample.time):
+        if sample.series.startswith(_SERVING):
+            points = groups.setdefault(sample.series.removeprefix(_SERVING), [])
+            points.append((_since(origin, sample.time), sample.value))
+    for group, points in groups.items():
+        counts = [count for _, count in points]
+        yield Capacity(step.name, group, counts[0], min(counts), max(counts), counts[-1], points)
+
+
+def _rehearsal(record: RunRecord, alive: bool) -> RehearsalResult | None:
+    if not (note := record.notes.get("rehearsal")):
+        return None
+    clock = note.get("clock_started")
+    return RehearsalResult(
+        id=record.id,
+        started=_when(record.started),
+        verdict=_verdict(record, alive),
+        rto=note.get("rto"),
+        time_to_ready=note.get("time_to_ready"),
+        rto_missed=bool(note.get("rto_missed")),
+        clock_start=_since(record.started, clock) if clock else None,
+        skipped_approvals=note.get("skipped_approvals", []),
+        retained=note.get("retained", []),
+        left=note.get("left", []),
+    )
