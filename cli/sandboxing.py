@@ -40,7 +40,17 @@ class PrivateSandbox:
 def _sandbox(scenario: Path | None, port: int = 0) -> "Sandbox":
     from phasegate.sandbox import Sandbox, Scenario, load_scenario
 
-    return Sandbox(load_scenario(scenario) if scenario else Scenario(), port=port)
+    box = Sandbox(load_scenario(scenario) if scenario else Scenario(), port=port)
+    # Nothing in this process may find the user's credentials: moto opens sessions of its own.
+    for name in _users_aws_settings():
+        del os.environ[name]
+    files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
+    os.environ.update(box.environment() | files)
+    return box
+
+
+def _users_aws_settings() -> list[str]:
+    return sorted(name for name in os.environ if name.startswith("AWS_"))
 
 
 @contextmanager
@@ -77,11 +87,14 @@ def sandbox(
         A file of times and faults.
     """
     over = threading.Event()
+    # These would outrank AWS_ENDPOINT_URL, and send a client to real AWS after all.
+    outranking = [name for name in _users_aws_settings() if "ENDPOINT_URL" in name]
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: over.set())
     try:
         with _sandbox(scenario, port) as box:
             print(f"# The sandbox is serving at {box.url}. In another shell:")
+            print("unset AWS_PROFILE AWS_SESSION_TOKEN", *map(shlex.quote, outranking))
             for name, value in box.environment().items():
                 print(f"export {name}={shlex.quote(value)}")
             sys.stdout.flush()

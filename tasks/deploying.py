@@ -43,6 +43,8 @@ def deploy_steps(run: Run) -> tuple[RunState, str]:
     _begin(run)
     order = {name: run.blueprint.needs(name) for name in run.works}
     state, message = judge(run, run_steps(run, order, deploy_step))
+    if state == "failed":
+        run.record.notes["cause"] = run.secrets.scrub(message)
     if state == "failed" and (run.options.on_failure or run.blueprint.on_failure) == "rollback":
         return roll_back(run.for_rollback(), message)
     if state == "failed" and any(step.changed for step in run.record.steps):

@@ -58,7 +58,7 @@ def _last_change(run: Run) -> RunRecord:
 def confirm_and_roll_back(run: Run) -> RunRecord:
     back = run.for_rollback()
     approve(back, partial(plan_rollback, back))
-    cause = "" if run.record.state == "succeeded" else run.record.notes.get("cause", "")
+    cause = run.record.notes.get("cause", "")
     return perform(back, "rollback", partial(roll_back, back, cause, back.plan))
 
 
@@ -163,7 +163,6 @@ def _saw_the_end(work: Work) -> bool:
 
 def roll_back(run: Run, cause: str, plan: Plan | None = None) -> tuple[RunState, str]:
     """`run` comes from `for_rollback`."""
-    run.record.notes["cause"] = run.secrets.scrub(cause)
     run.enter("rolling_back", cause)
     plan = run.plan = plan or plan_rollback(run)
     upstream, moved = step_order(run), _moved_steps(run)

@@ -187,6 +187,7 @@ def execute_change_set(region: Region, params: Json) -> Json:
         operations.create(stack, change_set.definition, token, on_failure)
     else:
         operations.update(stack, change_set.definition, token, on_failure == "DO_NOTHING")
+    stack.change_set_id = change_set.id
 
     def finished(_: object) -> None:
         succeeded = stack.status in ("CREATE_COMPLETE", "UPDATE_COMPLETE")

@@ -128,6 +128,8 @@ class Stack:
     tokens: dict[str, str] = field(default_factory=dict)
     """The request that each token was used for."""
     operation_id: str | None = None
+    change_set_id: str | None = None
+    """Of the last operation, if it came from a change set."""
     task: asyncio.Task[None] | None = None
     forward: asyncio.Task[str] | None = None
     """The part of the operation that CancelUpdateStack stops."""

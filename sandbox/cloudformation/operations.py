@@ -79,6 +79,7 @@ def create(
 def update(
     stack: Stack, definition: Definition, token: str | None, disable_rollback: bool = False
 ) -> None:
+    stack.change_set_id = None
     # After a failure with rollback disabled, the state to go back to is still the older one.
     undo = stack.undo = stack.undo or Undo(stack.definition, set(stack.imports))
 

@@ -71,6 +71,7 @@ def _summary(stack: Stack) -> Json:
 
 def _describe(stack: Stack) -> Json:
     described: Json = _summary(stack) | {
+        "ChangeSetId": stack.change_set_id,
         "DisableRollback": stack.disable_rollback,
         "EnableTerminationProtection": stack.protected,
         "RoleARN": stack.definition.role,

@@ -1,15 +1,14 @@
-"""Templates that other people wrote, deployed unmodified with made-up parameters."""
+"""Templates that other people wrote, and made-up parameters for them."""
 
 import re
 from pathlib import Path
 
 import pytest
-from botocore.exceptions import ClientError
-
-from phasegate.blueprints.templates import read_template
 
 FOLDER = Path(__file__).parents[3] / "shared" / "templates"
-pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="The public templates are not here.")
+needs_public_templates = pytest.mark.skipif(
+    not FOLDER.is_dir(), reason="The public templates are not here."
+)
 
 SIGNALLING = {
     "InstanceWithCfnInit.yaml": 1,
@@ -57,40 +56,11 @@ def has_usable_default(declared):
     )
 
 
-def request_for(aws, path):
-    template = read_template(path)
+def parameters_for(template):
     declared = template.parameters.items()
-    return {
-        "parameters": {name: made_up(one) for name, one in declared if not has_usable_default(one)},
-        "TemplateURL": aws.upload("template", template.text),
-        "Capabilities": ["CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"],
-    }
+    return {name: made_up(one) for name, one in declared if not has_usable_default(one)}
 
 
-@pytest.mark.parametrize(
-    "path",
-    sorted(path for path in FOLDER.rglob("*") if path.suffix in (".yaml", ".json", ".template")),
-    ids=lambda path: path.name,
+TEMPLATES = sorted(
+    path for path in FOLDER.rglob("*") if path.suffix in (".yaml", ".json", ".template")
 )
-def test_creates_redeploys_as_a_no_op_and_deletes(aws, path):
-    request = request_for(aws, path)
-    if path.name in NEVER_SIGNALLED:
-        aws.create(None, wait=False, **request)
-        aws.until(lambda: aws.moments(what="configured"))
-        assert (aws.failures(), aws.moments(what="signal")) == ([], [])
-        assert aws.delete() == "DELETE_COMPLETE"
-        return
-    try:
-        status = aws.create(None, **request)
-        why = [*aws.failures(), *(m.detail for m in aws.moments(what="ROLLBACK_IN_PROGRESS"))]
-    except ClientError as error:
-        status, why = "refused", [str(error)]
-    if path.name in UNDEPLOYABLE:
-        assert UNDEPLOYABLE[path.name] in why[0]
-        return
-    assert status == "CREATE_COMPLETE", why
-    if path.name in SIGNALLING:
-        assert len(aws.moments(what="signal", detail="SUCCESS")) == SIGNALLING[path.name]
-    assert "didn't contain changes" in aws.plan(None, **request)["StatusReason"]
-    assert aws.delete() == "DELETE_COMPLETE"
-    assert len(aws.moments(what="launch")) == len(aws.moments(what="terminated"))

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+export PYTHON
+
+.PHONY: demo test lint tools soak test-thorough test-workers test-install bench
+
+demo: .venv/installed
+	$(BIN)/phasegate demo
+
+# Most tests spend their time waiting on the sandbox, so there are more workers than cores.
+test: .venv/installed-dev
+	$(BIN)/pytest --quiet --numprocesses 4 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	.ci/typecheck
+
+# Other people's programs that some tests run. Without them, those tests skip.
+tools:
+	for tool in .ci/tools/*; do $$tool || exit; done
+
+soak: .venv/installed-dev
+	$(BIN)/python tests/soak.py
+
+test-thorough: export PHASEGATE_TEST_THOROUGH=1
+test-thorough: test
+
+test-workers: .venv/installed-dev
+	$(BIN)/python tests/service/two_workers.py
+
+test-install:
+	tests/install.sh
+
+bench: .venv/installed-dev
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "phasegate needs Python 3.11 or later. Name one with PYTHON=.")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/installed
