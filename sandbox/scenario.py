@@ -40,7 +40,11 @@ class Behaviour(Model):
     """From the application being up and registered to a balancer calling it healthy."""
     pending: Duration | None = None
     """From launch to InService. A quarter of `boot` unless given."""
-    fail: Literal["boot", "configure", "health", "silent"] | None = None
+    drain: Duration = timedelta(0)
+    """From a group's decision to terminate it to its leaving the balancers."""
+    hook: Duration = timedelta(seconds=0.2)
+    """How long whatever answers a lifecycle hook takes. The hook's own timeout still counts."""
+    fail: Literal["launch", "boot", "configure", "health", "silent"] | None = None
 
 
 class Fault(Model):

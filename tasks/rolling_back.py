@@ -6,7 +6,6 @@ from functools import partial
 
 from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.templates import parse_template
 from phasegate.blueprints.values import fill, references
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.lifecycle import (
@@ -24,11 +23,11 @@ from phasegate.tasks.plans import Plan, StepPlan
 from phasegate.tasks.run import Run
 from phasegate.tasks.scheduler import Graph, is_acyclic, reachable, reverse
 from phasegate.tasks.stacks.changes import estimate_changes
-from phasegate.tasks.stacks.converge import take_snapshot
+from phasegate.tasks.stacks.converge import previous_state, take_snapshot
 from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.inventory import inventory
 from phasegate.tasks.stacks.settling import settle
-from phasegate.tasks.state.records import RunRecord, RunState, Snapshot, StepRecord, StepState
+from phasegate.tasks.state.records import RunRecord, RunState, StepRecord, StepState
 from phasegate.tasks.steps import apply, remove_step
 from phasegate.tasks.work import Work
 
@@ -140,7 +139,7 @@ def _plan_step(downstream: Collection[str], work: Work, step: StepPlan, plan: Pl
             step.warnings.append(f"The run created {stack.name}, but {why}.")
     elif record.before:
         step.action = "restore"
-        desired = _previous_state(work, record.before)
+        desired = previous_state(work, record.before)
         deployed = work.stacks.template(stack)
         moving = changed_parameters(desired, stack)
         step.changes = estimate_changes(deployed, desired.template, desired.values(stack), moving)
@@ -195,24 +194,12 @@ def _restore_step(plan: Plan, stale: Collection[str], work: Work) -> tuple[StepS
         if stack is None:
             return "restored", "nothing to undo"
         before = take_snapshot(work, stack)
-    desired = _previous_state(work, before)
+    desired = previous_state(work, before)
     desired = replace(desired, parameters={**desired.parameters, **_afresh(work, desired, stale)})
     for limit in step.irreversible:
         work.warn(limit)
     work.task("restore", partial(apply, work, desired))
     return "restored", ""
-
-
-def _previous_state(work: Work, before: Snapshot) -> Desired:
-    text = work.run.journal.template(before.template)
-    return Desired(
-        parse_template(text, f"the earlier template of {work.step.stack}"),
-        before.parameters,
-        before.tags,
-        tuple(sorted({*before.capabilities, *work.step.capabilities})),
-        before.service_role,
-        exact_tags=True,
-    )
 
 
 def _afresh(work: Work, desired: Desired, stale: Collection[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import time
 
+from phasegate.blueprints.templates import parse_template
 from phasegate.tasks.errors import AwsError, Failure
 from phasegate.tasks.stacks.change_sets import (
     ChangeSet,
@@ -155,6 +156,18 @@ def take_snapshot(work: Work, stack: Stack) -> Snapshot:
         capabilities=stack.capabilities,
         service_role=stack.service_role,
         outputs=secrets.scrub_values(stack.outputs),
+    )
+
+
+def previous_state(work: Work, before: Snapshot) -> Desired:
+    text = work.run.journal.template(before.template)
+    return Desired(
+        parse_template(text, f"the earlier template of {work.step.stack}"),
+        before.parameters,
+        before.tags,
+        tuple(sorted({*before.capabilities, *work.step.capabilities})),
+        before.service_role,
+        exact_tags=True,
     )
 
 

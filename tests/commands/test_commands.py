@@ -151,8 +151,9 @@ def readable(path):
     """A file's text, and what Prefect has packed into it in base64."""
 
     text = path.read_bytes().decode(errors="replace")
-    if "storage" in path.parts and text.startswith("{"):
-        text += base64.b64decode(json.loads(text)["result"]).decode(errors="replace")
+    if "storage" in path.parts:
+        packed = json.loads(text)["result"] if text.startswith("{") else text
+        text += base64.b64decode(packed).decode(errors="replace")
     return text
 
 
