@@ -3,39 +3,19 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
 from phasegate.blueprints.model import Step
 from phasegate.blueprints.rehearsal_names import (
     Scope,
     attaching_properties,
-    naming_properties,
-    scope_of,
 )
+from phasegate.blueprints.rehearsal_stacks import OWN, CopiedStack, Place, Placement
 from phasegate.blueprints.values import Late, Secret
 
 _RESOLVED_SECRET = re.compile(r"\{\{resolve:((?:secretsmanager|ssm-secure):[^}]*)\}\}")
-# Stands for whatever comes from the copy's own resources. Unlike UNKNOWN, it spoils no string.
-_OWN = "<own>"
-
-
-@dataclass(frozen=True)
-class Place:
-    partition: str
-    account: str
-    region: str
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where a step's copy goes, and where its original is."""
-
-    copy: Place
-    original: Place
 
 
 @dataclass(frozen=True)
@@ -50,98 +30,10 @@ class Breach:
         return f"{self.finding} {self.remedy}, or add '{self.key}' to rehearsal.allow."
 
 
-class _Stack:
-    """One step of the copy, with as much of its template worked out as can be."""
-
-    def __init__(self, blueprint: Blueprint, name: str, placement: Placement) -> None:
-        self.name, self.step, self.placement = name, blueprint.steps[name], placement
-        self.template = blueprint.templates[name]
-        values: dict[str, Any] = {
-            key: UNKNOWN if isinstance(value, Late | Secret) else value
-            for key, value in self.step.parameters.items()
-        }
-        for key, declared in self.template.parameters.items():
-            # Its value is whatever SSM holds, which is not the copy's doing.
-            if str(declared.get("Type")).startswith("AWS::SSM::Parameter::Value"):
-                path = values.get(key, declared.get("Default"))
-                values[key] = path if path is UNKNOWN else f"{{{{resolve:ssm:{path}}}}}"
-        with suppress(IntrinsicError):
-            self.template = expand_for_each(self.template, values)
-        self.imports: set[str] = set()
-        self._evaluator = Evaluator(
-            self.template,
-            values,
-            pseudo={
-                "AWS::StackName": self.step.stack,
-                "AWS::Partition": placement.copy.partition,
-                "AWS::AccountId": placement.copy.account,
-                "AWS::Region": placement.copy.region,
-                "AWS::URLSuffix": "amazonaws.com",
-            },
-            ref=lambda _: _OWN,
-            attribute=lambda *_: _OWN,
-            import_value=self._import,
-        )
-        self.resources = {
-            key: resource
-            for key, resource in self.template.resources.items()
-            if self.applies(resource)
-        }
-
-    def _import(self, name: str) -> str:
-        self.imports.add(name)
-        return _OWN  # an import from outside is reported once, as an import
-
-    def applies(self, entry: Mapping[str, Any]) -> bool:
-        with suppress(IntrinsicError):
-            condition = entry.get("Condition")
-            return (
-                not isinstance(condition, str) or self._evaluator.condition(condition) is not False
-            )
-        return True
-
-    def texts(self, node: Any, path: str = "") -> Iterator[str]:
-        """The known strings at a dotted path. Where a condition is unknown, both branches'."""
-        match node:
-            case list():
-                for part in node:
-                    yield from self.texts(part, path)
-            case {"Fn::If": [str(condition), yes, no]}:
-                holds = None
-                with suppress(IntrinsicError):
-                    holds = self._evaluator.condition(condition)
-                yield from self.texts([yes, no] if holds is None else yes if holds else no, path)
-            case dict() if path:
-                key, _, rest = path.partition(".")
-                yield from self.texts(node.get(key), rest)
-            case dict() if not any(key == "Ref" or key.startswith("Fn::") for key in node):
-                yield from self.texts(list(node.values()))
-            case dict():
-                with suppress(IntrinsicError):
-                    yield from self.texts(self._evaluator.value(node))
-            case str() if node and not path:
-                yield node
-
-    def names(self) -> Iterator[tuple[str, str, Scope, Any]]:
-        """Each name that the template chooses: logical id, name, scope and how it was written."""
-        for key, resource in self.resources.items():
-            kind, properties = str(resource.get("Type")), resource.get("Properties")
-            for path in naming_properties(kind):
-                written = properties.get(path.partition(".")[0]) if type(properties) is dict else ""
-                for name in self.texts(properties, path):
-                    yield key, name, scope_of(kind), written
-
-    def exports(self) -> Iterator[tuple[str, str, Any]]:
-        for key, output in self.template.outputs.items():
-            if isinstance(output, dict) and self.applies(output):
-                for name in self.texts(output, "Export.Name"):
-                    yield key, name, output.get("Export")
-
-
 class Isolation:
     def __init__(self, copy: Blueprint, copy_id: str, placements: Mapping[str, Placement]) -> None:
         self._copy, self._id = copy, copy_id
-        self._stacks = [_Stack(copy, name, placements[name]) for name in copy.templates]
+        self._stacks = [CopiedStack(copy, name, placements[name]) for name in copy.templates]
         self._own_names = {name for stack in self._stacks for _, name, _, _ in stack.names()}
 
     def fixed_exports(self) -> dict[str, set[str]]:
@@ -165,9 +57,11 @@ class Isolation:
         return [one for one in dict.fromkeys(found) if one.key not in allowed]
 
     def _is_unique(self, name: str) -> bool:
-        return self._id in name or _OWN in name
+        return self._id in name or OWN in name
 
-    def _collisions(self, stack: _Stack, taken: Collection[str], crowded: bool) -> Iterator[Breach]:
+    def _collisions(
+        self, stack: CopiedStack, taken: Collection[str], crowded: bool
+    ) -> Iterator[Breach]:
         def rival(name: str, scope: Scope, written: Any) -> str:
             if self._is_unique(name):
                 return ""
@@ -187,7 +81,7 @@ class Isolation:
                 finding = f"The export '{name}' would collide with {whose}."
                 yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
 
-    def _is_set_apart(self, stack: _Stack, name: str, written: Any) -> bool:
+    def _is_set_apart(self, stack: CopiedStack, name: str, written: Any) -> bool:
         """Whether the name is built from an input that only rehearsals have, such as env: drill."""
         blueprint = self._copy
         rendered = (stack.step.template or "").lower().endswith(".j2")
@@ -204,7 +98,7 @@ class Isolation:
         own = any(re.search(rf"(^|[:/]){re.escape(name)}($|:)", target) for name in self._own_names)
         return self._is_unique(target) or (own and not target.startswith("{{resolve:"))
 
-    def _attachments(self, stack: _Stack) -> Iterator[Breach]:
+    def _attachments(self, stack: CopiedStack) -> Iterator[Breach]:
         for key, resource in stack.resources.items():
             kind = str(resource.get("Type"))
             for path in attaching_properties(kind):
@@ -214,10 +108,10 @@ class Isolation:
                         remedy = "Point it at the copy or leave it out with a condition"
                         yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
 
-    def _template_reads(self, stack: _Stack) -> Iterator[Breach]:
+    def _template_reads(self, stack: CopiedStack) -> Iterator[Breach]:
         outputs = [one for one in stack.template.outputs.values() if stack.applies(one)]
         # Working everything out also fills `stack.imports`.
-        texts = list(stack.texts([*stack.resources.values(), *outputs]))
+        texts = list(stack.all_texts([*stack.resources.values(), *outputs]))
         for secret in (found for text in texts for found in _RESOLVED_SECRET.findall(text)):
             if not self._is_inside(secret):
                 yield _secret(stack.name, secret)

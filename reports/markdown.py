@@ -11,14 +11,15 @@ from phasegate.tasks.state.records import RunRecord
 
 # Inline markup, table cells, maths, mentions, and what a renderer would turn into a link.
 _MARKUP = re.compile(r"[\\`*_\[\]|~#$@!]|:(?=//)|(?<=www)\.", re.IGNORECASE)
-_BLOCK_START = re.compile(r"^(\d*)([-+=.)])")
+# What would start a list, a rule or a heading's underline.
+_BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=]))")
 
 
 def escape(text: str) -> str:
     """One line that renders as the text itself."""
     text = _MARKUP.sub(r"\\\g<0>", " ".join(plain(text).plain.split()))
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return text if re.match(r"\d+\.\d", text) else _BLOCK_START.sub(r"\1\\\2", text)
+    return _BLOCK_START.sub(r"\g<0>\\", text)
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

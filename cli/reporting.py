@@ -1,0 +1,189 @@
+"""report and iam. Neither changes anything in AWS, or imports Prefect."""
+
+import json as json_text
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.cli.options import (
+    AsJson,
+    BlueprintPath,
+    InputPairs,
+    InputsFile,
+    print_json,
+    read_inputs,
+)
+from phasegate.cli.running import HERE
+from phasegate.cli.sandboxing import PRIVATE_PREFIX
+
+if TYPE_CHECKING:
+    from phasegate.blueprints.blueprint import Blueprint
+    from phasegate.reports.report import Report
+
+Format = Literal["html", "markdown", "json"]
+_BY_SUFFIX: dict[str, Format] = {".md": "markdown", ".markdown": "markdown", ".json": "json"}
+
+
+def report(
+    blueprint: BlueprintPath = HERE,
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    run: str | None = None,
+    format: Format | None = None,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    json: AsJson = False,
+    sandbox: Annotated[bool, Parameter(negative=())] = False,
+) -> int:
+    """Write a run as one self-contained HTML page, as Markdown or as JSON.
+
+    Parameters
+    ----------
+    run
+        The run's id. The default is the latest run or rehearsal.
+    format
+        The default follows the ending of --output, and is otherwise html.
+    output
+        The file to write. The default is standard output; on a terminal, a page goes to a file.
+    sandbox
+        Look among the runs that were made with --sandbox.
+    """
+    found = _find_report(blueprint, read_inputs(input, inputs), run, sandbox)
+    by_suffix = _BY_SUFFIX.get(output.suffix.lower()) if output else None
+    format = format or by_suffix or ("json" if json and not output else "html")
+    if json and format != "json" and not output:
+        message, remedy = f"It cannot share standard output with {format}.", "Add --output FILE."
+        raise InputError(Problem("--json", None, message, remedy))
+    if format == "html" and not output and sys.stdout.isatty():
+        output = Path(f"{found.blueprint}-{found.id}.html")
+    content = _render(found, format).encode(errors="replace")
+    if not output:
+        sys.stdout.buffer.write(content)
+        return 0
+    try:
+        output.write_bytes(content)
+    except OSError as error:
+        message = f"It cannot be written: {error.strerror}."
+        raise InputError(Problem(str(output), None, message, "Choose another --output.")) from None
+    print(f"Wrote {output}: {found.title}, {found.verdict}.", file=sys.stderr)
+    if json:
+        print_json(asdict(found))
+    return 0
+
+
+def _render(found: "Report", format: Format) -> str:
+    from phasegate.reports.html import report_html
+    from phasegate.reports.markdown import report_markdown
+
+    if format == "json":
+        return json_text.dumps(asdict(found), indent=2) + "\n"
+    return report_html(found) if format == "html" else report_markdown(found)
+
+
+def _find_report(path: Path, given: dict[str, object], run: str | None, sandbox: bool) -> "Report":
+    from phasegate.reports import history
+    from phasegate.tasks.options import Options
+
+    deployed, rehearsed = _load_both_ways(path, given)
+    either = deployed or rehearsed
+    assert either
+    trouble: InputError | None = None
+    # With nothing real to find, there is no reason to ask AWS who the user is.
+    if not sandbox and (either.state or history.has_real_history(PRIVATE_PREFIX)):
+        try:
+            if found := history.real_report(deployed, rehearsed, Options(), run):
+                return found
+        except InputError as error:
+            if error.problems[0].file != "AWS settings":
+                raise
+            trouble = error
+    if found := history.sandbox_report(either.name, PRIVATE_PREFIX, run):
+        if not sandbox:
+            why = f"Real runs cannot be read. {trouble}" if trouble else "No real run was found."
+            print(f"{why} This report is of a sandbox run.", file=sys.stderr)
+        return found
+    message = f"There is no {f'run {run}' if run else 'recorded run'} of {either.name}."
+    remedy = "Check the inputs, the region and PHASEGATE_HOME. `phasegate runs` lists the ids."
+    raise trouble or InputError(Problem("--run" if run else "", None, message, remedy))
+
+
+def _load_both_ways(
+    path: Path, given: dict[str, object]
+) -> tuple["Blueprint | None", "Blueprint | None"]:
+    """For a deploy and for a rehearsal. One may lack an input that only the other supplies."""
+    from phasegate.blueprints.loading import load
+    from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+
+    errors = []
+
+    def attempt(loader: Callable[..., "Blueprint"]) -> "Blueprint | None":
+        try:
+            return loader(path, given, partial=True)
+        except InputError as error:
+            errors.append(error)
+            return None
+
+    deployed, rehearsed = attempt(load), attempt(load_with_rehearsal_inputs)
+    if not (deployed or rehearsed):
+        raise errors[0]
+    return deployed, rehearsed
+
+
+def iam(
+    blueprint: BlueprintPath = HERE,
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    account: str = "*",
+    region: str = "*",
+    role: str | None = None,
+    only: Literal["deploy", "rehearse"] | None = None,
+    json: AsJson = False,
+) -> int:
+    """Print the IAM policy that phasegate itself needs for a blueprint. It works offline.
+
+    Parameters
+    ----------
+    account
+        The caller's account id, to narrow the policy.
+    region
+        The region of steps that name none, to narrow the policy.
+    role
+        Print the policy for this role_arn of the blueprint, and not the caller's.
+    only
+        Cover just the deployed stacks, or just rehearsals.
+    """
+    for flag, value, pattern, example in (
+        ("--account", account, r"\d{12}", "123456789012"),
+        ("--region", region, r"[a-z]{2,}(-[a-z]+)+-\d+", "eu-west-1"),
+    ):
+        if value != "*" and not re.fullmatch(pattern, value):
+            raise InputError(Problem(flag, None, f"Found '{value}'.", f"Write it like {example}."))
+    from phasegate.blueprints.loading import load
+    from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+    from phasegate.tasks.permissions import permissions
+
+    given = read_inputs(input, inputs)
+    deployed = None if only == "rehearse" else load(blueprint, given, partial=True)
+    rehearsed = None
+    if only == "rehearse" or (only is None and deployed and deployed.rehearsal):
+        # The caller's inputs name the environment to deploy, which is not the rehearsal's.
+        own = deployed.rehearsal.inputs if deployed and deployed.rehearsal else {}
+        shared = {name: value for name, value in given.items() if name not in own}
+        rehearsed = load_with_rehearsal_inputs(blueprint, shared, partial=True)
+    needed = permissions(deployed, rehearsed, account=account, region=region)
+    if role and role not in needed.policies:
+        remedy = suggest(role, filter(None, needed.policies))
+        raise InputError(Problem("--role", None, f"The blueprint does not use {role}.", remedy))
+    print_json(needed.policies[role])
+    for note in needed.notes[role]:
+        print(note, file=sys.stderr)
+    return 0

@@ -1,0 +1,81 @@
+"""Finding the run to report on: in the real history, or among private sandbox runs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.rehearsal_copy import make_copy, new_copy_id
+from phasegate.reports.report import Report, build_report
+from phasegate.tasks.options import Options
+from phasegate.tasks.run import Run
+from phasegate.tasks.state.journal import Journal
+from phasegate.tasks.state.lock import LockTable
+from phasegate.tasks.state.records import RunRecord
+from phasegate.tasks.state.stores import FolderStore, home
+
+TREND_LENGTH = 20
+
+
+@dataclass(frozen=True)
+class _Entry:
+    record: RunRecord
+    journal: Journal
+    locks: LockTable
+
+
+def real_report(
+    deployed: Blueprint | None, rehearsed: Blueprint | None, options: Options, run_id: str | None
+) -> Report | None:
+    """The blueprint is given as loaded for a deploy and for a rehearsal, where it loads."""
+    entries: list[_Entry] = []
+    if deployed:
+        run = Run(deployed, options)
+        # An id is unique, so with one there is no need to name the environment's inputs.
+        records = run.journal.runs(None if run_id else run.record.stacks)
+        chosen = (one for one in records if one.kind != "rehearse" and run_id in (None, one.id))
+        entries += [_Entry(one, run.journal, run.locks) for one in islice(chosen, 1)]
+    if rehearsed and not (run_id and entries):
+        run = Run(make_copy(rehearsed, new_copy_id()), options)
+        records = (one for one in run.journal.runs() if one.kind == "rehearse")
+        wanted = (one for one in records if run_id is None or one.id <= run_id)
+        entries += [_Entry(one, run.journal, run.locks) for one in islice(wanted, TREND_LENGTH)]
+    return _report(entries, run_id, sandbox=False)
+
+
+def sandbox_report(name: str, prefix: str, run_id: str | None) -> Report | None:
+    """Each private sandbox has a folder of its own, whose name starts with `prefix`."""
+    return _report(list(_sandbox_entries(name, prefix)), run_id, sandbox=True)
+
+
+def has_real_history(prefix: str) -> bool:
+    """Whether any run outside a private sandbox was recorded on this machine."""
+    return any(not name.startswith(prefix) for name in _local_endpoints())
+
+
+def _local_endpoints() -> set[str]:
+    return {path.parents[2].name for path in home().glob("*/*/*/blueprints")}
+
+
+def _sandbox_entries(name: str, prefix: str) -> Iterator[_Entry]:
+    store = FolderStore(home())
+    for folder in home().glob(f"{prefix}*/*/*/blueprints/{name}"):
+        endpoint, account, region = folder.relative_to(home()).parts[:3]
+        journal = Journal(store, f"{endpoint}/{account}/{region}", name)
+        yield from (_Entry(one, journal, LockTable(store, endpoint)) for one in journal.runs())
+
+
+def _report(entries: list[_Entry], run_id: str | None, *, sandbox: bool) -> Report | None:
+    entries.sort(key=lambda entry: entry.record.id, reverse=True)
+    entry = next((one for one in entries if run_id in (None, one.record.id)), None)
+    if entry is None:
+        return None
+    record = entry.journal.with_steps(entry.record)
+    earlier = [
+        one.record
+        for one in entries
+        if one.record.kind == "rehearse" and one.record.id < record.id
+        if one.record.state != "planning"
+    ]
+    alive = record.unfinished and bool(entry.locks.holders(record.stacks))
+    return build_report(record, earlier[: TREND_LENGTH - 1], sandbox=sandbox, alive=alive)

@@ -1,0 +1,37 @@
+"""A run as one HTML page, with no scripts and nothing to fetch."""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from phasegate.blueprints.durations import spoken
+from phasegate.reports import charts
+from phasegate.reports.report import Report
+
+_KINDS = ("stack", "boot", "wait", "configure", "batch", "phase", "gate", "teardown")
+_TONES = {
+    **dict.fromkeys(("succeeded", "ready", "restored", "deleted"), "good"),
+    **dict.fromkeys(("failed", "rollback failed", "RTO missed"), "bad"),
+    **dict.fromkeys(("pending", "running", "planning"), "calm"),
+}
+
+
+def report_html(report: Report) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["spoken"] = lambda seconds: "" if seconds is None else spoken(seconds)
+    environment.filters["tone"] = lambda word: _TONES.get(word, "warn")
+    environment.filters["along"] = lambda seconds: charts.share(seconds, report.seconds)
+    shown = {bar.kind for step in report.steps for bar in step.bars}
+    times = [time for one in report.trend for time in (one.time_to_ready, one.rto) if time]
+    return environment.get_template("page.html.j2").render(
+        report=report,
+        charts=charts,
+        kinds=[kind for kind in _KINDS if kind in shown],
+        trend_top=max(times, default=1.0) * 1.2,
+    )
