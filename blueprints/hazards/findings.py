@@ -54,7 +54,7 @@ RULES = {
         "A load-balanced instance that signals without checking its health there",
         "Before cfn-signal, run `aws elbv2 wait target-in-service`, or `aws elb wait "
         "instance-in-service` for a Classic Load Balancer",
-        "`rollout` waits for every load balancer, as does a `target_health` gate",
+        "use `rollout`, or `wait_for_health: true` under `bootstrap`",
     ),
     "grace-too-short": Rule(
         "ELB health checks with a grace period that can end before bootstrap does",
@@ -64,7 +64,7 @@ RULES = {
     "init-from-api": Rule(
         "A group whose cfn-init reads the CloudFormation API",
         "Write the Init metadata to a file in UserData, and run `cfn-init FILE`",
-        "set `init: offline`",
+        "set `init: offline` under `bootstrap`",
     ),
     "serial-boot": Rule(
         "An instance or group that boots only after another is ready",

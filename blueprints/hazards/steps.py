@@ -16,7 +16,6 @@ from phasegate.blueprints.model import Step
 
 # phasegate does this waiting itself, so the template need not show it.
 _BY_ROLLOUT = ("roll-without-signals", "roll-drops-capacity", "signal-before-healthy")
-_BY_BOOTSTRAP = ("bootstrap-not-awaited",)
 
 
 def stacks_of(blueprint: Blueprint) -> list[Stack]:
@@ -42,9 +41,7 @@ def blueprint_hazards(blueprint: Blueprint) -> list[Finding]:
 
 
 def _remedied(found: Finding, step: Step) -> bool:
-    return (found.rule in _BY_ROLLOUT and found.resource in step.rollout) or (
-        found.rule in _BY_BOOTSTRAP and found.resource in step.bootstrap
-    )
+    return found.rule in _BY_ROLLOUT and found.resource in step.rollout
 
 
 def _script_hazards(blueprint: Blueprint, step: Step) -> Iterator[Finding]:
@@ -53,7 +50,8 @@ def _script_hazards(blueprint: Blueprint, step: Step) -> Iterator[Finding]:
     for resource, bootstrap in step.bootstrap.items():
         for name in filter(None, (bootstrap.boot, bootstrap.configure)):
             text = read_script(folder / name)
-            language = language_of(text, name) or "other"
+            # With no #! line, bootstrap runs a script with /bin/sh, whatever its name.
+            language = "powershell" if bootstrap.is_windows else language_of(text) or "sh"
             script = Script(resource, Text.of(rows(text, 1)), language, "file", name)
             yield from metadata_without_token(str(folder / name), script)
             yield from bashism_under_sh(str(folder / name), script)

@@ -21,6 +21,7 @@ Resources:
       AutoScalingRollingUpdate: {MinInstancesInService: 2, WaitOnResourceSignals: true}
     Properties: {MinSize: 2, MaxSize: !Ref Max, LaunchConfigurationName: elsewhere}
 """
+WITH_ROLES = "defaults: {capabilities: [CAPABILITY_IAM]}"
 HOST = """\
 Description: Größe
 Resources:
@@ -168,11 +169,57 @@ def test_what_a_rollout_remedies_is_not_reported(run):
 
 def test_a_bootstrap_script_is_checked_at_its_own_lines(run):
     write("host.yaml", HOST.partition("      UserData")[0])
-    write("boot.sh", "#!/bin/sh\r\ncurl http://169.254.169.254/latest/meta-data/mac\r\n")
-    _, found = run(blueprint("  a: {template: host.yaml, bootstrap: {Host: {boot: boot.sh}}}"))
+    write("boot.sh", "source a\r\ncurl http://169.254.169.254/latest/meta-data/mac\r\n")
+    step = "  a: {template: host.yaml, bootstrap: {Host: {boot: boot.sh}}}\n"
+    _, found = run(blueprint(step + WITH_ROLES))
     assert [(it["rule"], it["file"], it["line"]) for it in found] == [
-        ("metadata-without-token", "boot.sh", 2)
+        ("bashism-under-sh", "boot.sh", 1),
+        ("metadata-without-token", "boot.sh", 2),
     ]
+
+
+FLEET = """\
+Resources:
+  Db: {Type: AWS::EC2::Instance, Properties: {ImageId: ami-1}}
+  Launch:
+    Type: AWS::EC2::LaunchTemplate
+    Metadata:
+      AWS::CloudFormation::Init: {config: {commands: {a: {command: work}}}}
+    Properties:
+      LaunchTemplateData:
+        ImageId: ami-1
+        MetadataOptions: {HttpTokens: required}
+        #USER DATA
+  Web:
+    Type: AWS::AutoScaling::AutoScalingGroup
+    UpdatePolicy: {AutoScalingRollingUpdate: {MinInstancesInService: 2}}
+    Properties:
+      MinSize: 2
+      MaxSize: 50
+      TargetGroupARNs: [elsewhere]
+      LaunchTemplate: {LaunchTemplateId: !Ref Launch, Version: !GetAtt Launch.LatestVersionNumber}
+"""
+
+
+@pytest.mark.parametrize("script", ["work.sh", "work.ps1"])
+def test_generated_bootstrap_is_clean(run, script):
+    write("fleet.yaml", FLEET)
+    write(script, "work\n")
+    web = (
+        f"{{boot: {script}, configure: {script}, configure_after: [a.Db], init: offline, "
+        "wait_for_health: true, env: {KEY: {secret: 'ssm:/key'}}}"
+    )
+    step = f"  a: {{template: fleet.yaml, bootstrap: {{Db: {{boot: {script}}}, Web: {web}}}}}\n"
+    assert run(blueprint(step + WITH_ROLES)) == (0, [])
+
+
+def test_offline_init_remedies_only_its_own_hazard(run):
+    script = '"#!/bin/bash\\ncfn-init --stack ${AWS::StackName} --resource Launch\\n"'
+    write("fleet.yaml", FLEET.replace("#USER DATA", f"UserData: {{Fn::Base64: !Sub {script}}}"))
+    before = {it["rule"] for it in run(Path("fleet.yaml"))[1]}
+    path = blueprint("  a: {template: fleet.yaml, bootstrap: {Web: {init: offline}}}")
+    after = {it["rule"] for it in run(path)[1]}
+    assert before ^ after == {"init-from-api"} and "bootstrap-not-awaited" in after
 
 
 @pytest.mark.parametrize(
