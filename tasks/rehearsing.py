@@ -26,6 +26,7 @@ from phasegate.tasks.steps import deploy_step
 from phasegate.tasks.waiting import Stop, start_thread
 
 Ending = tuple[RunState, list[str]]
+_CUT_SHORT = "Another step failed."
 
 
 def load_for_rehearsal(path: Path | str, inputs: Mapping[str, object] | None = None) -> Blueprint:
@@ -49,13 +50,14 @@ def rehearse(blueprint: Blueprint, options: Options) -> RunRecord:
                 for name, work in run.works.items()
                 if (step := work.step).stack
             },
-            "skipped_approvals": [f"{step}: {text}" for step, text in skipped_approvals(blueprint)],
+            "skipped_approvals": [
+                run.secrets.scrub(f"{step}: {text}") for step, text in skipped_approvals(blueprint)
+            ],
             "swept": [],
             "retained": [],
             "left": [],
             "torn_down": False,
         }
-        run.record.notes = run.secrets.scrub_values(run.record.notes)
         found = survey(run)
         approve(run, partial(plan_rehearsal, run, blueprint, copy, found))
         return _perform(run, partial(_rehearse, run, blueprint, copy, found.leftovers))
@@ -200,6 +202,9 @@ def _build(run: Run, rehearsal: Rehearsal) -> Ending:
             run.events.emit("warning", "", f"The RTO of {spoken(rto)} has passed.")
         if patience and elapsed > patience:
             run.stop.request(gave_up)
+        # A deploy lets other creates finish. Here they would only cost time and money.
+        if any(work.record.state == "failed" for work in run.works.values()):
+            run.stop.request(_CUT_SHORT)
 
     order = {name: run.blueprint.needs(name) for name in run.works}
     with _meanwhile(watch_the_clock):
@@ -209,7 +214,8 @@ def _build(run: Run, rehearsal: Rehearsal) -> Ending:
     if state != "succeeded":
         verdict = f"RTO missed: the copy was not ready within {spoken(rto)}." if missed else ""
         message = message.replace(" The next deploy will offer to create it afresh.", "")
-        return "failed" if run.stop.reason == gave_up else state, [verdict, message]
+        by_itself = run.stop.reason in (gave_up, _CUT_SHORT)
+        return "failed" if by_itself else state, [verdict, message.removesuffix(f"\n{_CUT_SHORT}")]
     note["time_to_ready"] = round(took, 3)
     if missed:
         over = f"{spoken(took - rto)} over the RTO of {spoken(rto)}"

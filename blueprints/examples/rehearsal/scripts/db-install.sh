@@ -1,0 +1,3 @@
+#!/bin/sh
+set -eu
+dnf install -y redis6
