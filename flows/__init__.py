@@ -15,10 +15,20 @@ if TYPE_CHECKING:
         deploy,
         destroy,
         recover,
+        rehearse,
         rollback,
     )
 
-__all__ = ["InputError", "Locked", "RunFailed", "deploy", "destroy", "recover", "rollback"]
+__all__ = [
+    "InputError",
+    "Locked",
+    "RunFailed",
+    "deploy",
+    "destroy",
+    "recover",
+    "rehearse",
+    "rollback",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,12 +10,22 @@ from prefect import flow
 from phasegate.blueprints.loading import load
 from phasegate.blueprints.problems import InputError
 from phasegate.flows.hosting import InsideFlow, supervised
-from phasegate.tasks import deploying, destroying, recovering, rolling_back
+from phasegate.flows.unattended import refuse_unanswerable
+from phasegate.tasks import deploying, destroying, recovering, rehearsing, rolling_back
 from phasegate.tasks.errors import Locked, Stopped
 from phasegate.tasks.options import Options
 from phasegate.tasks.state.records import RunRecord
 
-__all__ = ["InputError", "Locked", "RunFailed", "deploy", "destroy", "recover", "rollback"]
+__all__ = [
+    "InputError",
+    "Locked",
+    "RunFailed",
+    "deploy",
+    "destroy",
+    "recover",
+    "rehearse",
+    "rollback",
+]
 
 
 class RunFailed(Exception):
@@ -50,8 +60,13 @@ def deploy(
     allow_data_loss: list[str] | None = None,
 ) -> RunRecord:
     """Deploy a blueprint, or resume its interrupted run."""
-    engine = partial(deploying.deploy, load(blueprint, inputs))
-    return conduct("deploy", engine, allow_data_loss=allow_data_loss or ())
+    loaded = load(blueprint, inputs)
+    return conduct(
+        "deploy",
+        partial(deploying.deploy, loaded),
+        allow_data_loss=allow_data_loss or (),
+        confirm=partial(refuse_unanswerable, loaded),
+    )
 
 
 @flow(name="phasegate-rollback", persist_result=False)
@@ -83,3 +98,10 @@ def recover(
     """Continue failed rollbacks, skipping only the `step.Resource` names given."""
     loaded = load(blueprint, inputs, partial=True)
     return conduct("recover", partial(recovering.recover, loaded, skip=skip or ()))
+
+
+@flow(name="phasegate-rehearse", persist_result=False)
+def rehearse(blueprint: str | Path, inputs: dict[str, Any] | None = None) -> RunRecord:
+    """Build a throwaway copy, time it against the RTO, and tear it down."""
+    loaded = rehearsing.load_for_rehearsal(blueprint, inputs)
+    return conduct("rehearse", partial(rehearsing.rehearse, loaded))

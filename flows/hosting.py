@@ -1,21 +1,24 @@
-"""Runs the engine inside Prefect: named task runs, the log, and Prefect's cancel."""
+"""Runs the engine inside Prefect: named task runs, the log, approvals and Prefect's cancel."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
-from prefect import get_client, get_run_logger, task
+from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 
+from phasegate.blueprints.gates.base import Verdict
+from phasegate.flows.approvals import Approvals
+from phasegate.flows.client import Api, this_flow_run
+from phasegate.flows.publishing import Publisher
 from phasegate.tasks.errors import Failure, Halted, Stopped
 from phasegate.tasks.events import Event
-from phasegate.tasks.options import Host
+from phasegate.tasks.options import Host, Question
 from phasegate.tasks.run import Run
 from phasegate.tasks.state.records import RunRecord
 from phasegate.tasks.waiting import Stop, in_background, start_thread
@@ -45,6 +48,7 @@ class InsideFlow(Host):
 
     def __init__(self) -> None:
         self._scrub: Callable[[str], str] = str
+        self._approvals: Approvals | None = None
 
     def flow(self, run: Run, command: str, work: Callable[[], RunRecord]) -> RunRecord:
         self._scrub = run.secrets.scrub
@@ -55,12 +59,19 @@ class InsideFlow(Host):
             if event.kind != "progress":
                 logger.log(logging.WARNING if bad else logging.INFO, "%s", event)
 
+        api = Api()
+        self._approvals = Approvals(api, this_flow_run(), run)
         run.events.listeners.append(log)
         try:
-            with _watching_for_cancel(run.stop):
-                return work()
+            with _watching_for_cancel(api, run.stop), closing(Publisher(api, run, command)) as told:
+                record = work()
+                told.finish(record)
+                return record
         finally:
             run.events.listeners.remove(log)
+
+    def ask(self, question: Question) -> Verdict:
+        return self._approvals.ask(question) if self._approvals else super().ask(question)
 
     def task(self, name: str, work: Callable[[], T]) -> T:
         # Prefect stores results and exceptions, so it is given neither: only a scrubbed message.
@@ -86,17 +97,14 @@ class InsideFlow(Host):
 
 
 @contextmanager
-def _watching_for_cancel(stop: Stop) -> Iterator[None]:
+def _watching_for_cancel(api: Api, stop: Stop) -> Iterator[None]:
     """A cancel does not interrupt a flow that no worker runs, so its state is polled."""
-    context = FlowRunContext.get()
-    assert context and context.flow_run
-    flow_run_id, over = context.flow_run.id, threading.Event()
+    flow_run, over = this_flow_run(), threading.Event()
 
     def watch() -> None:
         while not over.wait(_CANCEL_POLL_SECONDS):
-            with suppress(Exception), get_client(sync_client=True) as client:
-                state = client.read_flow_run(flow_run_id).state
-                if state and (state.is_cancelling() or state.is_cancelled()):
+            with suppress(Exception):
+                if api.state_of(flow_run) in ("CANCELLING", "CANCELLED"):
                     stop.request("The run was cancelled in Prefect.")
 
     start_thread("cancel watch", watch)

@@ -1,0 +1,62 @@
+"""Finding the approvals that runs wait for, and answering one."""
+
+import time
+from collections.abc import Sequence
+
+from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.expressions import as_text
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.flows.approval_records import Answer, Asked, Records
+from phasegate.flows.client import Api
+from phasegate.tasks.errors import Failure
+
+_PICKUP_SECONDS = 60.0
+_OUTCOMES = {"approve": "approved", "reject": "rejected"}
+
+
+def pending(api: Api) -> list[Asked]:
+    query = {
+        "flows": {"name": {"like_": "phasegate-"}},
+        # Between two pauses a run is Running for a moment, with its other questions still open.
+        "flow_runs": {"state": {"type": {"any_": ["PAUSED", "RUNNING"]}}},
+    }
+    runs = api.each("/flow_runs/filter", query)
+    return [asked for run in runs for asked in Records(api, run["id"]).questions()]
+
+
+def describe(asked: Asked) -> str:
+    inputs = " ".join(f"{name}={as_text(value)}" for name, value in asked.inputs.items())
+    left = spoken(max(0.0, asked.expires - time.time()))
+    return f"{asked.id}  {asked.blueprint}, step {asked.step}: {asked.text} ({left} left) {inputs}"
+
+
+def choose(waiting: Sequence[Asked], name: str) -> Asked:
+    """By its id, or by its flow run or blueprint if that leaves no doubt."""
+    matches = [one for one in waiting if name == one.id] or [
+        one for one in waiting if name in (one.flow_run, one.blueprint)
+    ]
+    if not matches:
+        message = f"No approval is waiting under '{name}'. It may have been answered, or timed out."
+        raise InputError(Problem("", None, message, "`phasegate approve` lists those that wait."))
+    if len(matches) > 1:
+        listed = "".join(f"\n  {describe(one)}" for one in matches)
+        message = f"{len(matches)} approvals are waiting under '{name}'. Name one by its id:"
+        raise InputError(Problem("", None, message + listed))
+    return matches[0]
+
+
+def answer(api: Api, asked: Asked, given: Answer) -> None:
+    """Returns once the run has taken the answer."""
+    records = Records(api, asked.flow_run)
+    if (standing := records.answer(asked.id, given)) != given:
+        how = _OUTCOMES.get(standing.decision, standing.decision)
+        by = f" by {standing.by}" if standing.by else ""
+        raise Failure(f"Too late: {asked.id} was {how}{by}. Your answer has no effect.")
+    give_up_at = time.monotonic() + _PICKUP_SECONDS
+    while any(one.id == asked.id for one in records.questions()):
+        if time.monotonic() > give_up_at:
+            raise Failure(
+                f"The answer is stored, but the flow run {asked.flow_run} has not taken it. "
+                "If that run is dead, trigger it again, and it will ask afresh."
+            )
+        time.sleep(0.5)

@@ -1,0 +1,57 @@
+"""Finding the Prefect server that a command talks to."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from prefect import get_client
+from prefect.context import refresh_global_settings_context
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.deployments.local_server import running_server
+from phasegate.flows.client import Api, ApiError
+
+_PATIENCE = 60.0
+_FIRST_CONTACT = 8.0
+
+
+def use_server(url: str, auth: str | None = None) -> None:
+    """For this process, and for the runs that it starts."""
+    os.environ["PREFECT_API_URL"] = url
+    if auth:
+        os.environ["PREFECT_API_AUTH_STRING"] = auth
+    refresh_global_settings_context()
+
+
+def api_address() -> str:
+    """Without any credentials that it holds."""
+    address = urlsplit(get_current_settings().api.url or "")
+    return address._replace(netloc=address.netloc.rpartition("@")[2]).geturl().rstrip("/")
+
+
+@contextmanager
+def connected() -> Iterator[Api]:
+    """An ApiError that gets out is bad input: catch it sooner once something has been started."""
+    if not get_current_settings().api.url:
+        if not (url := running_server()):
+            remedy = "Set PREFECT_API_URL, or start `phasegate serve`."
+            raise InputError(Problem("", None, "There is no Prefect server to talk to.", remedy))
+        use_server(url)
+    # Api retries, and sooner than Prefect's client would.
+    with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
+        try:
+            client = get_client(sync_client=True)
+            # A busy server is worth waiting for. A wrong address is not.
+            try:
+                Api(client, _FIRST_CONTACT).call("GET", "/health")
+            except ApiError as error:
+                if not error.status:
+                    raise
+            yield Api(client, _PATIENCE)
+        except ApiError as error:
+            remedy = "Check PREFECT_API_URL, and that the server is running."
+            if error.status in (401, 403):
+                remedy = "Set PREFECT_API_AUTH_STRING to the server's user:password."
+            raise InputError(Problem(api_address(), None, f"Prefect: {error}.", remedy)) from None

@@ -1,0 +1,22 @@
+"""The names under which things are found in Prefect."""
+
+# Labels of a deployment. A run reads them there, since callers can set a flow run's own.
+BLUEPRINT = "phasegate.blueprint"
+FIXED_INPUTS = "phasegate.fixed-inputs"
+
+# Labels of a flow run.
+LAST_SEEN = "phasegate.last-seen"
+RESULT = "phasegate.result"
+RUN = "phasegate.run"
+
+HEARTBEAT = "phasegate.heartbeat"
+# How long a run may go without one before it counts as dead.
+SILENCE_SECONDS = 90
+
+
+def flow_name(command: str) -> str:
+    return f"phasegate-{command}"
+
+
+def deployment_path(command: str, blueprint: str) -> str:
+    return f"/deployments/name/{flow_name(command)}/{blueprint}"

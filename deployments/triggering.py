@@ -1,0 +1,106 @@
+"""Starting a run through Prefect's API, and following it to its end."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Mapping
+
+from phasegate.blueprints.expressions import as_text
+from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.deployments import names
+from phasegate.flows.client import FINAL, Api, ApiError, Json
+from phasegate.tasks.errors import Failure
+from phasegate.tasks.waiting import poll_interval
+
+_EXIT_STATUS = {"refused": 2, "locked": 3}
+_UNCLAIMED_SECONDS = 30.0
+
+
+def start_run(api: Api, command: str, blueprint: str, inputs: Json, key: str) -> Json:
+    """The flow run. The same key gives the same one, however often it is sent."""
+    deployment = _deployment(api, command, blueprint)
+    _check_names(deployment, inputs)
+    # Prefect's keys hold across all deployments of a flow, so this one names its target.
+    scoped = f"{blueprint}:{key if len(key) <= 128 else hashlib.sha256(key.encode()).hexdigest()}"
+    request = {"parameters": {"inputs": inputs}, "idempotency_key": scoped}
+    try:
+        run: Json = api.call("POST", f"/deployments/{deployment['id']}/create_flow_run", request)
+    except ApiError as error:
+        if error.transient:
+            raise Failure(
+                f"It is not known whether the run was created: {error}. "
+                f"Trigger it again with --key {key}, which cannot start a second one."
+            ) from None
+        if error.status not in (400, 409, 422):
+            raise
+        found = error.detail.removeprefix("Error creating flow run: ")
+        raise InputError(Problem(blueprint, None, f"{found}.", "No run was started.")) from None
+    if differing := _differing(run["parameters"].get("inputs") or {}, inputs):
+        message = (
+            f"The key '{key}' has started the run {run['name']} ({run['id']}) already, "
+            f"with another value of {', '.join(differing)}. No run was started."
+        )
+        raise InputError(Problem("--key", None, message, "Use a new key."))
+    return run
+
+
+def _deployment(api: Api, command: str, blueprint: str) -> Json:
+    query = {"flows": {"name": {"any_": [names.flow_name(command)]}}}
+    served = {one["name"]: one for one in api.each("/deployments/filter", query)}
+    if blueprint not in served:
+        remedy = suggest(blueprint, served) if served else "Run `phasegate serve` or `register`."
+        message = f"There is no deployment {names.flow_name(command)}/{blueprint}."
+        raise InputError(Problem("", None, message, remedy))
+    return served[blueprint]
+
+
+def _check_names(deployment: Json, inputs: Json) -> None:
+    known = deployment["parameter_openapi_schema"]["properties"]["inputs"]["properties"]
+    fixed = json.loads(deployment["labels"].get(names.FIXED_INPUTS, "{}"))
+    if problems := [
+        Problem("", None, f"The input '{name}' is fixed for this deployment.", "Leave it out.")
+        if name in fixed
+        else Problem("", None, f"There is no input '{name}'.", suggest(name, known))
+        for name in inputs
+        if name not in known
+    ]:
+        raise InputError(*problems)
+
+
+def _differing(earlier: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    def same(name: str) -> bool:
+        try:
+            return earlier[name] == now[name] or as_text(earlier[name]) == as_text(now[name])
+        except (KeyError, ValueError):
+            return False
+
+    return sorted(name for name in {*earlier, *now} if not same(name))
+
+
+def follow(api: Api, flow_run: str, say: Callable[[str], None]) -> Json:
+    """Repeats the run's log until it ends, and gives the run as it ended."""
+    query = {"logs": {"flow_run_id": {"any_": [flow_run]}}, "sort": "TIMESTAMP_ASC"}
+    began, seen, hinted = time.monotonic(), 0, False
+    while True:
+        try:
+            run: Json = api.call("GET", f"/flow_runs/{flow_run}")
+            lines = list(api.each("/logs/filter", query, seen))
+        except ApiError as error:
+            message = f"Lost sight of the run {flow_run}, which may still be going: {error}."
+            raise Failure(message) from None
+        seen += len(lines)
+        for line in lines:
+            say(line["message"])
+        if run["state_type"] in FINAL:
+            return run
+        waited = time.monotonic() - began
+        if run["state_type"] == "SCHEDULED" and waited > _UNCLAIMED_SECONDS and not hinted:
+            say("Nothing has picked the run up yet. Is `phasegate serve` or a worker running?")
+            hinted = True
+        time.sleep(min(5.0, max(1.0, poll_interval(waited))))
+
+
+def exit_status(run: Json) -> int:
+    if run["state_type"] not in FINAL or run["state_type"] == "COMPLETED":
+        return 0
+    return _EXIT_STATUS.get(run["labels"].get(names.RESULT), 1)

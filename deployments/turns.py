@@ -1,0 +1,114 @@
+"""Runs for one environment take turns, in the order in which they were asked for.
+
+The lock alone keeps them apart, but hands over in any order: version 3 could be deployed before
+version 2, which would then stay.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+
+from prefect import get_run_logger
+from prefect.events import emit_event
+
+from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.problems import InputError
+from phasegate.deployments import names
+from phasegate.deployments.offers import Offer
+from phasegate.flows.client import Api, ApiError, Json, this_flow_run
+from phasegate.tasks.waiting import Pending, Stop, start_thread, wait_for
+
+LONGEST_WAIT = 24 * 3600.0
+_BEAT_SECONDS = 15.0
+_ACTIVE = ["SCHEDULED", "PENDING", "RUNNING", "PAUSED", "CANCELLING"]
+
+
+@contextmanager
+def heartbeat(api: Api) -> Iterator[None]:
+    """Shows that this run is alive, to the runs behind it and to the automation that ends it."""
+    flow_run, over = this_flow_run(), threading.Event()
+
+    def beat() -> None:
+        while True:
+            with suppress(Exception):
+                emit_event(names.HEARTBEAT, {"prefect.resource.id": f"prefect.flow-run.{flow_run}"})
+                api.call("PATCH", f"/flow_runs/{flow_run}/labels", {names.LAST_SEEN: time.time()})
+            if over.wait(_BEAT_SECONDS):
+                return
+
+    thread = start_thread("heartbeat", beat)
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join(5)
+
+
+def runs_ahead(mine: Json, others: list[Json]) -> list[Json]:
+    """Those that were due first and still show life. All times are the server's."""
+
+    def place(run: Json) -> tuple[datetime, str]:
+        return datetime.fromisoformat(run["expected_start_time"] or run["created"]), run["id"]
+
+    def silence(run: Json) -> float:
+        heard = max(datetime.fromisoformat(run["updated"]), place(run)[0])
+        return (datetime.fromisoformat(mine["updated"]) - heard).total_seconds()
+
+    earlier = [run for run in others if place(run) < place(mine)]
+    return sorted((run for run in earlier if silence(run) < names.SILENCE_SECONDS), key=place)
+
+
+def wait_for_turn(api: Api, offer: Offer, command: str, blueprint: Blueprint, stop: Stop) -> None:
+    # Rehearsals lock nothing of production's, but two at once would spoil each other's time.
+    rivals = ("rehearse",) if command == "rehearse" else ("deploy", "rollback")
+    shared: dict[str, bool] = {}
+
+    def shares_stacks(run: Json, its_command: str) -> bool:
+        if run["id"] not in shared:
+            try:
+                theirs = offer.blueprint_for(its_command, run["parameters"].get("inputs") or {})
+                shared[run["id"]] = not _stacks(theirs).isdisjoint(_stacks(blueprint))
+            except (InputError, AttributeError):  # it will be refused
+                shared[run["id"]] = False
+        return shared[run["id"]]
+
+    def active(its_command: str) -> list[Json]:
+        query = {
+            "flows": {"name": {"any_": [names.flow_name(its_command)]}},
+            "deployments": {"name": {"any_": [offer.name]}},
+            "flow_runs": {"state": {"type": {"any_": _ACTIVE}}},
+        }
+        return list(api.each("/flow_runs/filter", query))
+
+    def look() -> bool | Pending:
+        try:
+            mine = api.call("GET", f"/flow_runs/{this_flow_run()}")
+            for its_command in rivals:
+                for run in runs_ahead(mine, active(its_command)):
+                    if shares_stacks(run, its_command):
+                        return Pending(f"the earlier run {run['name']}", within=3.0)
+        except ApiError as error:
+            return Pending(f"Prefect's API: {error}")
+        return True
+
+    wait_for("its turn", look, timeout=LONGEST_WAIT, stop=stop, report=_saying_once())
+
+
+def _saying_once() -> Callable[[str], None]:
+    said: set[str] = set()
+
+    def say(awaited: str) -> None:
+        if awaited not in said:
+            said.add(awaited)
+            get_run_logger().info("Waiting for %s.", awaited)
+
+    return say
+
+
+def _stacks(blueprint: Blueprint) -> set[tuple[str | None, ...]]:
+    places = {
+        (one.role_arn, one.region, one.stack) for one in blueprint.steps.values() if one.stack
+    }
+    return {*places} or {(blueprint.name,)}
