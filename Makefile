@@ -33,8 +33,12 @@ test-workers: .venv/installed-dev
 test-install:
 	tests/install.sh
 
-bench: .venv/installed-dev
-	$(BIN)/python benchmarks/run.py
+bench: .venv/installed-dev .tools/sceptre/bin/sceptre
+	$(BIN)/python -m benchmarks.run $(WORK)
+
+.tools/sceptre/bin/sceptre:
+	$(PYTHON) -m venv .tools/sceptre
+	.tools/sceptre/bin/pip install --quiet 'sceptre==4.7.*'
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "phasegate needs Python 3.11 or later. Name one with PYTHON=.")'

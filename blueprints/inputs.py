@@ -97,7 +97,11 @@ def read_pairs(pairs: Iterable[str]) -> dict[str, object]:
 
 def read_inputs_file(path: Path) -> dict[str, object]:
     """From a YAML or JSON mapping, or the AWS CLI's list of ParameterKey and ParameterValue."""
-    document = parse(read_text(path), str(path))
+    text = read_text(path)
+    if not text.strip():
+        # Most likely a failed export, and the defaults may be another environment's.
+        raise InputError(Problem(str(path), None, "This file is empty.", "Write {} for no inputs."))
+    document = parse(text, str(path))
     problems = list(document.duplicates)
     values: dict[str, object] = {}
 

@@ -1,5 +1,6 @@
 """The `phasegate` command: finds the subcommand, and turns errors into exit statuses."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -97,4 +98,8 @@ def _report(status: int, error: Exception, arguments: Sequence[str], **more: obj
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    # Collections take two fifths of the time that importing Prefect does, and free nothing.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()  # nor need the exit look for garbage
+    sys.exit(status)

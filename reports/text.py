@@ -16,6 +16,7 @@ from phasegate.tasks.state.records import RunRecord, StepRecord
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SIGNS = {"add": "+", "modify": "~", "may modify": "?", "retain": "<"}
+_NOUNS = {"rehearse": "rehearsal", "recover": "recovery"}
 _MOST_ADDITIONS = 12
 STYLES = {
     **dict.fromkeys(("succeeded", "ready", "restored", "deleted", "create"), "green"),
@@ -100,16 +101,19 @@ def summary_lines(run: RunRecord) -> Iterator[Text]:
         (step.name, step.state, _duration(step), "" if step.state == "failed" else step.message)
         for step in run.steps
     ]
-    yield plain("Steps", "bold")
-    yield from columns([(*row[:3], row[3].partition("\n")[0]) for row in rows])
+    if rows:
+        yield plain("Steps", "bold")
+        yield from columns([(*row[:3], row[3].partition("\n")[0]) for row in rows])
     yield from (plain(line) for line in tier_lines(run))
     if run.state == "succeeded" and run.kind != "destroy":
-        yield from _output_lines(run.outputs.items())
+        if run.kind != "rehearse":  # whose stacks are gone
+            yield from _output_lines(run.outputs.items())
         if len(path := run.critical_path()) > 1:
             chain = " > ".join(f"{step.name} ({_duration(step)})" for step in path)
             yield plain(f"Critical path: {chain}")
     verdict = run.state.replace("_", " ")
-    words = f"{run.kind.capitalize()} of {run.blueprint} {verdict} after {_duration(run)}"
+    noun = "sweep" if "sweep" in run.notes else _NOUNS.get(run.kind, run.kind)
+    words = f"{noun.capitalize()} of {run.blueprint} {verdict} after {_duration(run)}"
     yield plain(f"{words} (run {run.id}).", STYLES.get(run.state, ""))
     if run.message:
         yield plain(run.message)

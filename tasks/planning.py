@@ -1,7 +1,9 @@
 """Working out what a deploy would do, leaving nothing behind."""
 
+from pathlib import Path
+
 from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.hazards import find_hazards
+from phasegate.blueprints.hazards.steps import blueprint_hazards
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.lifecycle import plan_steps, sanitised, scrub_plan, step_order
 from phasegate.tasks.options import Options
@@ -44,6 +46,7 @@ def plan_deploy(run: Run) -> Plan:
             pattern.review(run, planned)
     finally:
         run.uploads.remove_new_buckets()
+    _add_findings(run.blueprint, planned)
     if run.resumed:
         planned.notes.append(f"The run {run.record.id} did not finish. A deploy resumes it.")
     planned.notes += [
@@ -53,6 +56,18 @@ def plan_deploy(run: Run) -> Plan:
     ]
     planned.notes += [f"Made up for the sandbox: {name}" for name in sorted(run.secrets.made_up)]
     return planned
+
+
+def _add_findings(blueprint: Blueprint, planned: Plan) -> None:
+    """What `check` finds, each under the first step that uses its file."""
+    owners: dict[Path, str] = {}
+    for name, step in blueprint.steps.items():
+        scripts = [file for one in step.bootstrap.values() for file in (one.boot, one.configure)]
+        for file in filter(None, [step.template, *scripts]):
+            owners.setdefault((blueprint.path.parent / file).resolve(), name)
+    for finding in blueprint_hazards(blueprint):
+        owner = owners.get(Path(finding.file).resolve(), next(iter(blueprint.steps)))
+        planned.steps[owner].findings.append(finding)
 
 
 def _look_at_all(run: Run) -> None:
@@ -70,8 +85,6 @@ def _plan_step(work: Work, step: StepPlan, whole: Plan) -> None:
     desired, step.warnings = desire(work)
     whole.desired[work.name] = desired
     step.known_later = sorted(desired.later)
-    known = {name: value for name, value in desired.values(stack).items() if type(value) is str}
-    step.findings = find_hazards(work.run.blueprint.templates[work.name], known)
 
     if stack and stack.busy:
         step.notes.append(f"The stack is {stack.status}. The deploy waits for that first.")

@@ -34,6 +34,8 @@ class StepPlan:
     known_later: list[str] = field(default_factory=list)
     # Work beside the stack's own change: batches, migration phases, repairs.
     phases: list[str] = field(default_factory=list)
+    # The URLs of queues whose live policy will be made to match its template.
+    repairs: list[str] = field(default_factory=list)
     gates: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -15,7 +15,7 @@ from phasegate.blueprints.hazards.texts import Text, rows
 from phasegate.blueprints.model import Step
 
 # phasegate does this waiting itself, so the template need not show it.
-_BY_ROLLOUT = ("roll-without-signals", "roll-drops-capacity", "signal-before-healthy")
+_BY_ROLLOUT = ("signal-before-healthy",)
 
 
 def stacks_of(blueprint: Blueprint) -> list[Stack]:
@@ -31,7 +31,7 @@ def blueprint_hazards(blueprint: Blueprint) -> list[Finding]:
     findings = list(policy_conflicts(stacks))
     for stack in stacks:
         step = blueprint.steps[stack.name]
-        findings += [found for found in stack_hazards(stack) if not _remedied(found, step)]
+        findings += [found for found in stack_hazards(stack) if not _remedied(found, step, stack)]
         findings += [
             found
             for found in _script_hazards(blueprint, step)
@@ -40,8 +40,13 @@ def blueprint_hazards(blueprint: Blueprint) -> list[Finding]:
     return in_order(findings)
 
 
-def _remedied(found: Finding, step: Step) -> bool:
-    return found.rule in _BY_ROLLOUT and found.resource in step.rollout
+def _remedied(found: Finding, step: Step, stack: Stack) -> bool:
+    # Where CloudFormation rolls, it acts on the instance's own signal, whatever phasegate sees.
+    return (
+        found.rule in _BY_ROLLOUT
+        and found.resource in step.rollout
+        and not stack.value(found.resource, "UpdatePolicy", "AutoScalingRollingUpdate")
+    )
 
 
 def _script_hazards(blueprint: Blueprint, step: Step) -> Iterator[Finding]:

@@ -77,7 +77,7 @@ class Plan(Resolver):
                 "Update of resource type is not permitted. The new template modifies resource "
                 f"type of the following resources: [{new.logical_id}]"
             )
-        replacing = replacing_properties(new.type, old.declared, new.declared)
+        replacing = replacing_properties(new.type, old.declared, new.declared, new.policies)
         details = [
             self._detail(new, name, name in replacing)
             for name in changed_properties(old.declared, new.declared)

@@ -93,7 +93,7 @@ async def converge(resolver: Resolver, name: str, needs: set[str]) -> bool:
         return await _act(Job(stack, new, "create"), "CREATE", provider.create)
     new.physical_id, new.attributes, new.child = old.physical_id, dict(old.attributes), old.child
     job = Job(stack, new, "update")
-    if replacing_properties(new.type, old.declared, new.declared):
+    if replacing_properties(new.type, old.declared, new.declared, new.policies):
         return await _replace(job, undo, old)
     return await _modify(job, old, unsettled)
 

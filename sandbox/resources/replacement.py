@@ -38,15 +38,24 @@ _CREATE_ONLY = {
     "SQS::QueueInlinePolicy": "Queue",
     "SSM::Parameter": "Name",
 }
+_LAUNCH_SOURCES = (
+    "LaunchConfigurationName",
+    "LaunchTemplate",
+    "MixedInstancesPolicy",
+    "VPCZoneIdentifier",
+)
 
 
 def changed_properties(old: Json, new: Json) -> list[str]:
     return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
 
 
-def replacing_properties(kind: str, old: Json, new: Json) -> list[str]:
+def replacing_properties(kind: str, old: Json, new: Json, policies: Json) -> list[str]:
     changed = changed_properties(old, new)
     if kind == "AWS::AutoScaling::LaunchConfiguration":
         return changed
     fixed = _CREATE_ONLY.get(kind.removeprefix("AWS::"), "").split()
+    replacing = (policies.get("UpdatePolicy") or {}).get("AutoScalingReplacingUpdate") or {}
+    if str(replacing.get("WillReplace")).lower() == "true":
+        fixed += _LAUNCH_SOURCES
     return [name for name in changed if name in fixed]

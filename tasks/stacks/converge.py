@@ -92,7 +92,7 @@ def _change(work: Work, desired: Desired, stack: Stack | None) -> Stack:
             raise StackMoved("A new stack had no changes.")
         return stack
     try:
-        _vet(work, change_set)
+        _vet(work, desired, change_set)
         operation = _write_ahead(work, desired, stack, change_set)
     except BaseException:
         abandon(work, change_set, stack)
@@ -104,14 +104,15 @@ def _change(work: Work, desired: Desired, stack: Stack | None) -> Stack:
     return changed
 
 
-def _vet(work: Work, change_set: ChangeSet) -> None:
+def _vet(work: Work, desired: Desired, change_set: ChangeSet) -> None:
     """The plan may not have known every value, so the real change set is judged afresh."""
+    unexplained = desired.vet(change_set.changes)
     if lacking := lacking_consent(change_set.changes, work.name, work.consent):
         reasons = " ".join(ask_consent(change, work.name) for change in lacking)
         raise Failure(f"The stack {work.step.stack} was left as it is. {reasons}")
     if work.run.plan and not work.run.restoring:
         shown = {one.resource for one in work.run.plan.steps[work.name].changes if one.destructive}
-        for change in change_set.changes:
+        for change in unexplained:
             if change.destructive and change.resource not in shown:
                 work.warn(f"Not in the plan: {change.action} {change.resource} ({change.type}).")
     if not work.committed:

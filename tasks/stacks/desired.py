@@ -1,12 +1,13 @@
 """The state that a stack should have, and how it differs from the state that it has. Pure."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator
 from phasegate.blueprints.templates import Template
+from phasegate.tasks.stacks.changes import Change
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
 from phasegate.tasks.state.journal import digest
 
@@ -23,6 +24,9 @@ class Desired:
     exact_tags: bool = False
     # In a plan: the parameters whose values are known only later.
     later: frozenset[str] = frozenset()
+    # Sees the very change set that would be executed, and raises Failure to refuse it.
+    # It returns the changes that are left to compare with the plan.
+    vet: Callable[[list[Change]], list[Change]] = field(default=list, repr=False, compare=False)
 
     def tags_over(self, stack: Stack | None) -> dict[str, str]:
         kept = stack.tags if stack and not self.exact_tags else {}

@@ -338,3 +338,11 @@ def test_a_resource_that_cleanup_could_not_delete_is_named(site):
     site.deployed()
     assert site.state_of("a") == "UPDATE_COMPLETE"
     assert "could not be deleted" in site.said()
+
+
+def test_yaml_aliases_are_expanded_since_cloudformation_refuses_them(site):
+    site.write("t.yaml", "Resources:\n  One: &topic {Type: AWS::SNS::Topic}\n  Two: *topic\n")
+    site.blueprint({"a": {"template": "t.yaml"}})
+    site.deployed()
+    assert "*" not in site.calls("CreateChangeSet")[0].params["TemplateBody"]
+    assert site.physical_id("a", "One") != site.physical_id("a", "Two")

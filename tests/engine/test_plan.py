@@ -202,3 +202,10 @@ def test_a_failed_rollback_is_never_deleted_and_recover_skips_only_what_is_named
     skipped = [call.params.get("ResourcesToSkip") for call in site.calls("ContinueUpdateRollback")]
     assert skipped == [None, ["Thing"]]
     assert site.calls("DeleteStack") == []
+
+
+def test_a_plan_shows_what_check_finds(site):
+    script = {"Fn::Base64": "#!/bin/sh\nyum install -y httpd\n"}
+    server = {"Type": "AWS::EC2::Instance", "Properties": {"ImageId": "ami-1", "UserData": script}}
+    site.blueprint({"a": value("x"), "b": {"template": {"Resources": {"Server": server}}}})
+    assert [found.rule for found in site.plan().steps["b"].findings] == ["bootstrap-not-awaited"]

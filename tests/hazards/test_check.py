@@ -162,9 +162,10 @@ def test_a_blueprint_supplies_parameters_and_speaks_for_its_templates(run):
     assert (found["file"], found["line"]) == ("group.yaml", 7)
 
 
-def test_what_a_rollout_remedies_is_not_reported(run):
-    write("group.yaml", GROUP)
-    assert run(blueprint("  web: {template: group.yaml, rollout: {Web: {}}}")) == (0, [])
+def test_a_rollout_entry_does_not_excuse_a_group_that_cloudformation_rolls(run):
+    write("group.yaml", GROUP.replace("MinInstancesInService: 2", "MinInstancesInService: 1"))
+    _, findings = run(blueprint("  web: {template: group.yaml, rollout: {Web: {}}}"))
+    assert [found["rule"] for found in findings] == ["roll-drops-capacity"]
 
 
 def test_a_bootstrap_script_is_checked_at_its_own_lines(run):

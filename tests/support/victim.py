@@ -12,7 +12,7 @@ import traceback
 from pathlib import Path
 
 from phasegate.blueprints.loading import load
-from phasegate.tasks import deploying, destroying, rolling_back
+from phasegate.tasks import deploying, destroying, rehearsing, rolling_back
 from phasegate.tasks.aws.client import Aws, is_read
 from phasegate.tasks.aws.sessions import Endpoint, Session
 from phasegate.tasks.errors import Locked
@@ -21,6 +21,7 @@ from phasegate.tasks.options import Options
 ENGINES = {
     "deploy": deploying.deploy,
     "rollback": rolling_back.rollback,
+    "rehearse": rehearsing.rehearse,
     "destroy": destroying.destroy,
 }
 

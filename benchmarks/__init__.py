@@ -1,0 +1,1 @@
+"""phasegate beside Sceptre, as whole commands against the sandbox: `make bench`."""

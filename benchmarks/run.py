@@ -1,0 +1,206 @@
+"""Prints the table in docs/benchmarks.md. Name groups to run only those: `make bench WORK=graph`."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+from benchmarks import workloads
+from benchmarks.measuring import (
+    DEPLOY,
+    LAUNCH,
+    PHASEGATE,
+    SCEPTRE,
+    Cost,
+    measure,
+    prefect_server,
+    trial,
+)
+from phasegate.sandbox import Sandbox
+
+REPEATS = 3
+Api = Mapping[str, str]
+# Work, phasegate, Sceptre, target, and whether it is met.
+Row = tuple[str, str, str, str, bool | None]
+
+
+def repeated(*trials: Callable[[], list[Cost]], apart: float = 7) -> list[list[list[Cost]]]:
+    """Each trial's repeats. They mostly wait, so they overlap, but no two start together."""
+    with ThreadPoolExecutor(len(trials) * REPEATS) as pool:
+        futures = []
+        for one in trials:
+            for _ in range(REPEATS):
+                futures.append(pool.submit(one))
+                time.sleep(apart)
+        results = [future.result() for future in futures]
+    return [results[at : at + REPEATS] for at in range(0, len(results), REPEATS)]
+
+
+def last(repeats: list[list[Cost]]) -> list[Cost]:
+    return [costs[-1] for costs in repeats]
+
+
+def seconds(costs: Sequence[Cost]) -> float:
+    return median(cost.seconds for cost in costs)
+
+
+def all_ok(costs: Sequence[Cost]) -> bool:
+    return all(cost.ok for cost in costs)
+
+
+def timing(costs: Sequence[Cost], limit: float = 0) -> str:
+    times = [cost.seconds for cost in costs]
+    digits = 2 if max(times) < 2 else 1
+    text = f"{median(times):.{digits}f} s ({min(times):.{digits}f}-{max(times):.{digits}f})"
+    text += f", {median(times) / limit:.2f} x the limit" if limit else ""
+    failures = sum(not cost.ok for cost in costs)
+    return text + (f", {failures} of {len(costs)} FAILED" if failures else "")
+
+
+def tiers(api: Api) -> Iterator[Row]:
+    parallel, serial = workloads.tiers(bootstrap=True), workloads.tiers(bootstrap=False)
+    theirs, plain, ours = map(
+        last,
+        repeated(
+            lambda: trial(LAUNCH, {}, serial),
+            lambda: trial(DEPLOY, api, serial),
+            lambda: trial(DEPLOY, api, parallel),
+        ),
+    )
+    faster = seconds(theirs) / seconds(ours)
+    yield (
+        f"4 chained tiers with `bootstrap` (limit {parallel.limit:.0f} s)",
+        f"{timing(ours, parallel.limit)}, {faster:.2f} x faster",
+        timing(theirs),
+        "1.25 x the limit; 2.5 x faster",
+        all_ok(ours) and seconds(ours) <= 1.25 * parallel.limit and faster >= 2.5,
+    )
+    yield "The same with plain `after` (132 s in series)", timing(plain), timing(theirs), "", None
+
+
+def graph(api: Api) -> Iterator[Row]:
+    work = workloads.uneven_graph()
+    trials = repeated(lambda: trial(LAUNCH, {}, work), lambda: trial(DEPLOY, api, work))
+    theirs, ours = map(last, trials)
+    yield (
+        "30 stacks, uneven graph (limit 60 s)",
+        timing(ours, work.limit),
+        timing(theirs, work.limit),
+        "1.2 x the limit; ahead of Sceptre",
+        all_ok(ours) and seconds(ours) <= min(1.2 * work.limit, seconds(theirs)),
+    )
+
+
+def throttled(api: Api) -> Iterator[Row]:
+    work = workloads.many(200, throttle=5)
+
+    def per_stack(costs: Sequence[Cost]) -> float:
+        return median(len(cost.calls) for cost in costs) / len(work.steps)
+
+    def refused(costs: Sequence[Cost]) -> float:
+        return median(
+            sum(call.fault == "throttle" for call in cost.calls) / len(cost.calls) for cost in costs
+        )
+
+    def told(costs: Sequence[Cost]) -> str:
+        return (
+            f"{per_stack(costs):.2f} calls a stack, {refused(costs):.1%} throttled, {timing(costs)}"
+        )
+
+    trials = repeated(lambda: trial(DEPLOY, api, work, work), lambda: trial(LAUNCH, {}, work, work))
+    (first, again), (their_first, their_again) = (zip(*one, strict=True) for one in trials)
+    yield (
+        "200 stacks at 5 calls a second",
+        told(first),
+        told(their_first),
+        "no failure; under 2% throttled; 10 calls a stack",
+        all_ok(first) and refused(first) < 0.02 and per_stack(first) <= 10,
+    )
+    met = all_ok(again) and per_stack(again) <= 2
+    yield "The same 200, unchanged", told(again), told(their_again), "2 calls a stack", met
+
+
+def roll(api: Api) -> Iterator[Row]:
+    def rolling(size: int) -> Callable[[], list[Cost]]:
+        versions = [workloads.fleet(f"ami-{digit * 17}", size) for digit in "12"]
+        return lambda: trial(DEPLOY, api, *versions)
+
+    def reads(costs: Sequence[Cost]) -> float:
+        return median(sum("Describe" in call.action for call in cost.calls) for cost in costs)
+
+    large, small = map(last, repeated(rolling(500), rolling(50)))
+    limit = workloads.fleet("", 500).limit
+    yield (
+        f"Roll 500 instances in 10 batches (limit {limit:.0f} s)",
+        f"{timing(large, limit)}; {reads(large):.0f} reads, and {reads(small):.0f} for 50 instances",
+        "cannot roll",
+        "1.2 x the limit; reads follow pages",
+        all_ok(large) and seconds(large) <= 1.2 * limit and reads(large) <= 2 * reads(small),
+    )
+
+
+def scale(api: Api) -> Iterator[Row]:
+    def costs(count: int) -> list[Cost]:
+        work = workloads.many(count, layers=min(10, count))
+        return [trial(DEPLOY, api, work)[0] for _ in range(REPEATS)]
+
+    runs = {count: costs(count) for count in (1, 100, 1000)}
+    one, hundred, thousand = (median(cost.cpu for cost in run) for run in runs.values())
+    growth, memory = (thousand - one) / (hundred - one), max(cost.megabytes for cost in runs[1000])
+    yield (
+        "100 and 1,000 steps",
+        f"CPU {hundred:.1f} s and {thousand:.1f} s: {thousand / hundred:.1f} x, or {growth:.1f} x "
+        f"less the {one:.1f} s that one step takes; {memory:.0f} MB",
+        "",
+        "12 x; 400 MB",
+        all_ok(runs[1000]) and growth <= 12 and memory < 400,
+    )
+
+
+def start(api: Api) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        workloads.tiers(bootstrap=True).write(folder)
+        commands = [(SCEPTRE, "--version"), (PHASEGATE, "--help"), (PHASEGATE, "validate")]
+        rounds = [[measure(command, folder, {}) for command in commands] for _ in range(9)]
+        theirs, *ours = zip(*rounds, strict=True)
+        for command, costs in zip(commands[1:], ours, strict=True):
+            met = all_ok(costs) and seconds(costs) <= seconds(theirs)
+            yield f"`{command[1]}`", timing(costs), timing(theirs), "`sceptre --version`", met
+
+        def deploys(environments: Iterable[Api]) -> list[Cost]:
+            return [trial(DEPLOY, one, workloads.many(1))[0] for one in environments]
+
+        homes = [{"PREFECT_HOME": str(folder / f"prefect{repeat}")} for repeat in range(REPEATS)]
+        served, cold, warm = deploys([api] * REPEATS), deploys(homes), deploys(homes)
+    yield "One stack, running Prefect server", timing(served), "", "", None
+    for label, embedded in (("first start", cold), ("later starts", warm)):
+        first = median(cost.first_output for cost in embedded)
+        extra = seconds(embedded) - seconds(served)
+        told = f"{timing(embedded)}: {extra:.1f} s extra; first output at {first:.2f} s"
+        yield f"Embedded server, {label}", told, "", "first output in 1 s", first <= 1
+
+
+GROUPS = {group.__name__: group for group in (tiers, graph, throttled, roll, scale, start)}
+
+
+def main(names: Sequence[str]) -> int:
+    if unknown := set(names) - GROUPS.keys():
+        sys.exit(f"There is no group {unknown.pop()}. Choose from: {', '.join(GROUPS)}.")
+    with Sandbox() as box:
+        box.client("ssm").describe_parameters()  # moto takes seconds to load it
+    print("| Work | phasegate | Sceptre 4.7 | Target | Met |\n|---|---|---|---|---|")
+    with prefect_server() as api:
+        trial(DEPLOY, api, workloads.many(1))  # a server's first flow run is slower
+        for name in names or GROUPS:
+            for *cells, met in GROUPS[name](api):
+                verdict = {True: "yes", False: "**no**", None: ""}[met]
+                print(f"| {' | '.join(cells)} | {verdict} |", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

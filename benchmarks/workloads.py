@@ -1,0 +1,137 @@
+"""What is deployed, written out for both tools, and how soon it could possibly be ready."""
+
+import json
+import random
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+RESOURCE_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Workload:
+    # Steps of a blueprint, with each `template` still a mapping.
+    steps: dict[str, Json]
+    scenario: Json
+    limit: float = 0.0
+    scripts: dict[str, str] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        steps = {}
+        for name, step in self.steps.items():
+            _save(folder / "templates" / f"{name}.json", step["template"])
+            steps[name] = step | {"template": f"templates/{name}.json"}
+            sceptre = {
+                "stack_name": f"bench-{name}",
+                "template": {"path": f"{name}.json"},
+                "dependencies": [f"all/{earlier}.yaml" for earlier in step.get("after", [])],
+            }
+            _save(folder / "config" / "all" / f"{name}.yaml", sceptre)
+        _save(folder / "config" / "config.yaml", {"project_code": "bench", "region": "us-east-1"})
+        _save(folder / "blueprint.yaml", {"version": 1, "name": "bench", "steps": steps})
+        for name, text in self.scripts.items():
+            (folder / name).write_text(text)
+
+
+def _save(path: Path, document: Json) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(document, indent=1))
+
+
+def _resource(kind: str, **properties: Any) -> Json:
+    return {"Type": f"AWS::{kind}", "Properties": properties}
+
+
+def _user_data(script: str) -> Json:
+    return {"Fn::Base64": {"Fn::Sub": f"#!/bin/sh\n{script}\n"}}
+
+
+_PLAIN = {"Resources": {"Thing": _resource("EC2::VPC", CidrBlock="10.0.0.0/16")}}
+
+
+def tiers(*, bootstrap: bool) -> Workload:
+    """Four chained tiers, each of which boots for 30 s and configures for 3 s."""
+    boot, configure, count = 30, 3, 4
+    steps: dict[str, Json] = {}
+    for tier in range(count):
+        below = [f"tier{tier - 1}"] if tier else []
+        server = _resource("EC2::Instance", ImageId="ami-0123456789abcdef0")
+        step: Json = {"template": {"Resources": {"Server": server}}}
+        if bootstrap:
+            scripts = {"boot": "boot.sh", "configure": "start.sh", "configure_after": below}
+            step |= {"bootstrap": {"Server": scripts}, "capabilities": ["CAPABILITY_IAM"]}
+        else:
+            signal = "cfn-signal -e 0 --stack ${AWS::StackName} --resource Server"
+            server["Properties"]["UserData"] = _user_data(signal)
+            server["CreationPolicy"] = {"ResourceSignal": {"Timeout": "PT10M"}}
+            step["after"] = below
+        steps[f"tier{tier}"] = step
+    scenario = {"instances": {"default": {"boot": boot, "configure": configure}}}
+    scripts_text = dict.fromkeys(("boot.sh", "start.sh"), "#!/bin/sh\ntrue\n")
+    return Workload(steps, scenario, boot + count * configure, scripts_text)
+
+
+def uneven_graph() -> Workload:
+    """Thirty stacks of very different lengths, scaled to a critical path of 60 s."""
+    chance = random.Random(1)
+    steps: dict[str, Json] = {}
+    lengths: dict[str, float] = {}
+    ends: dict[str, float] = {}
+    for number in range(30):
+        name = f"s{number:02}"
+        after = chance.sample(sorted(steps), min(number // 5, chance.randint(1, 2)))
+        lengths[name] = chance.choice([2, 3, 5, 8, 13, 21])
+        ends[name] = lengths[name] + max((ends[earlier] for earlier in after), default=0)
+        steps[name] = {"template": _PLAIN, "after": after}
+    scale = 60 / max(ends.values())
+    times = {f"bench-{name}": round(length * scale, 3) for name, length in lengths.items()}
+    return Workload(steps, {"resource_time": times}, 60)
+
+
+def many(count: int, *, layers: int = 1, throttle: float | None = None) -> Workload:
+    width = count // layers
+    steps: dict[str, Json] = {
+        f"s{number}": {"template": _PLAIN, "after": [f"s{number - width}"] * (number >= width)}
+        for number in range(count)
+    }
+    return Workload(steps, {"throttle": {"cloudformation": throttle}} if throttle else {})
+
+
+def fleet(image: str, size: int) -> Workload:
+    """A group behind a load balancer, rolled in ten batches."""
+    boot, configure, healthy_after, batches = 8, 1, 1, 10
+    signal = "aws ec2 create-tags --resources $id --tags Key=phasegate:signal,Value=SUCCESS"
+    version = {"Fn::GetAtt": ["Launch", "LatestVersionNumber"]}
+    resources = {
+        "Launch": _resource(
+            "EC2::LaunchTemplate",
+            LaunchTemplateData={"ImageId": image, "UserData": _user_data(signal)},
+        ),
+        "Balancer": _resource("ElasticLoadBalancingV2::LoadBalancer"),
+        "Targets": _resource("ElasticLoadBalancingV2::TargetGroup", Port=80, Protocol="HTTP"),
+        "Listener": _resource(
+            "ElasticLoadBalancingV2::Listener",
+            LoadBalancerArn={"Ref": "Balancer"},
+            Port=80,
+            DefaultActions=[{"Type": "forward", "TargetGroupArn": {"Ref": "Targets"}}],
+        ),
+        "Group": _resource(
+            "AutoScaling::AutoScalingGroup",
+            MinSize=size,
+            MaxSize=size,
+            AvailabilityZones=["us-east-1a", "us-east-1b"],
+            LaunchTemplate={"LaunchTemplateId": {"Ref": "Launch"}, "Version": version},
+            TargetGroupARNs=[{"Ref": "Targets"}],
+        ),
+    }
+    step = {
+        "template": {"Resources": resources},
+        "rollout": {"Group": {"batches": [size // batches], "signal": True}},
+        "ready": [{"target_health": "Targets"}],
+    }
+    behaviour = {"boot": boot, "configure": configure, "healthy_after": healthy_after}
+    limit = 2 * RESOURCE_SECONDS + batches * (boot + configure + healthy_after)
+    return Workload({"web": step}, {"instances": {"default": behaviour}}, limit)

@@ -1,0 +1,57 @@
+"""The process behind EmbeddedServer. It ends when its standard input closes."""
+
+import asyncio
+import gc
+import os
+import socket
+import sys
+import threading
+
+from filelock import FileLock
+
+
+def serve(descriptor: int) -> None:
+    # A migration that is cut short damages the database, so from then on the end is orderly.
+    database_open, parent_gone = threading.Lock(), threading.Event()
+
+    def follow_parent() -> None:
+        os.read(0, 1)  # returns when the command closes the pipe, or dies
+        parent_gone.set()
+        if database_open.acquire(blocking=False):
+            os._exit(0)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    # Collections take two fifths of the time that importing Prefect does, and free nothing.
+    gc.set_threshold(500_000)
+    os.environ.setdefault("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
+
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings()
+    if settings.api.url:
+        return  # a Prefect profile names a server
+
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    app = create_app(ephemeral=True)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
+    settings.home.mkdir(parents=True, exist_ok=True)
+
+    async def run() -> None:
+        # Two first starts would both migrate the database.
+        with FileLock(settings.home / "phasegate-start.lock"):
+            database_open.acquire()
+            serving = asyncio.create_task(server.serve([socket.socket(fileno=descriptor)]))
+            while not (server.started or serving.done()):
+                await asyncio.sleep(0.02)
+        while not serving.done():
+            server.should_exit = server.should_exit or parent_gone.is_set()
+            await asyncio.wait([serving], timeout=0.1)
+
+    asyncio.run(run())
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]))
+    os._exit(0)  # tearing down Prefect's modules would take a second
