@@ -7,6 +7,10 @@ from typing import Any, Literal
 
 from phasegate.blueprints import graph
 from phasegate.blueprints.attributes import add_attribute_outputs, wanted_attributes
+from phasegate.blueprints.bootstrap.generate import add_bootstrap
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.bootstrap.names import generation_parameter
+from phasegate.blueprints.bootstrap.waits import Waits
 from phasegate.blueprints.model import Input, Step
 from phasegate.blueprints.problems import Problem
 from phasegate.blueprints.rehearsal import Rehearsal
@@ -40,10 +44,25 @@ class Blueprint:
     def template_to_send(self, step: str) -> Template:
         """The user's template, byte for byte unless the blueprint needs a change in it."""
         if step not in self._to_send:
-            template = self.templates[step]
+            template = add_bootstrap(self, step)
             template = add_attribute_outputs(template, self._attributes.get(step, set()))
+            if template.has_aliases:  # CloudFormation refuses YAML aliases
+                template = template.rewritten(template.data)
             self._to_send[step] = template
         return self._to_send[step]
+
+    def generated(self, step: str) -> dict[str, Bootstrap]:
+        """The `bootstrap` entries, less those that only take hand-written UserData offline."""
+        return {
+            name: entry
+            for name, entry in self.steps[step].bootstrap.items()
+            if not entry.only_init
+            or generation_parameter(name) in self.template_to_send(step).parameters
+        }
+
+    @cached_property
+    def waits(self) -> Waits:
+        return Waits(self.steps, self.templates, self._needs)
 
     def problem(self, *keys: str | int, message: str, remedy: str = "") -> Problem:
         """A problem at a key path, such as "steps", "web", "parameters"."""

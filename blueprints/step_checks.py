@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from datetime import timedelta
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -195,9 +194,6 @@ def bootstrap_scripts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
                 read_script(file)
             except InputError as error:
                 yield from error.problems
-        if bootstrap.timeout > timedelta(hours=12):
-            message = "CloudFormation waits at most 12 hours for a signal."
-            yield blueprint.problem(*keys, "timeout", message=message, remedy="Use PT12H or less.")
 
 
 def _gates(blueprint: Blueprint, name: str) -> Iterator[tuple[Keys, Gate]]:

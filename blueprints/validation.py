@@ -14,6 +14,7 @@ from phasegate.blueprints import (
     template_checks,
 )
 from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.bootstrap import checks as bootstrap_checks
 from phasegate.blueprints.problems import InputError, Problem
 
 BLUEPRINT_CHECKS: list[Callable[[Blueprint], Iterable[Problem]]] = [
@@ -34,6 +35,7 @@ STEP_CHECKS: list[Callable[[Blueprint, str], Iterable[Problem]]] = [
     step_checks.has_template_if_needed,
     step_checks.logical_ids,
     step_checks.bootstrap_scripts,
+    bootstrap_checks.problems,
     step_checks.gate_resources,
 ]
 

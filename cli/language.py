@@ -90,9 +90,14 @@ def render(
 
 
 def _to_send(blueprint: "Blueprint", name: str) -> dict[str, Any]:
+    from phasegate.blueprints.bootstrap.names import generation_parameter
     from phasegate.blueprints.template_checks import is_hidden
 
     step, template = blueprint.steps[name], blueprint.template_to_send(name)
+    generations = {
+        generation_parameter(resource): "(chosen when it is deployed)"
+        for resource in blueprint.generated(name)
+    }
     return {
         "stack": step.stack,
         "region": step.region,
@@ -100,7 +105,7 @@ def _to_send(blueprint: "Blueprint", name: str) -> dict[str, Any]:
         "tags": step.tags,
         "parameters": {
             key: "****" if is_hidden(template.parameters.get(key)) else value
-            for key, value in step.parameters.items()
+            for key, value in (step.parameters | generations).items()
         },
         "template": template.text,
     }

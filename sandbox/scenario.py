@@ -45,6 +45,8 @@ class Behaviour(Model):
     hook: Duration = timedelta(seconds=0.2)
     """How long whatever answers a lifecycle hook takes. The hook's own timeout still counts."""
     fail: Literal["launch", "boot", "configure", "health", "silent"] | None = None
+    init_retries: bool = True
+    """Whether cfn-init tries again when CloudFormation throttles it."""
 
 
 class Fault(Model):

@@ -1,6 +1,7 @@
 """A step's `bootstrap` entry."""
 
 from datetime import timedelta
+from typing import Literal
 
 from pydantic import Field
 
@@ -20,3 +21,29 @@ class Bootstrap(Model):
     env: dict[str, Text | Secret] = Field(default_factory=dict)
     """Environment variables for `configure`."""
     timeout: Timeout = timedelta(minutes=20)
+    """For boot, configure and health together. The wait between them does not count."""
+    wait_timeout: Timeout | None = None
+    """For the wait between boot and configure. By default it follows the upstream timeouts."""
+    wait_for_health: bool = False
+    """Hold the signal until the group's load balancers call the instance healthy."""
+    on_change: Literal["keep", "replace"] = "keep"
+    """What happens to a single instance whose scripts or `env` are out of date."""
+    platform: Literal["linux", "windows"] | None = None
+    """The default is windows if a script's name ends in .ps1."""
+    role: str | None = None
+    """The name of the instance's role, if its profile is not in the template."""
+    init: Literal["offline"] | None = None
+    """Run cfn-init on an embedded copy of AWS::CloudFormation::Init, with no API call."""
+    configsets: list[str] = Field(default_factory=list)
+    """What `init` runs before `boot`. The default is cfn-init's own."""
+
+    @property
+    def only_init(self) -> bool:
+        """Whether it asks for nothing that hand-written UserData would be in the way of."""
+        return self.init is not None and self.model_fields_set <= {"init", "platform"}
+
+    @property
+    def is_windows(self) -> bool:
+        scripts = filter(None, (self.boot, self.configure))
+        by_name = any(script.lower().endswith(".ps1") for script in scripts)
+        return self.platform == "windows" if self.platform else by_name

@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import gzip
 import json
-import random
 import re
-import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from phasegate.sandbox.cloudformation import signals
 from phasegate.sandbox.faults import THROTTLING_CODES
-from phasegate.sandbox.records import Call
+from phasegate.sandbox.fleet.calls import Recipient, call, signal, tag
+from phasegate.sandbox.fleet.generated import MARK, generated
 from phasegate.sandbox.wire import AwsError, Json
 
 if TYPE_CHECKING:
     from phasegate.sandbox.fleet.instances import Instance
 
-Script = Callable[["Instance"], Coroutine[Any, Any, None]]
-# Other kinds of script, each by a text that its UserData holds. The rest count as hand-written.
-KINDS: dict[str, Script] = {}
-
+_EMBEDDED = re.compile(
+    r"(?ms)(?:<<'PHASEGATE_INIT'[^\n]*|\$lines = @')\n(.*?)\n(?:PHASEGATE_INIT|'@)$"
+)
 _SIGNAL = re.compile(r"(?:cfn-signal|signal-resource|Send-CFNResourceSignal)(.*)", re.IGNORECASE)
 _INIT = re.compile(r"cfn-init(?:\.exe)?['\"]?([ \t].*)")
 _HEALTH_WAIT = re.compile(
@@ -34,17 +32,19 @@ _HEALTH_WAIT = re.compile(
 
 
 async def play(instance: Instance) -> None:
-    text = instance.launch.user_data
-    script = next((kind for mark, kind in KINDS.items() if mark in text), hand_written)
-    await script(instance)
+    await (generated if MARK in instance.launch.user_data else hand_written)(instance)
 
 
 async def hand_written(instance: Instance) -> None:
     """Boot, run cfn-init, configure, wait for health if the script does, then signal."""
-    behaviour, text = instance.behaviour, _plain(instance.launch.user_data)
+    behaviour, written = instance.behaviour, instance.launch.user_data
+    text, success = _plain(_EMBEDDED.sub("", written)), behaviour.fail != "boot"
     await asyncio.sleep(behaviour.boot.total_seconds())
-    text = "\n".join([*await _init_commands(instance, text), text])
-    success = behaviour.fail != "boot"
+    try:
+        text = "\n".join([*await _init_commands(instance, text, _embedded(written)), text])
+    except AwsError as error:
+        instance.note("init_failed", str(error))
+        success = False
     instance.note("booted" if success else "boot_failed")
     if success:
         instance.note("configuring")
@@ -56,62 +56,10 @@ async def hand_written(instance: Instance) -> None:
         if _HEALTH_WAIT.search(text):
             await instance.until_healthy()
     if behaviour.fail != "silent":
+        if "phasegate:signal" in text:
+            await tag(instance, success)
         for recipient in recipients(text, success):
             await signal(instance, recipient, success)
-
-
-async def call(instance: Instance, service: str, action: str, /, **params: Any) -> Json:
-    """An API call from the instance. Like the helper scripts, it outlasts throttling and 503s."""
-    jitter, pause = random.Random(instance.id), 0.2
-    while True:
-        try:
-            return instance.region.call("instance", service, action, **params)
-        except AwsError as error:
-            if error.code not in THROTTLING_CODES and error.status != 503:
-                raise
-        pause = min(pause * 2, 20)
-        await asyncio.sleep(jitter.uniform(0, pause))
-
-
-@dataclass(frozen=True)
-class Recipient:
-    """A stack's resource, or a wait condition's handle."""
-
-    stack: str = ""
-    resource: str = ""
-    handle: str = ""
-    unique_id: str = ""
-    reason: str = ""
-    data: str = ""
-
-
-async def signal(instance: Instance, recipient: Recipient, success: bool) -> None:
-    status, unique_id = "SUCCESS" if success else "FAILURE", recipient.unique_id or instance.id
-    try:
-        if recipient.handle:
-            body = {"Reason": recipient.reason, "Data": recipient.data}
-            _put(instance, recipient.handle, body | {"Status": status, "UniqueId": unique_id})
-        else:
-            await call(
-                instance,
-                "cloudformation",
-                "SignalResource",
-                StackName=recipient.stack,
-                LogicalResourceId=recipient.resource,
-                UniqueId=unique_id,
-                Status=status,
-            )
-    except AwsError as error:
-        instance.note("signal_refused", str(error))
-    else:
-        instance.note("signal", status)
-
-
-def _put(instance: Instance, url: str, body: Json) -> None:
-    region = instance.region
-    put = Call(time.time(), "instance", region.account, region.name, "s3", "PutObject", body)
-    with region.cloud.logged(put):
-        signals.put(region.cloud, url, {}, json.dumps(body).encode())
 
 
 def recipients(text: str, success: bool) -> list[Recipient]:
@@ -158,30 +106,52 @@ def _plain(script: str) -> str:
     return re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda m: values.get(m[1] or m[2], m[0]), script)
 
 
-async def _init_commands(instance: Instance, text: str) -> list[str]:
+def _embedded(script: str) -> Json:
+    """The file that `init: offline` has the script write."""
+    if not (found := _EMBEDDED.search(script)):
+        return {}
+    text = ""
+    for line in found[1].splitlines():
+        if line.startswith("+"):
+            text += line[1:]
+        elif line.startswith("~"):
+            text += gzip.decompress(base64.b64decode(line[1:])).decode()
+        else:
+            text += json.dumps(base64.b64decode(line[1:]).decode())[1:-1].replace("@", r"\u0040")
+    document: Json = json.loads(text.replace("@}", "}").replace("@]", "]").replace("@", ","))
+    return document
+
+
+async def _fetched(instance: Instance, stack: str, resource: str) -> Json:
+    """Raises AwsError if it is throttled and the scenario's cfn-init does not retry."""
+    request = {"StackName": stack, "LogicalResourceId": resource}
+    try:
+        if instance.behaviour.init_retries:
+            reply = await call(instance, "cloudformation", "DescribeStackResource", **request)
+        else:
+            reply = instance.region.call(
+                "instance", "cloudformation", "DescribeStackResource", **request
+            )
+    except AwsError as error:
+        if error.code in THROTTLING_CODES:
+            raise
+        return {}
+    metadata: Json = json.loads(reply["StackResourceDetail"]["Metadata"])
+    return metadata
+
+
+async def _init_commands(instance: Instance, text: str, embedded: Json) -> list[str]:
     """The commands that the script's cfn-init would fetch and run."""
     commands = []
     for arguments in _INIT.findall(text):
         stack, resource = _option(arguments, "-s|--stack"), _option(arguments, "-r|--resource")
-        if not (stack and resource):
-            continue
-        with suppress(AwsError):
-            reply = await call(
-                instance,
-                "cloudformation",
-                "DescribeStackResource",
-                StackName=stack,
-                LogicalResourceId=resource,
-            )
-            metadata = json.loads(reply["StackResourceDetail"]["Metadata"])
-            init = metadata.get("AWS::CloudFormation::Init") or {}
-            sets = (_option(arguments, "-c|--configsets") or "default").split(",")
-            for config in _configs(init.get("configSets") or {"default": ["config"]}, sets):
-                for _, step in sorted(((init.get(config) or {}).get("commands") or {}).items()):
-                    command = step.get("command", "")
-                    commands.append(
-                        _plain(command if isinstance(command, str) else " ".join(command))
-                    )
+        metadata = await _fetched(instance, stack, resource) if stack and resource else embedded
+        init = metadata.get("AWS::CloudFormation::Init") or {}
+        sets = (_option(arguments, "-c|--configsets") or "default").split(",")
+        for config in _configs(init.get("configSets") or {"default": ["config"]}, sets):
+            for _, step in sorted(((init.get(config) or {}).get("commands") or {}).items()):
+                command = step.get("command", "")
+                commands.append(_plain(command if isinstance(command, str) else " ".join(command)))
     return commands
 
 

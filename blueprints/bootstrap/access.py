@@ -1,0 +1,128 @@
+"""What an instance is allowed to do, and the role that gets it."""
+
+from typing import Any
+
+from phasegate.blueprints.bootstrap import names
+from phasegate.blueprints.bootstrap.machines import (
+    LAUNCH_TEMPLATE,
+    Json,
+    Machine,
+    UnfitError,
+    dig,
+    launch_template_of,
+    named_resource,
+)
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.values import Secret
+
+_PROFILE = "AWS::IAM::InstanceProfile"
+_HEALTH_ACTIONS = {
+    "TargetGroupARNs": "elasticloadbalancing:DescribeTargetHealth",
+    "LoadBalancerNames": "elasticloadbalancing:DescribeInstanceHealth",
+}
+
+
+def grant_access(resources: Json, machine: Machine, bootstrap: Bootstrap) -> Json:
+    """The resources to add. A machine that has no profile is pointed at a new one."""
+    new: Json = {}
+    if profile := _profile(resources, machine):
+        roles = _roles(resources, profile, bootstrap)
+    else:
+        roles = [bootstrap.role or {"Ref": names.added(machine.name, "Role")}]
+        if not bootstrap.role:
+            new[names.added(machine.name, "Role")] = _role()
+        name = names.added(machine.name, "Profile")
+        new[name] = {"Type": _PROFILE, "Properties": {"Roles": roles}}
+        by_arn = resources[machine.carrier]["Type"] == LAUNCH_TEMPLATE
+        reference = {"Arn": {"Fn::GetAtt": [name, "Arn"]}} if by_arn else {"Ref": name}
+        machine.launch_data(resources)["IamInstanceProfile"] = reference
+    statements = _statements(resources[machine.name], machine.name, bootstrap)
+    new[names.added(machine.name, "Policy")] = {
+        "Type": "AWS::IAM::Policy",
+        "Properties": {
+            # A role from outside may serve several stacks.
+            "PolicyName": {"Fn::Sub": f"phasegate-${{AWS::StackName}}-{machine.name}"},
+            "Roles": roles,
+            "PolicyDocument": {"Version": "2012-10-17", "Statement": statements},
+        },
+    }
+    return new
+
+
+def _profile(resources: Json, machine: Machine) -> Any:
+    data = machine.launch_data(resources)
+    inherited = launch_template_of(resources, data.get("LaunchTemplate"))
+    path = ("Properties", "LaunchTemplateData", "IamInstanceProfile")
+    profile = data.get("IamInstanceProfile") or dig(resources, inherited or "", *path)
+    if not profile and not inherited and (outside := data.get("LaunchTemplate")):
+        return outside  # It may well bring a profile, which a new one would displace.
+    return dig(profile, "Arn") or dig(profile, "Name") or profile
+
+
+def _roles(resources: Json, profile: Any, bootstrap: Bootstrap) -> Any:
+    declared = named_resource(resources, profile, _PROFILE) or ""
+    if roles := dig(resources, declared, "Properties", "Roles"):
+        return roles
+    if bootstrap.role:
+        return [bootstrap.role]
+    raise UnfitError(
+        "its instance profile is not in this template, so its role is not known",
+        "Give the role's name as 'role'.",
+    )
+
+
+def _role() -> Json:
+    trust = {
+        "Effect": "Allow",
+        "Principal": {"Service": "ec2.amazonaws.com"},
+        "Action": "sts:AssumeRole",
+    }
+    document = {"Version": "2012-10-17", "Statement": [trust]}
+    return {"Type": "AWS::IAM::Role", "Properties": {"AssumeRolePolicyDocument": document}}
+
+
+def _arn(service: str, resource: str) -> Json:
+    place = "${AWS::Region}:${AWS::AccountId}"
+    return {"Fn::Sub": f"arn:${{AWS::Partition}}:{service}:{place}:{resource}"}
+
+
+def _allow(action: str, *resources: object) -> Json:
+    return {"Effect": "Allow", "Action": [action], "Resource": list(resources)}
+
+
+def _statements(resource: Json, name: str, bootstrap: Bootstrap) -> list[Json]:
+    releases = _arn("ssm", "parameter" + names.release_path("${AWS::StackName}", name, "*"))
+    tags = [names.SIGNAL_TAG, names.GENERATION_TAG, names.TIMES_TAG, names.REASON_TAG]
+    # IAM has no dependable way to say "itself", so a group's instances may tag each other.
+    peers = {
+        "StringEquals": {
+            "ec2:ResourceTag/aws:cloudformation:stack-id": {"Ref": "AWS::StackId"},
+            "ec2:ResourceTag/aws:cloudformation:logical-id": name,
+        },
+        "ForAllValues:StringEquals": {"aws:TagKeys": tags},
+    }
+    statements = [
+        _allow("cloudformation:SignalResource", {"Ref": "AWS::StackId"}),
+        _allow("ssm:GetParameter", releases),
+        _allow("ec2:CreateTags", _arn("ec2", "instance/*")) | {"Condition": peers},
+    ]
+    for secret in bootstrap.env.values():
+        if isinstance(secret, Secret) and (statement := _reading(secret)) not in statements:
+            statements.append(statement)
+    for key, action in _HEALTH_ACTIONS.items():
+        if bootstrap.wait_for_health and dig(resource, "Properties", key):
+            statements.append(_allow(action, "*"))  # These actions take no resource.
+    return statements
+
+
+def _reading(secret: Secret) -> Json:
+    name = secret.name.partition("#")[0]
+    is_arn = name.startswith("arn:")
+    if secret.source == "ssm":
+        unversioned = name.partition(":")[0].lstrip("/")
+        return _allow(
+            "ssm:GetParameter", name if is_arn else _arn("ssm", f"parameter/{unversioned}")
+        )
+    # Secrets Manager adds six random characters to a secret's name.
+    arn = name if is_arn else _arn("secretsmanager", f"secret:{name}-??????")
+    return _allow("secretsmanager:GetSecretValue", arn)

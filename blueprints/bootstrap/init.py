@@ -1,0 +1,106 @@
+"""AWS::CloudFormation::Init as lines of UserData, from which an instance writes cfn-init's file.
+
+A line that starts with `+` is JSON text, and one with `~` the same, compressed. One with `=` is
+a value that CloudFormation works out, in base64, and that the instance escapes for JSON. Every
+member ends in `@`, which becomes a comma unless it is the last: Fn::If may drop any of them.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from phasegate.blueprints.bootstrap.machines import Json, UnfitError, dig, is_function
+from phasegate.blueprints.bootstrap.pieces import Piece, flatten, joined, merged, packed
+from phasegate.blueprints.templates import Template
+
+INIT = "AWS::CloudFormation::Init"
+_AUTHENTICATION = "AWS::CloudFormation::Authentication"
+_NO_VALUE = {"Ref": "AWS::NoValue"}
+_GIVE_LISTS = ("Fn::Split", "Fn::GetAZs", "Fn::Cidr")
+_WORTH_COMPRESSING = 300
+
+
+def find_init(template: Template, *holders: str) -> Json:
+    """cfn-init's document, from the first of these resources that has one."""
+    for holder in holders:
+        metadata = dig(template.resources, holder, "Metadata")
+        if dig(metadata, INIT):
+            return {key: metadata[key] for key in (INIT, _AUTHENTICATION) if key in metadata}
+    # cfn-init would complain of the empty file, and exit with 0.
+    raise UnfitError(
+        f"there is no {INIT} in the Metadata of {' or '.join(dict.fromkeys(holders))}",
+        "Add it, or remove 'init'.",
+    )
+
+
+def init_lines(template: Template, document: Json, *, compress: bool) -> list[Piece]:
+    writer = _Writer(template, compress)
+    return writer.lines(writer.value(document))
+
+
+def _escaped(text: str) -> str:
+    # CloudFormation reads {{resolve:…}} in UserData, and leaves it alone in Init.
+    return json.dumps(text)[1:-1].replace("@", r"\u0040").replace("{{", r"{\u007b")
+
+
+class _Writer:
+    """Between its methods, a string is JSON text and a function gives whole lines."""
+
+    def __init__(self, template: Template, compress: bool) -> None:
+        self._template, self._compress = template, compress
+
+    def lines(self, pieces: Iterator[Piece]) -> list[Piece]:
+        return [self._line(one) if isinstance(one, str) else one for one in merged(pieces)]
+
+    def _line(self, text: str) -> str:
+        if self._compress and len(text) > _WORTH_COMPRESSING:
+            return f"~{packed(text, compress=True)}\n"
+        return f"+{text}\n"
+
+    def value(self, node: Any) -> Iterator[Piece]:
+        if isinstance(node, list):
+            yield "["
+            for item in node:
+                yield from self._member("", item)
+            yield "]"
+        elif isinstance(node, dict) and not is_function(node):
+            yield "{"
+            for key, item in node.items():
+                yield from self._member(f'"{_escaped(key)}":', item)
+            yield "}"
+        else:
+            # The API, too, gives every scalar as a string.
+            yield '"'
+            yield from self._text(node)
+            yield '"'
+
+    def _member(self, label: str, node: Any) -> Iterator[Piece]:
+        match node:
+            case {"Fn::If": [condition, yes, no]}:
+                branches = (joined(self.lines(self._member(label, one))) for one in (yes, no))
+                yield {"Fn::If": [condition, *branches]}
+            case _ if node is not None and node != _NO_VALUE:
+                yield label
+                yield from self.value(node)
+                yield "@"
+
+    def _text(self, node: Any) -> Iterator[Piece]:
+        for piece in merged(flatten(node)):
+            match piece:
+                case str():
+                    yield _escaped(piece)
+                case {"Fn::If": [condition, yes, no]}:
+                    branches = (joined(self.lines(self._text(one))) for one in (yes, no))
+                    yield {"Fn::If": [condition, *branches]}
+                case _ if piece != _NO_VALUE:
+                    self._check_is_text(piece)
+                    yield {"Fn::Join": ["", ["=", {"Fn::Base64": piece}, "\n"]]}
+
+    def _check_is_text(self, function: Json) -> None:
+        [(name, argument)] = list(function.items())[:1]
+        declared = dig(self._template.parameters, argument, "Type") if name == "Ref" else ""
+        if name in (*_GIVE_LISTS, "Fn::Transform") or "List" in str(declared):
+            raise UnfitError(
+                f"its {INIT} uses {name} for a whole list or mapping, which cannot be embedded",
+                "Write the items out, or join them with Fn::Join.",
+            )

@@ -1,0 +1,133 @@
+"""The UserData that is sent: generated whole, or hand-written with cfn-init made offline."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from phasegate.blueprints.bootstrap import names
+from phasegate.blueprints.bootstrap.init import find_init, init_lines
+from phasegate.blueprints.bootstrap.machines import Json, Machine, UnfitError, dig
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.bootstrap.pieces import (
+    Piece,
+    flatten,
+    from_slots,
+    joined,
+    likely_size,
+    packed,
+    with_slots,
+)
+from phasegate.blueprints.templates import Template
+
+LARGEST_USER_DATA = 16 * 1024
+LONGEST_WAIT = 12 * 3600
+_GAP = r"(?:[ \t]|[\\`][ \t]*\r?\n)+"
+_WORD = r"""(?:"[^"\n]*"|'[^'\n]*'|\$\{\w+\}|\$\([^()\n]*\)|[^\s;&|<>()'"\\`]|\\(?=\S))+"""
+_CFN_INIT = re.compile(rf"""(cfn-init(?:\.exe)?['"]?)((?:{_GAP}{_WORD})+)""")
+_SOURCE = re.compile(rf"{_GAP}(--stack|-s|--resource|-r)(?:=|{_GAP})({_WORD})")
+_FIRST_LINE = re.compile(r"\A#![^\n]*\b(?:ba|da|k|z)?sh\b[^\n]*\n")
+
+
+@cache
+def _jinja() -> Environment:
+    return Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def generated_user_data(
+    template: Template, machine: Machine, bootstrap: Bootstrap, scripts: Mapping[str, str]
+) -> Json:
+    """`scripts` holds the text of `boot` and of `configure`, where they are given."""
+    properties = dig(template.resources[machine.name], "Properties")
+    init = find_init(template, machine.name, machine.carrier) if bootstrap.init else None
+    wait = bootstrap.wait_timeout
+
+    def write(compress: bool) -> list[Piece]:
+        slots: list[Piece] = []
+
+        def balancers(key: str) -> str:
+            listed = dig(properties, key) if bootstrap.wait_for_health else None
+            return with_slots([{"Fn::Join": [" ", listed]}], slots) if listed else ""
+
+        lines = init_lines(template, init, compress=compress) if init else []
+        text = _jinja().get_template("windows.ps1.j2" if bootstrap.is_windows else "linux.sh.j2")
+        script = text.render(
+            names=names,
+            ref=lambda name: with_slots([{"Ref": name}], slots),
+            resource=machine.name,
+            timeout=max(1, round(bootstrap.timeout.total_seconds())),
+            # Not the computed allowance, or a change to an upstream timeout would roll the group.
+            wait_timeout=max(1, round(wait.total_seconds())) if wait else LONGEST_WAIT,
+            scripts={name: packed(text, compress=compress) for name, text in scripts.items()},
+            compress=compress,
+            has_secrets=any(not isinstance(value, str) for value in bootstrap.env.values()),
+            target_groups=balancers("TargetGroupARNs"),
+            classic=balancers("LoadBalancerNames"),
+            init=with_slots(lines, slots),
+            configsets=",".join(bootstrap.configsets),
+        )
+        return from_slots(script, slots)
+
+    return _fitted(write)
+
+
+def offline_user_data(template: Template, machine: Machine, written: Any) -> Json:
+    """The user's own script, with cfn-init reading a file that the script first writes."""
+    slots: list[Piece] = []
+    inner = dig(written, "Fn::Base64")
+    text = with_slots(flatten(inner), slots) if inner else ""
+    is_windows = "<powershell>" in text and "<script>" not in text
+    if not (is_windows or _FIRST_LINE.match(text)):
+        raise UnfitError(
+            "its UserData is not an Fn::Base64 of one shell or <powershell> script",
+            "Make it one, or move its commands to 'boot' and remove it.",
+        )
+    holders: set[str] = set()
+
+    def from_file(call: re.Match[str]) -> str:
+        line = text[text.rfind("\n", 0, call.start()) + 1 : call.start()]
+        options = dict(_SOURCE.findall(call[2]))
+        holder = options.get("--resource") or options.get("-r")
+        if not holder or line.lstrip().startswith("#"):
+            return call[0]
+        holders.add(holder.strip("'\""))
+        file = "$phasegateInit" if is_windows else '"$phasegate_init"'
+        return f"{call[1]} {file}{_SOURCE.sub('', call[2])}"
+
+    edited = _CFN_INIT.sub(from_file, text)
+    if len(holders) != 1:
+        raise UnfitError(
+            f"its UserData runs cfn-init with --resource for {len(holders)} resources, not one",
+            "Run it as `cfn-init --stack STACK --resource NAME`, or remove 'init'.",
+        )
+    known = holders & template.resources.keys()
+    init = find_init(template, *known or (machine.name, machine.carrier))
+    opening = re.compile(r"<powershell>\s*") if is_windows else _FIRST_LINE
+
+    def write(compress: bool) -> list[Piece]:
+        lines = with_slots(init_lines(template, init, compress=compress), slots)
+        file = _jinja().get_template("init.ps1.j2" if is_windows else "init.sh.j2")
+        first = file.render(init=lines)
+        return from_slots(opening.sub(lambda m: f"{m[0].rstrip()}\n{first}", edited, 1), slots)
+
+    return _fitted(write)
+
+
+def _fitted(write: Callable[[bool], list[Piece]]) -> Json:
+    for compress in (False, True):
+        text = joined(write(compress))
+        if (size := likely_size(text)) <= LARGEST_USER_DATA:
+            return {"Fn::Base64": text}
+    raise UnfitError(
+        f"its UserData comes to about {size:,} bytes compressed, and EC2 takes 16,384",
+        "Keep the bulk in S3 or in the image, and have 'boot' fetch it.",
+    )

@@ -1,0 +1,2 @@
+#!/bin/sh -e
+dnf install -y nginx

@@ -1,0 +1,1 @@
+Set-Content C:\inetpub\wwwroot\index.html 'Hello from the backend'

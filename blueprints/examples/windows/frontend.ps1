@@ -1,0 +1,1 @@
+Invoke-WebRequest "http://$env:BACKEND/" -UseBasicParsing -OutFile C:\inetpub\wwwroot\index.html

@@ -1,0 +1,108 @@
+"""What an instance with generated bootstrap does: the script's own calls, in its own order."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import json
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from phasegate.sandbox.fleet.calls import Recipient, call, signal, tag
+from phasegate.sandbox.wire import AwsError
+
+if TYPE_CHECKING:
+    from phasegate.sandbox.fleet.instances import Instance
+
+MARK = "# phasegate bootstrap 1\n"
+_SETTING = re.compile(r"(?m)^\$?(\w+) ?= ?(?:\[int\])?'([^'\n]*)'$")
+_LONGEST_PAUSE = 0.3
+
+
+class _GaveUp(Exception):
+    """Holds the reason."""
+
+
+async def generated(instance: Instance) -> None:
+    await _Script(instance).play()
+
+
+class _Script:
+    def __init__(self, instance: Instance) -> None:
+        self._instance, self._behaviour = instance, instance.behaviour
+        found = _SETTING.findall(instance.launch.user_data)
+        self._settings = {name.replace("_", "").lower(): value for name, value in found}
+        self._left = float(self._settings["timeleft"])
+        self._times: list[float] = []
+
+    async def play(self) -> None:
+        instance, settings, reason = self._instance, self._settings, ""
+        try:
+            await self._run("boot", self._behaviour.boot.total_seconds())
+            instance.note("booted")
+            self._times.append(time.time())
+            values = await self._released()
+            self._times.append(time.time())
+            instance.note("configuring", json.dumps(values))
+            await self._run("configure", self._behaviour.configure.total_seconds())
+            instance.note("configured")
+            instance.start_application()
+            if "targetgroups" in settings or "balancers" in settings:
+                late = "the load balancer did not call it healthy"
+                await self._within(self._left, instance.until_healthy, late)
+            self._times.append(time.time())
+        except _GaveUp as error:
+            reason = str(error)
+        if self._behaviour.fail != "silent":
+            times = " ".join(f"{moment:.3f}" for moment in self._times)
+            await tag(
+                instance, not reason, generation=settings["generation"], times=times, reason=reason
+            )
+            await signal(instance, Recipient(settings["stack"], settings["resource"]), not reason)
+
+    async def _run(self, part: str, seconds: float) -> None:
+        await asyncio.sleep(min(seconds, self._left))
+        self._left -= seconds
+        if self._left < 0 or self._behaviour.fail == part:
+            self._instance.note(f"{part}_failed")
+            raise _GaveUp(f"{part} timed out" if self._left < 0 else f"{part} exited with 1")
+
+    async def _within(self, seconds: float, wait: Callable[[], Awaitable[None]], late: str) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                await wait()
+        except TimeoutError:
+            raise _GaveUp(late) from None
+
+    async def _released(self) -> dict[str, str]:
+        """The variables. A secret stands as its reference."""
+        instance, settings = self._instance, self._settings
+        name = "/phasegate/{stack}/{resource}/{generation}".format(**settings)
+        lines: list[str] = []
+
+        async def poll() -> None:
+            jitter, pause = random.Random(instance.id), 0.05
+            while True:
+                with suppress(AwsError):
+                    reply = await call(instance, "ssm", "GetParameter", Name=name)
+                    lines[:] = reply["Parameter"]["Value"].split("\n")
+                    if lines[0].startswith(("open", "failed")):
+                        return
+                pause = min(
+                    pause * 1.5, _LONGEST_PAUSE * max(1, len(instance.region.instances) / 20)
+                )
+                await asyncio.sleep(jitter.uniform(pause / 2, pause))
+
+        try:
+            await self._within(float(settings["waitlimit"]), poll, "the wait timed out")
+            if lines[0] != "open":
+                raise _GaveUp(f"not released: {lines[0].partition(':')[2]}")
+        except _GaveUp as error:
+            instance.note("not_released", str(error))
+            raise
+        rows = (line.split(":") for line in lines[1:])
+        return {row[1]: base64.b64decode(row[2]).decode() for row in rows}

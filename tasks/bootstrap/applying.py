@@ -1,0 +1,168 @@
+"""A stack's change, with its generations chosen and its gates kept."""
+
+from dataclasses import fields, replace
+
+from phasegate.blueprints.bootstrap.names import generation_parameter
+from phasegate.tasks.bootstrap.awaiting import describe, is_ready, points_of
+from phasegate.tasks.bootstrap.deciding import Decision, decide, deployed_template
+from phasegate.tasks.bootstrap.gatekeeping import Gatekeeper
+from phasegate.tasks.bootstrap.instances import record_times
+from phasegate.tasks.bootstrap.memory import notes_of
+from phasegate.tasks.bootstrap.releases import Release
+from phasegate.tasks.bootstrap.review import delays, outdated_warning, refusals
+from phasegate.tasks.bootstrap.stamps import (
+    NO_GENERATION,
+    Stamp,
+    awaited_inside,
+    is_group,
+    is_replaceable,
+    stamped,
+    stamped_resources,
+)
+from phasegate.tasks.bootstrap.store import Store
+from phasegate.tasks.bootstrap.values import wanted
+from phasegate.tasks.errors import Failure
+from phasegate.tasks.pattern import Proceed
+from phasegate.tasks.stacks.change_sets import StackMoved
+from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.settling import settle
+from phasegate.tasks.waiting import SHORTEST_POLL, Pending, poll_interval
+from phasegate.tasks.work import Work
+
+_LOOKS = 5
+
+
+class Applying:
+    def __init__(self, work: Work, desired: Desired, proceed: Proceed) -> None:
+        self._work, self._desired, self._proceed = work, desired, proceed
+        self._store = Store(work)
+
+    def run(self) -> Stack:
+        work = self._work
+        self._finish_interrupted()
+        decision = self._decide()
+        if self._delay(decision):
+            decision = self._decide()
+        stack = self._change(decision)
+        # Each round renews what turned out to hold old values, which can outdate the next.
+        for _ in decision.stamps:
+            if not (late := self._renewable(decision)):
+                break
+            work.note(f"The values of {', '.join(late)} have changed, so it is launched anew.")
+            decision = self._decide()
+            stack = self._change(decision)
+        self._report(decision)
+        return stack
+
+    def _finish_interrupted(self) -> None:
+        """An operation of this run that is still in flight may be waiting at its gates."""
+        work, stack = self._work, self._work.look()
+        if not (stack and stack.busy and notes_of(work) and work.record.operation):
+            return
+        noted = {
+            name: Stamp(**{one.name: facts[one.name] for one in fields(Stamp) if one.name in facts})
+            for name, facts in notes_of(work).items()
+            if facts.get("generation") == stack.parameters.get(generation_parameter(name))
+        }
+        if work.run.restoring and not work.record.operation.restoring:
+            for name, stamp in noted.items():
+                if self._store.get(name, stamp.generation).state == "closed":
+                    failed = Release("failed", reason="the run is being rolled back")
+                    self._store.put(name, stamp.generation, failed)
+            return
+        deployed, desired = deployed_template(work, stack), self._desired
+        others = [
+            Stamp(
+                name,
+                is_group(desired.template, name),
+                stack.parameters.get(generation_parameter(name), NO_GENERATION),
+                pinned=not is_group(desired.template, name) and name in deployed.resources,
+            )
+            for name in stamped_resources(desired.template)
+            if name not in noted
+        ]
+        again = stamped(desired, deployed, [*noted.values(), *others])
+        is_same = again.template.text == deployed.text and all(
+            value is None or stack.parameters.get(name) in (value, "****")
+            for name, value in again.parameters.items()
+        )
+        keeper = Gatekeeper(work, Decision(replace(again, template=deployed), noted), self._store)
+        keeper.during(lambda: self._proceed(again) if is_same else settle(work))
+
+    def _decide(self) -> Decision:
+        work = self._work
+        for look in range(_LOOKS):
+            try:
+                decision = decide(work, self._desired, settle(work), self._store)
+            except StackMoved:
+                work.forget_look()
+                work.run.stop.sleep(poll_interval(4.0**look))
+                continue
+            if not work.run.restoring and (reasons := refusals(work, decision.stamps)):
+                raise Failure(" ".join(reasons))
+            return decision
+        raise Failure(f"The stack {work.step.stack} would not hold still.")
+
+    def _delay(self, decision: Decision) -> bool:
+        work = self._work
+        if work.run.restoring or not (reasons := delays(work, decision.stamps)):
+            return False
+        points = [one for name in reasons for one in points_of(work, name) if one.step != work.name]
+        if not work.run.blueprint.waits.can_delay(work.name):
+            return False
+
+        def look() -> bool | Pending:
+            points[:] = [point for point in points if not is_ready(work, point)]
+            work.run.check_not_halted()
+            return Pending(describe(points), within=4 * SHORTEST_POLL) if points else True
+
+        timeout = work.step.timeout.total_seconds()
+        return work.wait("what must be ready before it launches", look, timeout=timeout)
+
+    def _change(self, decision: Decision) -> Stack:
+        work = self._work
+        doubtful = [name for name, stamp in decision.stamps.items() if stamp.in_doubt]
+        before = work.resources() if doubtful else {}
+
+        stack = Gatekeeper(work, decision, self._store).during(
+            lambda: self._proceed(decision.desired)
+        )
+        for name in doubtful:
+            generation = decision.stamps[name].generation
+            release = self._store.get(name, generation)
+            is_new = work.resources()[name].physical_id != before[name].physical_id
+            if is_new and release.state == "open":
+                self._store.put(name, generation, release.held_as(""))
+        return stack
+
+    def _outdated(self, stamp: Stamp) -> tuple[str, ...]:
+        release = self._store.get(stamp.name, stamp.generation)
+        if release.state != "open":
+            return ()
+        has_marker = awaited_inside(self._desired.template, stamp.name)
+        inside = self._store.inside(stamp.name)[1] if has_marker else {}
+        model = self._store.get(stamp.name, stamp.model) if stamp.model else None
+        return tuple(sorted(release.outdated(wanted(self._work, stamp.name, inside, model))))
+
+    def _renewable(self, decision: Decision) -> list[str]:
+        return [
+            name
+            for name, stamp in decision.stamps.items()
+            if (stamp.is_group or is_replaceable(self._desired.template, name))
+            and self._outdated(stamp)
+        ]
+
+    def _report(self, decision: Decision) -> None:
+        work = self._work
+        announced = work.run.plan.steps[work.name].warnings if work.run.plan else []
+        for name, stamp in decision.stamps.items():
+            warning = outdated_warning(work, replace(stamp, outdated=self._outdated(stamp)))
+            if warning and warning not in announced:
+                work.warn(warning)
+            noted = notes_of(work).get(name, {})
+            if noted.get("generation") == stamp.generation and not work.run.restoring:
+                record_times(work, stamp)
+                before = work.record.before.parameters if work.record.before else {}
+                earlier = before.get(generation_parameter(name)) or ""
+                self._store.prune(name, (stamp.generation, stamp.previous, earlier))

@@ -1,0 +1,72 @@
+"""Whether what a resource waits for is ready in this run."""
+
+from phasegate.blueprints.bootstrap.machines import rolls_itself
+from phasegate.blueprints.graph import Point, configure_waits
+from phasegate.tasks.bootstrap.instances import is_rolled_out
+from phasegate.tasks.bootstrap.memory import memory_of
+from phasegate.tasks.stacks.facts import StackEvent
+from phasegate.tasks.work import Work
+
+
+def points_of(work: Work, name: str) -> list[Point]:
+    """A rollback orders whole steps by itself."""
+    bootstrap = work.step.bootstrap.get(name)
+    if bootstrap is None or work.run.restoring:
+        return []
+    return list(dict.fromkeys(configure_waits(work.name, bootstrap)))
+
+
+def is_rolled_by_phasegate(work: Work, name: str) -> bool:
+    """Then its instances are replaced only after CloudFormation has called the group complete."""
+    declared = work.run.blueprint.templates[work.name].resources.get(name, {})
+    bootstrap = work.step.bootstrap.get(name)
+    is_asked = name in work.step.rollout or bool(bootstrap and bootstrap.env)
+    return is_asked and str(declared.get("Type")).endswith("Group") and not rolls_itself(declared)
+
+
+def watch_resources(work: Work) -> None:
+    """Note each resource that completes, if another step waits for one."""
+    others = (one for one in work.run.works.values() if one is not work and one.step.bootstrap)
+    points = (
+        point for one in others for name in one.step.bootstrap for point in points_of(one, name)
+    )
+    if not any(point.step == work.name and point.resource for point in points):
+        return
+    memory, going_back = memory_of(work), False
+
+    def hear(event: StackEvent) -> None:
+        nonlocal going_back
+        if event.of_stack_itself and event.status in ("CREATE_IN_PROGRESS", "UPDATE_IN_PROGRESS"):
+            going_back = False
+        elif "ROLLBACK" in event.status or event.status in ("CREATE_FAILED", "UPDATE_FAILED"):
+            going_back = True
+            memory.completed.clear()
+        elif event.status in ("CREATE_COMPLETE", "UPDATE_COMPLETE") and not going_back:
+            memory.completed.add(event.logical_id)
+
+    work.stack_listeners.append(hear)
+
+
+def is_ready(work: Work, point: Point) -> bool:
+    """Of the waiter's own stack, it tells only what CloudFormation cannot."""
+    source = work.run.works[point.step]
+    memory, name = memory_of(source), point.resource
+    if not name:
+        return source.ready.is_set()
+    if name in memory.waiting:
+        return False
+    if memory.changed:
+        return True
+    if not source.record.created and is_rolled_by_phasegate(source, name):
+        stamp = memory.stamps.get(name)
+        if stamp is None:
+            # Within one stack, the roll may come only after the waiter has signalled.
+            return source is work
+        if stamp.launches or stamp.opens:
+            return is_rolled_out(source, stamp)
+    untouched = memory.touched is not None and name not in memory.touched
+    return source is work or untouched or name in memory.completed
+
+
+def describe(points: list[Point]) -> str:
+    return ", ".join(f"{one.step}.{one.resource}".rstrip(".") for one in points)
