@@ -118,6 +118,8 @@ def _step(blueprint: Blueprint, name: str, where: _Where, *, is_copy: bool) -> I
     yield _allow("cloudformation", ["ListStacks", *["DescribeStacks"] * (is_copy or many)], "*")
     if is_copy and "Export" in template.text:
         yield _allow("cloudformation", ["ListExports"], "*")
+    if is_copy and blueprint.generated(name):
+        yield _allow("ssm", ["DescribeParameters"], "*")
     yield from _upload(step, template, where)
     yield from (_secret(secret, where) for secret in _secrets(step) if secret.source != "env")
     for pattern in (bootstrap, rollouts, policies):

@@ -1,17 +1,19 @@
-"""Finding the stacks of rehearsals, by their tags and by the journal."""
+"""Finding the stacks of rehearsals, by their tags, their gate data and the journal."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.bootstrap.names import release_path
 from phasegate.blueprints.model import Step
-from phasegate.blueprints.rehearsal_copy import Mark, copy_id_in, make_copy
+from phasegate.blueprints.rehearsal_copy import ANY_COPY, Mark, copy_id_in, make_copy
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.errors import AwsError
 from phasegate.tasks.run import Run
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.records import RunRecord
+from phasegate.tasks.work import Work
 
 NOTE = "rehearsal"
 # Tags find the stacks of older ones.
@@ -98,9 +100,29 @@ def survey(run: Run) -> Survey:
                 leftover.steps.setdefault(mark.step, reached)
                 leftover.places.add(place)
                 leftover.stack_ids.add(stack.id)
+    for work in run.works.values():
+        for stack, copy in _with_gate_data(work):
+            leftover = found.setdefault(copy, Leftover(copy))
+            reached = Step(stack=stack, region=work.aws.region, role_arn=work.step.role_arn)
+            leftover.steps.setdefault(work.name, reached)
+            leftover.places.add(f"{work.aws.account}/{work.aws.region}/{stack}")
     for leftover in found.values():
         leftover.running = bool(run.locks.holders(leftover.places))
     return Survey(list(found.values()), places)
+
+
+def _with_gate_data(work: Work) -> set[tuple[str, str]]:
+    """Each stack name and copy. Gate data is written before its stack, and deleted after it."""
+    if not (work.step.bootstrap and work.run.blueprint.generated(work.name)):
+        return set()
+    stem = work.step.stack[: -len(ANY_COPY)]
+    start = release_path(stem)
+    named = [{"Key": "Name", "Option": "BeginsWith", "Values": [start]}]
+    listed = work.aws.items(
+        "ssm", "describe_parameters", "Parameters", ParameterFilters=named, MaxResults=50
+    )
+    ids = {one["Name"].removeprefix(start).partition("/")[0] for one in listed}
+    return {(stem + copy, copy) for copy in ids if copy_id_in(stem + copy) == copy}
 
 
 def past_rehearsals(run: Run) -> Iterator[RunRecord]:

@@ -12,6 +12,7 @@ from phasegate.tasks.errors import AwsError, Failure, Locked
 from phasegate.tasks.events import Event
 from phasegate.tasks.lifecycle import describe, locked, run_steps, step_order
 from phasegate.tasks.options import Options
+from phasegate.tasks.plans import Plan, StepPlan
 from phasegate.tasks.rehearsal_leftovers import NOTE, Leftover, mark_of, past_rehearsals
 from phasegate.tasks.run import Run
 from phasegate.tasks.scheduler import reverse
@@ -102,6 +103,11 @@ def _options(run: Run, stop: Stop, *, with_states: bool) -> Options:
 def _remove_all(run: Run, copy: str, journalled: Collection[str]) -> Teardown:
     teardown = Teardown()
     run.keeps_going = True
+    steps = {
+        name: StepPlan(name, work.step.stack, work.aws.region, "delete")
+        for name, work in run.works.items()
+    }
+    run.plan = Plan("destroy", run.blueprint.name, steps)
     errors = run_steps(run, reverse(step_order(run)), partial(_remove, copy, journalled, teardown))
     for name, error in errors.items():
         stack = run.works[name].step.stack if name else ""

@@ -1,0 +1,87 @@
+"""What a killed rehearsal leaves is found and deleted, and nothing else is."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+from phasegate.sandbox.faults import is_read
+from support.killing import THOROUGH, run_and_kill
+from support.stacks import SERVER, VALUE, value, waiting
+
+
+def test_a_kill_at_any_call_and_a_sweep_leave_only_production(new_stage):
+    def trial(point):
+        with new_stage("-".join(map(str, point or ["whole"]))) as stage:
+            stage.write("start.sh", "#!/bin/sh\ntrue\n")
+            gated = {"configure": "start.sh", "env": {"A": "1"}}
+            web = {"template": SERVER, "parameters": {"Image": "ami-1"}}
+            steps = {"web": web | {"bootstrap": {"Server": gated}}, "a": value("1", after=["web"])}
+            stage.blueprint(steps, defaults={"capabilities": ["CAPABILITY_IAM"]})
+            stage.deployed()
+            before, calls = (stage.stacks(), stage.stored()), len(stage.calls())
+            if not point:
+                assert stage.rehearse().state == "succeeded"
+                return sum(not is_read(call.action) for call in stage.calls()[calls:])
+            call, moment, with_journal = point
+            killed = run_and_kill(stage, call, moment, "rehearse")
+            if not with_journal:
+                shutil.rmtree(stage.home)
+            swept = stage.sweep()
+            assert swept.state == "succeeded", (point, swept.message)
+            assert (stage.stacks(), stage.stored()) == before, point
+            return killed
+
+    calls = range(trial(None))
+    points = [(n, m, j) for n in calls for m in ("before", "after") for j in (True, False)]
+    with ThreadPoolExecutor(6) as pool:
+        killed = list(pool.map(trial, points if THOROUGH else points[3::7]))
+    assert sum(killed) > len(killed) * 0.7
+
+
+def test_the_next_rehearsal_sweeps_even_a_step_that_has_been_dropped(stage):
+    stage.blueprint({"a": value("1"), "old": {"template": waiting(), "after": ["a"]}})
+    assert run_and_kill(stage, 3, "after", "rehearse")
+    left = stage.stacks()
+    assert sorted(one["StackStatus"] for one in left.values()) == [
+        "CREATE_COMPLETE",
+        "CREATE_IN_PROGRESS",
+    ]
+    stage.blueprint({"a": value("1")})
+    record = stage.rehearse()
+    assert record.state == "succeeded", record.message
+    assert record.notes["rehearsal"]["swept"] == sorted(left, reverse=True)
+    assert stage.stacks() == {}
+    first = json.loads(min(stage.home.glob("**/runs/*.json")).read_text())
+    assert (first["state"], first["notes"]["rehearsal"]["torn_down"]) == ("stopped", True)
+
+
+def test_a_running_rehearsal_is_spared(stage):
+    stage.blueprint({"a": value("1")})
+    with stage.box.hold("Thing", during="create") as hold:
+        running = stage.start_rehearsal()
+        hold.wait()
+        swept = stage.sweep()
+        assert [one["StackStatus"] for one in stage.stacks().values()] == ["CREATE_IN_PROGRESS"]
+    record = running.result()
+    assert record.state == "succeeded"
+    assert swept.notes["sweep"]["spared"] == [record.notes["rehearsal"]["copy"]]
+
+
+def test_a_stack_needs_both_the_name_and_the_tags_of_this_blueprints_copy(stage):
+    def create(name, copy=None, origin="app/a"):
+        tags = {"phasegate:rehearsal": copy, "phasegate:rehearsal-of": origin} if copy else {}
+        stage.cloudformation.create_stack(
+            StackName=name,
+            TemplateBody=json.dumps(VALUE),
+            Tags=[{"Key": key, "Value": text} for key, text in tags.items()],
+        )
+
+    stage.blueprint({"a": value("1"), "b": value("2")})
+    create("app-a-dr-aaaaaa", "aaaaaa")
+    create("app-b-dr-aaaaaa")
+    create("app-a", "aaaaaa")
+    create("app-a-dr-bbbbbb", "aaaaaa")
+    create("app-a-dr-cccccc", "cccccc", origin="other/a")
+    before = set(stage.stacks())
+    assert stage.sweep().state == "succeeded"
+    assert before - set(stage.stacks()) == {"app-a-dr-aaaaaa"}
