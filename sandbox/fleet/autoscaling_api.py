@@ -6,6 +6,13 @@ from phasegate.sandbox.fleet.instances import Instance, LaunchTemplate
 from phasegate.sandbox.wire import AwsError, Json, page
 
 
+def find_group(region: Region, params: Json) -> Group:
+    name = params["AutoScalingGroupName"]
+    if name not in region.groups:
+        raise AwsError(f"AutoScalingGroup name not found - AutoScalingGroup '{name}' not found")
+    return region.groups[name]
+
+
 def _specification(template: LaunchTemplate, version: object) -> Json:
     return {
         "LaunchTemplateId": template.id,
@@ -16,15 +23,17 @@ def _specification(template: LaunchTemplate, version: object) -> Json:
 
 def _instance(instance: Instance) -> Json:
     launch = instance.launch
+    # Once its launch configuration is deleted, an instance no longer names it.
+    exists = launch.configuration in instance.region.launch_configurations
     return {
         "InstanceId": instance.id,
-        "InstanceType": launch.instance_type,
+        "InstanceType": instance.type,
         "AvailabilityZone": instance.zone,
         "LifecycleState": instance.lifecycle,
-        "HealthStatus": "Healthy",
-        "LaunchConfigurationName": launch.configuration,
+        "HealthStatus": "Unhealthy" if instance.marked_unhealthy else "Healthy",
+        "LaunchConfigurationName": launch.configuration if exists else None,
         "LaunchTemplate": launch.template and _specification(launch.template, launch.version),
-        "ProtectedFromScaleIn": False,
+        "ProtectedFromScaleIn": instance.protected,
     }
 
 
@@ -65,7 +74,8 @@ def _group(group: Group) -> Json:
         "HealthCheckGracePeriod": given.get("HealthCheckGracePeriod", 0),
         "Instances": [_instance(instance) for instance in group.instances.values()],
         "CreatedTime": group.created,
-        "SuspendedProcesses": [],
+        "SuspendedProcesses": [{"ProcessName": name} for name in sorted(group.suspended)],
+        "WarmPoolConfiguration": group.warm_pool,
         "Tags": [
             owner | {"Key": key, "Value": value, "PropagateAtLaunch": propagate}
             for key, (value, propagate) in group.tags.items()
@@ -100,10 +110,21 @@ def describe_instances(region: Region, params: Json) -> Json:
     ]
     found, token = page(matching, params, min(params.get("MaxRecords", 50), 50))
     described = [
-        _instance(instance) | {"AutoScalingGroupName": group.name, "HealthStatus": "HEALTHY"}
+        _instance(instance)
+        | {
+            "AutoScalingGroupName": group.name,
+            "HealthStatus": "UNHEALTHY" if instance.marked_unhealthy else "HEALTHY",
+        }
         for group, instance in found
     ]
     return {"AutoScalingInstances": described, "NextToken": token}
+
+
+@action("autoscaling", "DescribeScalingActivities")
+def describe_activities(region: Region, params: Json) -> Json:
+    newest_first = find_group(region, params).activities[::-1]
+    found, token = page(newest_first, params, min(params.get("MaxRecords", 100), 100))
+    return {"Activities": found, "NextToken": token}
 
 
 @action("autoscaling", "DescribeLaunchConfigurations")
@@ -117,6 +138,9 @@ def describe_launch_configurations(region: Region, params: Json) -> Json:
             "ImageId": launch.image,
             "InstanceType": launch.instance_type,
             "UserData": launch.data.get("UserData"),
+            "KeyName": launch.data.get("KeyName"),
+            "SecurityGroups": launch.data.get("SecurityGroups"),
+            "IamInstanceProfile": launch.data.get("IamInstanceProfile"),
             "CreatedTime": launch.created,
         }
         for launch in found

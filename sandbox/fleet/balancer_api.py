@@ -18,6 +18,7 @@ _CLASSIC = {
         "Instance has failed at least the UnhealthyThreshold number of health checks "
         "consecutively.",
     ),
+    "draining": ("InService", "N/A", "Instance deregistration currently in progress."),
     "unused": (
         "OutOfService",
         "N/A",
@@ -28,6 +29,7 @@ _REASONS = {
     "healthy": (None, None),
     "initial": ("Elb.InitialHealthChecking", "Initial health checks in progress"),
     "unhealthy": ("Target.FailedHealthChecks", "Health checks failed"),
+    "draining": ("Target.DeregistrationInProgress", "Target deregistration is in progress"),
     "unused": (
         "Target.NotInUse",
         "Target group is not configured to receive traffic from the load balancer",

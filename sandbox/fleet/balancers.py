@@ -24,7 +24,7 @@ class Pool:
     in_use: bool
     """A target group checks nothing until a listener uses it."""
     members: dict[Instance, str] = field(default_factory=dict)
-    """Each is `initial`, `healthy` or `unhealthy`."""
+    """Each is `initial`, `healthy`, `unhealthy` or `draining`."""
     _checks: dict[Instance, asyncio.TimerHandle] = field(default_factory=dict)
 
     def state(self, instance: Instance) -> str:
@@ -43,6 +43,10 @@ class Pool:
             instance.note("deregistered", self.name)
             instance.health_changed()
 
+    def drain(self, instance: Instance) -> None:
+        self._stop_checking(instance)
+        self._set(instance, "draining")
+
     def use(self, in_use: bool) -> None:
         if in_use != self.in_use:
             self.in_use = in_use
@@ -53,7 +57,7 @@ class Pool:
     def check_soon(self, instance: Instance) -> None:
         """Checks reach a verdict some time after anything changes."""
         self._stop_checking(instance)
-        if self.in_use:
+        if self.in_use and self.members.get(instance) != "draining":
             verdict = "healthy" if instance.application_up else "unhealthy"
             delay = instance.behaviour.healthy_after.total_seconds()
             loop = asyncio.get_running_loop()

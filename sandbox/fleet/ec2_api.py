@@ -33,7 +33,9 @@ def _passes(params: Json, facts: Mapping[str, str], tags: Mapping[str, str]) -> 
                 f"The sandbox does not model the filter {name}.", "InvalidParameterValue"
             )
         value = facts.get(name, tags.get(name.removeprefix("tag:")))
-        if value is None or not any(fnmatchcase(value, wanted) for wanted in one.get("Values", [])):
+        wanted = one.get("Values", [])
+        patterns = (text for text in wanted if "*" in text or "?" in text)
+        if value is None or not (value in wanted or any(fnmatchcase(value, p) for p in patterns)):
             return False
     return True
 
@@ -44,7 +46,7 @@ def _describe(instance: Instance) -> Json:
     return {
         "InstanceId": instance.id,
         "ImageId": instance.launch.image,
-        "InstanceType": instance.launch.instance_type,
+        "InstanceType": instance.type,
         "LaunchTime": instance.launched,
         "State": {"Code": 16 if running else 48, "Name": instance.state},
         "Placement": {"AvailabilityZone": instance.zone},
@@ -74,10 +76,7 @@ def describe_instances(region: Region, params: Json) -> Json:
 def terminate_instances(region: Region, params: Json) -> Json:
     instances = _find(region, params.get("InstanceIds", []))
     for instance in instances:
-        if instance.group and instance.id in instance.group.instances:
-            instance.group.terminate(instance)
-            instance.group.reconcile()
-        instance.terminate()
+        instance.terminate()  # Its group finds out through a health check.
     state = {"Code": 48, "Name": "terminated"}
     return {
         "TerminatingInstances": [{"InstanceId": i.id, "CurrentState": state} for i in instances]
@@ -109,6 +108,9 @@ def delete_tags(region: Region, params: Json) -> Json:
 
 @action("ec2", "DescribeTags")
 def describe_tags(region: Region, params: Json) -> Json:
+    # By key first: of an instance's many tags, that leaves one to hold against a list of ids.
+    by_key_first = sorted(params.get("Filters", []), key=lambda one: one["Name"] != "key")
+    params = params | {"Filters": by_key_first}
     matching = [
         {"ResourceId": one.id, "ResourceType": "instance", "Key": key, "Value": value}
         for one in region.instances.values()
@@ -140,6 +142,22 @@ def describe_launch_templates(region: Region, params: Json) -> Json:
         for template in named or region.launch_templates.values()
     ]
     return {"LaunchTemplates": described}
+
+
+@action("ec2", "CreateLaunchTemplateVersion")
+def create_launch_template_version(region: Region, params: Json) -> Json:
+    template, source = find_template(region, params), params.get("SourceVersion")
+    inherited = template.version(source).data if source else {}
+    launch = template.add_version(inherited | params.get("LaunchTemplateData", {}))
+    created = {"LaunchTemplateId": template.id, "VersionNumber": launch.version}
+    return {"LaunchTemplateVersion": created}
+
+
+@action("ec2", "ModifyLaunchTemplate")
+def modify_launch_template(region: Region, params: Json) -> Json:
+    template = find_template(region, params)
+    template.default = template.version(params["DefaultVersion"]).version
+    return {"LaunchTemplate": {"DefaultVersionNumber": template.default}}
 
 
 @action("ec2", "DescribeLaunchTemplateVersions")

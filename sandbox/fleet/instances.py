@@ -101,9 +101,11 @@ class Instance:
         self.number = len(region.instances) + 4
         self.launched = now()
         self.behaviour = region.cloud.scenario.behaviour(resource, launch.image)
+        self.type = launch.instance_type
         self.state = "running"
         self.lifecycle = "Pending"
         """As its group reports it."""
+        self.marked_unhealthy = self.protected = False
         self.application_up = False
         self.pools: list[Pool] = []
         self._health_changed = asyncio.Event()
@@ -141,6 +143,11 @@ class Instance:
         if self.group:
             self.group.recount(self)
 
+    async def until_started(self) -> None:
+        """Return once its script has ended, and the balancers have had time to look again."""
+        await asyncio.wait([self._script])
+        await asyncio.sleep(self.behaviour.healthy_after.total_seconds() * 2)
+
     async def until_healthy(self) -> None:
         """Return once balancers call it healthy: never, if it is registered with none."""
         while not (self.pools and self.healthy):
@@ -151,7 +158,7 @@ class Instance:
         if self.state == "terminated":
             return
         self._script.cancel()
-        self.state, self.lifecycle, self.application_up = "terminated", "Terminated", False
+        self.state, self.application_up = "terminated", False
         self.note("terminated")
         for pool in list(self.pools):
             pool.deregister(self)

@@ -1,12 +1,16 @@
 """Instances, groups and what they are launched from, as a stack's resources."""
 
 from phasegate.sandbox.cloudformation.model import Failure, Resource
-from phasegate.sandbox.fleet.autoscaling_api import group_arn
+from phasegate.sandbox.fleet import refreshes
+from phasegate.sandbox.fleet.autoscaling_api import find_group, group_arn
 from phasegate.sandbox.fleet.ec2_api import addresses
 from phasegate.sandbox.fleet.groups import Group, launch_for, template_reference
 from phasegate.sandbox.fleet.instances import Instance, Launch, LaunchTemplate, user_data_of
+from phasegate.sandbox.fleet.rolling import RollingUpdate, await_group_signals
+from phasegate.sandbox.fleet.scaling_api import put_warm_pool
 from phasegate.sandbox.resources.provider import Job, Provider, already_exists, provides
-from phasegate.sandbox.resources.waits import await_signals, collect, creation_policy
+from phasegate.sandbox.resources.waits import await_signals, creation_policy
+from phasegate.sandbox.wire import Json
 
 
 def _stack_tags(job: Job) -> dict[str, str]:
@@ -99,13 +103,21 @@ class Groups(Provider):
     async def update(self, job: Job, old: Resource) -> None:
         group = job.region.groups[old.physical_id]
         self._configure(job, group)
+        policies = job.resource.policies.get("UpdatePolicy") or {}
+        rolling = policies.get("AutoScalingRollingUpdate")
+        if rolling is None or job.phase != "rollback":
+            group.reconcile()
+        if obsolete := _obsolete(job, group, old):
+            if rolling is not None:
+                await RollingUpdate(job, group, rolling).replace(obsolete)
+            elif (refresh := policies.get("AutoScalingInstanceRefresh")) is not None:
+                await _refresh(job, group, refresh, obsolete)
         group.reconcile()
         await group.until_in_service()
 
     async def delete(self, job: Job) -> None:
         if group := job.region.groups.pop(job.resource.physical_id, None):
-            group.minimum = group.desired = 0
-            group.reconcile()
+            group.close()
 
     def _configure(self, job: Job, group: Group) -> None:
         reference = template_reference(job.properties)
@@ -120,25 +132,50 @@ class Groups(Provider):
             group.tags[tag["Key"]] = tag.get("Value", ""), tag.get("PropagateAtLaunch") == "true"
 
     async def _await_signals(self, job: Job, group: Group) -> None:
-        if not (policy := creation_policy(job)):
-            return
-        count, deadline = policy
-        share = job.resource.policies["CreationPolicy"].get("AutoScalingCreationPolicy") or {}
-        percent = int(share.get("MinSuccessfulInstancesPercent", 100))
-        needed = (count * percent + 50) // 100
+        if policy := creation_policy(job):
+            count, deadline = policy
+            share = job.resource.policies["CreationPolicy"].get("AutoScalingCreationPolicy") or {}
+            percent = int(share.get("MinSuccessfulInstancesPercent", 100))
+            await await_group_signals(job, group, count, percent, deadline, set())
 
-        def decided(good: list[str], bad: list[str]) -> bool:
-            return len(good) + len(bad) >= count or len(bad) > count - needed
 
-        good, bad = await collect(job.resource.inbox, deadline, decided, group.instances)
-        if not decided(good, bad):
-            job.progress(
-                f"Failed to receive {count - len(good) - len(bad)} resource signal(s) for the "
-                "current batch. Each resource signal timeout is counted as a FAILURE."
-            )
-        if len(good) < needed:
-            got = f"{len(bad)} FAILURE" if decided(good, bad) else f"{len(good)} SUCCESS"
-            raise Failure(
-                f"Received {got} signal(s) out of {count}. Unable to satisfy "
-                f"{percent}% MinSuccessfulInstancesPercent requirement"
-            )
+def _obsolete(job: Job, group: Group, old: Resource) -> list[Instance]:
+    current = launch_for(job.region, job.properties)
+    if job.phase == "rollback":  # Only what the failed update launched.
+        failed = launch_for(job.region, old.properties)
+        return [one for one in group.members if one.launch is failed and failed is not current]
+    moved = old.properties.get("VPCZoneIdentifier") != job.properties.get("VPCZoneIdentifier")
+    return [one for one in group.members if moved or one.launch is not current]
+
+
+async def _refresh(job: Job, group: Group, policy: Json, obsolete: list[Instance]) -> None:
+    refresh = refreshes.begin(group)
+    job.progress(f"Instance refresh {refresh['InstanceRefreshId']} started.")
+    await refreshes.carry_out(group, refresh, policy.get("Preferences") or {}, obsolete)
+    if refresh["Status"] != "Successful":
+        raise Failure(f"Instance refresh {refresh['Status']}. {refresh.get('StatusReason', '')}")
+
+
+@provides("AWS::AutoScaling::LifecycleHook")
+class LifecycleHooks(Provider):
+    async def create(self, job: Job) -> None:
+        job.created(job.name("LifecycleHookName"))
+        await self.update(job, job.resource)
+
+    async def update(self, job: Job, old: Resource) -> None:
+        find_group(job.region, job.properties).hooks[old.physical_id] = job.properties
+
+    async def delete(self, job: Job) -> None:
+        if group := job.region.groups.get(job.properties["AutoScalingGroupName"]):
+            group.hooks.pop(job.resource.physical_id, None)
+
+
+@provides("AWS::AutoScaling::WarmPool")
+class WarmPools(Provider):
+    async def create(self, job: Job) -> None:
+        put_warm_pool(job.region, job.properties)
+        job.created(job.properties["AutoScalingGroupName"])
+
+    async def delete(self, job: Job) -> None:
+        if group := job.region.groups.get(job.resource.physical_id):
+            group.warm_pool = None

@@ -1,0 +1,100 @@
+"""Instance refresh: Auto Scaling's own way of replacing a group's instances."""
+
+import asyncio
+import math
+import uuid
+
+from phasegate.sandbox.cloud import Region, action
+from phasegate.sandbox.cloudformation.model import now
+from phasegate.sandbox.fleet.autoscaling_api import find_group
+from phasegate.sandbox.fleet.groups import Group, launch_for
+from phasegate.sandbox.fleet.instances import Instance
+from phasegate.sandbox.wire import AwsError, Json, page
+
+
+def begin(group: Group) -> Json:
+    if any(one["Status"] == "InProgress" for one in group.refreshes):
+        message = "An Instance Refresh is already in progress and blocks the execution of this one."
+        raise AwsError(message, "InstanceRefreshInProgress")
+    refresh = {
+        "InstanceRefreshId": str(uuid.uuid4()),
+        "AutoScalingGroupName": group.name,
+        "Status": "InProgress",
+        "StartTime": now(),
+        "PercentageComplete": 0,
+    }
+    group.refreshes.append(refresh)
+    return refresh
+
+
+async def carry_out(group: Group, refresh: Json, preferences: Json, old: list[Instance]) -> None:
+    """It consults the balancers only if the group's own health checks do."""
+    size, total = group.desired, len(old)
+    lowest = math.ceil(size * int(preferences.get("MinHealthyPercentage", 90)) / 100)
+    highest = math.ceil(size * int(preferences.get("MaxHealthyPercentage", 100)) / 100)
+    step, extra = max(1, highest - lowest), 0
+    try:
+        while old and refresh["Status"] == "InProgress":
+            batch, old, known = old[:step], old[step:], set(group.instances)
+            first = batch[: max(0, size - lowest)] if highest > size else batch
+            extra = len(batch) - len(first)
+            for instance in first:
+                group.terminate(instance)
+            group.desired += extra
+            group.reconcile()
+            await _warm_up(group, known, float(preferences.get("InstanceWarmup", 0)))
+            for instance in batch[len(first) :]:
+                group.terminate(instance, replace=False)
+            group.desired, extra = group.desired - extra, 0
+            refresh["PercentageComplete"] = 100 * (total - len(old)) // total
+        if refresh["Status"] == "InProgress":
+            refresh["Status"] = "Successful"
+    except AwsError as error:
+        refresh.update(Status="Failed", StatusReason=str(error))
+    finally:
+        group.desired -= extra
+        for instance in group.members[::-1][:extra]:
+            group.terminate(instance, replace=False)
+        if refresh["Status"] == "InProgress":
+            refresh["Status"] = "Cancelled"
+        refresh["EndTime"] = now()
+
+
+async def _warm_up(group: Group, known: set[str], seconds: float) -> None:
+    await group.until_in_service()
+    new = [one for one in group.members if one.id not in known]
+    if group.checks_balancers:
+        await group.until(lambda: all(one.healthy or one.marked_unhealthy for one in new))
+    if any(one.marked_unhealthy for one in new):
+        raise AwsError("The new instances failed their health checks.")
+    await asyncio.sleep(seconds)
+
+
+def to_replace(group: Group, preferences: Json) -> list[Instance]:
+    current = launch_for(group.region, group.properties)
+    skips = str(preferences.get("SkipMatching")).lower() == "true"
+    return [one for one in group.members if not (skips and one.launch is current)]
+
+
+@action("autoscaling", "StartInstanceRefresh")
+def start_refresh(region: Region, params: Json) -> Json:
+    group, preferences = find_group(region, params), params.get("Preferences", {})
+    refresh = begin(group)
+    region.cloud.spawn(carry_out(group, refresh, preferences, to_replace(group, preferences)))
+    return {"InstanceRefreshId": refresh["InstanceRefreshId"]}
+
+
+@action("autoscaling", "CancelInstanceRefresh")
+def cancel_refresh(region: Region, params: Json) -> Json:
+    for refresh in find_group(region, params).refreshes:
+        if refresh["Status"] == "InProgress":
+            refresh["Status"] = "Cancelled"
+            return {"InstanceRefreshId": refresh["InstanceRefreshId"]}
+    raise AwsError("No in progress Instance Refresh found.", "ActiveInstanceRefreshNotFound")
+
+
+@action("autoscaling", "DescribeInstanceRefreshes")
+def describe_refreshes(region: Region, params: Json) -> Json:
+    newest_first = find_group(region, params).refreshes[::-1]
+    found, token = page(newest_first, params, params.get("MaxRecords", 50))
+    return {"InstanceRefreshes": found, "NextToken": token}
