@@ -1,7 +1,67 @@
-"""How rollouts takes part in a run."""
+"""How rollouts take part in a run."""
 
-from phasegate.tasks.pattern import Pattern
+from phasegate.blueprints.update_policy import groups_in
+from phasegate.tasks.errors import Failure
+from phasegate.tasks.pattern import Pattern, Proceed
+from phasegate.tasks.plans import Plan
+from phasegate.tasks.rollouts.fleet import Fleet
+from phasegate.tasks.rollouts.holding import Hold, left_behind
+from phasegate.tasks.rollouts.ledger import Ledger, has_notes, notes_of
+from phasegate.tasks.rollouts.review import review_step
+from phasegate.tasks.rollouts.sizing import keep_live_sizes
+from phasegate.tasks.rollouts.subjects import find
+from phasegate.tasks.rollouts.updating import Update
+from phasegate.tasks.run import Run
+from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.work import Work
+
+
+def _concerns(work: Work, desired: Desired) -> bool:
+    return bool(work.step.rollout or has_notes(work.record) or groups_in(desired.template))
 
 
 class Rolling(Pattern):
-    pass
+    def shape(self, work: Work, desired: Desired) -> Desired:
+        rolls = work.step.rollout or work.step.bootstrap
+        return keep_live_sizes(work, desired) if rolls else desired
+
+    def review(self, run: Run, plan: Plan) -> None:
+        for name, desired in plan.desired.items():
+            if _concerns(run.works[name], desired):
+                try:
+                    review_step(run.works[name], plan.steps[name], desired)
+                except Failure as error:
+                    plan.steps[name].refusals.append(str(error))
+
+    def begin(self, run: Run) -> None:
+        """A batch that was cut short is given up, before any stack update can resize its group."""
+        for work in [*run.works.values(), *run.dropped_works()]:
+            if not has_notes(work.record):
+                continue
+            ledger = Ledger(work)
+            for name, entry in ledger.notes.groups.items():
+                if entry.held:
+                    work.note(f"{left_behind(name, entry)} Putting that back.")
+                    Hold(Fleet(work, name, entry.name), entry, ledger.save).release()
+
+    def apply(self, work: Work, desired: Desired, proceed: Proceed) -> Stack:
+        if not _concerns(work, desired):
+            return proceed(desired)
+        update = Update(work, proceed)
+        return update.backwards(desired) if work.run.restoring else update.forwards(desired)
+
+    def inspect(self, work: Work, stack: Stack) -> list[str]:
+        warnings = [
+            f"{left_behind(name, entry)} Unless a run is at work on it, deploy or roll back to "
+            "have that put back."
+            for name, entry in notes_of(work.record).groups.items()
+            if entry.held
+        ]
+        for name in work.step.rollout:
+            if (live := find(work, name)) and (outdated := live[0].outdated(live[1])):
+                warnings.append(
+                    f"{len(outdated)} of {len(live[1].members)} instances of {name} are not on "
+                    "the version that it launches."
+                )
+        return warnings

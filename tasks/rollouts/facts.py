@@ -1,0 +1,113 @@
+"""A group and its instances, as small typed facts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+SIGNAL_TAG = "phasegate:signal"
+
+
+class Source(NamedTuple):
+    """A version of a launch template, or a launch configuration, which has no version."""
+
+    name: str
+    version: str = ""
+
+    @classmethod
+    def of(cls, holder: Mapping[str, Any], key: str = "LaunchTemplate") -> "Source | None":
+        if template := holder.get(key):
+            name = template.get("LaunchTemplateId") or template["LaunchTemplateName"]
+            return cls(name, template.get("Version") or "$Default")
+        name = holder.get("LaunchConfigurationName")
+        return cls(name) if name else None
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    zone: str
+    lifecycle: str = "InService"
+    # None once its launch configuration has been deleted.
+    source: Source | None = None
+    type: str = ""
+    marked_unhealthy: bool = False
+    protected: bool = False
+
+    @property
+    def counts(self) -> bool:
+        """Whether it is part of the desired capacity: not leaving, detached or on standby."""
+        return self.lifecycle.startswith(("Pending", "InService", "Replacing", "RootVolume"))
+
+    @property
+    def leaving(self) -> bool:
+        return self.lifecycle.startswith("Terminating")
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    minimum: int
+    maximum: int
+    desired: int
+    instances: tuple[Instance, ...]
+    # What it launches from. The overrides of a MixedInstancesPolicy may each name their own.
+    sources: frozenset[Source]
+    # The instance types that it launches, where it lists them itself.
+    types: frozenset[str]
+    classic_balancers: tuple[str, ...]
+    target_groups: tuple[str, ...]
+    suspended: frozenset[str]
+    # Whether it replaces instances for more than EC2's own status checks.
+    checks_application: bool
+    weighted: bool
+    has_warm_pool: bool
+
+    @classmethod
+    def from_reply(cls, group: Mapping[str, Any]) -> Self:
+        mixed = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
+        overrides = mixed.get("Overrides") or []
+        usual = Source.of(mixed, "LaunchTemplateSpecification") or Source.of(group)
+        sources = {Source.of(one, "LaunchTemplateSpecification") or usual for one in overrides}
+        types = {one.get("InstanceType") for one in overrides}
+        return cls(
+            name=group["AutoScalingGroupName"],
+            minimum=group["MinSize"],
+            maximum=group["MaxSize"],
+            desired=group["DesiredCapacity"],
+            instances=tuple(
+                Instance(
+                    one["InstanceId"],
+                    one["AvailabilityZone"],
+                    one["LifecycleState"],
+                    Source.of(one),
+                    one.get("InstanceType", ""),
+                    one.get("HealthStatus", "").lower() == "unhealthy",
+                    one.get("ProtectedFromScaleIn", False),
+                )
+                for one in group.get("Instances", [])
+            ),
+            sources=frozenset(filter(None, sources or [usual])),
+            types=frozenset(types if all(types) else ()),
+            classic_balancers=tuple(group.get("LoadBalancerNames", [])),
+            target_groups=tuple(group.get("TargetGroupARNs", [])),
+            suspended=frozenset(one["ProcessName"] for one in group.get("SuspendedProcesses", [])),
+            checks_application=group.get("HealthCheckType", "EC2") != "EC2",
+            weighted=any(one.get("WeightedCapacity") for one in overrides)
+            or group.get("DesiredCapacityType", "units") != "units",
+            has_warm_pool=bool(group.get("WarmPoolConfiguration")),
+        )
+
+    @cached_property
+    def members(self) -> list[Instance]:
+        """The instances that count towards the desired capacity."""
+        return [one for one in self.instances if one.counts]
+
+    @cached_property
+    def member_ids(self) -> set[str]:
+        return {one.id for one in self.members}
+
+    @property
+    def balanced(self) -> bool:
+        """Whether it is behind a load balancer."""
+        return bool(self.classic_balancers or self.target_groups)

@@ -1,0 +1,75 @@
+"""What the journal holds about a step's rolls, so that another run can finish or undo them."""
+
+from pydantic import Field
+
+from phasegate.tasks.state.records import Record, StepRecord
+from phasegate.tasks.work import Work
+
+_KEY = "rollouts"
+
+
+class Surge(Record):
+    """The group's own sizes, and the size that it is raised to."""
+
+    minimum: int
+    maximum: int
+    size: int
+    raised_to: int
+    # The instances from before the batch.
+    present: list[str]
+    # Those that are to go, once the batch has passed.
+    retiring: list[str] = Field(default_factory=list)
+
+
+class Entry(Record):
+    """One group."""
+
+    name: str
+    # The launch content of each instance that the run found. Empty where it could not be read.
+    originals: dict[str, str] = Field(default_factory=dict)
+    originals_signalled: bool = False
+    # The launch content that the batches lead to, and how many have passed.
+    target: list[str] = Field(default_factory=list)
+    batches: int = 0
+    # Whether instances are gone whose replacements have not been seen ready.
+    unverified: bool = False
+    # What phasegate has changed in the group and must put back.
+    suspended: list[str] = Field(default_factory=list)
+    surge: Surge | None = None
+    # The instances from before the stack operation in flight, which owe it no signal.
+    settled: list[str] = Field(default_factory=list)
+
+    @property
+    def held(self) -> bool:
+        return bool(self.suspended or self.surge)
+
+
+class Undoing(Record):
+    """A roll has failed, and the way back is not finished."""
+
+    cause: str
+    # Identifies the state that failed.
+    aim: str
+
+
+class Notes(Record):
+    groups: dict[str, Entry] = Field(default_factory=dict)
+    undoing: Undoing | None = None
+
+
+def notes_of(record: StepRecord) -> Notes:
+    return Notes.model_validate(record.notes.get(_KEY, {}))
+
+
+def has_notes(record: StepRecord) -> bool:
+    return _KEY in record.notes
+
+
+class Ledger:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self.notes = notes_of(work.record)
+
+    def save(self) -> None:
+        self._work.record.notes[_KEY] = self.notes.model_dump(mode="json")
+        self._work.save()

@@ -1,0 +1,91 @@
+"""The arithmetic of a roll. Pure.
+
+The rule: an old instance goes only in exchange for a new one that is ready. With 10 instances and
+a batch of 4 the group grows to 14. If 3 of the 4 become ready and that is enough, the fourth is
+removed and 3 old ones go, so 10 serve throughout.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal
+
+from phasegate.blueprints.rollout import Rollout, count_of
+from phasegate.tasks.rollouts.facts import Instance
+
+Outcome = Literal["passed", "waiting", "failed"]
+
+
+def batch_size(rollout: Rollout, done: int, size: int, outdated: int) -> int:
+    """Of the batch that follows `done` others, in a group whose live size is `size`."""
+    wanted = count_of(rollout.sizes[min(done, len(rollout.sizes) - 1)], size)
+    if rollout.max_unavailable:
+        wanted = min(wanted, count_of(rollout.max_unavailable, size))
+    return min(wanted, outdated)
+
+
+def schedule(rollout: Rollout, size: int, outdated: int, done: int = 0) -> list[int]:
+    """The batches to come, if all goes well."""
+    batches: list[int] = []
+    while outdated:
+        batches.append(batch_size(rollout, done + len(batches), size, outdated))
+        outdated -= batches[-1]
+    return batches
+
+
+def judge(*, batch: int, unready: int, failed: int, percent: int, overdue: bool) -> Outcome:
+    """`unready` counts the `failed`, those still starting, and those not launched yet."""
+    may_fail = batch * (100 - percent) // 100
+    if failed > may_fail:
+        return "failed"
+    if unready > failed and not overdue:
+        return "waiting"
+    return "passed" if unready <= may_fail else "failed"
+
+
+def choose(members: Sequence[Instance], ranks: Iterable[Collection[str]], count: int) -> list[str]:
+    """Up to `count` instances to terminate, from the first rank on, keeping the zones level."""
+    crowd = Counter(one.zone for one in members)
+    chosen: dict[str, None] = {}
+    for rank in ranks:
+        left = [one for one in members if one.id in rank and one.id not in chosen]
+        while left and len(chosen) < count:
+            victim = max(left, key=lambda one: crowd[one.zone])
+            left.remove(victim)
+            crowd[victim.zone] -= 1
+            chosen[victim.id] = None
+    return list(chosen)
+
+
+def after_surge(
+    members: Sequence[Instance], size: int, old: set[str], serving: set[str], unready: set[str]
+) -> list[str]:
+    """Who goes once a batch has passed, to bring the group back to `size`."""
+    # If an old instance died and was replaced meanwhile, a new one can be left over.
+    everyone = {one.id for one in members}
+    ranks = [unready, old - serving, old, everyone - serving, everyone]
+    return choose(members, ranks, len(members) - size)
+
+
+def abandoned(
+    members: Sequence[Instance], size: int, fresh: set[str], serving: set[str], retiring: set[str]
+) -> list[str]:
+    """Who goes when a batch is given up. `retiring` is not empty if it had already passed."""
+    return choose(members, [fresh - serving, retiring, fresh], len(members) - size)
+
+
+def before_launch(
+    members: Sequence[Instance], size: int, old: set[str], serving: set[str], batch: int, limit: int
+) -> list[str]:
+    """Who goes first where the group cannot surge, with at most `limit` out of service."""
+    room = max(0, limit - max(0, size - len(serving)))
+    idle = old - serving
+    return choose(members, [idle, old], min(batch, len(idle) + room))
+
+
+def lowest_in_service(size: int, kept: int, batch: int, maximum: int) -> int:
+    """During CloudFormation's rolling update, which terminates first unless `kept` forbids it.
+
+    Six instances, with 3 kept in service and batches of 6, grow to 9 and then dip to 3.
+    """
+    batch = min(batch, size, maximum - kept)
+    return min(size, max(size, kept + batch) - batch)

@@ -1,0 +1,89 @@
+"""Which of a step's groups are rolled, by whom, and what would stand in the way."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from phasegate.blueprints.intrinsics import Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.rollout import Rollout
+from phasegate.blueprints.rollout_checks import unsafe_to_roll
+from phasegate.blueprints.update_policy import Declared, declared, groups_in
+from phasegate.tasks.rollouts.facts import Group
+from phasegate.tasks.rollouts.fleet import REFRESHING, Fleet, GroupGone
+from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.work import Work
+
+_NEEDED_PROCESSES = {"Launch", "Terminate", "AddToLoadBalancer"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A group of the template that is about to be sent."""
+
+    name: str
+    declared: Declared
+    rollout: Rollout | None
+    generated_bootstrap: bool
+
+    @property
+    def expects_signal(self) -> bool:
+        asked = self.rollout.signal if self.rollout else None
+        return self.generated_bootstrap if asked is None else asked
+
+
+def subjects(work: Work, desired: Desired) -> list[Subject]:
+    step, template = work.step, desired.template
+    if not (step.rollout or groups_in(template)):
+        return []
+    values = desired.values(work.look())
+    with suppress(IntrinsicError):
+        template = expand_for_each(template, values)
+    pseudo = {
+        "AWS::Region": work.aws.region,
+        "AWS::AccountId": work.aws.account,
+        "AWS::StackName": step.stack,
+    }
+    evaluator = Evaluator(template, values, pseudo=pseudo)
+    found = []
+    for name in dict.fromkeys([*step.rollout, *groups_in(template)]):
+        with suppress(IntrinsicError):
+            if name in template.resources and evaluator.exists(name) is False:
+                continue
+        group, bootstrap = declared(template, evaluator, name), step.bootstrap.get(name)
+        rollout = step.rollout.get(name)
+        if rollout is None and bootstrap and bootstrap.env and not group.policy:
+            rollout = Rollout()  # or its instances would keep outdated values
+        found.append(Subject(name, group, rollout, bootstrap is not None))
+    return found
+
+
+def find(work: Work, logical_id: str) -> tuple[Fleet, Group] | None:
+    """The live group, if the stack has one."""
+    stack = work.look()
+    resource = work.resources().get(logical_id) if stack and stack.deployed else None
+    if resource and resource.physical_id:
+        fleet = Fleet(work, logical_id, resource.physical_id)
+        with suppress(GroupGone):
+            return fleet, fleet.look()
+    return None
+
+
+def obstacles(fleet: Fleet, group: Group) -> list[str]:
+    reasons = [
+        f"{reason}. Give it an UpdatePolicy, so that CloudFormation replaces its instances"
+        for reason in unsafe_to_roll(weighted=group.weighted, warm_pool=group.has_warm_pool)
+    ]
+    if stopped := sorted(group.suspended & _NEEDED_PROCESSES):
+        reasons.append(f"someone has suspended {' and '.join(stopped)}. Resume that first")
+    if (refresh := fleet.refresh()).get("Status") in REFRESHING:
+        reasons.append(
+            f"the instance refresh {refresh['InstanceRefreshId']} is {refresh['Status']}. "
+            "Wait for it, or cancel it"
+        )
+    return [f"phasegate cannot roll {fleet.logical_id} safely: {reason}." for reason in reasons]
+
+
+def what_is_checked(group: Group, signal: bool) -> str:
+    if not (signal or group.balanced):
+        return "With no signal and no load balancer, only launch is being checked."
+    checks = ["signal"] * signal + ["be healthy in every load balancer"] * group.balanced
+    return f"Each new instance must {' and '.join(checks)}."
