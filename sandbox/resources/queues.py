@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
 from phasegate.sandbox.cloudformation.model import Failure, Resource
 from phasegate.sandbox.resources.provider import Job, Provider, already_exists, provides
@@ -69,7 +70,7 @@ class QueuePolicy(Provider):
     def _write(self, job: Job) -> None:
         document = job.properties["PolicyDocument"]
         document = json.loads(document) if isinstance(document, str) else document
-        policy = json.dumps({"Version": "2008-10-17"} | document)
+        policy = json.dumps({"Version": "2008-10-17"} | _as_sqs_returns(document))
         if len(policy.encode()) > 8192 or not document.get("Statement"):
             raise Failure("Invalid value for the parameter Policy.")
         for url in _queues(job.resource):
@@ -79,6 +80,15 @@ class QueuePolicy(Provider):
         for url in urls:
             with suppress(AwsError):  # The queue may be gone.
                 job.call("sqs", "SetQueueAttributes", QueueUrl=url, Attributes={"Policy": ""})
+
+
+def _as_sqs_returns(node: Any, key: str = "") -> Any:
+    """A principal that is a bare account id comes back as that account's root."""
+    if isinstance(node, dict):
+        return {name: _as_sqs_returns(part, name) for name, part in node.items()}
+    if isinstance(node, list):
+        return [_as_sqs_returns(part, key) for part in node]
+    return f"arn:aws:iam::{node}:root" if key == "AWS" and str(node).isdigit() else node
 
 
 def _queues(policy: Resource) -> list[str]:

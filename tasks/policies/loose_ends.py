@@ -1,0 +1,113 @@
+"""What only the whole run can settle: queues left by a kill, or passed from step to step."""
+
+from functools import partial
+
+from phasegate.tasks.errors import Failure
+from phasegate.tasks.policies.documents import matches, render, same_policy
+from phasegate.tasks.policies.ledger import Ledger, ledgers, originals
+from phasegate.tasks.policies.live import Watch, confirm, put_back, read_policy, write_policy
+from phasegate.tasks.policies.migration import clear
+from phasegate.tasks.policies.ownership import Policy, Target
+from phasegate.tasks.policies.survey import Survey
+from phasegate.tasks.run import Run
+from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.settling import settle
+from phasegate.tasks.waiting import tidying_up
+from phasegate.tasks.work import Work
+
+
+def protect(work: Work) -> None:
+    """Give its saved policy back to each queue that an unfinished migration has left bare."""
+    ledger = Ledger.of(work)
+    first = ledger.policies(ledger.original)
+    passed_on = {queue: first.get(queue, "") for queue in map(ledger.queue, ledger.passed_on)}
+    at_risk = passed_on | ledger.policies(ledger.saved)
+    stack = work.stacks.describe(work.step.stack) if at_risk else None
+    if stack and stack.busy:
+        return  # The update in flight is about to write. Its step picks it up.
+    for queue, saved in at_risk.items():
+        if saved != "" and read_policy(work, queue) == "":
+            state = put_back(work, queue, saved, only_if_bare=True)
+            work.warn(f"An unfinished migration had left {queue} with no policy. {state}")
+
+
+def pick_up(work: Work, desired: Desired) -> Stack | None:
+    """The stack at rest. An update that a kill interrupted is watched like any other."""
+    ledger = Ledger.of(work)
+    saved = ledger.policies(ledger.saved)
+    if not saved:
+        return settle(work, desired)
+    gapless = work.run.restoring or work.step.queue_policies == "handover"
+    watch = Watch(work, saved, () if gapless else saved, {})
+    try:
+        with watch.running():
+            stack = settle(work, desired)
+    except Failure as error:
+        states = (
+            put_back(work, queue, saved[queue], only_if_bare=False) for queue in sorted(saved)
+        )
+        raise Failure(" ".join([*states, str(error)])) from None
+    for queue in watch.surprises:
+        work.warn(f"Queue {queue.name} had no policy while the interrupted update went on.")
+    protect(work)
+    return stack
+
+
+def conclude(run: Run) -> None:
+    waiting = [ledger for ledger in ledgers(run) if ledger.passed_on]
+    if not waiting:
+        return
+    if not all(work.ready.is_set() for work in run.works.values()):
+        for ledger in waiting:
+            with tidying_up():
+                protect(ledger.work)
+            for queue in map(ledger.queue, ledger.passed_on):
+                ledger.work.warn(f"The move of {queue} to another step may not be finished.")
+        return
+    survey = Survey(run, run.plan)
+    steps = {work.name: work for work, _ in survey.heirs()}.values()
+    owners = [
+        (work, policy)
+        for work in steps
+        if (side := survey.deployed(work))
+        for policy in side.queue_policies.values()
+    ]
+    unsure = any(policy.unsure and work.record.changed for work, policy in owners)
+    for ledger in waiting:
+        for url, may_clear in ledger.passed_on.items():
+            queue = ledger.queue(url)
+            heirs = [policy for _, policy in owners if queue in policy.targets]
+            original = originals(run).get(queue, "")
+            try:
+                _hand_over(ledger.work, queue, heirs, original, may_clear and not unsure)
+            except Failure as error:
+                state = put_back(ledger.work, queue, original, only_if_bare=True)
+                raise Failure(f"{state} {error}") from None
+        ledger.passed_on, ledger.bare_since = {}, {}
+        ledger.save()
+
+
+def _hand_over(
+    work: Work, queue: Target, heirs: list[Policy], original: str | None, may_clear: bool
+) -> None:
+    """The old owner's last update may have written over the new owner's first."""
+    restoring = work.run.restoring
+    if restoring and original and all(matches(heir.document, original) for heir in heirs):
+        check, text = partial(same_policy, original), original
+    elif heirs:
+        check, text = partial(matches, heirs[0].document), render(heirs[0].document) or ""
+    elif may_clear and not (restoring and original is None):
+        clear(work, [queue])
+        return
+    else:
+        work.warn(
+            f"Whether anything now owns the policy of {queue} cannot be seen, so it was left in "
+            "place. If it should have none, clear it yourself."
+        )
+        return
+    live = read_policy(work, queue)
+    if text and live is not None and not check(live):
+        write_policy(work, queue, text)
+        work.note(f"Gave {queue} the policy that it should end with.")
+    confirm(work, {queue: check})

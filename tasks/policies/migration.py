@@ -1,0 +1,250 @@
+"""Carrying out one stack's migration: save, change in phases, read back, or put back."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from phasegate.tasks.errors import AwsError, Failure, Unreachable
+from phasegate.tasks.pattern import Proceed
+from phasegate.tasks.policies import rewriting
+from phasegate.tasks.policies.documents import matches, render
+from phasegate.tasks.policies.ledger import Ledger, ledgers
+from phasegate.tasks.policies.live import Watch, confirm, put_back, read_policy, write_policy
+from phasegate.tasks.policies.moves import Migration, Queues
+from phasegate.tasks.policies.ownership import PLACEHOLDER, Policy, Target, targets_of
+from phasegate.tasks.policies.sides import Deployed
+from phasegate.tasks.policies.survey import Survey
+from phasegate.tasks.policies.updates import adoption, intermediate
+from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.waiting import tidying_up
+from phasegate.tasks.work import Work
+
+T = TypeVar("T")
+
+
+class Migrator:
+    def __init__(self, work: Work, survey: Survey, migration: Migration, repairs: Queues) -> None:
+        self._work, self._survey, self._migration, self._repairs = work, survey, migration, repairs
+        self._ledger = ledger = Ledger.of(work)
+        # An interrupted attempt may have put an old policy back over a new one.
+        self._interrupted = frozenset(ledger.policies(ledger.saved))
+        self._adopted = False
+        self._save()
+        saved = ledger.policies(ledger.saved)
+        bare_since = {
+            queue: since
+            for other in ledgers(work.run)
+            for url, since in other.bare_since.items()
+            if (queue := other.queue(url)) in saved and not survey.live(work, queue)
+        }
+        # Under the classic strategies, a failed update's rollback also clears what it attached.
+        gapless = migration.strategy == "handover"
+        bare = {queue for queue in saved if not survey.live(work, queue)}
+        self._watch = Watch(work, saved, bare if gapless else set(saved), bare_since)
+        self._watch.forget(migration.dropped)
+
+    def _save(self) -> None:
+        work, survey, migration, ledger = self._work, self._survey, self._migration, self._ledger
+        for queue in sorted(migration.guarded | self._repairs):
+            live = survey.live(work, queue)
+            if error := survey.unreadable.get(queue):
+                raise Failure(
+                    f"The policy of {queue} cannot be saved, so it was left alone. {error}"
+                )
+            if live is not None:
+                ledger.remember(queue, live, secret=survey.may_be_secret(work, queue))
+        ledger.released = sorted(queue.address for queue in migration.released)
+        may_clear = not (migration.passed_on and survey.hiding_places())
+        for queue in migration.passed_on:
+            ledger.passed_on[queue.address] = may_clear
+        ledger.save()
+        old = survey.deployed(work)
+        for name in sorted(migration.release) if old else ():
+            if old and old.policies[name].unsure:
+                work.warn(
+                    f"Not all queues of {name} are known, so none of those is watched or cleared. "
+                    "Each keeps its policy until something writes another."
+                )
+
+    def update(self, desired: Desired, proceed: Proceed) -> Stack:
+        return self._guarded(partial(self._update, desired, proceed))
+
+    def remove(self, pin: Proceed | None, delete: Callable[[], None]) -> None:
+        """Without `pin`, the stack cannot be updated, and the watch alone closes the gap."""
+
+        def remove() -> None:
+            if pin and (old := self._survey.deployed(self._work)):
+                self._pin(old, None, pin)
+            delete()
+            self._watch.look()
+
+        self._guarded(remove)
+
+    def _guarded(self, change: Callable[[], T]) -> T:
+        ledger = self._ledger
+        try:
+            with self._watch.running():
+                result = change()
+        except Failure as error:
+            with suppress(Failure):
+                clear(self._work, () if self._adopted else self._migration.fresh)
+            states = self._put_back(only_if_bare=False)
+            raise Failure(" ".join([*states, str(error)])) from None
+        except BaseException:
+            # What AWS has begun goes on, and may yet end well.
+            with tidying_up():
+                for state in self._put_back(only_if_bare=True):
+                    self._work.warn(state)
+            raise
+        self._report_gaps()
+        ledger.saved, ledger.released = {}, []
+        ledger.bare_since = {one.address: at for one, at in self._watch.bare_since.items()}
+        ledger.save()
+        return result
+
+    def _put_back(self, *, only_if_bare: bool) -> list[str]:
+        ledger, passed_on = self._ledger, self._migration.passed_on
+        states = [
+            put_back(self._work, queue, text, only_if_bare=only_if_bare or queue in passed_on)
+            for queue, text in sorted(ledger.policies(ledger.saved).items())
+        ]
+        self._watch.look()
+        self._report_gaps()
+        if not (only_if_bare or self._watch.bare):
+            ledger.saved = {}
+            ledger.save()
+        return states
+
+    def _update(self, desired: Desired, proceed: Proceed) -> Stack:
+        work, migration = self._work, self._migration
+        old, new = self._survey.deployed(work), self._survey.wanted(work)
+        assert new is not None
+        if old and migration.release:
+            self._pin(old, desired, proceed)
+            keeps = dict.fromkeys(migration.release, frozenset[Target]())
+            stack = self._let_go("release", old, keeps, desired, proceed)
+            self._check_none_was_deleted(stack)
+        elif old and migration.detach:
+            self._let_go("detach", old, dict(migration.detach), desired, proceed)
+
+        if migration.waits:
+            labels = "ordered update", "remove the DependsOn"
+            template = rewriting.ordered(new.template, migration.waits)
+        else:
+            labels = "attach" if migration.strategy == "detach-attach" else "adopt", "unpin"
+            template = rewriting.pinned(new.template, migration.adopt)
+        altered = template is not new.template
+        first = replace(desired, template=template) if altered else desired
+        label = labels[0] if migration.adopt or migration.detach or altered else "update"
+        stack = self._phase(label, partial(proceed, adoption(first)))
+        self._adopted = True
+        self._phase("read back", partial(self._read_back, stack))
+        if altered:
+            stack = self._phase(labels[1], partial(proceed, desired))
+            confirm(work, self._checks(self._owners(stack)))
+        return stack
+
+    def _phase(self, label: str, act: Callable[[], T]) -> T:
+        work = self._work
+        with work.span("phase", f"queue policies: {label}"):
+            work.progress(f"queue policies: {label}")
+            result = work.task(f"queue policies: {label}", act)
+            self._watch.look()
+            if self._watch.surprises:
+                names = ", ".join(map(str, self._watch.surprises))
+                raise Failure(
+                    f"During the phase '{label}', {names} read as having no policy, which a "
+                    "handover should never cause. Look in CloudTrail for who called "
+                    "SetQueueAttributes before you deploy again."
+                )
+        return result
+
+    def _pin(self, old: Deployed, desired: Desired | None, proceed: Proceed) -> None:
+        if names := self._migration.pin:
+            template = rewriting.pinned(old.template, names)
+            update = intermediate(old, template, desired, dict.fromkeys(names, ("modify",)))
+            self._phase("pin", partial(proceed, update))
+
+    def _let_go(
+        self,
+        label: str,
+        old: Deployed,
+        keeps: dict[str, Queues],
+        desired: Desired,
+        proceed: Proceed,
+    ) -> Stack:
+        ids = {name: old.resources[name].physical_id for name in keeps}
+        template = rewriting.letting_go(old.template, keeps, ids, self._migration.released)
+        actions = ("retain",) if label == "release" else ("retain", "delete", "modify")
+        allowed = dict.fromkeys(keeps, actions) | {PLACEHOLDER: ("add", "modify")}
+        return self._phase(label, partial(proceed, intermediate(old, template, desired, allowed)))
+
+    def _check_none_was_deleted(self, stack: Stack) -> None:
+        """A clear can take a minute to show on the queue. The stack's events tell at once."""
+        operation, events = self._work.record.operation, []
+        with suppress(AwsError, Unreachable):
+            if operation:
+                listed = self._work.stacks.events(stack.id, since=operation.started)
+                events = [event for event in listed if event.token == operation.token]
+        deleted = {event.logical_id for event in events if event.status == "DELETE_COMPLETE"}
+        if names := sorted(deleted & self._migration.release):
+            raise Failure(f"CloudFormation deleted {', '.join(names)} in spite of Retain.")
+
+    def _owners(self, stack: Stack) -> dict[Target, Policy]:
+        """This stack's policies, as deployed now, for the queues that the migration concerns."""
+        side = Deployed(Survey(self._work.run, None), self._work, stack)
+        adopted = targets_of(
+            one for one in side.policies.values() if one.name in self._migration.adopt
+        )
+        concerned = adopted | self._ledger.policies(self._ledger.saved).keys()
+        return {
+            queue: policy
+            for policy in side.queue_policies.values()
+            for queue in policy.targets & concerned
+        }
+
+    @staticmethod
+    def _checks(owners: dict[Target, Policy]) -> dict[Target, Callable[[str], bool]]:
+        return {queue: partial(matches, policy.document) for queue, policy in owners.items()}
+
+    def _read_back(self, stack: Stack) -> None:
+        work, owners = self._work, self._owners(stack)
+        for queue in sorted(owners.keys() & (self._repairs | self._interrupted)):
+            document, live = owners[queue].document, read_policy(work, queue)
+            if live is not None and not matches(document, live) and (text := render(document)):
+                write_policy(work, queue, text)
+                work.note(f"Repaired the policy of {queue}.")
+        confirm(work, self._checks(owners))
+        self._clear(self._migration.cleared)
+
+    def _clear(self, queues: Collection[Target]) -> None:
+        self._watch.forget(queues)
+        clear(self._work, queues)
+        ledger = self._ledger
+        ledger.saved = {
+            u: text for u, text in ledger.saved.items() if ledger.queue(u) not in queues
+        }
+
+    def _report_gaps(self) -> None:
+        watch = self._watch
+        for queue in sorted(watch.gaps):
+            self._work.warn(
+                f"Queue {queue.name} had no policy for up to {watch.gaps[queue]:.1f} s, measured "
+                "between the reads that found one."
+            )
+        for queue in sorted(self._migration.exposed - watch.gaps.keys() - watch.bare):
+            self._work.note(
+                f"No read found {queue} without a policy. Any gap fell between two reads, at most "
+                f"{watch.longest_blink:.1f} s apart."
+            )
+
+
+def clear(work: Work, queues: Collection[Target]) -> None:
+    for queue in sorted(queues):
+        if read_policy(work, queue):
+            write_policy(work, queue, "")
+            work.note(f"Cleared the policy of {queue}, which has no owner any more.")
+    confirm(work, dict.fromkeys(queues, lambda live: not live))
