@@ -1,5 +1,6 @@
 """deploy, rollback, destroy and recover. The engine is imported late, to keep --help quick."""
 
+import sys
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -41,6 +42,7 @@ def deploy(
         Overrides the blueprint's on_failure.
     """
     loaded = read_blueprint(blueprint, input, inputs)
+    print(f"{loaded.name} is valid. Making the plan.", file=sys.stderr)
     from phasegate.cli.session import open_session
     from phasegate.tasks import deploying
 

@@ -37,10 +37,14 @@ class Budget:
             if self._available() < 1:
                 while (lacking := 1 - self._available()) > 0:
                     stop.sleep(lacking / self.rate)
-                # Near a known limit, creep: a fifth takes about 75 calls to win back.
-                self.rate = min(_HIGHEST_RATE, self.rate * (1.003 if self.limit_found else 1.05))
+                self.rate = min(_HIGHEST_RATE, self.rate * (1 + self._growth()))
             self._tokens, self._counted_at = self._available() - 1, time.monotonic()
             return self._counted_at
+
+    def _growth(self) -> float:
+        """Bolder the longer there was no throttle. At 5 a second, a fifth is won back in 45 s."""
+        calm = time.monotonic() - self._slowed_at
+        return min(0.05, calm * 0.00005) if self.limit_found else 0.05
 
     def throttled(self, sent_at: float) -> None:
         # Calls that were already on their way say nothing about the rate just chosen.
