@@ -32,7 +32,7 @@ class Placement:
 class CopiedStack:
     def __init__(self, blueprint: Blueprint, name: str, placement: Placement) -> None:
         self.name, self.step, self.placement = name, blueprint.steps[name], placement
-        self.template = blueprint.templates[name]
+        self.template = blueprint.template_to_send(name)
         values: dict[str, Any] = {
             key: UNKNOWN if isinstance(value, Late | Secret) else value
             for key, value in self.step.parameters.items()
@@ -108,10 +108,9 @@ class CopiedStack:
                 yield from self.all_texts(self._branches(condition, yes, no))
             case dict() if not _is_function(node):
                 yield from self.all_texts(list(node.values()))
-            case dict() if not (texts := list(self.texts(node))):
-                yield from (one for one in self.all_texts([*node.values()]) if "${" not in one)
             case dict():
-                yield from texts
+                parts = (one for one in self.all_texts([*node.values()]) if "${" not in one)
+                yield from list(self.texts(node)) or parts
             case str():
                 yield node
 

@@ -101,11 +101,11 @@ def survey(run: Run) -> Survey:
                 leftover.places.add(place)
                 leftover.stack_ids.add(stack.id)
     for work in run.works.values():
-        for stack, copy in _with_gate_data(work):
+        for name, copy in _with_gate_data(work):
             leftover = found.setdefault(copy, Leftover(copy))
-            reached = Step(stack=stack, region=work.aws.region, role_arn=work.step.role_arn)
+            reached = Step(stack=name, region=work.aws.region, role_arn=work.step.role_arn)
             leftover.steps.setdefault(work.name, reached)
-            leftover.places.add(f"{work.aws.account}/{work.aws.region}/{stack}")
+            leftover.places.add(f"{work.aws.account}/{work.aws.region}/{name}")
     for leftover in found.values():
         leftover.running = bool(run.locks.holders(leftover.places))
     return Survey(list(found.values()), places)

@@ -54,6 +54,8 @@ def plan_sweep(run: Run, leftovers: list[Leftover]) -> Plan:
             planned = StepPlan(f"{name} ({leftover.copy})", step.stack, step.region or "", "absent")
             if step.stack in there:
                 planned.action = "keep" if leftover.running else "delete"
+            elif not leftover.running:
+                planned.phases.append("Any gate data that it left is deleted.")
             plan.steps[planned.step] = planned
     return plan
 

@@ -199,7 +199,7 @@ def _build(run: Run, rehearsal: Rehearsal) -> Ending:
         elapsed = time.monotonic() - began
         if rto and elapsed > rto and not note["rto_missed"]:
             note["rto_missed"] = True
-            run.events.emit("warning", "", f"The RTO of {spoken(rto)} has passed.")
+            run.events.emit("warning", "", f"The RTO of {spoken(rto)} has run out.")
         if patience and elapsed > patience:
             run.stop.request(gave_up)
         # A deploy lets other creates finish. Here they would only cost time and money.

@@ -1,0 +1,216 @@
+"""`phasegate iam`, held against the calls that runs really make."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+
+import botocore.session
+import pytest
+
+from phasegate.blueprints.loading import load
+from phasegate.cli.demo import EXAMPLES
+from phasegate.tasks.permissions import permissions
+from phasegate.tasks.rehearsing import load_for_rehearsal, rehearse
+from support.site import Site
+from support.stacks import VALUE, value
+
+ROLE = "arn:aws:iam::222222222222:role/rehearse"
+SERVICE_ROLE = "arn:aws:iam::111111111111:role/cloudformation"
+PREFIXES = {"elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
+S3_ACTIONS = {"HeadBucket": "ListBucket", "ListObjectsV2": "ListBucket"}
+# Granted for what no healthy run meets, or for what CloudFormation does in the caller's name.
+FOR_OTHER_DAYS = {
+    "cloudformation:CancelUpdateStack",
+    "cloudformation:ContinueUpdateRollback",
+    "cloudformation:RollbackStack",
+    "cloudformation:DescribeEvents",
+    "cloudformation:DescribeStackEvents",
+    "cloudformation:ListChangeSets",
+    "iam:PassRole",
+    "autoscaling:DescribeScalingActivities",
+    "autoscaling:SetInstanceHealth",
+    "sqs:SetQueueAttributes",
+    # For launch configurations and classic load balancers, which only the live group reveals.
+    "autoscaling:DescribeLaunchConfigurations",
+    "elasticloadbalancing:DescribeInstanceHealth",
+}
+
+
+def requests_of(call, stacks_by_change_set):
+    """The action and the ARNs that IAM would judge a call by."""
+    params, service = call.params, call.service
+
+    def arn(resource):
+        return f"arn:aws:{service}:{call.region}:{call.account}:{resource}"
+
+    resources = ["*"]
+    if service == "cloudformation" and params.keys() & {"StackName", "ChangeSetName"}:
+        stack = (
+            params.get("StackName") or stacks_by_change_set[params["ChangeSetName"].split("/")[1]]
+        )
+        resources = [stack if stack.startswith("arn:") else arn(f"stack/{stack}/id")]
+    elif service == "ssm" and call.action != "DescribeParameters":
+        names = params.get("Names") or [params.get("Name") or params["Path"]]
+        resources = [arn(f"parameter/{name.lstrip('/')}") for name in names]
+    elif service == "secretsmanager":
+        resources = [arn(f"secret:{params['SecretId']}-AbCdEf")]
+    elif service == "sqs":
+        resources = [arn(params.get("QueueName") or params["QueueUrl"].rpartition("/")[2])]
+    elif service == "s3":
+        resources = ["arn:aws:s3:::" + "/".join(filter(None, map(params.get, ("Bucket", "Key"))))]
+    elif service == "autoscaling" and not call.action.startswith("Describe"):
+        # A call that names only an instance is judged by its group, which the log does not give.
+        group = params.get("AutoScalingGroupName")
+        resources = [group and arn(f"autoScalingGroup:id:autoScalingGroupName/{group}")]
+    elif call.action == "AssumeRole":
+        resources = [params["RoleArn"]]
+    action = f"{PREFIXES.get(service, service)}:{S3_ACTIONS.get(call.action, call.action)}"
+    return {(action, resource) for resource in resources}
+
+
+def made_by(site, account=None):
+    created = site.calls("CreateChangeSet")
+    stacks = {call.params["ChangeSetName"]: call.params["StackName"] for call in created}
+    calls = [call for call in site.calls() if account in (None, call.account)]
+    return {request for call in calls for request in requests_of(call, stacks)}
+
+
+def allows(policy, action, resource):
+    return any(
+        action in statement["Action"]
+        and (resource is None or any(fnmatchcase(resource, one) for one in statement["Resource"]))
+        for statement in policy["Statement"]
+    )
+
+
+def actions(policy):
+    return {action for statement in policy["Statement"] for action in statement["Action"]}
+
+
+def denied(policy, made):
+    return sorted(request for request in made if not allows(policy, *request))
+
+
+def live_through(example, folder):
+    """Deploy, update, look, rehearse and destroy. Returns the policy and the calls."""
+    declared = load(example, partial=True).declared_inputs
+    first = {name: one.choices[0] for name, one in declared.items() if one.choices}
+    first |= {name: "ami-0aaaaaaaaaaaaaaaa" for name in declared if "image" in name}
+    assert first, f"{example.name} has no input with which to update it"
+    with Site(folder) as site:
+        site.path = example
+        # Sandboxed, so that no gate leaves the machine.
+        site.deployed(first, sandboxed=True)
+        assert any(step.changed for step in site.deployed(sandboxed=True).steps)
+        site.status()
+        blueprint = load(example)
+        rehearsed = load_for_rehearsal(example) if blueprint.rehearsal else None
+        if rehearsed:
+            assert rehearse(rehearsed, site.options(sandboxed=True)).notes["rehearsal"]["torn_down"]
+        assert site.destroy(allow_data_loss=["all"], sandboxed=True).state == "succeeded"
+        needed = permissions(blueprint, rehearsed, account=site.box.account, region="us-east-1")
+        return needed.policies[None], made_by(site)
+
+
+def test_the_policy_allows_what_each_example_does_and_little_else(tmp_path):
+    examples = sorted(path.parent for path in EXAMPLES.glob("*/blueprint.yaml"))
+    with ThreadPoolExecutor() as pool:
+        lives = list(pool.map(lambda one: live_through(one, tmp_path / one.name), examples))
+    assert len(lives) >= 2
+    for example, (policy, made) in zip(examples, lives, strict=True):
+        assert denied(policy, made) == [], example.name
+        changing = {one for one in actions(policy) if not re.search(":(Describe|Get|List)", one)}
+        assert not any(allows(policy, one, "*") for one in changing), example.name
+        used = {action for action, _ in made}
+        assert changing - used <= FOR_OTHER_DAYS, example.name
+    granted = {action for policy, _ in lives for action in actions(policy)}
+    assert granted - {action for _, made in lives for action, _ in made} <= FOR_OTHER_DAYS
+
+
+def test_state_secrets_big_templates_gates_and_roles_are_covered_exactly(site):
+    hidden = {"Type": "String", "NoEcho": True}
+    big = VALUE | {"Parameters": {"Value": hidden, "Key": hidden}, "Metadata": {"A": "x" * 52_000}}
+    secrets = {"Value": {"secret": "ssm:/app/word"}, "Key": {"secret": "secretsmanager:app/db#key"}}
+    queue = {"Resources": {"Jobs": {"Type": "AWS::SQS::Queue"}}}
+    gates = [
+        {"queue": {"name": "Jobs", "max_depth": 0}},
+        {"queue": {"name": "orders", "max_depth": 0}},
+        {"resource": "Jobs"},
+        {"bake": {"duration": 0, "alarms": ["errors"]}},
+    ]
+    steps = {
+        "a": {"template": big, "parameters": secrets, "service_role": SERVICE_ROLE},
+        "b": {"template": queue, "ready": gates},
+        "c": value("1", role_arn=ROLE),
+    }
+    site.blueprint(steps, state="s3://state-bucket/team")
+    client = site.box.client
+    client("s3").create_bucket(Bucket="state-bucket")
+    client("sqs").create_queue(QueueName="orders")
+    client("ssm").put_parameter(Name="/app/word", Value="hunter22", Type="SecureString")
+    client("secretsmanager").create_secret(Name="app/db", SecretString='{"key": "hunter33"}')
+    client("cloudwatch").put_metric_alarm(
+        AlarmName="errors",
+        EvaluationPeriods=1,
+        ComparisonOperator="GreaterThanThreshold",
+        MetricName="m",
+        Namespace="n",
+        Period=60,
+        Statistic="Sum",
+        Threshold=1,
+    )
+    site.deployed()
+    site.plan()
+    assert site.destroy(allow_data_loss=["all"]).state == "succeeded"
+
+    policies = permissions(
+        load(site.path), None, account=site.box.account, region="us-east-1"
+    ).policies
+    own = made_by(site, site.box.account)
+    assert (
+        denied(policies[None], own) == denied(policies[ROLE], made_by(site, "222222222222")) == []
+    )
+    unused = actions(policies[None]) - {action for action, _ in own} - FOR_OTHER_DAYS
+    assert unused <= {"s3:DeleteBucket"}  # only after the plan of a first update
+    assert allows(policies[None], "iam:PassRole", SERVICE_ROLE)
+    here = f"us-east-1:{site.box.account}"
+    for action, resource in (
+        ("cloudformation:DeleteStack", f"arn:aws:cloudformation:{here}:stack/app-a2/id"),
+        ("cloudformation:DeleteStack", f"arn:aws:cloudformation:{here}:stack/app-c/id"),
+        ("ssm:GetParameter", f"arn:aws:ssm:{here}:parameter/app/other"),
+        ("s3:GetObject", "arn:aws:s3:::state-bucket/others/x"),
+        ("sqs:GetQueueAttributes", f"arn:aws:sqs:{here}:payments"),
+    ):
+        assert not allows(policies[None], action, resource), resource
+
+
+def test_every_action_exists_in_aws():
+    session = botocore.session.get_session()
+    services = {"elasticloadbalancing": ("elb", "elbv2")}
+    for path in EXAMPLES.glob("*/blueprint.yaml"):
+        blueprint = load(path, partial=True)
+        policy = permissions(blueprint, blueprint, account="*", region="*").policies[None]
+        for prefix, name in (action.split(":") for action in actions(policy)):
+            models = map(session.get_service_model, services.get(prefix, [prefix]))
+            assert any(name in model.operation_names for model in models), name
+
+
+def test_the_command_works_offline_and_a_rehearsals_policy_spares_production(site, command):
+    site.blueprint({"a": value("1")}, rehearsal={"role_arn": ROLE})
+    result = command("iam")
+    assert allows(json.loads(result.stdout), "sts:AssumeRole", ROLE)
+    assert "Also allow: AWS::SSM::Parameter" in result.stderr and "--role" in result.stderr
+    site.blueprint({"a": value("1")})
+    policy = json.loads(command("iam", "--only", "rehearse").stdout)
+    stack = "arn:aws:cloudformation:us-east-1:111111111111:stack/{}/id".format
+    assert allows(policy, "cloudformation:DeleteStack", stack("app-a-dr-abc123"))
+    assert not allows(policy, "cloudformation:DeleteStack", stack("app-a"))
+    assert site.calls() == []
+
+
+@pytest.mark.parametrize("arguments", [["--account", "12"], ["--region", "x"], ["--role", ROLE]])
+def test_a_bad_option_is_refused(site, command, arguments):
+    site.blueprint({"a": value("1")})
+    result = command("iam", *arguments)
+    assert (result.returncode, result.stdout) == (2, "") and arguments[0] in result.stderr
