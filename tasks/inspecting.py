@@ -7,6 +7,7 @@ from phasegate.tasks.lifecycle import plan_steps, sanitised
 from phasegate.tasks.options import Options
 from phasegate.tasks.plans import Plan, StepPlan
 from phasegate.tasks.run import Run
+from phasegate.tasks.stacks.desired import revealing_outputs
 from phasegate.tasks.stacks.facts import next_move
 from phasegate.tasks.stacks.stuck import explain_stuck
 from phasegate.tasks.state.lock import Holder
@@ -48,6 +49,8 @@ def status(blueprint: Blueprint, options: Options) -> Status:
             step.status = stack.status if stack else None
             if stack:
                 step.outputs = run.secrets.scrub_values(stack.outputs)
+                if template := blueprint.templates.get(work.name):
+                    step.outputs |= revealing_outputs(template, stack)
                 if next_move(stack) == "refuse":
                     step.warnings.append(explain_stuck(work, stack))
                 step.warnings += [text for one in PATTERNS for text in one.inspect(work, stack)]

@@ -1,12 +1,13 @@
 """Putting back the stacks that a run changed."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.values import fill, references
+from phasegate.blueprints.values import Secret, fill, references
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.lifecycle import (
     approve,
@@ -56,9 +57,19 @@ def _last_change(run: Run) -> RunRecord:
 
 def confirm_and_roll_back(run: Run) -> RunRecord:
     back = run.for_rollback()
+    _learn_secrets(back)
     approve(back, partial(plan_rollback, back))
     cause = run.record.notes.get("cause", "")
     return perform(back, "rollback", partial(roll_back, back, cause, back.plan))
+
+
+def _learn_secrets(run: Run) -> None:
+    """A rollback sends none, but must recognise one that AWS quotes."""
+    for work in run.works.values():
+        for value in work.step.parameters.values():
+            if isinstance(value, Secret):
+                with suppress(InputError):
+                    run.secrets.read(value, work.aws)
 
 
 def has_moved(record: StepRecord) -> bool:
@@ -100,7 +111,8 @@ def _moved_steps(run: Run) -> set[str]:
     by_id = {
         reference.step
         for work in run.works.values()
-        for reference in references(work.step.parameters)
+        for reference in references([work.step.parameters, work.step.bootstrap])
+        if reference.step != work.name
         if not reference.output and reference.name in run.works[reference.step].record.replaced
     }
     return moved | by_id
@@ -129,6 +141,9 @@ def _plan_step(downstream: Collection[str], work: Work, step: StepPlan, plan: Pl
     stack = settle(work) if _saw_the_end(work) else work.look()
     if stack is None:
         step.action = "delete" if record.created else "absent"
+    elif record.changed and stack.id != record.stack_id:
+        step.action = "keep"
+        step.warnings.append("The run changed an earlier stack of this name, not this one.")
     elif record.created:
         step.changes = inventory(work.stacks, stack)
         data = [change.resource for change in step.changes if change.loses_data]
@@ -196,7 +211,7 @@ def _restore_step(plan: Plan, stale: Collection[str], work: Work) -> tuple[StepS
         before = take_snapshot(work, stack)
     desired = previous_state(work, before)
     desired = replace(desired, parameters={**desired.parameters, **_afresh(work, desired, stale)})
-    for limit in step.irreversible:
+    for limit in step.warnings + step.irreversible:
         work.warn(limit)
     work.task("restore", partial(apply, work, desired))
     return "restored", ""

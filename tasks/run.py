@@ -25,6 +25,8 @@ from phasegate.tasks.state.records import Remark, RunKind, RunRecord, RunState, 
 from phasegate.tasks.state.stores import FolderStore, S3Store, Store, home
 from phasegate.tasks.work import Work
 
+_STALE_READS_LAST = 60.0
+
 
 class Run:
     def __init__(self, blueprint: Blueprint, options: Options, kind: RunKind = "deploy") -> None:
@@ -58,6 +60,8 @@ class Run:
         # None while planning.
         self.plan: Plan | None = None
         self.resumed = False
+        # Revisions, by stack id, that the run just before this one is known to have left behind.
+        self.outdated: set[tuple[str, str]] = set()
         # Whether stacks are going back to an earlier state.
         self.restoring = False
         # Whether unrelated steps go on after a failure.
@@ -88,7 +92,14 @@ class Run:
     def latest(self) -> RunRecord | None:
         """The last run in this environment. Recovering a stack does not end what was under way."""
         earlier = self.journal.runs(self.record.stacks)
-        return next((run for run in earlier if run.kind != "recover"), None)
+        latest = next((run for run in earlier if run.kind != "recover"), None)
+        if latest and time.time() - (latest.finished or 0) < _STALE_READS_LAST:
+            self.outdated |= {
+                (step.operation.stack_id, step.operation.revision)
+                for step in self.journal.with_steps(latest).steps
+                if step.operation and step.left_at not in ("", step.operation.revision)
+            }
+        return latest
 
     def take_over(self, earlier: RunRecord) -> None:
         """Carry on in an earlier run's record, so that a rollback still reaches its start."""

@@ -1,7 +1,6 @@
 """What happens to one step: its stack is shaped, changed and gated, or deleted."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from phasegate.blueprints.values import Secret, fill
@@ -10,8 +9,8 @@ from phasegate.tasks.gates import pass_gate
 from phasegate.tasks.pattern import Pattern, Proceed
 from phasegate.tasks.policies.pattern import Migrating
 from phasegate.tasks.rollouts.pattern import Rolling
-from phasegate.tasks.stacks.converge import converge
-from phasegate.tasks.stacks.desired import Desired, no_echo, omitted_parameters
+from phasegate.tasks.stacks.converge import converge, keep_omitted
+from phasegate.tasks.stacks.desired import Desired, no_echo
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.removal import delete_stack
 from phasegate.tasks.state.records import StepState
@@ -51,13 +50,7 @@ def desire(work: Work) -> tuple[Desired, list[str]]:
     )
     for pattern in PATTERNS:
         desired = pattern.shape(work, desired)
-
-    stack = work.look()
-    if not (stack and stack.deployed and desired.template.parameters.keys() - desired.parameters):
-        return desired, []
-    deployed = work.stacks.template(stack)
-    kept, notes = omitted_parameters(desired.template, desired.parameters, stack, deployed)
-    return replace(desired, parameters={**desired.parameters, **dict.fromkeys(kept)}), notes
+    return keep_omitted(work, desired, work.look())
 
 
 def apply(work: Work, desired: Desired, innermost: Proceed | None = None) -> Stack:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 SHORTEST_POLL = 0.25
 LONGEST_POLL = 10.0
+_LONGEST_BLINDNESS = 900.0
 _grace_ends: ContextVar[float] = ContextVar("grace_ends", default=0.0)
 
 
@@ -77,15 +78,16 @@ def wait_for(
     report: Callable[[str], None] = lambda seen: None,
 ) -> T:
     """Look until the answer is not Pending. Raises TimedOut with what was last seen."""
-    started = time.monotonic()
+    started = answered = time.monotonic()
     while True:
         stop.check()
         overdue = time.monotonic() - started >= timeout
         try:
             answer = look()
+            answered = time.monotonic()
         except Unreachable as error:
             # Not being able to look says nothing about what is awaited.
-            if overdue:
+            if overdue or time.monotonic() - answered > _LONGEST_BLINDNESS:
                 raise
             answer = Pending(str(error))
         if not isinstance(answer, Pending):

@@ -58,9 +58,15 @@ class Work:
     def look(self) -> Stack | None:
         """The stack, as read moments ago unless something has happened since."""
         seen = self._seen
-        if seen is None or time.monotonic() - seen[0] > _LOOK_LASTS:
-            return self.saw(self.stacks.describe(self.step.stack))
-        return seen[1]
+        if seen and time.monotonic() - seen[0] <= _LOOK_LASTS:
+            return seen[1]
+        return self.saw(self.wait("the stack", self._read_current, timeout=_LOOK_LASTS))
+
+    def _read_current(self) -> Stack | Pending | None:
+        stack = self.stacks.describe(self.step.stack)
+        if stack and (stack.id, stack.revision) in self.run.outdated:
+            return Pending("it still reads as it did before the last run")
+        return stack
 
     def saw(self, stack: Stack | None) -> Stack | None:
         self._seen = (time.monotonic(), stack)

@@ -1,6 +1,7 @@
 """Bringing a stack to a desired state: look, decide, act. Deploy, resume and rollback share it."""
 
 import time
+from dataclasses import replace
 
 from phasegate.blueprints.templates import parse_template
 from phasegate.tasks.errors import AwsError, Failure
@@ -18,6 +19,8 @@ from phasegate.tasks.stacks.desired import (
     from_ssm,
     may_be_unchanged,
     no_echo,
+    omitted_parameters,
+    revealing_outputs,
     visible_parameters,
 )
 from phasegate.tasks.stacks.facts import Stack, next_move
@@ -45,6 +48,11 @@ def converge(work: Work, desired: Desired) -> Stack:
         if move == "recreate":
             _delete_failed_create(work)
             continue
+        # Again, since someone else may have changed the stack while we waited for it.
+        keeping, notes = keep_omitted(work, desired, stack)
+        if keeping != desired:
+            desired = keeping
+            work.warn(" ".join(notes))
         if stack and move == "update" and is_unchanged(work, desired, stack):
             return stack
         try:
@@ -54,6 +62,16 @@ def converge(work: Work, desired: Desired) -> Stack:
             work.forget_look()
             work.run.stop.sleep(poll_interval(2.0**look))
     raise Failure(f"The stack {work.step.stack} would not hold still: {surprise}")
+
+
+def keep_omitted(work: Work, desired: Desired, stack: Stack | None) -> tuple[Desired, list[str]]:
+    """Keep omitted parameters from falling back to their defaults, and say what that means."""
+    omitted = desired.template.parameters.keys() - desired.parameters
+    if not (stack and stack.deployed and omitted) or desired.exact_tags:
+        return desired, []
+    deployed = work.stacks.template(stack)
+    kept, notes = omitted_parameters(desired.template, desired.parameters, stack, deployed)
+    return replace(desired, parameters={**desired.parameters, **dict.fromkeys(kept)}), notes
 
 
 def is_unchanged(work: Work, desired: Desired, stack: Stack) -> bool:
@@ -124,9 +142,8 @@ def _write_ahead(
 ) -> Operation:
     record = work.record
     current = stack if next_move(stack) == "update" else None
-    if not record.changed and not work.run.restoring:
-        record.before = take_snapshot(work, current) if current else None
-        record.created = current is None
+    if not work.run.restoring:
+        _note_the_way_back(work, current, change_set.stack_id)
     record.operation = Operation(
         kind="UPDATE" if current else "CREATE",
         token=new_token(work),
@@ -143,6 +160,17 @@ def _write_ahead(
     return record.operation
 
 
+def _note_the_way_back(work: Work, current: Stack | None, stack_id: str) -> None:
+    record = work.record
+    # An interrupted run may be resumed weeks later. What others did meanwhile is not its to undo.
+    as_we_left_it = work.committed or (current and current.revision == record.left_at)
+    if current is None:
+        record.created, record.before = True, None
+    elif not (record.changed and record.stack_id == stack_id and as_we_left_it):
+        record.created, record.before = False, take_snapshot(work, current)
+    record.stack_id = stack_id
+
+
 def take_snapshot(work: Work, stack: Stack) -> Snapshot:
     journal, secrets = work.run.journal, work.run.secrets
     template = work.stacks.template(stack)
@@ -156,7 +184,7 @@ def take_snapshot(work: Work, stack: Stack) -> Snapshot:
         tags={key: value for key, value in stack.tags.items() if not key.startswith("aws:")},
         capabilities=stack.capabilities,
         service_role=stack.service_role,
-        outputs=secrets.scrub_values(stack.outputs),
+        outputs=secrets.scrub_values(stack.outputs) | revealing_outputs(template, stack),
     )
 
 

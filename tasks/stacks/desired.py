@@ -7,7 +7,7 @@ from typing import Any
 
 from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator
 from phasegate.blueprints.templates import Template
-from phasegate.tasks.stacks.changes import Change
+from phasegate.tasks.stacks.changes import Change, mentions
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
 from phasegate.tasks.state.journal import digest
 
@@ -77,6 +77,16 @@ def visible_parameters(template: Template, stack: Stack) -> dict[str, str]:
         name: value
         for name, value in stack.parameters.items()
         if name not in hidden and set(value) != {"*"}
+    }
+
+
+def revealing_outputs(template: Template, stack: Stack) -> dict[str, str]:
+    """Stars for each output made from a NoEcho parameter, which CloudFormation does not mask."""
+    hidden = no_echo(template)
+    return {
+        name: "****"
+        for name in stack.outputs
+        if any(used in hidden for used, _ in mentions(template.outputs.get(name)))
     }
 
 

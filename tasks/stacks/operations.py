@@ -40,7 +40,7 @@ def follow(
         finally:
             work.forget_look()
         stack = follower.stack if outcome != "DELETE_COMPLETE" else None
-        _record(work, operation, outcome, stack)
+        _record(work, operation, outcome, stack, follower.was_overtaken())
         cancelled, work.cancel_because = work.cancel_because, ""
         succeeded = outcome == f"{operation.kind}_COMPLETE"
         if succeeded:
@@ -51,10 +51,12 @@ def follow(
     return stack
 
 
-def _record(work: Work, operation: Operation, outcome: str, stack: Stack | None) -> None:
+def _record(
+    work: Work, operation: Operation, outcome: str, stack: Stack | None, overtaken: bool
+) -> None:
     record = work.record
     operation.outcome = outcome
-    record.left_at = stack.revision if stack else ""
+    record.left_at = "" if stack is None else "overtaken" if overtaken else stack.revision
     if stack and outcome == f"{operation.kind}_COMPLETE" and not operation.restoring:
         record.replaced = sorted({*record.replaced, *operation.replaces})
         record.outputs = work.run.secrets.scrub_values(stack.outputs)
@@ -115,6 +117,10 @@ class _Follower:
         if outcome is None and doubted > _LONGEST_DOUBT:
             raise Stopped(f"The stack {self._work.step.stack} shows no sign of the operation.")
         return outcome or Pending("waiting for the stack to show it")
+
+    def was_overtaken(self) -> bool:
+        """Whether another operation has followed this one."""
+        return bool(self._events) and self._events[-1] is not self._log[-1]
 
     def _events_are_due(self) -> bool:
         if self._work.stack_listeners:

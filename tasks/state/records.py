@@ -101,6 +101,8 @@ class StepRecord(Record):
     outputs: dict[str, str] = Field(default_factory=dict)
     spans: list[Span] = Field(default_factory=list)
     samples: list[Sample] = Field(default_factory=list)
+    # The stack that the run changed. Another may have its name by now.
+    stack_id: str = ""
     created: bool = False
     before: Snapshot | None = None
     operation: Operation | None = None

@@ -156,3 +156,33 @@ def test_a_stale_complete_is_not_taken_for_the_updates_end(site):
     assert any(call.outcome == "stale" for call in site.calls("DescribeStacks"))
     assert site.when("a", "UPDATE_COMPLETE") < site.operations("b")[-1].time
     assert values(site) == ["two"] * 3
+
+
+def test_a_stale_read_just_after_another_run_is_not_taken_for_a_no_op(site):
+    site.blueprint({"a": value("one")})
+    site.deployed()
+    site.scenario(faults=[{"kind": "stale", "rate": 0}])  # the sandbox starts remembering replies
+    site.blueprint({"a": value("two")})
+    site.deployed()
+    site.scenario(faults=[{"kind": "stale", "action": "DescribeStacks", "age": 600, "count": 2}])
+    site.blueprint({"a": value("one")})
+    site.deployed()
+    assert [call.outcome for call in site.calls()].count("stale") == 2
+    assert values(site, "a") == ["one"]
+
+
+def by_hand(site, text):
+    parameters = [{"ParameterKey": "Value", "ParameterValue": text}]
+    site.cloudformation.update_stack(
+        StackName="app-a", UsePreviousTemplate=True, Parameters=parameters
+    )
+
+
+def test_a_run_resumed_after_others_changed_the_stack_rolls_back_to_their_change(site):
+    stopped_mid_update(site).release()
+    eventually(lambda: site.state_of("a") == "UPDATE_COMPLETE")
+    by_hand(site, "hotfix")
+    eventually(lambda: site.state_of("a") == "UPDATE_COMPLETE")
+    site.blueprint(chain("two", ready=[FAILING_GATE]), on_failure="rollback")
+    assert site.deploy().state == "rolled_back"
+    assert values(site) == ["hotfix", "one", "one"]

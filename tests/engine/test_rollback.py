@@ -1,5 +1,7 @@
 """Putting stacks back."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.rolling_back import restore_order
 from phasegate.tasks.scheduler import is_acyclic
+from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, chain, value, values
 
 
@@ -150,3 +153,26 @@ def test_the_restore_order_never_deadlocks(data):
     for name, earlier in upstream.items():
         assert all(step in order[name] for step in earlier & moved if name not in created)
         assert moved or all(name in order[step] for step in earlier)
+
+
+def test_someone_elses_stack_of_the_same_name_is_not_deleted(site):
+    site.blueprint({"a": value("ours")})
+    site.deployed()
+    site.cloudformation.delete_stack(StackName="app-a")
+    eventually(lambda: site.stack("a") is None)
+    site.cloudformation.create_stack(StackName="app-a", TemplateBody=json.dumps(VALUE))
+    eventually(lambda: site.state_of("a") == "CREATE_COMPLETE")
+    assert "Kept app-a" in site.rollback().message
+    assert site.state_of("a") == "CREATE_COMPLETE"
+
+
+def test_a_rotated_secret_that_an_output_reveals_stays_out_of_the_journal(site, monkeypatch):
+    hidden = VALUE | {"Parameters": {"Value": {"Type": "String", "NoEcho": True}}}
+    site.blueprint({"a": value({"secret": "env:PASSWORD"}, template=hidden)})
+    for password in ("first-password", "second-password"):
+        monkeypatch.setenv("PASSWORD", password)
+        site.deployed()
+    assert site.outputs("a") == {"Value": "second-password"}
+    assert site.status().steps[0].outputs == {"Value": "****"}
+    stored = "".join(path.read_text() for path in site.home.rglob("*") if path.is_file())
+    assert "-password" not in stored + site.said()
