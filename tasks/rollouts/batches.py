@@ -1,6 +1,7 @@
 """phasegate's own roll of one group: batch after batch, forwards or back."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from phasegate.blueprints.rollout import count_of
@@ -27,6 +28,8 @@ class Roll:
         self._hold = Hold(fleet, entry, ledger.save)
         # The earlier version may be one that sends no signal.
         self._signal = subject.expects_signal and (entry.originals_signalled or not back)
+        # Under an UpdatePolicy, a hand-written script's signal may go to CloudFormation alone.
+        self._signal &= subject.generated_bootstrap or not subject.declared.policy
         self._readiness = Readiness(
             fleet, self._hold, entry, self._rollout, self._signal, self._old
         )
@@ -65,7 +68,8 @@ class Roll:
         """CloudFormation's verdict on a roll of its own says nothing of the balancers'."""
         if new := self._hold.look().member_ids - self._entry.originals.keys():
             percent = self._subject.declared.successful_percent
-            self._readiness.wait(f"{self._name} health check", len(new), percent)
+            healthy = replace(self._readiness, expects_signal=False)
+            healthy.wait(f"{self._name} health check", len(new), percent)
 
     def _pass_gates(self) -> Group:
         """Nothing is held meanwhile, so the group scales as usual."""
@@ -90,8 +94,8 @@ class Roll:
             elif count:
                 self._surge_first(label, group, count)
             self._hold.release()
-        except BaseException:
-            self._tidy_up()
+        except BaseException as error:
+            self._tidy_up(error)
             raise
         return self._drain(label)
 
@@ -137,7 +141,7 @@ class Roll:
             self._work.warn(f"{label}: removed {len(unready)} not ready: {name_some(unready)}.")
         self._work.note(f"{label}: {replaced} replaced, {left} to go.")
 
-    def _tidy_up(self) -> None:
+    def _tidy_up(self, cause: BaseException) -> None:
         try:
             try:
                 self._hold.release()
@@ -145,9 +149,11 @@ class Roll:
                 with tidying_up(_TIDYING_SECONDS):
                     self._hold.release()
         except (Failure, Stopped) as error:
-            self._work.warn(
-                f"{left_behind(self._name, self._entry)} The next run puts that back. {error}"
-            )
+            left = f"{left_behind(self._name, self._entry)} The next run puts that back. {error}"
+            if isinstance(cause, Failure):
+                # Only a run that has not finished is resumed, and with it what it wrote down.
+                raise Stopped(f"{cause} {left}") from None
+            self._work.warn(left)
 
     def _drain(self, label: str) -> Group:
         def look() -> Group | Pending:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-SIGNAL_TAG = "phasegate:signal"
-
 
 class Source(NamedTuple):
     """A version of a launch template, or a launch configuration, which has no version."""
@@ -106,6 +104,10 @@ class Group:
     @cached_property
     def member_ids(self) -> set[str]:
         return {one.id for one in self.members}
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return self.minimum, self.maximum, self.desired
 
     @property
     def balanced(self) -> bool:

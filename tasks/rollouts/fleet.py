@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from phasegate.blueprints.bootstrap.names import SIGNAL_TAG
 from phasegate.blueprints.gates.health import Member, classic_members, target_members
 from phasegate.tasks.errors import AwsError, Failure
-from phasegate.tasks.rollouts.facts import SIGNAL_TAG, Group, Instance
+from phasegate.tasks.rollouts.facts import Group, Instance
 from phasegate.tasks.rollouts.launches import Launches
 from phasegate.tasks.rollouts.ledger import notes_of
 from phasegate.tasks.state.records import Sample

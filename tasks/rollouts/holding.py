@@ -1,7 +1,8 @@
 """Every change that phasegate makes to a group, each written down first, and how it is put back."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,8 @@ _TERMINATED_AT_ONCE = 100
 _PATIENCE = 600.0
 # How long a terminate whose reply was lost is given to show, before it is sent again.
 _DOUBT_SECONDS = 2.0
+# How long a read that shows the sizes from before a change is taken to be merely stale.
+_STALE_SECONDS = 10.0
 
 
 class Hold:
@@ -26,15 +29,20 @@ class Hold:
         self._fleet, self._entry, self._save = fleet, entry, save
         self._work = fleet.work
         self._terminated: set[str] = set()
+        self._superseded: tuple[tuple[int, int, int], float] | None = None
         self._one_by_one = False
 
     def look(self) -> Group:
-        """The group, from a read that shows every terminate made so far."""
+        """The group, from a read that shows every change made so far."""
 
         def look() -> Group | Pending:
             group = self._fleet.look()
             if lagging := self._terminated & group.member_ids:
                 return Pending(f"{min(lagging)} has not begun to terminate")
+            if self._superseded:
+                sizes, since = self._superseded
+                if group.sizes == sizes and time.monotonic() - since < _STALE_SECONDS:
+                    return Pending("its new sizes do not show yet")
             return group
 
         return self._work.wait(self._fleet.logical_id, look, timeout=_PATIENCE)
@@ -46,7 +54,8 @@ class Hold:
         if processes := sorted(wanted - group.suspended):
             self._entry.suspended = processes
             self._save()
-            self._change("suspend_processes", ScalingProcesses=processes)
+            with self._unless_refused(suspended=[]):
+                self._change("suspend_processes", ScalingProcesses=processes)
 
     def surge(self, group: Group, extra: int) -> Surge:
         surge = self._entry.surge = Surge(
@@ -57,28 +66,42 @@ class Hold:
             present=sorted(group.member_ids),
         )
         self._save()
-        self._raise(surge)
+        with self._unless_refused(surge=None):
+            self._raise(group, surge)
         return surge
+
+    @contextmanager
+    def _unless_refused(self, **unchanged: object) -> Iterator[None]:
+        """A call that AWS refuses leaves nothing to put back."""
+        try:
+            yield
+        except AwsError:
+            for name, value in unchanged.items():
+                setattr(self._entry, name, value)
+            self._save()
+            raise
 
     def keep_surge(self, group: Group, surge: Surge) -> None:
         """Someone may set the size by hand in mid-batch. What they add is theirs to keep."""
         if group.desired < surge.raised_to:
-            self._raise(surge)
+            self._raise(group, surge)
         elif added := group.desired - surge.raised_to:
             surge.size, surge.raised_to = surge.size + added, group.desired
             if group.maximum > max(surge.maximum, surge.raised_to - added):
                 surge.maximum = group.maximum
             self._save()
-            self._raise(surge)
+            self._raise(group, surge)
 
-    def _raise(self, surge: Surge) -> None:
+    def _raise(self, group: Group, surge: Surge) -> None:
         # With MinSize at the live size, AWS itself refuses a decrement too many.
+        self._resize(group, surge.size, max(surge.maximum, surge.raised_to), surge.raised_to)
+
+    def _resize(self, group: Group, minimum: int, maximum: int, desired: int) -> None:
         self._change(
-            "update_auto_scaling_group",
-            MinSize=surge.size,
-            MaxSize=max(surge.maximum, surge.raised_to),
-            DesiredCapacity=surge.raised_to,
+            "update_auto_scaling_group", MinSize=minimum, MaxSize=maximum, DesiredCapacity=desired
         )
+        moved = group.sizes != (minimum, maximum, desired)
+        self._superseded = (group.sizes, time.monotonic()) if moved else None
 
     def replace_dead(self, ids: set[str]) -> None:
         """With HealthCheck suspended, the group does not notice that an instance has died."""
@@ -94,11 +117,14 @@ class Hold:
     def terminate(self, ids: Sequence[str], *, shrink: bool) -> None:
         """Terminates carry no token, so after any doubt the group is read before another try."""
         left, doubted_at = list(ids), 0.0
+        # From here on it is the instances that tell a stale read.
+        self._superseded = None if ids else self._superseded
 
         def attempt() -> bool | Pending:
             nonlocal left, doubted_at
             if doubted_at:
                 group = self._fleet.look()
+                self._terminated.update(set(left) - group.member_ids)
                 left = [one for one in left if one in group.member_ids]
                 if shrink and (surge := self._entry.surge):
                     left = left[: max(0, group.desired - surge.size)]
@@ -141,13 +167,22 @@ class Hold:
             return
         try:
             if entry.surge:
-                self._restore_sizes(self._end_surge(entry.surge), entry.surge)
-            if entry.suspended:
-                self._change("resume_processes", ScalingProcesses=entry.suspended)
-        except (GroupGone, AwsError) as error:
-            if isinstance(error, AwsError) and "not found" not in error.message:
+                with suppress(GroupGone):
+                    self._restore_sizes(self._end_surge(entry.surge), entry.surge)
+                entry.surge = None
+        except AwsError:
+            self._resume()  # Whatever else is refused, the group must be able to scale.
+            raise
+        self._resume()
+
+    def _resume(self) -> None:
+        try:
+            if self._entry.suspended:
+                self._change("resume_processes", ScalingProcesses=self._entry.suspended)
+        except AwsError as error:
+            if "not found" not in error.message:
                 raise
-        entry.surge, entry.suspended = None, []
+        self._entry.suspended = []
         self._save()
 
     def _end_surge(self, surge: Surge) -> Group:
@@ -156,7 +191,7 @@ class Hold:
         if not surge.size < group.desired <= surge.raised_to:
             return group
         if group.desired > (launched := max(surge.size, len(group.members))):
-            self._change("update_auto_scaling_group", DesiredCapacity=launched)
+            self._resize(group, group.minimum, group.maximum, launched)
             group = self.look()
         going = planner.abandoned(
             group.members,
@@ -174,9 +209,7 @@ class Hold:
         minimum = surge.minimum if group.minimum == surge.size else group.minimum
         ours = group.maximum == max(surge.maximum, surge.raised_to)
         maximum = max(size, surge.maximum) if ours else group.maximum
-        self._change(
-            "update_auto_scaling_group", MinSize=minimum, MaxSize=maximum, DesiredCapacity=size
-        )
+        self._resize(group, minimum, maximum, size)
 
     def _change(self, operation: str, **parameters: Any) -> None:
         """For calls that set absolute values, and so are safe to repeat."""

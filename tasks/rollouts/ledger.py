@@ -48,8 +48,8 @@ class Undoing(Record):
     """A roll has failed, and the way back is not finished."""
 
     cause: str
-    # Identifies the state that failed.
-    aim: str
+    # Of the blueprint and inputs that failed.
+    fingerprint: str
 
 
 class Notes(Record):

@@ -1,7 +1,7 @@
 """How rollouts take part in a run."""
 
 from phasegate.blueprints.update_policy import groups_in
-from phasegate.tasks.errors import Failure
+from phasegate.tasks.errors import Failure, Stopped
 from phasegate.tasks.pattern import Pattern, Proceed
 from phasegate.tasks.plans import Plan
 from phasegate.tasks.rollouts.fleet import Fleet
@@ -43,7 +43,10 @@ class Rolling(Pattern):
             for name, entry in ledger.notes.groups.items():
                 if entry.held:
                     work.note(f"{left_behind(name, entry)} Putting that back.")
-                    Hold(Fleet(work, name, entry.name), entry, ledger.save).release()
+                    try:
+                        Hold(Fleet(work, name, entry.name), entry, ledger.save).release()
+                    except Failure as error:  # The run stays unfinished, to be tried again.
+                        raise Stopped(f"{left_behind(name, entry)} {error}") from None
 
     def apply(self, work: Work, desired: Desired, proceed: Proceed) -> Stack:
         if not _concerns(work, desired):

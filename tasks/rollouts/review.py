@@ -42,9 +42,9 @@ def review_step(work: Work, step: StepPlan, desired: Desired) -> None:
     changes = {change.resource: change for change in step.changes}
     for subject in subjects(work, desired):
         change = changes.get(subject.name)
-        if not (change or subject.rollout) or (change and change.action == "add"):
-            continue
-        if live := find(work, subject.name):
+        if change and change.action == "add":
+            step.refusals += refusals(subject, None)
+        elif (change or subject.rollout) and (live := find(work, subject.name)):
             _review_group(step, desired, subject, live, change)
 
 

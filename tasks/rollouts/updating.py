@@ -33,9 +33,10 @@ class Update:
         work = self._work
         if undoing := self._notes.undoing:
             told = self._undo(undoing)
-            if undoing.aim == desired.aim:
+            if undoing.fingerprint == work.run.record.fingerprint:
                 raise Failure(told)
-            desired = keep_live_sizes(work, desired)
+        # Again, since bootstrap may have turned an unchanged stack into a changed one.
+        desired = keep_live_sizes(work, desired)
         groups = subjects(work, desired)
         try:
             stack = self._change_stack(desired, groups, vet=True)
@@ -46,7 +47,8 @@ class Update:
                 raise Failure(self._objections[0])
             self._roll(groups, back=False)
         except Failure as error:
-            self._notes.undoing = Undoing(cause=work.run.secrets.scrub(str(error)), aim=desired.aim)
+            cause = work.run.secrets.scrub(str(error))
+            self._notes.undoing = Undoing(cause=cause, fingerprint=work.run.record.fingerprint)
             self._ledger.save()
             raise Failure(self._undo(self._notes.undoing)) from None
         return stack
@@ -120,8 +122,8 @@ class Update:
 
     def _roll(self, groups: Sequence[Subject], *, back: bool) -> None:
         for subject in groups:
-            policy, touched = subject.declared.policy, subject.name in self._touched
-            follows = policy == "refresh" and touched
+            policy = subject.declared.policy
+            follows = policy == "refresh" and subject.name in self._touched
             live = find(self._work, subject.name) if subject.rollout or follows else None
             if live and follows:
                 follow_refresh(live[0])
@@ -133,7 +135,7 @@ class Update:
             if earlier and earlier is not entry:  # The group was replaced: all of it is new.
                 entry.originals = {}
             roll = Roll(fleet, subject, self._ledger, back=back)
-            if touched and not back:
+            if policy and not back:
                 roll.verify()
             # What CloudFormation's own rolling update left undone is finished here too.
             if policy in (None, "rolling"):
@@ -184,7 +186,7 @@ class Update:
         if stuck := [name for name, now in self._targets().items() if rejected.get(name) == now]:
             return (
                 f"The stack has its earlier template and parameters, but {', '.join(stuck)} STILL "
-                "LAUNCHES THE FAILED VERSION: it comes from a value that cannot be put back, such "
-                "as an SSM or NoEcho parameter. Restore that value and deploy again."
+                "LAUNCHES THE FAILED VERSION: it comes from an earlier run, or from an SSM or "
+                "NoEcho parameter, which cannot be put back. Deploy a good version."
             )
         return f"The stack {self._work.step.stack} and its instances are back on the old version."

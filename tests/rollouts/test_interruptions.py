@@ -1,0 +1,93 @@
+"""Kills, lost replies and stale reads in the middle of a roll."""
+
+from support import fleets
+from support.fleets import BAD, NEW, OLD
+from support.killing import kill_everywhere, run_and_kill
+from support.stacks import FAILING_GATE
+
+ROLLOUT = {"signal": True, "batches": [1]}
+TERMINATE = "TerminateInstanceInAutoScalingGroup"
+
+
+def end_state(site, record, since):
+    assert fleets.lowest(site, since) == 2
+    return record.state, fleets.running(site), fleets.settings(site), fleets.next_image(site)
+
+
+def ends_as(state, image, maximum=2):
+    def check(site, record, since):
+        assert end_state(site, record, since) == (state, [image] * 2, (2, maximum, 2, []), image)
+
+    return check
+
+
+def test_a_roll_survives_a_kill_anywhere(tmp_path):
+    def prepare(site):
+        fleets.start(site, fleets.template(2), ROLLOUT)
+
+    kill_everywhere(tmp_path, prepare, ends_as("succeeded", NEW), inputs={"image": NEW}, stride=5)
+
+
+def test_the_way_back_survives_a_kill_anywhere(tmp_path):
+    def prepare(site):
+        template = fleets.template(2, source="configuration")
+        fleets.start(site, template, ROLLOUT | {"between": [FAILING_GATE]})
+
+    kill_everywhere(tmp_path, prepare, ends_as("failed", OLD), inputs={"image": NEW}, stride=7)
+
+
+def test_cloudformations_roll_survives_a_kill_anywhere(tmp_path):
+    def prepare(site):
+        template = fleets.template(2, script=fleets.PLAIN, MaxSize=3, policy=fleets.rolling(2, 1))
+        fleets.start(site, template, {})
+
+    check = ends_as("succeeded", NEW, maximum=3)
+    kill_everywhere(tmp_path, prepare, check, inputs={"image": NEW}, stride=3)
+
+
+def test_status_reports_what_a_kill_left_and_a_rollback_restores_it(site):
+    site.scenario(**fleets.scenario(bad={"fail": "health"}))
+    since = fleets.start(site, fleets.template(2), ROLLOUT)
+    before = fleets.images(site)
+    # A plan makes and deletes a change set, and the deploy makes and executes one. Then it
+    # suspends processes and raises the sizes.
+    assert run_and_kill(site, 5, "after", inputs={"image": BAD})
+    assert fleets.settings(site)[:3] == (2, 3, 3)
+    warning = site.status().steps[0].warnings[0]
+    assert "AZRebalance, AlarmNotification, ScheduledActions suspended" in warning
+    assert end_state(site, site.rollback(), since) == ("rolled_back", [OLD] * 2, (2, 2, 2, []), OLD)
+    assert fleets.images(site) == before
+    assert site.status().steps[0].warnings == []
+
+
+def test_a_repeated_terminate_shrinks_a_group_twice(site):
+    site.scenario(**fleets.scenario(default={"drain": 60}))
+    fleets.start(site, fleets.template(3, MinSize=0, DesiredCapacity=3))
+    for instance in [min(fleets.images(site))] * 2:
+        site.box.client("autoscaling").terminate_instance_in_auto_scaling_group(
+            InstanceId=instance, ShouldDecrementDesiredCapacity=True
+        )
+    assert fleets.serving(site) == 1
+
+
+def test_a_lost_reply_never_shrinks_the_group_twice(tmp_path):
+    stale = {"kind": "stale", "action": "DescribeAutoScalingGroups", "rate": 0.3, "age": 1}
+    cases = [
+        [{"kind": "lost_reply", "action": TERMINATE}],
+        [{"kind": "drop", "action": TERMINATE, "count": 1}],
+        [{"kind": "lost_reply", "service": "autoscaling", "rate": 0.3}],
+        [{"kind": "lost_reply", "action": TERMINATE}, stale],
+        [stale],
+    ]
+
+    def trial(site, faults):
+        fleets.start(site, fleets.template(0, MaxSize=4), ROLLOUT | {"batches": [1, 3]})
+        fleets.change(site, "set_desired_capacity", DesiredCapacity=4)
+        since = fleets.settled(site)
+        site.scenario(faults=faults, **fleets.scenario(default={"drain": 0.5}))
+        site.deployed({"image": NEW})
+        assert any(call.fault for call in site.calls())
+        assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 4, 4)
+        assert fleets.settings(site) == (0, 4, 4, [])
+
+    fleets.side_by_side(tmp_path, cases, trial, **fleets.scenario(default={"drain": 0.5}))
