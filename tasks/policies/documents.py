@@ -12,6 +12,8 @@ from phasegate.blueprints.templates import as_list
 # A statement, flattened: ("Condition", "ArnEquals", "aws:sourcearn") has a set of values.
 _Statement = dict[tuple[str, ...], frozenset[Any]]
 
+# Starts the address of something that a deploy has yet to create.
+PLANNED = "phasegate-planned:"
 # SQS fills this in where a document has no Version.
 _FIRST_VERSION = "2008-10-17"
 # SQS turns a bare account id into this.
@@ -25,15 +27,16 @@ def read_document(value: Any) -> Any:
             value = json.loads(value)
         except ValueError:
             return UNKNOWN
-    return _without_dynamic_references(value) if isinstance(value, dict) else UNKNOWN
+    return _as_far_as_known(value) if isinstance(value, dict) else UNKNOWN
 
 
-def _without_dynamic_references(value: Any) -> Any:
+def _as_far_as_known(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_dynamic_references(part) for key, part in value.items()}
+        return {key: _as_far_as_known(part) for key, part in value.items()}
     if isinstance(value, list):
-        return [_without_dynamic_references(part) for part in value]
-    return UNKNOWN if isinstance(value, str) and "{{resolve:" in value else value
+        return [_as_far_as_known(part) for part in value]
+    later = isinstance(value, str) and ("{{resolve:" in value or PLANNED in value)
+    return UNKNOWN if later else value
 
 
 def render(document: Any) -> str | None:

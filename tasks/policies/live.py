@@ -17,7 +17,7 @@ from phasegate.tasks.work import Work
 PROPAGATION_SECONDS = 75.0
 # One read may come from a server that is ahead of the others.
 _AGREEING_READS = 3
-_WATCH_SECONDS = 0.5
+_WATCH_SECONDS = 1.0
 _MEASURE_SECONDS = 0.1
 
 
@@ -116,6 +116,7 @@ class Watch:
         self._work, self._exposed = work, exposed
         self._saved = {queue: text for queue, text in saved.items() if text != ""}
         self._turn = threading.Lock()
+        self._looked_at = time.monotonic()
         self._last_seen = dict.fromkeys(self._saved, time.time()) | dict(bare_since)
         self.bare = set(bare_since)
         # For each queue, the seconds between the reads that found a policy either side of a gap.
@@ -132,8 +133,10 @@ class Watch:
         over = threading.Event()
 
         def keep_looking() -> None:
-            while not over.wait(_MEASURE_SECONDS if self._exposed else _WATCH_SECONDS):
-                self.look()
+            pause = _MEASURE_SECONDS if self._exposed else _WATCH_SECONDS
+            while not over.wait(self._looked_at + pause - time.monotonic()):
+                if time.monotonic() >= self._looked_at + pause:
+                    self.look()
 
         thread = start_thread(f"{self._work.name}: queue policies", keep_looking)
         try:
@@ -152,6 +155,7 @@ class Watch:
                 # A read that fails proves nothing. The read-back at the end has to succeed.
                 with suppress(Failure, Stopped):
                     self._look_at(queue)
+            self._looked_at = time.monotonic()
 
     def _look_at(self, queue: Target) -> None:
         live, now = read_policy(self._work, queue, attempts=2), time.time()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from phasegate.blueprints.templates import Template
 from phasegate.tasks.errors import AwsError, Failure, Unreachable
 from phasegate.tasks.pattern import Proceed
 from phasegate.tasks.policies import rewriting
@@ -164,7 +165,7 @@ class Migrator:
 
     def _pin(self, old: Deployed, desired: Desired | None, proceed: Proceed) -> None:
         if names := self._migration.pin:
-            template = rewriting.pinned(old.template, names)
+            template = rewriting.pinned(_as_deployed(old, desired), names)
             update = intermediate(old, template, desired, dict.fromkeys(names, ("modify",)))
             self._phase("pin", partial(proceed, update))
 
@@ -177,7 +178,8 @@ class Migrator:
         proceed: Proceed,
     ) -> Stack:
         ids = {name: old.resources[name].physical_id for name in keeps}
-        template = rewriting.letting_go(old.template, keeps, ids, self._migration.released)
+        released = self._migration.released
+        template = rewriting.letting_go(_as_deployed(old, desired), keeps, ids, released)
         actions = ("retain",) if label == "release" else ("retain", "delete", "modify")
         allowed = dict.fromkeys(keeps, actions) | {PLACEHOLDER: ("add", "modify")}
         return self._phase(label, partial(proceed, intermediate(old, template, desired, allowed)))
@@ -240,6 +242,10 @@ class Migrator:
                 f"No read found {queue} without a policy. Any gap fell between two reads, at most "
                 f"{watch.longest_blink:.1f} s apart."
             )
+
+
+def _as_deployed(old: Deployed, desired: Desired | None) -> Template:
+    return rewriting.respelled(old.template, desired.template) if desired else old.template
 
 
 def clear(work: Work, queues: Collection[Target]) -> None:

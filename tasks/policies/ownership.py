@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError
 from phasegate.blueprints.templates import Template, as_list, referenced_names
-from phasegate.tasks.policies.documents import read_document, statements
+from phasegate.tasks.policies.documents import PLANNED, read_document, statements
 from phasegate.tasks.stacks.changes import is_retained
 
 Kind = Literal["queue", "topic", "bucket"]
@@ -18,8 +18,6 @@ INLINE_POLICY = "AWS::SQS::QueueInlinePolicy"
 MARK = "PhasegateMigration"
 # Stands in a stack for the policies that it has let go of, and lists their queues.
 PLACEHOLDER = "PhasegateReleasedQueues"
-# Starts the address of something that a deploy has yet to create.
-PLANNED = "planned:"
 
 _TYPES: dict[str, tuple[Kind, str]] = {
     QUEUE_POLICY: ("queue", "Queues"),
@@ -29,7 +27,7 @@ _TYPES: dict[str, tuple[Kind, str]] = {
     "AWS::S3::BucketPolicy": ("bucket", "Bucket"),
 }
 _QUEUE_WORDS = (QUEUE_POLICY, INLINE_POLICY, "SqsSubscription", PLACEHOLDER)
-_REGION = re.compile(r"(?:sqs[.:]|//|^planned:)([a-z]{2}(?:-[a-z]+)+-\d+)[.:/]")
+_REGION = re.compile(rf"(?:sqs\.|//|{PLANNED})([a-z]+(?:-[a-z]+)+-\d+)[./]")
 
 
 def has_queue_policies(template: Template) -> bool:
@@ -140,7 +138,7 @@ def value_of(evaluator: Evaluator, node: Any) -> Any:
     """What CloudFormation would refuse is left for CloudFormation to explain."""
     try:
         return evaluator.value(node)
-    except IntrinsicError:
+    except (IntrinsicError, RecursionError):
         return UNKNOWN
 
 

@@ -2,10 +2,27 @@
 
 import copy
 from collections.abc import Collection, Mapping
+from itertools import chain
 from typing import Any
 
 from phasegate.blueprints.templates import SUB_VARIABLE, Template, as_list
 from phasegate.tasks.policies.ownership import MARK, PLACEHOLDER, Target
+from phasegate.tasks.state.journal import as_cloudformation_returns
+
+
+def respelled(deployed: Template, like: Template) -> Template:
+    """GetTemplate turns text outside ASCII into '?'. The new template may still have it whole."""
+    if like.text.isascii() or "?" not in deployed.text:
+        return deployed
+
+    def mend(old: Any, new: Any) -> Any:
+        if isinstance(old, dict) and isinstance(new, dict):
+            return {key: mend(part, new.get(key)) for key, part in old.items()}
+        if isinstance(old, list) and isinstance(new, list):
+            return [mend(part, other) for part, other in zip(old, chain(new, old), strict=False)]
+        return new if isinstance(new, str) and as_cloudformation_returns(new) == old else old
+
+    return deployed.rewritten(mend(deployed.data, like.data))
 
 
 def pinned(template: Template, names: Collection[str]) -> Template:

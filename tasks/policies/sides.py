@@ -14,8 +14,8 @@ from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.templates import Template, parse_template
 from phasegate.blueprints.values import Reference, fill
 from phasegate.tasks.errors import AwsError
+from phasegate.tasks.policies.documents import PLANNED
 from phasegate.tasks.policies.ownership import (
-    PLANNED,
     Policy,
     Target,
     has_policies,
@@ -65,6 +65,16 @@ class Side(ABC):
 
     def imported(self, export: str) -> Any:
         return self.survey.exports(self.work).get(export, UNKNOWN)
+
+    def exported(self, export: str) -> Any:
+        for output in self.template.outputs.values():
+            if value_of(self.evaluator, output.get("Export")) == {"Name": export}:
+                node = output.get("Value")
+                if "Condition" in output:
+                    node = {"Fn::If": [output["Condition"], node, {"Ref": "AWS::NoValue"}]}
+                if (value := value_of(self.evaluator, node)) is not None:
+                    return value
+        return UNKNOWN
 
     @cached_property
     def template(self) -> Template:
@@ -127,9 +137,8 @@ class Side(ABC):
         kind, address = self.template.resources[name]["Type"], self.ref(name)
         if address is UNKNOWN or attribute in ("QueueUrl", "TopicArn"):
             return address
-        if address.startswith(PLANNED) and _NAMED_BY[kind] not in properties_of(
-            self.template, name
-        ):
+        named = properties_of(self.template, name).get(_NAMED_BY[kind])
+        if address.startswith(PLANNED) and not isinstance(value_of(self.evaluator, named), str):
             return UNKNOWN
         queue, partition = self.queue_at(address), self.work.aws.partition
         known = {
@@ -232,18 +241,12 @@ class Wanted(Side):
         return value
 
     def imported(self, export: str) -> Any:
-        run = self.work.run
-        for source in (run.works[name] for name in self.work.record.upstream if name in run.works):
-            nearby = (source.aws.account, source.aws.region) == (
-                self.work.aws.account,
-                self.work.aws.region,
-            )
-            side = self.survey.wanted(source) if nearby and not source.ready.is_set() else None
-            for output in side.template.outputs.values() if side else ():
-                if side and value_of(side.evaluator, output.get("Export")) == {"Name": export}:
-                    value = value_of(side.evaluator, output.get("Value"))
-                    if value is not UNKNOWN and "Condition" not in output:
-                        return value
+        works, here = self.work.run.works, (self.work.aws.account, self.work.aws.region)
+        for source in (works[name] for name in self.work.record.upstream if name in works):
+            to_come = (source.aws.account, source.aws.region) == here and not source.ready.is_set()
+            side = self.survey.wanted(source) if to_come else None
+            if side and (value := side.exported(export)) is not UNKNOWN:
+                return value
         return super().imported(export)
 
     def ref(self, name: str) -> Any:

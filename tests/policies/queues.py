@@ -110,7 +110,7 @@ def together(folder, cases, trial, scenario=lambda name: {}):
                 error.add_note(f"In the case {name!r}:\n{site.said()[-2500:]}")
                 raise
 
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(10) as pool:
         return dict(zip(cases, pool.map(attempt, cases), strict=True))
 
 

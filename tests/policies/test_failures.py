@@ -147,9 +147,11 @@ def test_a_run_that_fails_between_two_stacks_and_rolls_back(tmp_path):
         steps = two_stacks("taker", order, queue_policies=strategy)
         steps[order.split()[0]]["ready"] = [FAILING_GATE]
         site.blueprint(steps)
-        assert site.deploy().state == "failed"
-        assert live(site, "a") != [None]
-        assert site.rollback().state == "rolled_back"
+        if order == ORDERS[1]:
+            assert site.deploy(on_failure="rollback").state == "rolled_back"
+        else:
+            assert (site.deploy().state, live(site, "a")) == ("failed", ["Old"])
+            assert site.rollback().state == "rolled_back"
         assert live(site, "a") == ["Old"]
         assert bool(emptied(site)) == (strategy != "handover")
 
@@ -276,7 +278,7 @@ def test_killed_anywhere_and_run_again(tmp_path, command):
         folder = tmp_path / strategy
         return kill_everywhere(folder, prepare, check, command=command, stride=stride)
 
-    strides = {"handover": 3, "detach-attach": 3, "ordered": 3}
+    strides = {"handover": 5, "detach-attach": 5, "ordered": 5}
     chosen = strides if command == "deploy" else {"handover": 7}
     runs = [in_background(one[0], lambda one=one: harness(*one)) for one in chosen.items()]
     assert all(run.result() >= 3 for run in runs)

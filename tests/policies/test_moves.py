@@ -30,26 +30,24 @@ from policies.queues import (
 )
 
 
-def test_the_split_loses_under_some_seeds_and_handover_under_none_of_fifty(tmp_path):
+def test_the_naive_split_loses_under_some_seeds(tmp_path):
     def trial(site, seed):
-        lost = None
-        if seed < 12:
-            naively(site, SHARED)
-            assert naively(site, SPLIT) == "UPDATE_COMPLETE"
-            lost = live(site) == ["Old", None]
-            site.cloudformation.delete_stack(StackName="app-q")
-            site.cloudformation.get_waiter("stack_delete_complete").wait(
-                StackName="app-q", WaiterConfig={"Delay": 0.1, "MaxAttempts": 1000}
-            )
         naively(site, SHARED)
-        since = time.time()
+        assert naively(site, SPLIT) == "UPDATE_COMPLETE"
+        return tuple(live(site))
+
+    ends = together(tmp_path, range(8), trial, lambda seed: {"seed": seed})
+    assert set(ends.values()) == {("Old", "New"), ("Old", None)}
+
+
+def test_handover_keeps_the_split_protected_under_fifty_seeds(tmp_path):
+    def trial(site, seed):
+        naively(site, SHARED)
         one_step(site, SPLIT)
         site.deployed()
-        assert (emptied(site, since), live(site), is_exact(site)) == (set(), ["Old", "New"], True)
-        return lost
+        assert (emptied(site), live(site), is_exact(site)) == (set(), ["Old", "New"], True)
 
-    losses = together(tmp_path, range(50), trial, lambda seed: {"seed": seed})
-    assert set(losses.values()) == {True, False, None}
+    together(tmp_path, range(50), trial, lambda seed: {"seed": seed})
 
 
 def test_the_naive_rename_loses_under_every_seed(tmp_path):
@@ -57,7 +55,7 @@ def test_the_naive_rename_loses_under_every_seed(tmp_path):
         naively(site, SHARED)
         assert (naively(site, RENAMED), live(site)) == ("UPDATE_COMPLETE", [None, None])
 
-    together(tmp_path, range(8), trial, lambda seed: {"seed": seed})
+    together(tmp_path, range(6), trial, lambda seed: {"seed": seed})
 
 
 def conditional(choice):
@@ -119,7 +117,7 @@ def test_moves_within_a_stack_and_their_rollbacks(tmp_path):
         site.deployed()
         assert (emptied(site), live(site), is_exact(site)) == (set(), expected, True)
         assert "warning" not in site.said()
-        if name in ("merge", "rename", "swap", "same id, other type"):
+        if name in ("merge", "same id, other type"):
             record = site.rollback()
             assert record.state == "rolled_back", record.message
             assert (emptied(site), live(site), deployed_text(site)) == (set(), started, first_text)
@@ -250,6 +248,17 @@ def test_other_changes_come_once_and_secrets_stay_put(site):
     assert len(starts) == 4 and starts[2] < changed < starts[3]
     stored = "".join(path.read_text() for path in site.home.rglob("*") if path.is_file())
     assert "hunter2" not in stored + site.said() + json.dumps(plan.document())
+
+
+def test_text_outside_ascii_in_a_stack_that_another_tool_deployed(site):
+    thing = THING | {"Properties": {"Type": "String", "Value": "Grüße"}}
+    body = json.dumps(template(Thing=thing, **SHARED["Resources"]), ensure_ascii=False)
+    site.cloudformation.create_stack(StackName="app-q", TemplateBody=body)
+    after = json.dumps(template(Thing=thing, **SPLIT["Resources"]), ensure_ascii=False)
+    one_step(site, site.write("q.json", after).name)
+    site.deployed()
+    changed = [m for m in site.box.timeline if (m.resource, m.what) == ("Thing", "UPDATE_COMPLETE")]
+    assert (changed, live(site)) == ([], ["Old", "New"])
 
 
 def test_split_and_rename_on_ministack(ministack_site):

@@ -30,7 +30,11 @@ from policies.queues import (
 
 from phasegate.blueprints.loading import load
 from phasegate.blueprints.problems import InputError
+from phasegate.cli.demo_queues import play
+from phasegate.cli.session import Session
+from phasegate.tasks.options import Host
 from phasegate.tasks.policies.permissions import statements
+from phasegate.tasks.waiting import Stop
 from support.stacks import chain
 
 
@@ -217,10 +221,10 @@ def test_permissions_are_asked_for_only_where_there_are_queue_policies(site):
     assert statement["Action"] == ["sqs:GetQueueAttributes", "sqs:SetQueueAttributes"]
 
 
-def test_the_demo(site, prefect_server):
-    result = site.command("demo", "queues", "--json", PREFECT_API_URL=prefect_server)
-    assert result.returncode == 0, result.stderr
-    told = json.loads(result.stdout)
+def test_the_demo(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PHASEGATE_HOME", str(tmp_path))
+    assert play(Session(Host(), Stop(), yes=True, as_json=True)) == 0
+    told = json.loads(capsys.readouterr().out)
     assert told["naive"] == {
         "status": "UPDATE_COMPLETE",
         "without_policy": ["Refunds"],
