@@ -6,7 +6,8 @@ import pytest
 from hypothesis import settings
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "PHASEGATE_"))]:
-    del os.environ[name]
+    if name != "PHASEGATE_TEST_THOROUGH":
+        del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ACCESS_KEY_ID="testing",
