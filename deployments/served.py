@@ -1,6 +1,7 @@
 """The flows behind the deployments. Their only parameter is `inputs`."""
 
 import json
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,14 @@ from phasegate.tasks.options import Options
 from phasegate.tasks.state.records import RunRecord
 
 Engine = Callable[[Blueprint, Options], RunRecord]
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Prefect raises a Failed state's error again, and logs that as unexpected."""
+    return not (record.exc_info and isinstance(record.exc_info[1], Failure))
+
+
+logging.getLogger("prefect.flow_runs").addFilter(_is_news)
 
 
 @flow(name=names.flow_name("deploy"), persist_result=False)

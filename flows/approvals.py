@@ -43,6 +43,7 @@ class Approvals:
         self._api, self._flow_run, self._run = api, flow_run, run
         self._records = Records(api, flow_run)
         self._open: dict[str, Asked] = {}
+        self._answered: set[str] = set()
         self._pause: _Pause | None = None
         self._turn = threading.Lock()
 
@@ -112,12 +113,13 @@ class Approvals:
             state = self._api.state_of(self._flow_run)
             if state in FINAL:
                 raise Stopped(f"The flow run is {state.lower()}, so nobody can approve it.")
-            current = self._pause and self._pause.approvals == self._open.keys()
+            current = self._pause and self._pause.approvals == self._open.keys() - self._answered
             if state == "PAUSED" and not current:
                 state = self._enter({"type": "RUNNING", "name": "Running"})
             if state == "RUNNING":
                 self._collect_form()
-                if unanswered := [one for one in self._open if not self._records.answer_to(one)]:
+                self._answered |= set(filter(self._records.answer_to, self._open))
+                if unanswered := sorted(self._open.keys() - self._answered):
                     self._begin_pause(unanswered)
             if self._pause and not self._pause.has_form:
                 self._offer_form(self._pause)

@@ -16,7 +16,8 @@ from phasegate.tasks.state.records import RunRecord
 from phasegate.tasks.waiting import start_thread
 
 _PROGRESS_SECONDS = 2.0
-_LONGEST_DELAY = 8.0
+_LONGEST_DELAY = 30.0
+_LONGEST_DELAY_AFTER_STOP = 5.0
 _DONE = ("ready", "restored", "deleted", "kept")
 
 
@@ -66,7 +67,7 @@ class Publisher:
 
     def close(self) -> None:
         self._over.set()
-        self._thread.join(_LONGEST_DELAY)
+        self._thread.join(_LONGEST_DELAY_AFTER_STOP if self._run.stop.requested else _LONGEST_DELAY)
 
     def _attach_all(self) -> None:
         run = self._run
