@@ -24,7 +24,7 @@ _WAIT = "AWS::CloudFormation::WaitCondition"
 
 def _scripts(template: Template) -> dict[str, object]:
     """Each resource's UserData and Init."""
-    found = {}
+    found: dict[str, object] = {}
     for name, resource in template.resources.items():
         if resource["Type"] in (*_CARRIERS, GROUP):
             properties = resource.get("Properties")
@@ -88,8 +88,8 @@ def update_warnings(template: Template, step: StepPlan) -> Iterator[str]:
             continue
         handles = set(referenced_names(dig(condition, "Properties", "Handle")))
         for sender, script in _scripts(template).items():
-            change = changes.get(sender)
-            renewed = change and (change.action == "replace" or change.type == LAUNCH_TEMPLATE)
+            its = changes.get(sender)
+            renewed = its and (its.action == "replace" or its.type == LAUNCH_TEMPLATE)
             named = re.search(rf"\b{re.escape(name)}\b", str(script))
             if renewed and (named or handles & set(referenced_names(script))):
                 yield (

@@ -8,19 +8,17 @@ from phasegate.tasks.bootstrap.deciding import Decision, decide, deployed_templa
 from phasegate.tasks.bootstrap.gatekeeping import Gatekeeper
 from phasegate.tasks.bootstrap.instances import record_times
 from phasegate.tasks.bootstrap.memory import notes_of
-from phasegate.tasks.bootstrap.releases import Release
+from phasegate.tasks.bootstrap.publishing import Publisher
 from phasegate.tasks.bootstrap.review import delays, outdated_warning, refusals
 from phasegate.tasks.bootstrap.stamps import (
     NO_GENERATION,
     Stamp,
-    awaited_inside,
     is_group,
     is_replaceable,
     stamped,
     stamped_resources,
 )
 from phasegate.tasks.bootstrap.store import Store
-from phasegate.tasks.bootstrap.values import wanted
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.pattern import Proceed
 from phasegate.tasks.stacks.change_sets import StackMoved
@@ -37,6 +35,7 @@ class Applying:
     def __init__(self, work: Work, desired: Desired, proceed: Proceed) -> None:
         self._work, self._desired, self._proceed = work, desired, proceed
         self._store = Store(work)
+        self._publisher = Publisher(work, desired.template, self._store)
 
     def run(self) -> Stack:
         work = self._work
@@ -66,10 +65,8 @@ class Applying:
             if facts.get("generation") == stack.parameters.get(generation_parameter(name))
         }
         if work.run.restoring and not work.record.operation.restoring:
-            for name, stamp in noted.items():
-                if self._store.get(name, stamp.generation).state == "closed":
-                    failed = Release("failed", reason="the run is being rolled back")
-                    self._store.put(name, stamp.generation, failed)
+            for stamp in noted.values():
+                self._publisher.shut(stamp, "the run is being rolled back")
             return
         deployed, desired = deployed_template(work, stack), self._desired
         others = [
@@ -114,6 +111,8 @@ class Applying:
 
         def look() -> bool | Pending:
             points[:] = [point for point in points if not is_ready(work, point)]
+            for stamp in decision.stamps.values():
+                self._publisher.refresh(stamp, settled=False)
             work.run.check_not_halted()
             return Pending(describe(points), within=4 * SHORTEST_POLL) if points else True
 
@@ -129,35 +128,25 @@ class Applying:
             lambda: self._proceed(decision.desired)
         )
         for name in doubtful:
-            generation = decision.stamps[name].generation
-            release = self._store.get(name, generation)
-            is_new = work.resources()[name].physical_id != before[name].physical_id
-            if is_new and release.state == "open":
-                self._store.put(name, generation, release.held_as(""))
+            if work.resources()[name].physical_id != before[name].physical_id:
+                self._publisher.forget_held(decision.stamps[name])
         return stack
-
-    def _outdated(self, stamp: Stamp) -> tuple[str, ...]:
-        release = self._store.get(stamp.name, stamp.generation)
-        if release.state != "open":
-            return ()
-        has_marker = awaited_inside(self._desired.template, stamp.name)
-        inside = self._store.inside(stamp.name)[1] if has_marker else {}
-        model = self._store.get(stamp.name, stamp.model) if stamp.model else None
-        return tuple(sorted(release.outdated(wanted(self._work, stamp.name, inside, model))))
 
     def _renewable(self, decision: Decision) -> list[str]:
         return [
             name
             for name, stamp in decision.stamps.items()
             if (stamp.is_group or is_replaceable(self._desired.template, name))
-            and self._outdated(stamp)
+            and self._publisher.outdated(stamp)
         ]
 
     def _report(self, decision: Decision) -> None:
         work = self._work
         announced = work.run.plan.steps[work.name].warnings if work.run.plan else []
         for name, stamp in decision.stamps.items():
-            warning = outdated_warning(work, replace(stamp, outdated=self._outdated(stamp)))
+            warning = outdated_warning(
+                work, replace(stamp, outdated=self._publisher.outdated(stamp))
+            )
             if warning and warning not in announced:
                 work.warn(warning)
             noted = notes_of(work).get(name, {})

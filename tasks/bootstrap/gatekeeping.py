@@ -16,10 +16,10 @@ from phasegate.tasks.bootstrap.awaiting import describe, is_ready, points_of
 from phasegate.tasks.bootstrap.deciding import Decision
 from phasegate.tasks.bootstrap.instances import reasons
 from phasegate.tasks.bootstrap.memory import memory_of, note
-from phasegate.tasks.bootstrap.releases import MIXED, Release, Wanted
+from phasegate.tasks.bootstrap.publishing import Publisher
+from phasegate.tasks.bootstrap.releases import MIXED
 from phasegate.tasks.bootstrap.stamps import NO_GENERATION, Stamp, awaited_inside
 from phasegate.tasks.bootstrap.store import Store
-from phasegate.tasks.bootstrap.values import wanted
 from phasegate.tasks.errors import Failure, Halted, Stopped
 from phasegate.tasks.waiting import LONGEST_POLL, SHORTEST_POLL, Pending, wait_for
 from phasegate.tasks.work import Work
@@ -33,6 +33,7 @@ class Gatekeeper:
     def __init__(self, work: Work, decision: Decision, store: Store) -> None:
         self._work, self._store, self._memory = work, store, memory_of(work)
         self._template, self._touched = decision.desired.template, decision.touched
+        self._publisher = Publisher(work, self._template, store)
         self._stamps = {
             name: one for name, one in decision.stamps.items() if one.generation != NO_GENERATION
         }
@@ -41,12 +42,10 @@ class Gatekeeper:
 
     def during(self, change: Callable[[], T]) -> T:
         """Returns once the change is made and every gate is open."""
-        self._prepare()
-        work, keeping = self._work, []
-        for stamp in self._stamps.values():
-            if stamp.opens or points_of(work, stamp.name):
-                label = f"{'release' if stamp.opens else 'check the values of'} {stamp.name}"
-                keeping.append(work.alongside(label, partial(self._keep, stamp)))
+        keeping = []
+        for stamp in self._prepare():
+            label = f"{'release' if stamp.opens else 'check the values of'} {stamp.name}"
+            keeping.append(self._work.alongside(label, partial(self._keep, stamp)))
         try:
             result = change()
             self._memory.changed = True
@@ -59,8 +58,30 @@ class Gatekeeper:
                     self._leave_launchable()
             raise error
         for stamp in self._stamps.values():
-            self._refresh(stamp, self._values(stamp, settled=True))
+            self._publisher.refresh(stamp, settled=True)
         return result
+
+    def _prepare(self) -> list[Stamp]:
+        """Gives those that have something to wait for or to open."""
+        work, memory, stamps = self._work, self._memory, self._stamps.values()
+        waiting = [one for one in stamps if one.opens or points_of(work, one.name)]
+        memory.waiting = {one.name for one in waiting}
+        memory.shut = {one.name for one in stamps if one.opens}
+        memory.completed -= {one.name for one in stamps if one.launches}
+        memory.stamps, memory.touched, memory.changed = self._stamps, self._touched, False
+        for name in memory.shut:
+            inside = sorted(awaited_inside(self._template, name))
+            note(work, name, **asdict(self._stamps[name]), inside=inside)
+        if memory.shut:
+            work.save()
+        for stamp in stamps:
+            self._publisher.refresh(stamp, settled=False)
+            if stamp.opens:
+                # Without the right to write it, better to fail before anything waits.
+                self._publisher.shut(stamp)
+            elif stamp.launches and not stamp.is_group:
+                self._publisher.forget_held(stamp)
+        return waiting
 
     def _first_error(self, keeping: list[Future[None]]) -> BaseException | None:
         errors = [error for future in keeping if (error := future.exception())]
@@ -71,113 +92,64 @@ class Gatekeeper:
             return Failure(" ".join([*map(str, causes), str(self._trouble), *said]))
         return next(iter([*causes, *filter(None, [self._trouble]), *errors]), None)
 
-    def _prepare(self) -> None:
-        work, memory = self._work, self._memory
-        opening = [stamp for stamp in self._stamps.values() if stamp.opens]
-        memory.waiting = {
-            name for name, one in self._stamps.items() if one.opens or points_of(work, name)
-        }
-        memory.shut = {stamp.name for stamp in opening}
-        memory.completed.difference_update(
-            name for name, one in self._stamps.items() if one.launches
-        )
-        memory.stamps, memory.touched, memory.changed = self._stamps, self._touched, False
-        for stamp in opening:
-            inside = sorted(awaited_inside(self._template, stamp.name))
-            note(work, stamp.name, **asdict(stamp), inside=inside)
-        if opening:
-            work.save()
-        for stamp in self._stamps.values():
-            release = self._store.get(stamp.name, stamp.generation)
-            if not stamp.opens:
-                # Whatever launches during the change finds this gate open.
-                self._refresh(stamp, self._values(stamp, settled=False), held=not stamp.launches)
-            elif release.state != "open":
-                # Without the right to write it, better to fail before anything waits.
-                self._store.put(stamp.name, stamp.generation, Release("closed"))
-
     def _keep(self, stamp: Stamp) -> None:
-        name = stamp.name
         try:
             self._wait(stamp)
-            if stamp.opens and self._store.get(name, stamp.generation).state != "open":
+            if stamp.opens and not self._publisher.is_open(stamp):
                 self._open(stamp)
-            self._refresh(stamp, self._values(stamp, settled=False))
+            self._memory.waiting.discard(stamp.name)
         except _GAVE_UP as error:
-            if stamp.opens and self._store.get(name, stamp.generation).state != "open":
-                cause = "another part of" if isinstance(error, Halted) else "this step of"
-                failed = Release("failed", reason=f"{cause} the deployment failed")
-                self._store.put(name, stamp.generation, failed)
+            if stamp.opens:
+                cause = "another part" if isinstance(error, Halted) else "this step"
+                self._publisher.shut(stamp, f"{cause} of the deployment failed")
             raise
-        else:
-            self._memory.waiting.discard(name)
         finally:
-            self._memory.shut.discard(name)
+            self._memory.shut.discard(stamp.name)
 
     def _wait(self, stamp: Stamp) -> None:
-        work, points = self._work, points_of(self._work, stamp.name)
-        is_inside = stamp.opens and bool(awaited_inside(self._template, stamp.name))
+        work, name, points = self._work, stamp.name, points_of(self._work, stamp.name)
+        inside = sorted(awaited_inside(self._template, name)) if stamp.opens else []
 
         def look() -> bool | Pending:
-            nonlocal points
             has_ended = self._ended.is_set()
-            if self._trouble is not None:
-                if isinstance(self._trouble, _GAVE_UP):
-                    raise Halted("its stack failed")
+            if isinstance(self._trouble, _GAVE_UP):
+                raise Halted("its stack failed")
+            if self._trouble:
                 raise Stopped(str(self._trouble))
-            points = [point for point in points if not is_ready(work, point)]
-            if points or (is_inside and not has_ended):
-                work.run.check_not_halted()
+            is_halted = work.run.halted.is_set()
+            points[:] = [point for point in points if not is_ready(work, point)]
+            self._publisher.refresh(stamp, settled=False)
             if points:
-                by_step = any(not point.resource for point in points)
-                return Pending(describe(points), within=SHORTEST_POLL if by_step else LONGEST_POLL)
-            if (
-                is_inside
-                and not has_ended
-                and self._store.inside(stamp.name)[0] != stamp.generation
-            ):
-                return Pending(", ".join(sorted(awaited_inside(self._template, stamp.name))))
-            return True
+                # Looking at a whole step costs no call.
+                is_free = not any(point.resource for point in points)
+                seen = Pending(describe(points), SHORTEST_POLL if is_free else LONGEST_POLL)
+            elif inside and not has_ended and self._store.inside(name)[0] != stamp.generation:
+                seen = Pending(", ".join(inside))
+            else:
+                return True
+            if is_halted:
+                raise Halted("another step failed")
+            return seen
 
-        bootstrap = work.step.bootstrap.get(stamp.name)
+        bootstrap = work.step.bootstrap.get(name)
         given = bootstrap.wait_timeout if bootstrap and stamp.opens else None
         usual = max(LONGEST_SIGNAL, work.step.timeout.total_seconds())
         wait_for(
-            f"the gate of {stamp.name}",
+            f"the gate of {name}",
             look,
-            timeout=given.total_seconds() if given else usual,
+            timeout=(given + bootstrap.timeout).total_seconds() if given and bootstrap else usual,
             stop=work.run.stop,
             # Each thing is said once, since the stack's own progress has the same line.
-            report=cache(lambda seen: work.progress(f"{stamp.name} configures after {seen}")),
+            report=cache(lambda seen: work.progress(f"{name} configures after {seen}")),
         )
 
     def _open(self, stamp: Stamp) -> None:
-        work, values = self._work, self._values(stamp, settled=True)
-        entries = {key: entry for key, entry in values.items() if entry}
-        self._store.put(stamp.name, stamp.generation, Release("open", entries))
+        work = self._work
+        self._publisher.open(stamp)
         if points := points_of(work, stamp.name):
             note(work, stamp.name, opened=time.time())
             verb = "is" if len(points) == 1 else "are"
             work.note(f"Released {stamp.name}: {describe(points)} {verb} ready.")
-
-    def _values(self, stamp: Stamp, *, settled: bool) -> Wanted:
-        inside = None
-        if settled:
-            has_marker = awaited_inside(self._template, stamp.name)
-            inside = self._store.inside(stamp.name)[1] if has_marker else {}
-        model = self._store.get(stamp.name, stamp.model) if stamp.model else None
-        return wanted(self._work, stamp.name, inside, model)
-
-    def _refresh(self, stamp: Stamp, values: Wanted, *, held: bool = True) -> None:
-        """The old version may heal itself at any time, and needs addresses that exist."""
-        for generation in dict.fromkeys((stamp.generation, stamp.previous)):
-            release = self._store.get(stamp.name, generation)
-            if release.state == "open":
-                release = release.refreshed(values, is_group=stamp.is_group)
-                is_unused = not (held or stamp.is_group) and generation == stamp.generation
-                self._store.put(
-                    stamp.name, generation, release.held_as("") if is_unused else release
-                )
 
     def _leave_launchable(self) -> None:
         """After a failure, whatever the stack now launches must find an open gate."""
@@ -186,17 +158,15 @@ class Gatekeeper:
         if not ((stack := work.look()) and stack.deployed):
             return
         for name, stamp in self._stamps.items():
-            resting = stack.parameters.get(generation_parameter(name))
-            is_shut = store.get(name, stamp.generation).state != "open"
-            if stamp.is_group and resting == stamp.generation and is_shut and not stack.busy:
+            is_current = stack.parameters.get(generation_parameter(name)) == stamp.generation
+            if stamp.is_group and is_current and not (stack.busy or self._publisher.is_open(stamp)):
                 previous = store.get(name, stamp.previous)
+                outcome = "and fail, since it was never released"
                 if previous.state == "open":
                     store.put(name, stamp.generation, previous.held_as(MIXED))
                     outcome = "with the earlier version's values"
-                else:
-                    outcome = "and fail, since it was never released"
                 work.warn(
                     f"Until you deploy again or roll back, an instance that {name} launches will "
                     f"run the new version {outcome}."
                 )
-            self._refresh(stamp, self._values(stamp, settled=True))
+            self._publisher.refresh(stamp, settled=True)

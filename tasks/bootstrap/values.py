@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from phasegate.blueprints.values import Late, Reference, Secret, fill
+from phasegate.tasks.bootstrap.memory import memory_of
 from phasegate.tasks.bootstrap.releases import Entry, Release, Wanted, short
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.work import KnownLater, Work
@@ -57,9 +58,14 @@ def _look_up(work: Work, reference: Reference, inside: Mapping[str, str] | None)
     source = work.run.works[reference.step]
     if work.run.restoring:
         return _restored(source, reference)
-    if work.run.plan is not None and not source.ready.is_set():
+    if work.run.plan is not None and not _has_values(source):
         raise KnownLater(str(reference))
     return source.value_of(reference)
+
+
+def _has_values(source: Work) -> bool:
+    """Its old resources are gone as soon as its stack has changed, whatever its gates then say."""
+    return source.ready.is_set() or (memory_of(source).changed and bool(source.outputs))
 
 
 def _restored(source: Work, reference: Reference) -> str:

@@ -1,0 +1,7 @@
+Resources:
+  Database:
+    Type: AWS::EC2::Instance
+    Properties: {ImageId: ami-0123456789abcdef0}
+Outputs:
+  Address:
+    Value: !GetAtt Database.PrivateIp
