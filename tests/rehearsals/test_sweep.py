@@ -34,7 +34,7 @@ def test_a_kill_at_any_call_and_a_sweep_leave_only_production(new_stage):
     calls = range(trial(None))
     points = [(n, m, j) for n in calls for m in ("before", "after") for j in (True, False)]
     with ThreadPoolExecutor(6) as pool:
-        killed = list(pool.map(trial, points if THOROUGH else points[3::7]))
+        killed = list(pool.map(trial, points if THOROUGH else points[3::11]))
     assert sum(killed) > len(killed) * 0.7
 
 
