@@ -46,6 +46,7 @@ COMMANDS = {
         "sandbox": ("sandboxing", "Serve a local stand-in for AWS."),
     },
 }
+_NEVER_ASK = {*COMMANDS["Write a blueprint"], "plan", "status", "runs", "report", "iam", "demo"}
 
 
 def _version() -> str:
@@ -71,6 +72,9 @@ def _app() -> App:
 
 
 def run(arguments: Sequence[str]) -> int:
+    # Scripts may pass --yes to every command, though some have no question to answer.
+    if arguments and arguments[0] in _NEVER_ASK:
+        arguments = [argument for argument in arguments if argument != "--yes"]
     try:
         return _app()(list(arguments), exit_on_error=False) or 0
     except CycloptsError:

@@ -43,7 +43,7 @@ def test_read_only_commands_and_refusals(site):
     script = """
 import sys
 from phasegate.cli.main import run
-statuses = [run([command, "--json"]) for command in ("validate", "plan", "status", "runs")]
+statuses = [run([command, "--json", "--yes"]) for command in ("validate", "plan", "status", "runs")]
 sys.exit(f"{statuses} {'prefect' in sys.modules}")
 """
     done = subprocess.run(
