@@ -1,7 +1,7 @@
 """Reading one group. A look costs a call for each page, however many instances there are."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from phasegate.tasks.errors import AwsError, Failure
 from phasegate.tasks.rollouts.facts import Group, Instance
 from phasegate.tasks.rollouts.launches import Launches
 from phasegate.tasks.rollouts.ledger import notes_of
-from phasegate.tasks.state.records import Sample
+from phasegate.tasks.state.records import Sample, StepRecord
 from phasegate.tasks.work import Work
 
 REFRESHING = ("Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress")
@@ -59,7 +59,12 @@ class Fleet:
         return {self.launches.content(source).digest for source in group.sources}
 
     def content(self, instance: Instance) -> str:
-        return self.launches.content(instance.source).digest or self._recalled.get(instance.id, "")
+        """A stack deletes a launch configuration that it replaces. Runs note what it held."""
+        return (
+            self.launches.content(instance.source).digest
+            or self._noted.get(instance.id)
+            or self._recalled.get(instance.id, "")
+        )
 
     def outdated(self, group: Group) -> set[str]:
         target = self.target(group)
@@ -70,15 +75,21 @@ class Fleet:
         }
 
     @cached_property
+    def _noted(self) -> dict[str, str]:
+        return self._originals([self.work.record])
+
+    @cached_property
     def _recalled(self) -> dict[str, str]:
-        """A stack deletes a launch configuration that it replaces. Runs wrote down what it held."""
-        run, own = self.work.run, self.work.record
-        earlier = islice(run.journal.runs(run.record.stacks), _RUNS_REMEMBERED)
-        steps = [step for one in earlier for step in run.journal.with_steps(one).steps]
+        journal = self.work.run.journal
+        earlier = islice(journal.runs(self.work.run.record.stacks), _RUNS_REMEMBERED)
+        return self._originals(step for run in earlier for step in journal.with_steps(run).steps)
+
+    def _originals(self, steps: Iterable[StepRecord]) -> dict[str, str]:
         return {
             instance: content
-            for step in (own, *steps)
-            if step.place == own.place and (entry := notes_of(step).groups.get(self.logical_id))
+            for step in steps
+            if step.place == self.work.record.place
+            and (entry := notes_of(step).groups.get(self.logical_id))
             for instance, content in entry.originals.items()
             if content
         }

@@ -52,13 +52,20 @@ class Supervisor:
                 self._object(str(error))
 
     def await_gates(self) -> None:
+        """Once the update has succeeded. It may have outrun its gates."""
         if self._gates:
             self._gates.result()
+        if self._subject.rollout and self._going_forward and self._gates_are_due():
+            self._pass_gates()
+
+    def _gates_are_due(self) -> bool:
+        due = self._story.batches > self._gated_batches and not self.objection
+        self._gated_batches = max(self._gated_batches, self._story.batches)
+        return due
 
     @property
     def _going_forward(self) -> bool:
-        work = self._work
-        return not (self._story.rolling_back or work.run.restoring or work.run.halted.is_set())
+        return not (self._story.rolling_back or self._work.run.restoring)
 
     def _object(self, reason: str) -> None:
         if self._subject.rollout and self._going_forward and not self.objection:
@@ -80,12 +87,12 @@ class Supervisor:
         refresh = fleet.refresh() if self._subject.declared.policy == "refresh" else {}
         if refresh.get("Status") in REFRESHING:
             self._work.progress(f"{name}: {_describe_refresh(refresh)}")
-        if self._subject.rollout:
-            self._judge_instances(fleet, group)
-            if self._going_forward and self._settled:
-                self._mind_gates()
-        else:
+        if not self._subject.rollout or (self.objection and self._going_forward):
             fleet.health(group)
+            return
+        if self._going_forward and self._settled:
+            self._mind_gates()
+        self._judge_instances(fleet, group)
 
     def _judge_instances(self, fleet: Fleet, group: Group) -> None:
         assert self._subject.rollout
@@ -166,8 +173,7 @@ class Supervisor:
                 if verdict.state == "failed":
                     raise Failure(f"The gate '{bake.title()}' failed: {verdict.seen.rstrip('.')}.")
         idle = self._gates is None or self._gates.done()
-        if idle and self._story.batches > self._gated_batches and not self.objection:
-            self._gated_batches = self._story.batches
+        if idle and self._gates_are_due():
             self._gates = in_background(f"{self._subject.name} gates", self._pass_gates)
 
     def _pass_gates(self) -> None:

@@ -131,7 +131,6 @@ def test_a_failing_gate_undoes_the_update_whether_or_not_it_has_ended(site):
         2, script=SIGNALLING, policy=rolling(2, 1), MaxSize=3, DesiredCapacity=2
     )
     fleets.start(site, template, {"between": [{"command": {"run": ["false"], "timeout": 1}}]})
-    site.scenario(**fleets.scenario(new={"boot": 1}))
     assert site.deploy({"image": NEW}).state == "failed"
     assert (fleets.running(site), fleets.next_image(site)) == ([OLD] * 2, OLD)
 
@@ -199,7 +198,7 @@ def test_the_instance_whose_hook_starves_a_batch_is_named(site):
     assert deploy.result().state == "succeeded"
 
 
-def test_duplicate_and_late_signals_are_harmless_and_other_refusals_are_not(tmp_path):
+def test_duplicate_signals_are_harmless_and_other_refusals_are_not(tmp_path):
     def trial(site, fault):
         template = fleets.template(
             2, script=PLAIN, policy=rolling(2, 1), MaxSize=3, DesiredCapacity=2

@@ -91,3 +91,19 @@ def test_a_lost_reply_never_shrinks_the_group_twice(tmp_path):
         assert fleets.settings(site) == (0, 4, 4, [])
 
     fleets.side_by_side(tmp_path, cases, trial, **fleets.scenario(default={"drain": 0.5}))
+
+
+def test_a_refused_call_leaves_the_group_serving_and_able_to_scale(tmp_path):
+    def trial(site, action):
+        since = fleets.start(site, fleets.template(2), ROLLOUT)
+        site.scenario(faults=[{"kind": "denied", "action": action}])
+        record = site.deploy({"image": NEW})
+        assert "was refused" in record.message
+        if action == TERMINATE:
+            assert (record.state, fleets.settings(site)) == ("stopped", (2, 3, 3, []))
+            site.scenario()
+            ends_as("succeeded", NEW)(site, site.deploy({"image": NEW}), since)
+        else:
+            ends_as("failed", OLD)(site, record, since)
+
+    fleets.side_by_side(tmp_path, ["SuspendProcesses", "UpdateAutoScalingGroup", TERMINATE], trial)

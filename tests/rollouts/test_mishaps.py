@@ -212,6 +212,19 @@ def test_small_cases(tmp_path):
         site.deployed({"image": NEW})
         assert fleets.running(site) == [OLD] * 2
 
+    def late_signals(site):
+        fleets.start(site, fleets.template(1, script=fleets.SIGNALLING), {})
+        site.deployed({"image": NEW})
+        assert "UPDATE_COMPLETE state" in fleets.moments(site, "signal_refused")[-1].detail
+        assert (fleets.running(site), len(fleets.launched(site, NEW))) == ([NEW], 1)
+
+    def launch_hook(site):
+        hook = HOOK | {"LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING"}
+        since = fleets.start(site, fleets.template(1, LifecycleHookSpecificationList=[hook]), {})
+        site.deployed({"image": NEW})
+        assert len(fleets.moments(site, "held", since)) == 1
+        assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW], 1)
+
     def new_instance_types(site):
         template = fleets.template(2, source="mixed")
         fleets.start(site, template, AT_ONCE)
@@ -235,7 +248,8 @@ def test_small_cases(tmp_path):
         assert "STILL LAUNCHES THE FAILED VERSION" in site.deploy().message
         assert (fleets.running(site), len(fleets.launched(site, BAD))) == ([OLD], 1)
 
-    cases = [empty, unchecked, nobody_rolls, new_instance_types, image_from_ssm]
+    cases = [empty, unchecked, nobody_rolls, late_signals, launch_hook]
+    cases += [new_instance_types, image_from_ssm]
     scenario = fleets.scenario(bad={"fail": "boot"})
     fleets.side_by_side(tmp_path, cases, lambda site, case: case(site), **scenario)
 
