@@ -47,13 +47,15 @@ def write_policy(work: Work, queue: Target, text: str) -> None:
     )
 
 
-def confirm(work: Work, checks: Mapping[Target, Callable[[str], bool]]) -> None:
-    """Read until each queue passes its check several times running."""
-    passes = dict.fromkeys(checks, 0)
+def confirm(
+    work: Work, checks: Mapping[Target, Callable[[str], bool]], *, last: bool = True
+) -> None:
+    """Read until each queue passes its check: several times running, if this is the `last`."""
+    passes, needed = dict.fromkeys(checks, 0), _AGREEING_READS if last else 1
 
     def look() -> Pending | None:
         wrong = []
-        for queue in [queue for queue, count in passes.items() if count < _AGREEING_READS]:
+        for queue in [queue for queue, count in passes.items() if count < needed]:
             live = read_policy(work, queue)
             if live is None or checks[queue](live):
                 passes[queue] += 1
@@ -62,7 +64,7 @@ def confirm(work: Work, checks: Mapping[Target, Callable[[str], bool]]) -> None:
                 wrong.append(f"{queue} has {'another' if live else 'no'} policy")
         if wrong:
             return Pending(", ".join(wrong), within=2.0)
-        done = all(count >= _AGREEING_READS for count in passes.values())
+        done = all(count >= needed for count in passes.values())
         return None if done else Pending("reading once more", within=0.05)
 
     work.wait("the queues' policies to read as intended", look, timeout=PROPAGATION_SECONDS)

@@ -142,7 +142,7 @@ class Migrator:
         label = labels[0] if migration.adopt or migration.detach or altered else "update"
         stack = self._phase(label, partial(proceed, adoption(first)))
         self._adopted = True
-        self._phase("read back", partial(self._read_back, stack))
+        self._phase("read back", partial(self._read_back, stack, last=not altered))
         if altered:
             stack = self._phase(labels[1], partial(proceed, desired))
             confirm(work, self._checks(self._owners(stack)))
@@ -212,14 +212,14 @@ class Migrator:
     def _checks(owners: dict[Target, Policy]) -> dict[Target, Callable[[str], bool]]:
         return {queue: partial(matches, policy.document) for queue, policy in owners.items()}
 
-    def _read_back(self, stack: Stack) -> None:
+    def _read_back(self, stack: Stack, *, last: bool) -> None:
         work, owners = self._work, self._owners(stack)
         for queue in sorted(owners.keys() & (self._repairs | self._interrupted)):
             document, live = owners[queue].document, read_policy(work, queue)
             if live is not None and not matches(document, live) and (text := render(document)):
                 write_policy(work, queue, text)
                 work.note(f"Repaired the policy of {queue}.")
-        confirm(work, self._checks(owners))
+        confirm(work, self._checks(owners), last=last)
         self._clear(self._migration.cleared)
 
     def _clear(self, queues: Collection[Target]) -> None:

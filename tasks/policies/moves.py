@@ -183,14 +183,17 @@ def _with_a_gap(now: Situation, handover: Migration, strategy: Strategy) -> Migr
         if not now.kept_by_author(old)
         for queue in now.lost(old)
     )
+    # CloudFormation will not clear what an earlier handover left pinned or let go of.
+    pinned = targets_of(old for old in now.before.values() if old.marked) & lost
+    cleared = (now.released | pinned) - wanted - now.doomed
     return Migration(
         strategy,
-        guarded=(handover.guarded & wanted) | (now.released - now.doomed),
+        guarded=(handover.guarded & wanted) | (now.released - now.doomed) | cleared,
         exposed=lost & wanted,
         released=now.released - now.doomed,
         passed_on=(lost | now.released) & now.wanted_elsewhere,
-        cleared=now.released - wanted - now.doomed,
-        dropped=lost - wanted,
+        cleared=cleared,
+        dropped=lost - wanted - cleared,
     )
 
 

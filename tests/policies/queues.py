@@ -45,7 +45,12 @@ def naively(site, body, step="q", **parameters):
     """One plain create or update. Returns the status that it ends in."""
     act = site.cloudformation.update_stack if site.stack(step) else site.cloudformation.create_stack
     listed = [{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()]
-    act(StackName=f"app-{step}", TemplateBody=json.dumps(body), Parameters=listed)
+    act(
+        StackName=f"app-{step}",
+        TemplateBody=json.dumps(body),
+        Parameters=listed,
+        Capabilities=["CAPABILITY_AUTO_EXPAND"],
+    )
     return eventually(lambda: "PROGRESS" not in (status := site.state_of(step)) and status)
 
 
@@ -110,7 +115,7 @@ def together(folder, cases, trial, scenario=lambda name: {}):
                 error.add_note(f"In the case {name!r}:\n{site.said()[-2500:]}")
                 raise
 
-    with ThreadPoolExecutor(10) as pool:
+    with ThreadPoolExecutor(8) as pool:
         return dict(zip(cases, pool.map(attempt, cases), strict=True))
 
 

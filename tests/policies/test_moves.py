@@ -110,8 +110,7 @@ WITHIN_A_STACK = {
 def test_moves_within_a_stack_and_their_rollbacks(tmp_path):
     def trial(site, name):
         before, after, expected = WITHIN_A_STACK[name]
-        one_step(site, before, capabilities=["CAPABILITY_AUTO_EXPAND"])
-        site.deployed()
+        naively(site, before)
         started, first_text = live(site), deployed_text(site)
         one_step(site, after, capabilities=["CAPABILITY_AUTO_EXPAND"])
         site.deployed()

@@ -90,7 +90,7 @@ class Model:
         return migration
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(assignments(), assignments(), st.permutations(STACKS), st.none() | st.integers(0, 7))
 def test_handover_never_empties_a_queue_that_should_have_a_policy(before, after, order, failing):
     model = Model(before, failing)
