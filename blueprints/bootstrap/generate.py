@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
@@ -248,12 +249,13 @@ class _Writer:
         properties = resource["Properties"]
         least, desired = properties.get("MinSize", 1), properties.get("DesiredCapacity")
         signal.setdefault("Count", least if desired is None else _or_else(desired, least))
-        rolling = dig(resource, "UpdatePolicy", "AutoScalingRollingUpdate")
-        if rolling is not None and name not in self._blueprint.steps[self._step].rollout:
+        if dig(resource, "UpdatePolicy", "AutoScalingRollingUpdate") is not None:
             # Without signals, the roll would go on while its new instances still wait.
             rolling = section(resource["UpdatePolicy"], "AutoScalingRollingUpdate")
             own = rolling.get("PauseTime")
-            pause = parse_duration(own).total_seconds() if str(own).startswith("PT") else 0
+            pause = 0.0
+            with suppress(ValueError):
+                pause = parse_duration(own).total_seconds()
             rolling["PauseTime"] = _duration(min(max(limit, pause), LONGEST_PAUSE))
             rolling["WaitOnResourceSignals"] = True
 

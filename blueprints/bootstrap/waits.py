@@ -60,16 +60,26 @@ class Waits:
         limit = self.limit(step, resource)
         if limit > LONGEST_SIGNAL:
             return f"it could take {spoken(limit)}, and CloudFormation waits 12 h for a signal"
-        declared = self._templates[step].resources[resource]
-        rolling = dig(declared, "UpdatePolicy", "AutoScalingRollingUpdate") is not None
-        is_paused = updating and rolling and resource not in self._steps[step].rollout
-        if is_paused and limit > LONGEST_PAUSE:
-            return f"it could take {spoken(limit)}, and PauseTime is at most 1 h"
+        if updating and (reason := self._cannot_hold_roll(step, resource, limit)):
+            return reason
         if (grace := self.grace(step, resource)) is not None and grace < limit:
             return (
                 f"its HealthCheckGracePeriod of {grace:.0f} s is less than the {limit:.0f} s that "
                 "boot, wait and configure may take, so its instances could be replaced in a loop"
             )
+        return ""
+
+    def _cannot_hold_roll(self, step: str, resource: str, limit: float) -> str:
+        policy = self._templates[step].resources[resource].get("UpdatePolicy")
+        rolling = dig(policy, "AutoScalingRollingUpdate")
+        if dig(policy, "Fn::If") or dig(policy, "AutoScalingInstanceRefresh") is not None:
+            return "its UpdatePolicy may replace old instances without waiting for signals"
+        if rolling is None:
+            return ""
+        if limit > LONGEST_PAUSE:
+            return f"it could take {spoken(limit)}, and PauseTime is at most 1 h"
+        if _number(self._value(step, dig(rolling, "MinInstancesInService") or 0)) == 0:
+            return "its rolling update keeps no instance in service while new ones wait"
         return ""
 
     def can_delay(self, step: str) -> bool:
@@ -123,7 +133,12 @@ class Waits:
     def _length(self, name: str, resource: str) -> float:
         step = self._steps[name]
         if resource in step.bootstrap:
-            return _AROUND_INSTANCES + self.limit(name, resource) + self._rolling(name, resource)
+            before: set[str] = set()
+            with suppress(KeyError):  # A missing template or resource is reported elsewhere.
+                before = self._templates[name].dependencies(resource)
+            ends = [self._end(name, one, name) for one in before & step.bootstrap.keys()]
+            own = self.limit(name, resource) + self._rolling(name, resource)
+            return max(ends, default=_AROUND_INSTANCES) + own
         gates = 0.0 if resource else _seconds(step.ready)
         if name not in self._templates:
             return gates

@@ -208,14 +208,19 @@ class _Update:
         work = self._work
         if reference.step == work.name:
             return reference.name in self._renewing
-        if not self._planning:
+        source, plan = work.run.works[reference.step], work.run.plan
+        if self._restoring:
             return False
-        source = work.run.works[reference.step]
-        if not ((stack := source.look()) and stack.deployed):
+        if plan:
+            changes = plan.steps[reference.step].changes
+            renewing = {one.resource for one in changes if one.action in ("add", "replace")}
+        elif (stack := source.look()) and stack.deployed:
+            renewing = memory_of(source).renewing
+        else:
             return True
         output = work.run.blueprint.templates[reference.step].outputs.get(reference.name)
         used = referenced_names(output) if reference.kind == "outputs" else [reference.name]
-        return not memory_of(source).renewing.isdisjoint(used)
+        return not renewing.isdisjoint(used)
 
     def _check_is_not_restarted(self, stamp: Stamp) -> None:
         if stamp.has_old_scripts and not stamp.pinned and not self._restoring:

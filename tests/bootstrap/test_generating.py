@@ -121,6 +121,12 @@ def test_timeouts_cover_the_wait_within_the_limits_of_aws(loaded):
     assert "waits 12 h" in delay("d", "Server", updating=False)
 
 
+@pytest.mark.parametrize("policy", ["AutoScalingRollingUpdate", "AutoScalingInstanceRefresh"])
+def test_a_roll_that_would_give_up_every_old_instance_launches_late(loaded, policy):
+    web = tier(fleet(attributes={"UpdatePolicy": {policy: {}}}), configure_after=["a"])
+    assert loaded(a=tier(), b=web).waits.reason_to_delay("b", "Group", updating=True)
+
+
 def only_init(template):
     return {"template": template, "bootstrap": {"Server": {"init": "offline"}}}
 

@@ -1,9 +1,14 @@
 """Tiers boot together and configure in order, judged by the sandbox's timeline."""
 
+import re
 import time
 
+import pytest
+
 from phasegate.blueprints.loading import load
+from phasegate.cli.demo import EXAMPLES
 from phasegate.reports.tiers import seconds_saved, tier_lines
+from support.killing import kill_everywhere
 from support.site import eventually
 from support.stacks import FAILING_GATE, waiting
 from support.tiers import (
@@ -78,19 +83,20 @@ def pair(image):
     return {"template": template, "parameters": {"Image": image}, "bootstrap": bootstrap}
 
 
-def test_two_instances_of_one_stack_there_and_back(site):
-    def check(since):
-        [first] = moments(site, "a", "signal", since, "First")
-        assert moments(site, "a", "configuring", since, "Second")[0].time > first.time
-        wanted = {"UP": f"http://{site.outputs('a')['Address']}/"}
-        assert list(running(site, "a", "Second").values()) == [wanted]
+def check_pair(site, since):
+    [first] = moments(site, "a", "signal", since, "First")
+    assert moments(site, "a", "configuring", since, "Second")[0].time > first.time
+    wanted = {"UP": f"http://{site.outputs('a')['Address']}/"}
+    assert list(running(site, "a", "Second").values()) == [wanted]
 
+
+def test_two_instances_of_one_stack_there_and_back(site):
     for image in ("ami-1", "ami-2"):
         write(site, a=pair(image))
-        check(deploy_with_first_held(site, "a", resource="First")[1])
+        check_pair(site, deploy_with_first_held(site, "a", resource="First")[1])
     since = time.time()
     assert site.rollback().state == "rolled_back"
-    check(since)
+    check_pair(site, since)
 
 
 def test_two_steps_wait_for_resources_of_each_other(site):
@@ -188,3 +194,40 @@ def test_the_plan_names_what_boots_in_series(site):
     assert "because of the parameter Up" in steps["b"].notes[0]
     assert "move that to `configure_after`" in steps["c"].notes[0]
     assert steps["d"].notes == []
+
+
+def test_a_tier_boots_while_one_without_bootstrap_is_replaced(site):
+    for image in ("ami-1", "ami-2"):
+        first = {"template": server(), "parameters": {"Image": image}}
+        write(site, a=first, b=tier(env={"UP": ADDRESS("a")}, on_change="replace"))
+        deploy_with_first_held(site, "b")
+        assert list(running(site, "b").values()) == [{"UP": site.outputs("a")["Address"]}]
+
+
+def test_a_killed_run_keeps_the_order_within_one_stack(tmp_path):
+    def prepare(site):
+        write(site, a=pair("ami-1"))
+        site.deployed()
+        write(site, a=pair("ami-2"))
+
+    def check(site, record, since):
+        assert record.state == "succeeded", record.message
+        check_pair(site, since)
+        return len(moments(site, "a", "launch"))
+
+    kill_everywhere(tmp_path, prepare, check, stride=9)
+
+
+@pytest.mark.parametrize(
+    ("example", "stack", "last"),
+    [
+        ("shop", "shop-web", r'"API_HOST": "10\.'),
+        ("windows", "office-servers", r'"BACKEND": "10\.'),
+        ("wait-conditions", "cluster-worker", r'"LEADER_DATA": .*leader.*port=80'),
+    ],
+)
+def test_the_examples_deploy(site, example, stack, last):
+    site.path = EXAMPLES / example / "blueprint.yaml"
+    site.deployed()
+    final = [one for one in site.box.timeline if one.what == "configuring"][-1]
+    assert final.stack == stack and re.search(last, final.detail)

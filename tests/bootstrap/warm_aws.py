@@ -10,6 +10,7 @@ def serve(address):
     import functools
     import gc
     import signal
+    import traceback
 
     import awscli.clidriver
     from botocore.loaders import JSONFileLoader
@@ -29,13 +30,16 @@ def serve(address):
                     arguments, environment = marshal.loads(request)
                     for number, stream in enumerate(streams):
                         os.dup2(stream, number)
+                    environment["AWS_DATA_PATH"] = os.environ["AWS_DATA_PATH"]  # The CLI's own.
                     os.environ.clear()
                     os.environ.update(environment)
-                    sys.stdout.reconfigure(encoding="utf-8")
+                    sys.stdout = os.fdopen(1, "w", encoding="utf-8", closefd=False)
                     try:
                         status = awscli.clidriver.create_clidriver().main(arguments)
                         sys.stdout.flush()
                         caller.send(bytes([status]))
+                    except BaseException:
+                        traceback.print_exc()
                     finally:
                         os._exit(0)
 
