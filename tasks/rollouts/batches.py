@@ -29,7 +29,7 @@ class Roll:
         # The earlier version may be one that sends no signal.
         self._signal = subject.expects_signal and (entry.originals_signalled or not back)
         # Under an UpdatePolicy, a hand-written script's signal may go to CloudFormation alone.
-        self._signal &= subject.generated_bootstrap or not subject.declared.policy
+        self._signal &= subject.bootstrap is not None or not subject.declared.policy
         self._readiness = Readiness(
             fleet, self._hold, entry, self._rollout, self._signal, self._old
         )

@@ -149,6 +149,12 @@ def _predict(step: StepPlan, subject: Subject, group: Group, size: int) -> None:
             f"CloudFormation waits for no signals from {name}, so it can remove every old instance "
             "before a new one serves. Make it wait, or remove the policy and use a rollout entry."
         )
+    elif lowest and group.balanced and subject.bootstrap and not subject.bootstrap.wait_for_health:
+        lowest = None
+        step.warnings.append(
+            f"Instances of {name} signal before they are healthy, so old ones can go before new "
+            "ones serve. Set wait_for_health in its bootstrap."
+        )
     elif lowest is not None and lowest < size:
         step.warnings.append(
             f"CloudFormation terminates before it launches, so {name} drops to {lowest} of {size} "

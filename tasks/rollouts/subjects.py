@@ -1,8 +1,12 @@
 """Which of a step's groups are rolled, by whom, and what would stand in the way."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.graph import configure_waits
 from phasegate.blueprints.intrinsics import Evaluator, IntrinsicError, expand_for_each
 from phasegate.blueprints.rollout import Rollout
 from phasegate.blueprints.rollout_checks import unsafe_to_roll
@@ -22,12 +26,12 @@ class Subject:
     name: str
     declared: Declared
     rollout: Rollout | None
-    generated_bootstrap: bool
+    bootstrap: Bootstrap | None
 
     @property
     def expects_signal(self) -> bool:
         asked = self.rollout.signal if self.rollout else None
-        return self.generated_bootstrap if asked is None else asked
+        return self.bootstrap is not None if asked is None else asked
 
 
 def subjects(work: Work, desired: Desired) -> list[Subject]:
@@ -43,17 +47,28 @@ def subjects(work: Work, desired: Desired) -> list[Subject]:
         "AWS::StackName": step.stack,
     }
     evaluator = Evaluator(template, values, pseudo=pseudo)
+    generated = work.run.blueprint.generated(work.name) if step.bootstrap else {}
     found = []
-    for name in dict.fromkeys([*step.rollout, *groups_in(template)]):
+    for name in _in_rolling_order(work.name, [*step.rollout, *groups_in(template)], generated):
         with suppress(IntrinsicError):
             if name in template.resources and evaluator.exists(name) is False:
                 continue
-        group, bootstrap = declared(template, evaluator, name), step.bootstrap.get(name)
+        group, bootstrap = declared(template, evaluator, name), generated.get(name)
         rollout = step.rollout.get(name)
         if rollout is None and bootstrap and bootstrap.env and not group.policy:
             rollout = Rollout()  # or its instances would keep outdated values
-        found.append(Subject(name, group, rollout, bootstrap is not None))
+        found.append(Subject(name, group, rollout, bootstrap))
     return found
+
+
+def _in_rolling_order(step: str, names: list[str], generated: Mapping[str, Bootstrap]) -> list[str]:
+    """Groups are rolled one at a time, so each comes after those that it configures after."""
+    waits = {
+        name: [one.resource for one in configure_waits(step, entry) if one.step == step]
+        for name, entry in generated.items()
+    }
+    order = TopologicalSorter({name: [] for name in names} | waits).static_order()
+    return [name for name in order if name in names]
 
 
 def find(work: Work, logical_id: str) -> tuple[Fleet, Group] | None:

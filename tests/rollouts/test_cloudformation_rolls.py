@@ -126,7 +126,7 @@ def test_phasegate_signals_only_for_healthy_instances_and_through_a_rollback(tmp
     assert "no alarm named no-such-alarm" in told[3]
 
 
-def test_a_failing_gate_undoes_the_update_whether_or_not_it_has_ended(site):
+def a_failing_gate_undoes_the_update_whether_or_not_it_has_ended(site):
     template = fleets.template(
         2, script=SIGNALLING, policy=rolling(2, 1), MaxSize=3, DesiredCapacity=2
     )
@@ -156,7 +156,7 @@ def test_replacing_updates_and_refreshes_are_followed_to_their_end(tmp_path):
     fleets.side_by_side(tmp_path, cases, trial, **fleets.scenario(bad={"fail": "health"}))
 
 
-def test_a_minimum_that_is_not_below_the_maximum_is_refused_before_deploying(site):
+def a_minimum_that_is_not_below_the_maximum_is_refused_before_deploying(site):
     template = fleets.template(2, script=SIGNALLING, policy=rolling({"Ref": "Kept"}, 1))
     template["Parameters"]["Kept"] = {"Type": "Number", "Default": 1}
     since = fleets.start(site, template)
@@ -173,7 +173,7 @@ def test_a_minimum_that_is_not_below_the_maximum_is_refused_before_deploying(sit
     eventually(lambda: any("must be less than" in text for text in reasons(site, since)))
 
 
-def test_the_instance_whose_hook_starves_a_batch_is_named(site):
+def the_instance_whose_hook_starves_a_batch_is_named(site):
     hook = {"LifecycleHookName": "h", "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING"}
     template = fleets.template(
         5, script=SIGNALLING, policy=rolling(0, 5), LifecycleHookSpecificationList=[hook]
@@ -244,3 +244,12 @@ def test_aws_samples_roll_unmodified(tmp_path):
     ]
     cases = [(name, rollout) for name in names for rollout in ({}, {"WebServerGroup": {}})]
     fleets.side_by_side(tmp_path, cases, trial)
+
+
+def test_rolls_that_go_wrong(tmp_path):
+    fleets.each(
+        tmp_path,
+        a_failing_gate_undoes_the_update_whether_or_not_it_has_ended,
+        a_minimum_that_is_not_below_the_maximum_is_refused_before_deploying,
+        the_instance_whose_hook_starves_a_batch_is_named,
+    )

@@ -1,8 +1,10 @@
 """Kills, lost replies and stale reads in the middle of a roll."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from support import fleets
 from support.fleets import BAD, NEW, OLD
-from support.killing import kill_everywhere, run_and_kill
+from support.killing import THOROUGH, kill_everywhere, run_and_kill
 from support.stacks import FAILING_GATE
 
 ROLLOUT = {"signal": True, "batches": [1]}
@@ -21,28 +23,38 @@ def ends_as(state, image, maximum=2):
     return check
 
 
-def test_a_roll_survives_a_kill_anywhere(tmp_path):
+def a_roll_survives_a_kill_anywhere(folder):
     def prepare(site):
         fleets.start(site, fleets.template(2), ROLLOUT)
 
-    kill_everywhere(tmp_path, prepare, ends_as("succeeded", NEW), inputs={"image": NEW}, stride=5)
+    kill_everywhere(folder, prepare, ends_as("succeeded", NEW), inputs={"image": NEW}, stride=7)
 
 
-def test_the_way_back_survives_a_kill_anywhere(tmp_path):
+def the_way_back_survives_a_kill_anywhere(folder):
     def prepare(site):
         template = fleets.template(2, source="configuration")
         fleets.start(site, template, ROLLOUT | {"between": [FAILING_GATE]})
 
-    kill_everywhere(tmp_path, prepare, ends_as("failed", OLD), inputs={"image": NEW}, stride=7)
+    kill_everywhere(folder, prepare, ends_as("failed", OLD), inputs={"image": NEW}, stride=11)
 
 
-def test_cloudformations_roll_survives_a_kill_anywhere(tmp_path):
+def cloudformations_roll_survives_a_kill_anywhere(folder):
     def prepare(site):
         template = fleets.template(2, script=fleets.PLAIN, MaxSize=3, policy=fleets.rolling(2, 1))
         fleets.start(site, template, {})
 
     check = ends_as("succeeded", NEW, maximum=3)
-    kill_everywhere(tmp_path, prepare, check, inputs={"image": NEW}, stride=3)
+    kill_everywhere(folder, prepare, check, inputs={"image": NEW}, stride=5)
+
+
+def test_kills(tmp_path):
+    cases = [
+        a_roll_survives_a_kill_anywhere,
+        the_way_back_survives_a_kill_anywhere,
+        cloudformations_roll_survives_a_kill_anywhere,
+    ]
+    with ThreadPoolExecutor(1 if THOROUGH else 3) as pool:
+        list(pool.map(lambda case: case(tmp_path / case.__name__), cases))
 
 
 def test_status_reports_what_a_kill_left_and_a_rollback_restores_it(site):

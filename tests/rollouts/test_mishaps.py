@@ -48,7 +48,7 @@ def signal(site, ids):
     site.box.client("ec2").create_tags(Resources=ids, Tags=tags)
 
 
-def test_the_group_scales_during_an_approval(site):
+def the_group_scales_during_an_approval(site):
     rollout = SIGNALLED | {"batches": [1, "100%"], "between": [{"approval": "Go on?"}]}
     since = fleets.start(site, fleets.template(3, MaxSize=5), rollout)
     deploy = site.start_deploy({"image": NEW}, host=(approver := Approver()))
@@ -66,7 +66,7 @@ def test_the_group_scales_during_an_approval(site):
     ]
 
 
-def test_a_stop_puts_back_sizes_and_processes(site):
+def a_stop_puts_back_sizes_and_processes(site):
     since = fleets.start(site, fleets.template(2), AT_ONCE)
     before = fleets.images(site)
     deploy = stalled(site, 2, stop=(stop := Stop()))
@@ -101,7 +101,7 @@ def test_instances_that_die_in_mid_batch_are_made_up_for(tmp_path):
     fleets.side_by_side(tmp_path, [(NEW, "EC2"), (NEW, "ELB"), (OLD, "EC2")], trial)
 
 
-def test_capacity_added_by_hand_in_mid_batch_is_kept(site):
+def capacity_added_by_hand_in_mid_batch_is_kept(site):
     fleets.start(site, fleets.template(2), AT_ONCE)
     deploy = stalled(site, 2)
     silent = fleets.launched(site, NEW)
@@ -111,7 +111,7 @@ def test_capacity_added_by_hand_in_mid_batch_is_kept(site):
     assert (fleets.running(site), fleets.settings(site)) == ([NEW] * 5, (2, 9, 5, []))
 
 
-def test_a_slow_termination_hook_is_named(site):
+def a_slow_termination_hook_is_named(site):
     template = fleets.template(1, LifecycleHookSpecificationList=[HOOK])
     site.scenario(**fleets.scenario(old={"hook": 600}))
     fleets.start(site, template, SIGNALLED)
@@ -168,7 +168,7 @@ def test_aliases_are_resolved_and_outdated_instances_found_with_the_stack_unchan
     fleets.side_by_side(tmp_path, ["$Latest", "$Default"], trial)
 
 
-def test_a_roll_cut_short_by_another_steps_failure_is_finished_by_the_next_deploy(site):
+def a_roll_cut_short_by_another_steps_failure_is_finished_by_the_next_deploy(site):
     rollout = SIGNALLED | {"batches": [1], "between": [{"approval": "Go on?"}]}
     web = {"template": fleets.template(2), "rollout": {"Group": rollout}}
     web["parameters"] = {"Image": "${{ inputs.image }}"}
@@ -251,7 +251,7 @@ def test_small_cases(tmp_path):
     cases = [empty, unchecked, nobody_rolls, late_signals, launch_hook]
     cases += [new_instance_types, image_from_ssm]
     scenario = fleets.scenario(bad={"fail": "boot"})
-    fleets.side_by_side(tmp_path, cases, lambda site, case: case(site), **scenario)
+    fleets.each(tmp_path, *cases, **scenario)
 
 
 def test_what_cannot_be_done_safely_is_refused_before_anything_changes(tmp_path):
@@ -272,3 +272,14 @@ def test_what_cannot_be_done_safely_is_refused_before_anything_changes(tmp_path)
         assert (site.operations(since=since), fleets.next_image(site)) == ([], OLD)
 
     fleets.side_by_side(tmp_path, cases, trial)
+
+
+def test_changes_in_mid_roll(tmp_path):
+    fleets.each(
+        tmp_path,
+        the_group_scales_during_an_approval,
+        a_stop_puts_back_sizes_and_processes,
+        capacity_added_by_hand_in_mid_batch_is_kept,
+        a_slow_termination_hook_is_named,
+        a_roll_cut_short_by_another_steps_failure_is_finished_by_the_next_deploy,
+    )

@@ -4,9 +4,10 @@ from support import fleets
 from support.fleets import BAD, NEW, OLD
 
 
-def write(site, address, rollout=None, **group):
+def write(site, address, rollout=None, wait_for_health=False, **group):
     site.write("configure.sh", "systemctl start app\n")
     bootstrap = {"Group": {"configure": "configure.sh", "env": {"DB_HOST": address}}}
+    bootstrap["Group"]["wait_for_health"] = wait_for_health
     step = {"bootstrap": bootstrap, "capabilities": ["CAPABILITY_IAM"]}
     fleets.write(site, fleets.template(2, script=None, **group), rollout, step=step)
 
@@ -58,7 +59,10 @@ def the_live_size_is_kept(site):
 
 
 def cloudformation_can_roll_it_too(site):
-    since, _ = start(site, {}, policy=fleets.rolling(2, 1), MaxSize=3)
+    group = {"policy": fleets.rolling(2, 1), "MaxSize": 3}
+    since, _ = start(site, {}, **group)
+    assert "Set wait_for_health" in " ".join(site.plan({"image": NEW}).steps["web"].warnings)
+    write(site, "10.0.0.1", {}, wait_for_health=True, **group)
     site.deployed({"image": NEW})
     assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 2, 2)
 
@@ -71,4 +75,4 @@ def test_groups_with_generated_bootstrap(tmp_path):
         cloudformation_can_roll_it_too,
     ]
     scenario = fleets.scenario(bad={"fail": "configure"})
-    fleets.side_by_side(tmp_path, cases, lambda site, case: case(site), **scenario)
+    fleets.each(tmp_path, *cases, **scenario)

@@ -183,5 +183,10 @@ def side_by_side(folder, cases, trial, **site_scenario):
                 error.add_note(f"In the case {case}. phasegate said:\n{site.said()[-3000:]}")
                 raise
 
-    with ThreadPoolExecutor(6) as pool:
+    with ThreadPoolExecutor(8) as pool:
         return list(pool.map(attempt, enumerate(cases)))
+
+
+def each(folder, *cases, **site_scenario):
+    """`case(site)` for each case at once, since they spend most of their time waiting."""
+    side_by_side(folder, cases, lambda site, case: case(site), **site_scenario)
