@@ -25,8 +25,10 @@ export PYTHONPATH="$PWD"
 pip install --constraint "$root/constraints.txt" ../wheels/phasegate-*.whl
 phasegate demo
 
-cp "$root/tests/docs_files/README/web.yaml" .
-phasegate init web.yaml
+public=$root/../shared/templates/aws-samples/EC2/InstanceWithCfnInit.yaml
+[ -f "$public" ] || public=$root/tests/docs_files/README/db.yaml
+cp "$public" server.yaml
+phasegate init server.yaml
 phasegate check .
 phasegate plan --sandbox
 phasegate deploy --sandbox

@@ -102,6 +102,7 @@ class _Follower:
             self._raise_the_alarm()
         if self._events_are_due():
             self._read_events()
+        status = f"{operation.kind}_{status}" if status == "IN_PROGRESS" else status
         detail = describe_progress(self._events, self._waits, time.time())
         return Pending(
             f"{status}, {detail}" if detail and "ROLLBACK" in status else detail or status
