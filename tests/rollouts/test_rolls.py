@@ -33,6 +33,15 @@ def test_capacity_never_drops_for_any_size_or_balancer(tmp_path):
     fleets.side_by_side(tmp_path, cases, trial, **fleets.scenario(default={"drain": 0.1}))
 
 
+def test_left_to_itself_a_group_replaces_a_bad_image_with_more_of_it(site):
+    fleets.start(site, fleets.template(1, HealthCheckType="ELB", HealthCheckGracePeriod=1))
+    site.scenario(**fleets.scenario(bad={"fail": "health"}))
+    site.deployed({"image": BAD})
+    fleets.change(site, "update_auto_scaling_group", MinSize=2, MaxSize=2)
+    eventually(lambda: len(fleets.launched(site, BAD)) > 1)
+    assert fleets.moments(site, "marked_unhealthy")[-1].physical_id in fleets.launched(site, BAD)
+
+
 def test_a_bad_image_never_gets_past_the_first_batch(tmp_path):
     told = {
         "boot": "signalled FAILURE",
@@ -45,7 +54,6 @@ def test_a_bad_image_never_gets_past_the_first_batch(tmp_path):
     def trial(site, case):
         fail, source = case
         site.scenario(**fleets.scenario(bad={"fail": fail}))
-        # Left to itself, a group with these checks would replace bad instances with more of them.
         checks = {"HealthCheckType": "ELB", "HealthCheckGracePeriod": 1}
         rollout = SIGNALLED | {"batches": [2], "timeout": 3 if fail in ("health", "silent") else 90}
         since = fleets.start(site, fleets.template(4, "both", source=source, **checks), rollout)
