@@ -134,7 +134,8 @@ class _Writer:
                 text = read_script(self._blueprint.path.parent / file) if file else ""
             except InputError:
                 continue
-            if text:
+            if text.strip():
+                text = text.rstrip() + "\n"  # An editor's last line end must not roll a group.
                 runnable = bootstrap.is_windows or text.startswith("#!")
                 scripts[part] = text if runnable else f"#!/bin/sh -e\n{text}"
         return scripts

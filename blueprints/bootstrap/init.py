@@ -98,7 +98,7 @@ class _Writer:
 
     def _check_is_text(self, function: Json) -> None:
         [(name, argument)] = list(function.items())[:1]
-        declared = dig(self._template.parameters, argument, "Type") if name == "Ref" else ""
+        declared = dig(self._template.parameters, str(argument), "Type") if name == "Ref" else ""
         if name in (*_GIVE_LISTS, "Fn::Transform") or "List" in str(declared):
             raise UnfitError(
                 f"its {INIT} uses {name} for a whole list or mapping, which cannot be embedded",

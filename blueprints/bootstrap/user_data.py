@@ -86,7 +86,8 @@ def offline_user_data(template: Template, machine: Machine, written: Any) -> Jso
     inner = dig(written, "Fn::Base64")
     text = with_slots(flatten(inner), slots) if inner else ""
     is_windows = "<powershell>" in text and "<script>" not in text
-    if not (is_windows or _FIRST_LINE.match(text)):
+    is_binary = text.count("\0") != 2 * len(slots)
+    if is_binary or not (is_windows or _FIRST_LINE.match(text)):
         raise UnfitError(
             "its UserData is not an Fn::Base64 of one shell or <powershell> script",
             "Make it one, or move its commands to 'boot' and remove it.",

@@ -145,8 +145,8 @@ class Waits:
         if step.timeout != Step.model_fields["timeout"].default:
             stack = step.timeout.total_seconds()
         else:
-            own = [] if resource else [self._end(name, one, name) for one in step.bootstrap]
-            stack = max(own, default=_PLAIN_STACK) + self._hand_written(name)
+            ends = [] if resource else [self._end(name, one, name) for one in step.bootstrap]
+            stack = max(ends, default=_PLAIN_STACK) + self._hand_written(name)
         others = step.rollout.keys() - step.bootstrap.keys()
         return stack + gates + sum(self._rolling(name, group) for group in others)
 

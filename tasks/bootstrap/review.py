@@ -99,11 +99,6 @@ def review_stamps(work: Work, step: StepPlan, stamps: Mapping[str, Stamp]) -> No
             renewed = stamp.is_group or bootstrap.on_change == "replace"
             fate = "is launched anew" if renewed else "keeps the old value, and is named"
             step.notes.append(f"If {' or '.join(stamp.unknown)} changes, {name} {fate}.")
-        if _is_left_running(work, stamp):
-            step.warnings.append(
-                f"The running instances of {name} keep their old version, and nothing waits for a "
-                "signal. To replace them, add a `rollout` for it."
-            )
         if stamp.launches and stamp.is_group:
             _review_group(work, step, name, waits_early=bool(points) and not is_late)
 

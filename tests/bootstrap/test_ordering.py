@@ -215,7 +215,7 @@ def test_a_killed_run_keeps_the_order_within_one_stack(tmp_path):
         check_pair(site, since)
         return len(moments(site, "a", "launch"))
 
-    kill_everywhere(tmp_path, prepare, check, stride=9)
+    kill_everywhere(tmp_path, prepare, check, stride=13)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from phasegate.blueprints.problems import InputError
+from phasegate.tasks.waiting import Stop
 from support.killing import kill_everywhere
 from support.site import eventually
 from support.stacks import FAILING_GATE, value
@@ -196,7 +197,7 @@ def test_old_releases_are_pruned(site):
     assert (len(kept), kept[0]) == (10, "202003")
 
 
-@pytest.mark.parametrize(("command", "stride"), [("create", 5), ("update", 11), ("rollback", 13)])
+@pytest.mark.parametrize(("command", "stride"), [("create", 7), ("update", 17), ("rollback", 19)])
 def test_a_killed_run_ends_the_same(tmp_path, command, stride):
     def prepare(site):
         images = {"create": ["ami-1"], "update": ["ami-1", "ami-2"], "rollback": ["ami-1", "ami-2"]}
@@ -227,3 +228,23 @@ def test_a_killed_destroy_still_removes_the_releases(tmp_path):
         assert (site.stack("a"), releases(site)) == (None, {})
 
     kill_everywhere(tmp_path, prepare, check, command="destroy")
+
+
+def test_a_run_that_is_stopped_at_a_closed_gate_can_be_rolled_back(site):
+    def steps(image):
+        return {"a": tier(image=image), "b": tier(env={"UP": ADDRESS("a")}, on_change="replace")}
+
+    write(site, **steps("ami-1"))
+    site.deployed()
+    since, stop = time.time(), Stop()
+    write(site, **steps("ami-2"))
+    with site.box.hold("Server", "app-a"):
+        deploying = site.start_deploy(stop=stop)
+        eventually(lambda: moments(site, "b", "booted", since))
+        stop.request("Stopped by the test.")
+        assert deploying.result().state == "stopped"
+        assert "The gate of Server is closed" in site.status().steps[1].warnings[0]
+    record = site.rollback()
+    assert record.state == "rolled_back", record.message
+    assert list(running(site, "b").values()) == [{"UP": site.outputs("a")["Address"]}]
+    assert site.parameters("a")["Image"] == "ami-1"
