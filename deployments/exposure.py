@@ -18,7 +18,8 @@ _INPUT = re.compile(r"""(?<![\w.])inputs\b(?:\.([\w-]+)|\[\s*['"]([^'"]+)['"]\s*
 # `{{resolve:`, or a piece of it that a neighbouring value could complete.
 _REFERENCE_PIECE = re.compile(r"\{\s*(\{|$)|resolve:", re.IGNORECASE)
 _LOADER_VARIABLE = re.compile(
-    r"PATH|ENV|BASH_ENV|NODE_OPTIONS|(LD_|DYLD_|PYTHON|PERL5|RUBY|GIT_)\w*|AWS_(?!\w*REGION)\w*"
+    r"PATH|BASH_ENV|NODE_OPTIONS|RUBYOPT|PERL5(OPT|LIB)|PYTHON(PATH|HOME)|(LD_|DYLD_|GIT_SSH)\w*"
+    r"|AWS_(PROFILE|ROLE_ARN|ENDPOINT_URL\w*|\w+_FILE)"
 )
 _JINJA_FILE = re.compile(r"\{%[-+]?\s*(?:include|import|from|extends)\s+(.*?)%\}", re.DOTALL)
 _JINJA_LITERAL = re.compile(

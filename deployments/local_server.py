@@ -1,6 +1,7 @@
 """The Prefect server that `serve` starts when it is given none. A pipe ties it to `serve`."""
 
 import errno
+import gc
 import http.client
 import ipaddress
 import os
@@ -153,6 +154,7 @@ def _await_health(process: "subprocess.Popen[bytes]", host: str, port: int, log:
 
 
 def _serve(descriptor: int) -> None:
+    gc.disable()  # a start makes millions of objects that stay, and collecting them takes seconds
     import asyncio
 
     import uvicorn
@@ -174,6 +176,8 @@ def _serve(descriptor: int) -> None:
             serving = asyncio.create_task(server.serve([socket.socket(fileno=descriptor)]))
             while not (server.started or serving.done()):
                 await asyncio.sleep(0.05)
+        gc.freeze()
+        gc.enable()
         threading.Thread(target=follow_parent, daemon=True).start()
         await serving
 

@@ -90,7 +90,8 @@ def follow(api: Api, flow_run: str, say: Callable[[str], None]) -> Json:
             raise Failure(message) from None
         seen += len(lines)
         for line in lines:
-            say(line["message"])
+            if not line["message"].startswith("Finished in state"):  # the caller says that
+                say(line["message"])
         if run["state_type"] in FINAL:
             return run
         waited = time.monotonic() - began

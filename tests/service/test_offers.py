@@ -107,7 +107,7 @@ def test_an_input_that_chooses_more_than_a_value_needs_choices(write, step, top,
         fed("plain.yaml.j2", "v"),
         {"stack": f"app-{X}", "tags": {"secret": X}},
         command("./check.sh", X),
-        command("sh", "check.sh", env={"TARGET": X}),
+        command("sh", "check.sh", env={"ENV": X, "GIT_SHA": X, "AWS_REGION": X}),
         {"ready": [{"http": f"https://{X}.example.com/"}]},
     ],
 )
