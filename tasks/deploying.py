@@ -48,7 +48,7 @@ def deploy_steps(run: Run) -> tuple[RunState, str]:
     if state == "failed" and (run.options.on_failure or run.blueprint.on_failure) == "rollback":
         return roll_back(run.for_rollback(), message)
     if state == "failed" and any(step.changed for step in run.record.steps):
-        message += "\nDeploy again once it is mended, or undo this run with `phasegate rollback`."
+        message += "\nMend it and deploy again. `phasegate rollback` undoes what is still changed."
     return state, message
 
 

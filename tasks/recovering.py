@@ -1,6 +1,5 @@
 """Freeing stacks whose rollback failed, or never ran."""
 
-import time
 from collections.abc import Collection
 from functools import partial
 
@@ -11,13 +10,12 @@ from phasegate.tasks.lifecycle import approve, judge, locked, perform, plan_step
 from phasegate.tasks.options import Options
 from phasegate.tasks.plans import Plan, StepPlan
 from phasegate.tasks.run import Run
-from phasegate.tasks.stacks.change_sets import new_token
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack, next_move
-from phasegate.tasks.stacks.operations import follow
+from phasegate.tasks.stacks.operations import follow, start
 from phasegate.tasks.stacks.settling import settle
 from phasegate.tasks.stacks.stuck import explain_stuck, failed_resources
-from phasegate.tasks.state.records import Operation, RunRecord, RunState, StepState
+from phasegate.tasks.state.records import RunRecord, RunState, StepState
 from phasegate.tasks.steps import apply
 from phasegate.tasks.work import Work
 
@@ -80,23 +78,8 @@ def _recover_step(skip: Collection[str], work: Work) -> tuple[StepState, str]:
 def _continue(work: Work, skip: Collection[str]) -> Stack:
     stack = settle(work)
     if stack and stack.status in _CALLS:
-        operation = work.record.operation = Operation(
-            kind="UPDATE_ROLLBACK",
-            token=new_token(work),
-            stack_id=stack.id,
-            revision=stack.revision,
-            started=time.time(),
-            restoring=True,
-        )
-        work.save()
-        skipped = _skipped(work, skip)
-        work.aws.call(
-            "cloudformation",
-            _CALLS[stack.status],
-            StackName=stack.id,
-            ClientRequestToken=operation.token,
-            **({"ResourcesToSkip": skipped} if skipped else {}),
-        )
+        skipping = {"ResourcesToSkip": names} if (names := _skipped(work, skip)) else {}
+        operation = start(work, stack, "UPDATE_ROLLBACK", _CALLS[stack.status], **skipping)
         stack = follow(work, operation, {})
     if stack is None:
         raise Failure(f"The stack {work.step.stack} was deleted meanwhile.")

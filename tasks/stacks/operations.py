@@ -3,8 +3,10 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Literal
 
 from phasegate.tasks.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
+from phasegate.tasks.stacks.change_sets import new_token
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, StackEvent
 from phasegate.tasks.stacks.progress import (
     SignalWait,
@@ -21,6 +23,30 @@ from phasegate.tasks.work import Work
 _DISPLAY_SECONDS = 3.0
 _LONGEST_DOUBT = 300.0
 _LONGEST_ROLLBACK = 12 * 3600.0
+
+
+def start(
+    work: Work, stack: Stack, kind: Literal["DELETE", "UPDATE_ROLLBACK"], call: str, **more: object
+) -> Operation:
+    """Write down, then ask for, an operation that needs no change set."""
+    operation = work.record.operation = Operation(
+        kind=kind,
+        token=new_token(work),
+        stack_id=stack.id,
+        revision=stack.revision,
+        started=time.time(),
+        restoring=work.run.restoring,
+    )
+    work.save()
+    try:
+        # By id, so that a retry can never reach a new stack of the same name.
+        work.aws.call(
+            "cloudformation", call, StackName=stack.id, ClientRequestToken=operation.token, **more
+        )
+    except AwsError:
+        work.record.operation = None
+        raise
+    return operation
 
 
 def follow(

@@ -1,9 +1,8 @@
 """Templates with queue policies, and what the cloud says became of them."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
-from support.site import Site, eventually
+from support.site import eventually, on_separate_sites
 
 
 def document(word):
@@ -106,17 +105,7 @@ def shown(plan):
 
 def together(folder, cases, trial, scenario=lambda name: {}):
     """Runs `trial(site, name)` for each case, each on a site of its own."""
-
-    def attempt(name):
-        with Site(folder / str(name).replace(" ", "-"), **scenario(name)) as site:
-            try:
-                return trial(site, name)
-            except BaseException as error:
-                error.add_note(f"In the case {name!r}:\n{site.said()[-2500:]}")
-                raise
-
-    with ThreadPoolExecutor(8) as pool:
-        return dict(zip(cases, pool.map(attempt, cases), strict=True))
+    return dict(zip(cases, on_separate_sites(folder, cases, trial, scenario), strict=True))
 
 
 APART = template(First=policy("Old", "A"), Second=policy("Other", "B"))

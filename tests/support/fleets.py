@@ -1,9 +1,8 @@
 """A group behind load balancers, and what the sandbox's timeline says became of it."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-from support.site import QUICK, Site, eventually
+from support.site import QUICK, eventually, on_separate_sites
 
 OLD, NEW, BAD = "ami-0000000000000001d", "ami-00000000000000e30", "ami-0bad0000000000000"
 PLAIN = "#!/bin/bash -e\nsystemctl start app\n"
@@ -171,20 +170,8 @@ def lowest(site, since):
     return min(capacities(site, since))
 
 
-def side_by_side(folder, cases, trial, **site_scenario):
-    """`trial(site, case)` for each case at once, each on its own site."""
-
-    def attempt(numbered):
-        number, case = numbered
-        with Site(folder / str(number), **site_scenario) as site:
-            try:
-                return trial(site, case)
-            except BaseException as error:
-                error.add_note(f"In the case {case}. phasegate said:\n{site.said()[-3000:]}")
-                raise
-
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(attempt, enumerate(cases)))
+def side_by_side(folder, cases, trial, **scenario):
+    return on_separate_sites(folder, cases, trial, lambda case: scenario)
 
 
 def each(folder, *cases, **site_scenario):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import yaml
@@ -31,6 +32,21 @@ def eventually(look, seconds=120):
         assert time.monotonic() < give_up_at, "it never happened"
         time.sleep(0.05)
     return value
+
+
+def on_separate_sites(folder, cases, trial, scenario):
+    """`trial(site, case)` for all cases at once, since they spend most of their time waiting."""
+
+    def attempt(number, case):
+        with Site(folder / str(number), **scenario(case)) as site:
+            try:
+                return trial(site, case)
+            except BaseException as error:
+                error.add_note(f"In the case {case!r}. phasegate said:\n{site.said()[-3000:]}")
+                raise
+
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(attempt, range(len(cases)), cases))
 
 
 class Site:
