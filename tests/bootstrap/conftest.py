@@ -1,10 +1,16 @@
 import os
 import shutil
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from phasegate.tasks.waiting import in_background
+from support.site import Site
+
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+_OUTCOME = pytest.StashKey[Future]()
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +25,31 @@ def tool():
         return found
 
     return find
+
+
+def _arguments(item):
+    """Its parameters, if a site is all else that it takes. Otherwise None."""
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    taken = item.function.__code__.co_varnames[: item.function.__code__.co_argcount]
+    return given if set(taken) - given.keys() == {"site"} and "machine" not in given else None
+
+
+def _run(item, folder):
+    with Site(folder) as site:
+        item.function(site=site, **_arguments(item))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Tests on a site mostly wait, so the first of a file starts the others too."""
+    if _arguments(pyfuncitem) is None:
+        return None
+    if _OUTCOME not in pyfuncitem.stash:
+        folder = pyfuncitem.funcargs["site"].folder
+        for number, item in enumerate(pyfuncitem.session.items):
+            if item.path == pyfuncitem.path and _arguments(item) is not None:
+                item.stash[_OUTCOME] = in_background(
+                    item.name, partial(_run, item, folder / str(number))
+                )
+    pyfuncitem.stash[_OUTCOME].result()
+    return True
