@@ -65,8 +65,8 @@ class Pending:
 
 
 def poll_interval(waited: float) -> float:
-    """Grows with the wait, so that polling adds at most 6% to it."""
-    return min(LONGEST_POLL, max(SHORTEST_POLL, waited * 0.06))
+    """Grows with the wait, so that polling adds at most 4% to it."""
+    return min(LONGEST_POLL, max(SHORTEST_POLL, waited * 0.04))
 
 
 def wait_for(
@@ -76,8 +76,13 @@ def wait_for(
     timeout: float,
     stop: Stop,
     report: Callable[[str], None] = lambda seen: None,
+    last_news: Callable[[], float] = lambda: 0.0,
 ) -> T:
-    """Look until the answer is not Pending. Raises TimedOut with what was last seen."""
+    """Look until the answer is not Pending. Raises TimedOut with what was last seen.
+
+    Looks come quickly again after `last_news`, a monotonic time: a gate that has just opened is
+    soon followed by its signal.
+    """
     started = answered = time.monotonic()
     while True:
         stop.check()
@@ -97,8 +102,9 @@ def wait_for(
                 f"Timed out after {spoken(timeout)} waiting for {what}. Last seen: {answer.seen}."
             )
         report(answer.seen)
-        waited = time.monotonic() - started
-        stop.sleep(max(0.01, min(poll_interval(waited), answer.within, timeout - waited)))
+        now = time.monotonic()
+        interval = poll_interval(now - max(started, last_news()))
+        stop.sleep(max(0.01, min(interval, answer.within, started + timeout - now)))
 
 
 def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:

@@ -53,6 +53,7 @@ class Work:
         self.cancel_because = ""
         self._seen: tuple[float, Stack | None] | None = None
         self._resources: dict[str, Resource] | None = None
+        self._noted_at = 0.0
         self._saving = threading.RLock()
 
     def look(self) -> Stack | None:
@@ -107,6 +108,7 @@ class Work:
         return [*own, *self.run.options.allow_data_loss]
 
     def note(self, text: str) -> None:
+        self._noted_at = time.monotonic()
         self.run.events.emit("note", self.name, text)
 
     def warn(self, text: str) -> None:
@@ -136,7 +138,14 @@ class Work:
         def report(seen: str) -> None:
             self.progress(f"{what}: {seen}")
 
-        return wait_for(what, look, timeout=timeout, stop=self.run.stop, report=report)
+        return wait_for(
+            what,
+            look,
+            timeout=timeout,
+            stop=self.run.stop,
+            report=report,
+            last_news=lambda: self._noted_at,
+        )
 
     @contextmanager
     def span(self, kind: str, label: str) -> Iterator[Span]:
