@@ -69,7 +69,9 @@ def tiers(*, bootstrap: bool) -> Workload:
             server["CreationPolicy"] = {"ResourceSignal": {"Timeout": "PT10M"}}
             step["after"] = below
         steps[f"tier{tier}"] = step
-    scenario = {"instances": {"default": {"boot": boot, "configure": configure}}}
+    scenario = {
+        "instances": {"default": {"boot": boot, "configure": configure, "real_pauses": True}}
+    }
     scripts_text = dict.fromkeys(("boot.sh", "start.sh"), "#!/bin/sh\ntrue\n")
     return Workload(steps, scenario, boot + count * configure, scripts_text)
 

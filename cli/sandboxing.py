@@ -61,6 +61,8 @@ def private_sandbox(scenario: Path | None) -> Iterator[PrivateSandbox]:
     print("Using a private sandbox. Nothing here reaches AWS.", file=sys.stderr)
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
     with _sandbox(scenario) as box:
+        # Its first call takes seconds to load, which would be counted into some step's time.
+        box.client("ssm").describe_parameters()
         endpoint = Endpoint(box.url, region, name=PRIVATE_PREFIX + new_run_id())
         yield PrivateSandbox(box, {"endpoint": endpoint, "sandboxed": True})
         _list_stand_ins(box)

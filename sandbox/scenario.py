@@ -47,6 +47,8 @@ class Behaviour(Model):
     fail: Literal["launch", "boot", "configure", "health", "silent"] | None = None
     init_retries: bool = True
     """Whether cfn-init tries again when CloudFormation throttles it."""
+    real_pauses: bool = False
+    """Whether generated bootstrap looks at its gate as seldom as the real script does."""
 
 
 class Fault(Model):

@@ -25,6 +25,10 @@ from phasegate.blueprints.templates import Template
 
 LARGEST_USER_DATA = 16 * 1024
 LONGEST_WAIT = 12 * 3600
+# The most milliseconds between looks at a closed gate. Parameter Store takes 40 reads a second by
+# default, and a group may hold hundreds. Its size cannot decide, or resizing it would roll it.
+_INSTANCE_GATE_PAUSE = 1000
+_GROUP_GATE_PAUSE = 12_000
 _GAP = r"(?:[ \t]|[\\`][ \t]*\r?\n)+"
 _WORD = r"""(?:"[^"\n]*"|'[^'\n]*'|\$\{\w+\}|\$\([^()\n]*\)|[^\s;&|<>()'"\\`]|\\(?=\S))+"""
 _CFN_INIT = re.compile(rf"""(cfn-init(?:\.exe)?['"]?)((?:{_GAP}{_WORD})+)""")
@@ -67,6 +71,7 @@ def generated_user_data(
             timeout=max(1, round(bootstrap.timeout.total_seconds())),
             # Not the computed allowance, or a change to an upstream timeout would roll the group.
             wait_timeout=max(1, round(wait.total_seconds())) if wait else LONGEST_WAIT,
+            gate_pause=_GROUP_GATE_PAUSE if machine.is_group else _INSTANCE_GATE_PAUSE,
             scripts={name: packed(text, compress=compress) for name, text in scripts.items()},
             compress=compress,
             has_secrets=any(not isinstance(value, str) for value in bootstrap.env.values()),

@@ -84,18 +84,21 @@ class _Script:
         name = "/phasegate/{stack}/{resource}/{generation}".format(**settings)
         lines: list[str] = []
 
+        # A scenario's seconds mostly stand for minutes, so by default the pauses shrink too.
+        first, longest = 0.05, _LONGEST_PAUSE * max(1, len(instance.region.instances) / 20)
+        if self._behaviour.real_pauses:
+            first, longest = 0.5, float(settings["gatepause"]) / 1000
+
         async def poll() -> None:
-            jitter, pause = random.Random(instance.id), 0.05
+            jitter, pause = random.Random(instance.id), first
             while True:
                 with suppress(AwsError):
                     reply = await call(instance, "ssm", "GetParameter", Name=name)
                     lines[:] = reply["Parameter"]["Value"].split("\n")
                     if lines[0].startswith(("open", "failed")):
                         return
-                pause = min(
-                    pause * 1.5, _LONGEST_PAUSE * max(1, len(instance.region.instances) / 20)
-                )
                 await asyncio.sleep(jitter.uniform(pause / 2, pause))
+                pause = min(pause * 2, longest)
 
         try:
             await self._within(float(settings["waitlimit"]), poll, "the wait timed out")
