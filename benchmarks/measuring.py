@@ -22,7 +22,7 @@ PHASEGATE = str(BIN / "phasegate")
 SCEPTRE = str(Path(__file__).parents[1] / ".tools" / "sceptre" / "bin" / "sceptre")
 DEPLOY = (PHASEGATE, "deploy", "--yes")
 LAUNCH = (SCEPTRE, "launch", "--yes", "all")
-_GIVE_UP_SECONDS = 600
+_GIVE_UP_SECONDS = 360
 
 
 @dataclass(frozen=True)

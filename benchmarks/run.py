@@ -1,4 +1,4 @@
-"""Prints the table in docs/benchmarks.md. Name groups to run only those: `make bench WORK=graph`."""
+"""Prints the table in docs/benchmarks.md. To run one group: `make bench WORK=graph`."""
 
 import sys
 import tempfile
@@ -135,7 +135,7 @@ def roll(api: Api) -> Iterator[Row]:
     limit = workloads.fleet("", 500).limit
     yield (
         f"Roll 500 instances in 10 batches (limit {limit:.0f} s)",
-        f"{timing(large, limit)}; {reads(large):.0f} reads, and {reads(small):.0f} for 50 instances",
+        f"{timing(large, limit)}; {reads(large):.0f} reads; {reads(small):.0f} for 50 instances",
         "cannot roll",
         "1.2 x the limit; reads follow pages",
         all_ok(large) and seconds(large) <= 1.2 * limit and reads(large) <= 2 * reads(small),
