@@ -73,7 +73,8 @@ def outcome_of(
     if events and events[-1].ends_operation:
         logged = events[-1].status
         # After a success the outputs are needed, so the stack must have caught up too.
-        caught_up = moved and stack.status == logged and not stack.change_set_id
+        names_another = stack.change_set_id and operation.change_set_id
+        caught_up = moved and stack.status == logged and not names_another
         if logged != f"{operation.kind}_COMPLETE" or caught_up or doubted > _DOUBT_SECONDS:
             return logged
     return stack.status if moved and doubted > _DOUBT_SECONDS else None

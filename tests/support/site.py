@@ -1,5 +1,6 @@
 """A blueprint's folder, its state and a sandbox, for tests that judge by the cloud."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -46,7 +47,7 @@ def on_separate_sites(folder, cases, trial, scenario):
                 raise
 
     with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(attempt, range(len(cases)), cases))
+        return list(pool.map(attempt, itertools.count(), cases))
 
 
 class Site:
