@@ -1,26 +1,20 @@
-"""The Prefect server that `serve` starts when it is given none. A pipe ties it to `serve`."""
+"""The Prefect server that `serve` starts when it is given none."""
 
 import errno
-import gc
-import http.client
 import ipaddress
 import os
 import socket
-import subprocess
-import sys
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from phasegate.blueprints.problems import InputError, Problem
+from phasegate.flows.servers import Server
 from phasegate.flows.settings import NO_TELEMETRY
 from phasegate.tasks.state.stores import home
-
-_LONGEST_START = 300.0
+from phasegate.tasks.waiting import Stop
 
 
 def check_binding(host: str, auth: str | None) -> None:
@@ -55,32 +49,15 @@ def local_server(host: str, port: int, auth: str | None, prefect_home: Path) -> 
     """Yields the API's address."""
     check_binding(host, auth)
     prefect_home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    log = prefect_home / "phasegate-server.log"
     with _only_one(prefect_home):
-        with _listen(host, port) as listener, log.open("w") as output:
-            bound, port = listener.getsockname()[:2]
-            near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound)
-            origin = f"http://[{near}]:{port}" if ":" in near else f"http://{near}:{port}"
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(listener.fileno())],
-                pass_fds=[listener.fileno()],
-                env=_environment(origin, auth, prefect_home),
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                # Ctrl-C is for `serve`, whose runs still have their last states to report.
-                start_new_session=True,
-            )
-        try:
-            _await_health(process, near, port, log)
-            with _advertised(f"{origin}/api"):
-                yield f"{origin}/api"
-        finally:
-            try:
-                process.communicate(timeout=60)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+        listener = _listen(host, port)
+        log = (prefect_home / "phasegate-server.log").open("w+b")
+        with closing(
+            Server("persistent", listener, log, _environment(auth, prefect_home))
+        ) as server:
+            url = server.url_when_ready(Stop())
+            with _advertised(url):
+                yield url
 
 
 @contextmanager
@@ -124,66 +101,12 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(Problem(f"{host}:{port}", None, message, remedy)) from None
 
 
-def _environment(origin: str, auth: str | None, prefect_home: Path) -> dict[str, str]:
+def _environment(auth: str | None, prefect_home: Path) -> dict[str, str]:
     usual = {
         "PREFECT_UI_API_URL": "/api",
         # By default the UI is unpacked among the installed packages, which may be read-only.
         "PREFECT_UI_STATIC_DIRECTORY": str(prefect_home / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-        # By default any web page that the user has open may call the API.
-        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": origin,
     }
     keys = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
     return {**NO_TELEMETRY, **usual, **os.environ, **(dict.fromkeys(keys, auth) if auth else {})}
-
-
-def _await_health(process: "subprocess.Popen[bytes]", host: str, port: int, log: Path) -> None:
-    give_up_at = time.monotonic() + _LONGEST_START
-    while process.poll() is None and time.monotonic() < give_up_at:
-        connection = http.client.HTTPConnection(host, port, timeout=5)
-        with suppress(OSError, http.client.HTTPException):
-            connection.request("GET", "/api/health")
-            if connection.getresponse().status == 200:
-                connection.close()
-                return
-        connection.close()
-        time.sleep(0.1)
-    said = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    remedy = f"See {log}, or set PREFECT_HOME to an empty folder."
-    raise InputError(Problem("Prefect", None, f"Its server did not start: {said}", remedy))
-
-
-def _serve(descriptor: int) -> None:
-    gc.disable()  # a start makes millions of objects that stay, and collecting them takes seconds
-    import asyncio
-
-    import uvicorn
-    from prefect.server.api.server import create_app
-    from prefect.settings import get_current_settings
-
-    config = uvicorn.Config(
-        create_app(final=True), log_level="warning", timeout_graceful_shutdown=2
-    )
-    server = uvicorn.Server(config)
-
-    def follow_parent() -> None:
-        os.read(0, 1)  # returns when `serve` closes the pipe, or dies
-        server.should_exit = True
-
-    async def run() -> None:
-        # Commands start servers of their own on this database, and only one may migrate it.
-        with FileLock(get_current_settings().home / "phasegate-start.lock"):
-            serving = asyncio.create_task(server.serve([socket.socket(fileno=descriptor)]))
-            while not (server.started or serving.done()):
-                await asyncio.sleep(0.05)
-        gc.freeze()
-        gc.enable()
-        threading.Thread(target=follow_parent, daemon=True).start()
-        await serving
-
-    asyncio.run(run())
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve(int(sys.argv[1]))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.flows.embedded import EmbeddedServer
+from phasegate.flows.servers import embedded_server
 from phasegate.flows.settings import silence_console
 from phasegate.tasks.options import Host, Question
 from phasegate.tasks.run import Run
@@ -24,7 +24,7 @@ class TerminalHost(Host):
 
     def __init__(self) -> None:
         silence_console()
-        self._server = None if os.environ.get("PREFECT_API_URL") else EmbeddedServer()
+        self._server = None if os.environ.get("PREFECT_API_URL") else embedded_server()
         self._inside: Host | None = None
         self._imported: Any = None
 

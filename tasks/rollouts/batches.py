@@ -1,5 +1,6 @@
 """phasegate's own roll of one group: batch after batch, forwards or back."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from phasegate.tasks.gates import pass_gate
 from phasegate.tasks.rollouts import planner
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.fleet import Fleet
-from phasegate.tasks.rollouts.holding import Hold, left_behind
+from phasegate.tasks.rollouts.holding import STALE_SECONDS, Hold, left_behind
 from phasegate.tasks.rollouts.ledger import Ledger
 from phasegate.tasks.rollouts.readiness import Readiness, leaving, name_some
 from phasegate.tasks.rollouts.subjects import Subject, obstacles, what_is_checked
@@ -42,8 +43,7 @@ class Roll:
         return outdated - self._entry.originals.keys() if undoing else outdated
 
     def run(self) -> None:
-        entry, group = self._entry, self._hold.look()
-        self._fleet.launches.forget_aliases()
+        entry, group = self._entry, self._look_after_update()
         if (target := sorted(self._fleet.target(group))) != entry.target:
             entry.target, entry.batches, entry.unverified = target, 0, False
         if not (self._old(group) or entry.unverified):
@@ -63,6 +63,22 @@ class Roll:
             with self._work.span("batch", label):
                 group = self._work.task(label, partial(self._batch, label, group))
         self._fleet.health(group)
+
+    def _look_after_update(self) -> Group:
+        """A stale read would show the old version, and so nothing to roll."""
+        began = time.monotonic()
+
+        def look() -> Group | Pending:
+            group = self._hold.look()
+            self._fleet.launches.forget_aliases()
+            unmoved = sorted(self._fleet.target(group)) == self._entry.superseded
+            if unmoved and time.monotonic() - began < STALE_SECONDS:
+                return Pending("it shows no new version yet")
+            return group
+
+        group = self._work.wait(self._name, look, timeout=self._work.step.timeout.total_seconds())
+        self._entry.superseded = []
+        return group
 
     def verify(self) -> None:
         """CloudFormation's verdict on a roll of its own says nothing of the balancers'."""

@@ -21,7 +21,7 @@ _PATIENCE = 600.0
 # How long a terminate whose reply was lost is given to show, before it is sent again.
 _DOUBT_SECONDS = 2.0
 # How long a read that shows the sizes from before a change is taken to be merely stale.
-_STALE_SECONDS = 10.0
+STALE_SECONDS = 10.0
 
 
 class Hold:
@@ -41,7 +41,7 @@ class Hold:
                 return Pending(f"{min(lagging)} has not begun to terminate")
             if self._superseded:
                 sizes, since = self._superseded
-                if group.sizes == sizes and time.monotonic() - since < _STALE_SECONDS:
+                if group.sizes == sizes and time.monotonic() - since < STALE_SECONDS:
                     return Pending("its new sizes do not show yet")
             return group
 

@@ -38,6 +38,8 @@ class Entry(Record):
     surge: Surge | None = None
     # The instances from before the stack operation in flight, which owe it no signal.
     settled: list[str] = Field(default_factory=list)
+    # The launch content from before a stack operation that is expected to change it.
+    superseded: list[str] = Field(default_factory=list)
 
     @property
     def held(self) -> bool:

@@ -12,12 +12,17 @@ from phasegate.tasks.rollouts.fleet import Fleet
 from phasegate.tasks.rollouts.holding import left_behind
 from phasegate.tasks.rollouts.ledger import notes_of
 from phasegate.tasks.rollouts.sizing import omitted_size
-from phasegate.tasks.rollouts.subjects import Subject, find, obstacles, subjects, what_is_checked
+from phasegate.tasks.rollouts.subjects import (
+    LAUNCH_PROPERTIES,
+    Subject,
+    find,
+    obstacles,
+    subjects,
+    what_is_checked,
+)
 from phasegate.tasks.stacks.changes import Change
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.work import Work
-
-_LAUNCH_PROPERTIES = {"LaunchTemplate", "LaunchConfigurationName", "MixedInstancesPolicy"}
 
 
 def refusals(subject: Subject, live: tuple[Fleet, Group] | None) -> list[str]:
@@ -57,7 +62,7 @@ def _review_group(
 ) -> None:
     (fleet, group), name, policy = live, subject.name, subject.declared.policy
     relaunches = change is not None and (
-        change.action != "modify" or not _LAUNCH_PROPERTIES.isdisjoint(change.properties)
+        change.action != "modify" or not LAUNCH_PROPERTIES.isdisjoint(change.properties)
     )
     finishes = subject.rollout and policy in (None, "rolling")
     outdated = len(group.members if relaunches else fleet.outdated(group) if finishes else ())

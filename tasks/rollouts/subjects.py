@@ -1,6 +1,6 @@
 """Which of a step's groups are rolled, by whom, and what would stand in the way."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -10,12 +10,16 @@ from phasegate.blueprints.graph import configure_waits
 from phasegate.blueprints.intrinsics import Evaluator, IntrinsicError, expand_for_each
 from phasegate.blueprints.rollout import Rollout
 from phasegate.blueprints.rollout_checks import unsafe_to_roll
+from phasegate.blueprints.templates import Template
 from phasegate.blueprints.update_policy import Declared, declared, groups_in
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.fleet import REFRESHING, Fleet, GroupGone
+from phasegate.tasks.scheduler import reachable
+from phasegate.tasks.stacks.changes import mentions
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.work import Work
 
+LAUNCH_PROPERTIES = frozenset({"LaunchTemplate", "LaunchConfigurationName", "MixedInstancesPolicy"})
 _NEEDED_PROCESSES = {"Launch", "Terminate", "AddToLoadBalancer"}
 
 
@@ -69,6 +73,25 @@ def _in_rolling_order(step: str, names: list[str], generated: Mapping[str, Boots
     }
     order = TopologicalSorter({name: [] for name in names} | waits).static_order()
     return [name for name in order if name in names]
+
+
+def may_relaunch(old: Template, new: Template, moving: Collection[str], name: str) -> bool:
+    """Whether an update can alter what a group launches. `moving` are parameters that change."""
+
+    def sources(template: Template) -> list[object]:
+        properties = template.resources.get(name, {}).get("Properties") or {}
+        own = [properties.get(key) for key in sorted(LAUNCH_PROPERTIES)]
+        graph = {one: template.dependencies(one) for one in template.resources}
+        used = reachable(graph, {one for one, _ in mentions(own)})
+        return [own, *(template.resources.get(one) for one in sorted(used))]
+
+    wanted = sources(new)
+    return (
+        new.has_macros
+        or (sources(old), old.mappings, old.conditions) != (wanted, new.mappings, new.conditions)
+        or any(one in moving for one, _ in mentions([wanted, new.conditions]))
+        or "{{resolve:" in str(wanted)
+    )
 
 
 def find(work: Work, logical_id: str) -> tuple[Fleet, Group] | None:

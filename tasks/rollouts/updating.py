@@ -12,10 +12,10 @@ from phasegate.tasks.rollouts.following import Story
 from phasegate.tasks.rollouts.ledger import Entry, Ledger, Undoing
 from phasegate.tasks.rollouts.review import refusals
 from phasegate.tasks.rollouts.sizing import keep_live_sizes
-from phasegate.tasks.rollouts.subjects import Subject, find, subjects
+from phasegate.tasks.rollouts.subjects import Subject, find, may_relaunch, subjects
 from phasegate.tasks.rollouts.supervising import Supervisor, follow_refresh
 from phasegate.tasks.stacks.converge import is_unchanged, previous_state
-from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.work import Work
 
@@ -72,11 +72,22 @@ class Update:
             # CloudFormation's own checks, as this update may not touch it.
             if vet and live and (reasons := refusals(subject, live)):
                 raise Failure(f"The stack {work.step.stack} was left as it is. {reasons[0]}")
-            if live:
-                self._enter(subject, *live).settled = sorted(one.id for one in live[1].instances)
+            if live and stack:
+                (fleet, group), entry = live, self._enter(subject, *live)
+                entry.settled = sorted(one.id for one in group.instances)
+                deployed, moving = work.stacks.template(stack), changed_parameters(desired, stack)
+                moves = may_relaunch(deployed, desired.template, moving, subject.name)
+                entry.superseded = sorted(fleet.target(group)) if moves else []
                 self._ledger.save()
         with self._supervised([one for one in groups if one.declared.policy]):
-            return self._proceed(desired)
+            stack = self._proceed(desired)
+        if work.record.operation is operation and not in_flight:
+            self._expect_no_change()
+        return stack
+
+    def _expect_no_change(self) -> None:
+        for entry in self._notes.groups.values():
+            entry.superseded = []
 
     def _enter(self, subject: Subject, fleet: Fleet, group: Group) -> Entry:
         """Note the instances as the run first finds them."""
@@ -146,6 +157,7 @@ class Update:
         operation = self._work.record.operation
         if not operation or operation.outcome != "UPDATE_ROLLBACK_COMPLETE":
             return ""
+        self._expect_no_change()
         try:
             self._roll([one for one in groups if one.name in self._notes.groups], back=True)
         except Failure as error:

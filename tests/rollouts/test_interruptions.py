@@ -119,3 +119,16 @@ def test_a_refused_call_leaves_the_group_serving_and_able_to_scale(tmp_path):
             ends_as("failed", OLD)(site, record, since)
 
     fleets.side_by_side(tmp_path, ["SuspendProcesses", "UpdateAutoScalingGroup", TERMINATE], trial)
+
+
+def test_a_stale_read_after_the_update_is_not_taken_for_nothing_to_roll(site):
+    fleets.start(site, fleets.template(1), ROLLOUT)
+    with site.box.hold("Group", during="update") as hold:
+        site.scenario(faults=[{"kind": "stale", "rate": 0}])  # the sandbox starts remembering
+        run = site.start_deploy({"image": NEW})
+        hold.wait()
+        stale = {"kind": "stale", "action": "DescribeAutoScalingGroups", "age": 600, "count": 3}
+        site.scenario(faults=[stale])
+    assert run.result().state == "succeeded"
+    assert [call.outcome for call in site.calls()].count("stale") == 3
+    assert fleets.running(site) == [NEW]

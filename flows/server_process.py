@@ -1,4 +1,4 @@
-"""The process behind EmbeddedServer. It ends when its standard input closes."""
+"""The process behind `servers.Server`. It ends when its standard input closes."""
 
 import asyncio
 import gc
@@ -10,7 +10,7 @@ import threading
 from filelock import FileLock
 
 
-def serve(descriptor: int) -> None:
+def serve(embedded: bool, descriptor: int, origin: str) -> None:
     # A migration that is cut short damages the database, so from then on the end is orderly.
     database_open, parent_gone = threading.Lock(), threading.Event()
 
@@ -23,19 +23,22 @@ def serve(descriptor: int) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
     # Collections take two fifths of the time that importing Prefect does, and free nothing.
     gc.set_threshold(500_000)
-    os.environ.setdefault("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
+    # By default any web page that the user has open may call the API.
+    os.environ.setdefault("PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS", origin)
+    if embedded:
+        os.environ.setdefault("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
 
     from prefect.settings import get_current_settings
 
     settings = get_current_settings()
-    if settings.api.url:
+    if embedded and settings.api.url:
         return  # a Prefect profile names a server
 
     import uvicorn
     from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=True)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
+    app = create_app(ephemeral=embedded)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
     settings.home.mkdir(parents=True, exist_ok=True)
 
     async def run() -> None:
@@ -45,6 +48,8 @@ def serve(descriptor: int) -> None:
             serving = asyncio.create_task(server.serve([socket.socket(fileno=descriptor)]))
             while not (server.started or serving.done()):
                 await asyncio.sleep(0.02)
+        gc.freeze()
+        gc.set_threshold(10_000)
         while not serving.done():
             server.should_exit = server.should_exit or parent_gone.is_set()
             await asyncio.wait([serving], timeout=0.1)
@@ -53,5 +58,5 @@ def serve(descriptor: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]))
+    serve(sys.argv[1] == "embedded", int(sys.argv[2]), sys.argv[3])
     os._exit(0)  # tearing down Prefect's modules would take a second
