@@ -62,6 +62,8 @@ class Run:
         self.resumed = False
         # Revisions, by stack id, that the run just before this one is known to have left behind.
         self.outdated: set[tuple[str, str]] = set()
+        # The revisions that it made, with their aims: a read of their templates may be stale.
+        self.just_left: dict[tuple[str, str], str] = {}
         # Whether stacks are going back to an earlier state.
         self.restoring = False
         # Whether unrelated steps go on after a failure.
@@ -94,11 +96,11 @@ class Run:
         earlier = self.journal.runs(self.record.stacks)
         latest = next((run for run in earlier if run.kind != "recover"), None)
         if latest and time.time() - (latest.finished or 0) < _STALE_READS_LAST:
-            self.outdated |= {
-                (step.operation.stack_id, step.operation.revision)
-                for step in self.journal.with_steps(latest).steps
-                if step.operation and step.left_at not in ("", step.operation.revision)
-            }
+            for step in self.journal.with_steps(latest).steps:
+                if (last := step.operation) and step.left_at not in ("", last.revision):
+                    self.outdated.add((last.stack_id, last.revision))
+                    if last.outcome == f"{last.kind}_COMPLETE":
+                        self.just_left[last.stack_id, step.left_at] = last.aim
         return latest
 
     def take_over(self, earlier: RunRecord) -> None:

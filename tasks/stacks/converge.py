@@ -85,6 +85,7 @@ def is_unchanged(work: Work, desired: Desired, stack: Stack) -> bool:
         )
     return (
         may_be_unchanged(desired, stack)
+        and work.run.just_left.get((stack.id, stack.revision), desired.aim) == desired.aim
         and work.stacks.template(stack).text == desired.template.text
     )
 
@@ -118,6 +119,8 @@ def _change(work: Work, desired: Desired, stack: Stack | None) -> Stack:
     _execute(work, operation, keep_failures=stack is not None and stack.status == "CREATE_FAILED")
     changed = follow(work, operation, signal_waits(desired.template, desired.values(stack)))
     assert changed is not None
+    if work.record.left_at == changed.revision:
+        work.stacks.remember_template(changed, desired.template)
     work.run.journal.remember_spelling(work.record.place, desired.template.text)
     return changed
 

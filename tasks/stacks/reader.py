@@ -120,6 +120,10 @@ class StackReader:
             self._templates[key] = parse_template(reply["TemplateBody"], name)
         return self._templates[key]
 
+    def remember_template(self, stack: Stack, template: Template) -> None:
+        """What was just deployed. Asking for it so soon could return the one before."""
+        self._templates[stack.id, stack.revision, "Original"] = template
+
     def resources(self, name_or_id: str) -> dict[str, Resource]:
         # Not DescribeStackResources, which silently stops at 100.
         summaries = self.aws.items(

@@ -186,3 +186,18 @@ def test_a_run_resumed_after_others_changed_the_stack_rolls_back_to_their_change
     site.blueprint(chain("two", ready=[FAILING_GATE]), on_failure="rollback")
     assert site.deploy().state == "rolled_back"
     assert values(site) == ["hotfix", "one", "one"]
+
+
+def test_a_stale_template_just_after_another_run_is_not_taken_for_a_no_op(site):
+    def holding(text):
+        thing = {"Type": "AWS::SSM::Parameter", "Properties": {"Type": "String", "Value": text}}
+        site.blueprint({"a": {"template": {"Resources": {"Thing": thing}}}})
+
+    holding("one")
+    site.deployed()
+    site.scenario(faults=[{"kind": "stale", "action": "GetTemplate", "age": 600}])
+    for text in ("two", "one"):
+        holding(text)
+        site.deployed()
+        assert values(site, "a") == [text]
+    assert any(call.outcome == "stale" for call in site.calls())
