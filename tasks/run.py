@@ -3,7 +3,6 @@
 import copy
 import threading
 import time
-from collections.abc import Iterable
 from typing import Self
 
 from phasegate.blueprints.blueprint import Blueprint
@@ -152,12 +151,6 @@ class Run:
         self.stop.check()
         if self.halted.is_set():
             raise Halted("another step failed")
-
-    def wait_until_ready(self, steps: Iterable[str]) -> None:
-        """Raises Halted if the run fails first. Each step has deadlines of its own."""
-        for name in steps:
-            while not self.works[name].ready.wait(0.2):
-                self.check_not_halted()
 
     def _remember(self, event: Event) -> None:
         if event.kind in ("note", "warning"):
