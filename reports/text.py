@@ -43,7 +43,7 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[Text]
 
 
 def plan_lines(plan: Plan) -> Iterator[Text]:
-    yield plain(f"Plan to {plan.command} {plan.blueprint}", "bold")
+    yield plain(f"Plan to {plan.verb} {plan.blueprint}", "bold")
     steps = list(plan.steps.values())
     rows = [
         (one.step, one.action, f"{one.stack} in {one.region}" * bool(one.stack)) for one in steps
@@ -104,7 +104,9 @@ def summary_lines(run: RunRecord) -> Iterator[Text]:
     if rows:
         yield plain("Steps", "bold")
         yield from columns([(*row[:3], row[3].partition("\n")[0]) for row in rows])
-    yield from (plain(line) for line in tier_lines(run))
+    went_back = run.state.startswith("roll")
+    if not went_back:
+        yield from (plain(line) for line in tier_lines(run))
     if run.state == "succeeded" and run.kind != "destroy":
         if run.kind != "rehearse":  # whose stacks are gone
             yield from _output_lines(run.outputs.items())
@@ -113,7 +115,9 @@ def summary_lines(run: RunRecord) -> Iterator[Text]:
             yield plain(f"Critical path: {chain}")
     verdict = run.state.replace("_", " ")
     noun = "sweep" if "sweep" in run.notes else _NOUNS.get(run.kind, run.kind)
-    words = f"{noun.capitalize()} of {run.blueprint} {verdict} after {_duration(run)}"
+    words = f"{noun.capitalize()} of {run.blueprint} {verdict}"
+    # A rollback may come days after the deploy whose record it shares.
+    words += "" if went_back else f" after {_duration(run)}"
     yield plain(f"{words} (run {run.id}).", STYLES.get(run.state, ""))
     if run.message:
         yield plain(run.message)

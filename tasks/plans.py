@@ -56,6 +56,10 @@ class Plan:
     desired: dict[str, Desired] = field(default_factory=dict, repr=False)
 
     @property
+    def verb(self) -> str:
+        return self.command.replace("rollback", "roll back")
+
+    @property
     def changes_something(self) -> bool:
         return any(step.action not in _IDLE or step.phases for step in self.steps.values())
 

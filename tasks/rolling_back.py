@@ -158,6 +158,10 @@ def _plan_step(downstream: Collection[str], work: Work, step: StepPlan, plan: Pl
         deployed = work.stacks.template(stack)
         moving = changed_parameters(desired, stack)
         step.changes = estimate_changes(deployed, desired.template, desired.values(stack), moving)
+        step.phases = [
+            f"Instances of {group} that are not on the earlier version are replaced."
+            for group in work.step.rollout
+        ]
         step.irreversible = [
             f"{name} is secret, so it keeps its present value."
             for name, value in record.before.parameters.items()
