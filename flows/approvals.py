@@ -45,7 +45,7 @@ class Approvals:
         self._open: dict[str, Asked] = {}
         self._answered: set[str] = set()
         self._pause: _Pause | None = None
-        self._turn = threading.Lock()
+        self._turn, self._changing_state = threading.Lock(), threading.Lock()
 
     def ask(self, question: Question) -> Verdict:
         run = self._run
@@ -68,6 +68,14 @@ class Approvals:
         if answer.decision == "approve":
             return Verdict("passed", f"approved by {answer.by}{comment}")
         return Verdict("failed", f"rejected by {answer.by}{comment}")
+
+    def close(self) -> None:
+        """Wait for a change of state that a stopped step has left on its way.
+
+        Prefect lets a run go from Cancelled back to Running, so it must not arrive after the end.
+        """
+        with self._changing_state:
+            pass
 
     def _await_answer(self, asked: Asked, question: Question) -> Answer:
         began = time.monotonic()
@@ -125,7 +133,9 @@ class Approvals:
                 self._offer_form(self._pause)
 
     def _enter(self, state: Json) -> str:
-        self._api.call("POST", f"/flow_runs/{self._flow_run}/set_state", {"state": state})
+        with self._changing_state:
+            self._run.stop.check()  # a stopped run ends straight from its pause
+            self._api.call("POST", f"/flow_runs/{self._flow_run}/set_state", {"state": state})
         return self._api.state_of(self._flow_run)
 
     def _collect_form(self) -> None:

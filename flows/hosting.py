@@ -63,7 +63,11 @@ class InsideFlow(Host):
         self._approvals = Approvals(api, this_flow_run(), run)
         run.events.listeners.append(log)
         try:
-            with _watching_for_cancel(api, run.stop), closing(Publisher(api, run, command)) as told:
+            with (
+                closing(self._approvals),
+                _watching_for_cancel(api, run.stop),
+                closing(Publisher(api, run, command)) as told,
+            ):
                 record = work()
                 told.finish(record)
                 return record

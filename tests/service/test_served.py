@@ -18,6 +18,7 @@ from service.calling import Caller, Fleet, patiently
 
 from support import fleets
 from support.fleets import NEW, OLD
+from support.relay import Overtaking
 from support.site import PHASEGATE, Site, eventually
 from support.stacks import TABLE, VALUE, value
 
@@ -332,22 +333,40 @@ def a_registered_deployment_takes_no_job_variables(service):
     assert service.api.request_run("pooled", {}).status_code == 201
 
 
+def stopped_at_an_approval(service, name, before_sigterm):
+    """Prefect's last word on a command that gets SIGTERM while its changes of state are slow."""
+    steps = {"go": {"ready": [{"approval": "Go?"}, {"approval": "Go on?"}]}}
+    service.site.write(f"{name}.yaml", {"version": 1, "name": name, "steps": steps})
+    with Overtaking(service.url) as relay:
+        server = {"PREFECT_API_URL": relay.url, "PREFECT_API_AUTH_STRING": AUTH}
+        process = service.site.spawn("deploy", f"{name}.yaml", "--yes", "--json", **server)
+        try:
+            query = {"flow_runs": {"name": {"like_": f"{name}-"}}}
+            (run,) = patiently(lambda: service.api.post("/flow_runs/filter", query))
+            (approval,) = service.api.paused(run["id"])
+            relay.armed.set()
+            before_sigterm(relay, approval)
+            process.terminate()
+            stdout, _ = process.communicate(timeout=300)
+        finally:
+            process.kill()
+    assert (process.returncode, json.loads(stdout)["state"]) == (1, "stopped")
+    return service.api.run(run["id"])["state_type"]
+
+
 @scenario
 def yes_does_not_answer_and_sigterm_ends_the_wait(service):
-    blueprint = {"version": 1, "name": "direct", "steps": {"go": {"ready": [{"approval": "Go?"}]}}}
-    service.site.write("direct.yaml", blueprint)
-    server = {"PREFECT_API_URL": service.url, "PREFECT_API_AUTH_STRING": AUTH}
-    process = service.site.spawn("deploy", "direct.yaml", "--yes", "--json", **server)
-    try:
-        query = {"flow_runs": {"name": {"like_": "direct-"}}}
-        (run,) = patiently(lambda: service.api.post("/flow_runs/filter", query))
-        service.api.paused(run["id"])
-        process.terminate()
-        stdout, _ = process.communicate(timeout=120)
-    finally:
-        process.kill()
-    assert (process.returncode, json.loads(stdout)["state"]) == (1, "stopped")
-    assert service.api.run(run["id"])["state_type"] == "CANCELLED"
+    assert stopped_at_an_approval(service, "direct", lambda relay, approval: None) == "CANCELLED"
+
+
+@scenario
+def a_slow_end_of_a_pause_does_not_revive_a_stopped_run(service):
+    def approve(relay, approval):
+        answered = service.command("approve", approval)
+        assert answered.returncode == 0, answered.stderr
+        assert relay.holding.wait(300)
+
+    assert stopped_at_an_approval(service, "overtaken", approve) == "CANCELLED"
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
