@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from phasegate.blueprints.blueprint import Blueprint
 
 _DEFAULT = Path("blueprint.yaml")
-# These commands never ask, but a script may pass the same flags to every command.
-_UnusedYes = Annotated[bool, Parameter(name=["--yes", "-y"], show=False, negative=())]
 
 
 def validate(
@@ -34,7 +32,6 @@ def validate(
     pairs: InputPairs = None,
     inputs_file: InputsFile = None,
     as_json: AsJson = False,
-    yes: _UnusedYes = False,
 ) -> int:
     """List every problem in a blueprint and its templates, without calling AWS."""
     loaded = read_blueprint(blueprint, pairs, inputs_file, partial=True)
@@ -64,7 +61,6 @@ def render(
     pairs: InputPairs = None,
     inputs_file: InputsFile = None,
     as_json: AsJson = False,
-    yes: _UnusedYes = False,
 ) -> int:
     """Print the templates and parameters that would be sent to CloudFormation."""
     loaded = read_blueprint(blueprint, pairs, inputs_file, partial=True)
@@ -124,7 +120,6 @@ def graph(
     pairs: InputPairs = None,
     inputs_file: InputsFile = None,
     as_json: AsJson = False,
-    yes: _UnusedYes = False,
 ) -> int:
     """Print what waits for what, as a Mermaid flowchart."""
     from phasegate.blueprints.graph import mermaid
@@ -150,7 +145,6 @@ def init(
     ] = _DEFAULT,
     name: Annotated[str | None, Parameter(help="The default is its folder's name.")] = None,
     as_json: AsJson = False,
-    yes: _UnusedYes = False,
 ) -> int:
     """Write a blueprint around your existing CloudFormation templates."""
     from phasegate.blueprints.discovery import find_templates

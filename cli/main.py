@@ -74,7 +74,7 @@ def _app() -> App:
 def run(arguments: Sequence[str]) -> int:
     # Scripts may pass --yes to every command, though some have no question to answer.
     if arguments and arguments[0] in _NEVER_ASK:
-        arguments = [argument for argument in arguments if argument != "--yes"]
+        arguments = [argument for argument in arguments if argument not in ("--yes", "-y")]
     try:
         return _app()(list(arguments), exit_on_error=False) or 0
     except CycloptsError:

@@ -3,21 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from phasegate.blueprints.problems import InputError
 from phasegate.flows.settings import keep_embedded_server_private
+from phasegate.tasks.errors import Locked
 
 keep_embedded_server_private()
 
 if TYPE_CHECKING:
-    from phasegate.flows.api import (
-        InputError,
-        Locked,
-        RunFailed,
-        deploy,
-        destroy,
-        recover,
-        rehearse,
-        rollback,
-    )
+    from phasegate.flows.api import RunFailed, deploy, destroy, recover, rehearse, rollback
 
 __all__ = [
     "InputError",

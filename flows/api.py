@@ -12,20 +12,9 @@ from phasegate.blueprints.problems import InputError
 from phasegate.flows.hosting import InsideFlow, supervised
 from phasegate.flows.unattended import refuse_unanswerable
 from phasegate.tasks import deploying, destroying, recovering, rehearsing, rolling_back
-from phasegate.tasks.errors import Locked, Stopped
+from phasegate.tasks.errors import Stopped
 from phasegate.tasks.options import Options
 from phasegate.tasks.state.records import RunRecord
-
-__all__ = [
-    "InputError",
-    "Locked",
-    "RunFailed",
-    "deploy",
-    "destroy",
-    "recover",
-    "rehearse",
-    "rollback",
-]
 
 
 class RunFailed(Exception):

@@ -63,8 +63,6 @@ def _begin(run: Run) -> None:
             )
     record.fingerprint, record.inputs = now, run.secrets.scrub_values(run.blueprint.inputs)
     for work in run.works.values():
-        # The plan's guesses must never reach a real parameter.
-        work.outputs = {}
         work.record.state = "pending"
     run.enter("running", message)
     for work in run.dropped_works():

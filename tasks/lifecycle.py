@@ -20,6 +20,7 @@ from phasegate.tasks.steps import PATTERNS
 from phasegate.tasks.waiting import Pending, wait_for
 from phasegate.tasks.work import Work
 
+Act = Callable[[], tuple[RunState, str]]
 Errors = dict[str, BaseException]
 
 
@@ -141,19 +142,14 @@ def approve(run: Run, make_plan: Callable[[], Plan]) -> Plan:
     return plan
 
 
-def perform(run: Run, command: str, act: Callable[[], tuple[RunState, str]]) -> RunRecord:
-    """Act, as a flow run, and record how it ended."""
+def perform(run: Run, command: str, act: Act) -> RunRecord:
+    """For a run that can be resumed: after a stop, its message says how."""
 
-    def conclude() -> RunRecord:
-        record = run.record
-        record.attempts += run.resumed and record.unfinished
-        record.started, record.finished = record.started if run.resumed else time.time(), None
-        for work in run.works.values():
-            work.forget_look()
+    def resumably() -> tuple[RunState, str]:
         try:
             state, message = act()
         except (Stopped, InputError) as error:
-            going_back = record.state == "rolling_back"
+            going_back = run.record.state == "rolling_back"
             state, message = "rolling_back" if going_back else "stopped", str(error)
         if state in ("stopped", "rolling_back"):
             again = "rollback" if state == "rolling_back" else command
@@ -162,6 +158,22 @@ def perform(run: Run, command: str, act: Callable[[], tuple[RunState, str]]) -> 
                 " What AWS had begun goes on meanwhile. "
                 f"Run `phasegate {again}` with the same arguments to resume{undo}."
             )
+        return state, message
+
+    return as_flow_run(run, command, resumably)
+
+
+def as_flow_run(run: Run, command: str, act: Act) -> RunRecord:
+    """Act, and record how it ended."""
+
+    def conclude() -> RunRecord:
+        record = run.record
+        record.attempts += run.resumed and record.unfinished
+        record.started, record.finished = record.started if run.resumed else time.time(), None
+        for work in run.works.values():
+            work.outputs = {}  # the plan's guesses must never reach a real parameter
+            work.forget_look()
+        state, message = act()
         record.finished = time.time()
         try:
             run.enter(state, message)

@@ -15,7 +15,7 @@ from phasegate.blueprints.rehearsal import Rehearsal
 from phasegate.blueprints.rehearsal_copy import make_copy, new_copy_id, skipped_approvals
 from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
 from phasegate.tasks.errors import Stopped
-from phasegate.tasks.lifecycle import approve, describe, judge, locked, run_steps
+from phasegate.tasks.lifecycle import approve, as_flow_run, describe, judge, locked, run_steps
 from phasegate.tasks.options import Options
 from phasegate.tasks.rehearsal_leftovers import NOTE, Leftover, survey
 from phasegate.tasks.rehearsal_planning import plan_rehearsal, plan_sweep
@@ -125,23 +125,14 @@ def _meanwhile(check: Callable[[], None]) -> Iterator[None]:
 def _perform(run: Run, act: Callable[[], Ending]) -> RunRecord:
     """Unlike a deploy, a rehearsal that was stopped is never resumed: its time would be wrong."""
 
-    def conclude() -> RunRecord:
+    def once() -> tuple[RunState, str]:
         try:
             state, lines = act()
         except (Stopped, InputError) as error:
             state, lines = "stopped", [str(error), "`phasegate rehearse --sweep` deletes the rest."]
-        run.record.finished = time.time()
-        try:
-            run.enter(state, "\n".join(filter(None, lines)))
-        except Stopped as error:
-            run.events.emit("warning", "", f"The end of the run could not be recorded. {error}")
-        return run.record
+        return state, "\n".join(filter(None, lines))
 
-    try:
-        return run.options.host.flow(run, "rehearse", conclude)
-    finally:
-        if run.record.state == "planning":  # Prefect never started it
-            run.journal.forget(run.record)
+    return as_flow_run(run, "rehearse", once)
 
 
 def _rehearse(run: Run, original: Blueprint, copy: str, leftovers: list[Leftover]) -> Ending:
@@ -189,9 +180,6 @@ def _build(run: Run, rehearsal: Rehearsal) -> Ending:
     note, patience = run.record.notes[NOTE], rehearsal.patience
     rto = note["rto"]
     gave_up = f"Gave up after {spoken(patience or 0)}."
-    for work in run.works.values():
-        work.outputs = {}  # the plan's guesses must never reach a real parameter
-        work.forget_look()
     note["clock_started"], began = time.time(), time.monotonic()
     run.save()
 
