@@ -1,9 +1,8 @@
 """plan, status, runs and unlock. None of them imports Prefect."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
-from itertools import islice
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
@@ -17,6 +16,7 @@ from phasegate.cli.options import (
     Yes,
     print_json,
     read_blueprint,
+    read_inputs,
 )
 from phasegate.cli.running import HERE, AllowDataLoss
 from phasegate.cli.sandboxing import InSandbox, ScenarioFile, private_sandbox
@@ -93,25 +93,30 @@ def runs(
     json: AsJson = False,
     limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 20,
 ) -> int:
-    """List this environment's runs, newest first.
+    """List this environment's runs and the blueprint's rehearsals, newest first.
 
     Parameters
     ----------
     limit
         How many to list.
     """
-    loaded = read_blueprint(blueprint, input, inputs, partial=True)
+    from phasegate.blueprints.loading import load
+    from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+
+    given = read_inputs(input, inputs)
+    deployed, rehearsed = load(blueprint, given, partial=True), None
+    with suppress(InputError):  # a fault in the rehearsal's inputs must not hide the deploys
+        rehearsed = load_with_rehearsal_inputs(blueprint, given, partial=True)
     from phasegate.cli.display import show
+    from phasegate.reports.history import real_runs
     from phasegate.reports.text import history_lines
     from phasegate.tasks.options import Options
-    from phasegate.tasks.run import Run
 
-    run = Run(loaded, Options())
-    history = list(islice(run.journal.runs(run.record.stacks), limit))
+    history, alive = real_runs(deployed, rehearsed, Options(), limit)
     if json:
         print_json({"runs": [one.model_dump(mode="json", exclude={"steps"}) for one in history]})
     elif history:
-        show(history_lines(history, alive=bool(run.locks.holders(run.record.stacks))))
+        show(history_lines(history, alive))
     else:
         print("No runs are recorded for these stacks in this account and region.")
     return 0

@@ -110,7 +110,7 @@ def _find_report(path: Path, given: dict[str, object], run: str | None, sandbox:
             print(f"{why} This report is of a sandbox run.", file=sys.stderr)
         return found
     message = f"There is no {f'run {run}' if run else 'recorded run'} of {either.name}."
-    remedy = "Check the inputs, the region and PHASEGATE_HOME. `phasegate runs` lists deploys."
+    remedy = "Check the inputs, the region and PHASEGATE_HOME. `phasegate runs` lists them."
     raise trouble or InputError(Problem("--run" if run else "", None, message, remedy))
 
 

@@ -1,4 +1,4 @@
-"""Finding the run to report on: in the real history, or among private sandbox runs."""
+"""Finding runs: in the real history, or among private sandbox runs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +23,21 @@ class _Entry:
     journal: Journal
     locks: LockTable
 
+    @property
+    def alive(self) -> bool:
+        return self.record.unfinished and bool(self.locks.holders(self.record.stacks))
+
+
+def real_runs(
+    deployed: Blueprint, rehearsed: Blueprint | None, options: Options, limit: int
+) -> tuple[list[RunRecord], set[str]]:
+    """The environment's runs and the blueprint's rehearsals, and the ids of those under way."""
+    deploys = list(islice(_deploys(deployed, options), limit))
+    rehearsals = list(islice(_rehearsals(rehearsed, options), limit)) if rehearsed else []
+    # Only the newest can be the one that holds the environment's lock.
+    alive = {one.record.id for one in deploys[:1] + rehearsals if one.alive}
+    return [one.record for one in _newest_first(deploys + rehearsals)[:limit]], alive
+
 
 def real_report(
     deployed: Blueprint | None, rehearsed: Blueprint | None, options: Options, run_id: str | None
@@ -30,17 +45,32 @@ def real_report(
     """The blueprint is given as loaded for a deploy and for a rehearsal, where it loads."""
     entries: list[_Entry] = []
     if deployed:
-        run = Run(deployed, options)
         # An id is unique, so with one there is no need to name the environment's inputs.
-        records = run.journal.runs(None if run_id else run.record.stacks)
-        chosen = (one for one in records if one.kind != "rehearse" and run_id in (None, one.id))
-        entries += [_Entry(one, run.journal, run.locks) for one in islice(chosen, 1)]
+        found = _deploys(deployed, options, any_environment=bool(run_id))
+        entries += islice((one for one in found if run_id in (None, one.record.id)), 1)
     if rehearsed and not (run_id and entries):
-        run = Run(make_copy(rehearsed, new_copy_id()), options)
-        records = (one for one in run.journal.runs() if one.kind == "rehearse")
-        wanted = (one for one in records if run_id is None or one.id <= run_id)
-        entries += [_Entry(one, run.journal, run.locks) for one in islice(wanted, TREND_LENGTH)]
+        found = _rehearsals(rehearsed, options)
+        wanted = (one for one in found if run_id is None or one.record.id <= run_id)
+        entries += islice(wanted, TREND_LENGTH)
     return _report(entries, run_id, sandbox=False)
+
+
+def _deploys(
+    blueprint: Blueprint, options: Options, *, any_environment: bool = False
+) -> Iterator[_Entry]:
+    run = Run(blueprint, options)
+    records = run.journal.runs(None if any_environment else run.record.stacks)
+    return (_Entry(one, run.journal, run.locks) for one in records if one.kind != "rehearse")
+
+
+def _rehearsals(blueprint: Blueprint, options: Options) -> Iterator[_Entry]:
+    run = Run(make_copy(blueprint, new_copy_id()), options)
+    records = run.journal.runs()
+    return (_Entry(one, run.journal, run.locks) for one in records if one.kind == "rehearse")
+
+
+def _newest_first(entries: list[_Entry]) -> list[_Entry]:
+    return sorted(entries, key=lambda entry: entry.record.id, reverse=True)
 
 
 def sandbox_report(name: str, prefix: str, run_id: str | None) -> Report | None:
@@ -66,7 +96,7 @@ def _sandbox_entries(name: str, prefix: str) -> Iterator[_Entry]:
 
 
 def _report(entries: list[_Entry], run_id: str | None, *, sandbox: bool) -> Report | None:
-    entries.sort(key=lambda entry: entry.record.id, reverse=True)
+    entries = _newest_first(entries)
     entry = next((one for one in entries if run_id in (None, one.record.id)), None)
     if entry is None:
         return None
@@ -77,5 +107,4 @@ def _report(entries: list[_Entry], run_id: str | None, *, sandbox: bool) -> Repo
         if one.record.kind == "rehearse" and one.record.id < record.id
         if one.record.state != "planning"
     ]
-    alive = record.unfinished and bool(entry.locks.holders(record.stacks))
-    return build_report(record, earlier[: TREND_LENGTH - 1], sandbox=sandbox, alive=alive)
+    return build_report(record, earlier[: TREND_LENGTH - 1], sandbox=sandbox, alive=entry.alive)

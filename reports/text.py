@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -150,13 +150,13 @@ def state_of(run: RunRecord, alive: bool) -> str:
     return "interrupted" if killed else run.state.replace("_", " ")
 
 
-def history_lines(runs: Sequence[RunRecord], alive: bool) -> Iterator[Text]:
+def history_lines(runs: Sequence[RunRecord], alive: Collection[str]) -> Iterator[Text]:
     rows = [
         (
             run.id,
             time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
             run.kind,
-            state_of(run, alive and run is runs[0]),
+            state_of(run, run.id in alive),
             _duration(run),
             run.actor,
         )

@@ -167,3 +167,20 @@ def test_the_command_fails_on_a_missed_rto(stage, prefect_server):
     assert json.loads(result.stdout)["notes"]["rehearsal"]["rto_missed"]
     assert len(stage.operations()) == 2
     assert stage.stacks("eu-west-1") == {}
+
+    stage.deployed()
+    listed = json.loads(stage.command("runs", "--json").stdout)["runs"]
+    assert [(run["kind"], run["state"]) for run in listed] == [
+        ("deploy", "succeeded"),
+        ("rehearse", "failed"),
+    ]
+
+
+def test_the_demo_leaves_production_alone_and_no_copy_behind(site, prefect_server):
+    ran = site.command("demo", "rehearsal", "--json", PREFECT_API_URL=prefect_server)
+    told = json.loads(ran.stdout)
+    note = told["notes"]["rehearsal"]
+    assert note["time_to_ready"], ran.stderr
+    assert ran.returncode == int(note["rto_missed"])  # that depends on the machine's speed
+    assert told["stacks"]["us-east-1"]
+    assert (told["stacks"]["eu-west-1"], told["production_operations"]) == ([], 0)
