@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from phasegate.blueprints.hazards.findings import Finding, Severity, finding
 from phasegate.blueprints.hazards.machines import Machine
@@ -14,21 +15,16 @@ _METADATA = re.compile(
     r"(?!api/)([\w/-]*)"
 )
 _FETCHES = re.compile(
-    r"\b(?:curl|wget|GET|iwr|irm|Invoke-(?:RestMethod|WebRequest)|DownloadString|urlopen)\b", re.I
-)
-_HEADER = re.compile(r"token|\s-[a-z]*H\b|-header|\[@\]|\s@\w", re.I)
-_SLEEPS = re.compile(r"\bsleep\b|\btimeout(?:\.exe)? +/t|\bping +.*-n\b", re.I)
-_DEADLINE = re.compile(
-    r"\bSECONDS\b|date\s+['\"]?\+['\"]?%s|Get-Date\)?\s*-[lg]|-[lg][te]\s*\(?Get-Date|Elapsed"
-    r"|::(?:Utc)?Now|New-TimeSpan|deadline|\+\+|\w--(?![\w-])|\(--\w|[-+]= ?\$?\w"
-    r"|\$\(\(|\$\[|\bexpr\b|\blet\b|\(\(.*[-+]"
-    r"|\$(\w+)\s*=\s*\$\1\s*[-+]|set /a",
+    r"\b(?:curl|wget|iwr|irm|Invoke-(?:RestMethod|WebRequest)|DownloadString|urlopen"
+    r"|file_get_contents)\b|\.get(?=\()|(?<![^(`])GET(?= +\S*169\.254)",
     re.I,
 )
-_COMPARES = re.compile(
-    r"-(?:[lg][te]|eq|ne)\b|\(\(.*[<>=]|\b(?:[lg]eq|lss|gtr|equ)\b|[\s\"]==?[\s\"]*\d", re.I
+# A header, or options that may hold one. A call that reads the status expects the 401.
+_HEADER = re.compile(
+    r"token|\s-[a-z]*H\b|header|\[@\]|\s@\w|\$\{?\w*(?:opt|arg|flag|auth)|, *false *,"
+    r"|http_code",
+    re.I,
 )
-_LEAVES = re.compile(r"\b(?:break|exit|return|throw)\b", re.I)
 _BASH_ONLY = {"[[", "source", "function", "pushd", "popd", "declare", "shopt", "let"}
 _BASH_WORDS = (
     (re.compile(r"^&>"), "&>"),
@@ -42,27 +38,42 @@ _BASH_WORDS = (
 def script_hazards(stack: Stack, machine: Machine) -> Iterator[Finding]:
     tokens = stack.evaluate(machine.setting("MetadataOptions", "HttpTokens")[0])
     required = tokens == "required" or (tokens is None and "al2023" in machine.image)
-    sh_is_bash = bool(re.search(r"amzn|amazon-?linux|al2023|rhel|centos", machine.image))
-    file = stack.template.file
+    file, sh_is_bash = stack.template.file, _sh_is_bash(machine)
     for script in machine.scripts:
         yield from metadata_without_token(file, script, required)
         yield from bashism_under_sh(file, script, sh_is_bash)
-        if script.origin != "file" or _runs_at_boot(script, machine):
-            yield from unbounded_wait(file, script)
 
 
-def _runs_at_boot(file: Script, machine: Machine) -> bool:
-    name = re.split(r"[\\/]", file.path)[-1]
-    return any(name in script.code for script in machine.scripts if script.origin != "file")
+def _sh_is_bash(machine: Machine) -> bool:
+    """The image's name tells, or else the package manager that UserData calls."""
+    programs = {it.program for script in machine.user_data for it in script.shell.commands}
+    return bool(
+        re.search(r"amzn|amazon-?linux|al2023|rhel|centos", machine.image)
+        or (programs & {"yum", "dnf"} and not programs & {"apt", "apt-get"})
+    )
+
+
+def _metadata_calls(statement: str) -> Iterator[tuple[str, bool]]:
+    """The path of each call on a line, and whether it may send a token."""
+    starts = [fetch.start() for fetch in _FETCHES.finditer(statement)]
+    for start, end in pairwise([*starts, len(statement)]):
+        call, depth = statement[start:end], 0
+        for mark in re.finditer(r"[({]|[)}]|[;|]|&&", call):
+            depth += (mark[0] in "({") - (mark[0] in ")}")
+            if depth < 0 or (depth == 0 and mark[0] not in ")}"):
+                call = call[: mark.start()]
+                break
+        if url := _METADATA.search(call):
+            # With a bracket still open, the headers may follow on the next line.
+            yield url[1], depth > 0 or bool(_HEADER.search(call))
 
 
 def metadata_without_token(file: str, script: Script, required: bool = False) -> Iterator[Finding]:
     calls = [
-        (offset, match[1], bool(_HEADER.search(command)))
+        (offset, *call)
         for offset, statement in script.statements
-        if "169.254" in statement or "fd00:" in statement or "instance-data" in statement
-        for command in re.split(r";|&&|\|\|", statement)
-        if (match := _METADATA.search(command)) and _FETCHES.search(command)
+        if _METADATA.search(statement)
+        for call in _metadata_calls(statement)
     ]
     # The same path read with a token elsewhere makes this call a fallback.
     with_token = {path for _, path, has_token in calls if has_token}
@@ -102,61 +113,3 @@ def _bashism(command: Command) -> str | None:
     if first.startswith("(("):
         return "`((...))`"
     return next((name for word in words for form, name in _BASH_WORDS if form.match(word)), None)
-
-
-def unbounded_wait(file: str, script: Script) -> Iterator[Finding]:
-    loops = {"powershell": _powershell_loops, "batch": _batch_loops}
-    for offset, condition, body in loops.get(script.language, _shell_loops)(script):
-        whole = f"{condition}\n{body}"
-        polls = _SLEEPS.search(whole) or re.search(r"\b(?:curl|wget|aws|nc|ping)\b", condition)
-        if not polls or re.search(r"\b(?:read|getopts)\b", condition):
-            continue
-        forever = re.fullmatch(r"[\s;()\[\]]*(?:\$?true|:|1)[\s;()\[\]]*", condition, re.I)
-        if forever and not _LEAVES.search(body):
-            continue  # A daemon's main loop waits for nothing.
-        if not (_DEADLINE.search(whole) and _COMPARES.search(whole)):
-            message = (
-                "This loop polls with no deadline, so if what it waits for never comes, bootstrap "
-                "hangs and reports nothing."
-            )
-            line = script.text.line(offset)
-            yield finding("unbounded-wait", "warning", file, line, script.resource, message)
-
-
-Loop = tuple[int, str, str]
-
-
-def _shell_loops(script: Script) -> Iterator[Loop]:
-    for block in script.shell.blocks:
-        if block.kind in ("while", "until") and block.body > 0 and block.after != "&":
-            condition = script.code[block.start + len(block.kind) : block.body]
-            yield block.start, condition, script.code[block.body : block.end]
-
-
-def _powershell_loops(script: Script) -> Iterator[Loop]:
-    code = script.code
-    for match in re.finditer(r"(?i)\b(?:do\s*(?=\{)|while\s*(?=\())", code):
-        middle = _closing(code, match.end())
-        first = code[match.end() : middle]
-        is_do = first.startswith("{")
-        link = re.compile(r"(?i)\s*(?:while|until)\s*(?=\()" if is_do else r"\s*(?=\{)")
-        if rest := link.match(code, middle):
-            second = code[rest.end() : _closing(code, rest.end())]
-            yield (match.start(), second, first) if is_do else (match.start(), first, second)
-
-
-def _closing(code: str, start: int) -> int:
-    """The offset just past the bracket that closes the one at `start`."""
-    depth = 0
-    for bracket in re.compile(r"[()]" if code[start] == "(" else r"[{}]").finditer(code, start):
-        depth += 1 if bracket[0] in "({" else -1
-        if not depth:
-            return bracket.end()
-    return len(code)
-
-
-def _batch_loops(script: Script) -> Iterator[Loop]:
-    for label in re.finditer(r"(?m)^[ \t]*:(\w+)", script.code):
-        jump = re.compile(rf"(?i)\bgoto +:?{label[1]}\b").search(script.code, label.end())
-        if jump:
-            yield label.start(), "", script.code[label.end() : jump.end()]

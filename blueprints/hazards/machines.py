@@ -41,7 +41,7 @@ class Machine:
             for other in referenced_names(stack.find(name, "Properties", key)[0], stack.condition)
             if stack.types.get(other) in (LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)
         ]
-        self.sources = list(dict.fromkeys([name, *launches]))
+        self.sources = list(dict.fromkeys([name, *(launches or _named_launch(stack, name))]))
         """The resources that say how it launches, the one that prevails first."""
 
     def setting(self, *keys: str) -> tuple[Any, Path]:
@@ -68,9 +68,18 @@ class Machine:
 
     @property
     def has_bootstrap(self) -> bool:
-        """Whether UserData does anything: it may be a bare `#!/bin/bash`, or a port number."""
-        codes = (script.code.strip() for script in self.user_data)
-        return self.is_one_line or any(not re.fullmatch(r"\d*", code) for code in codes)
+        """Whether UserData does anything: it may be a bare `#!/bin/bash`, or only settings."""
+        return self.is_one_line or not all(_is_settings(script) for script in self.user_data)
+
+    @property
+    def lacks_interpreter(self) -> bool:
+        """Whether UserData starts with a command, so that cloud-init takes it for mere data."""
+        node, path = self.setting("UserData")
+        texts = [text_of(self.stack, *it).value for it in _branches(self.stack, node, path)]
+        return all(
+            re.match(r"\s*[a-z/][\w./-]* ", text) and not re.search(r"#!|<\w+>|⟦\?⟧", text)
+            for text in texts
+        ) and any(signal.script.origin == "UserData" for signal in self.signals)
 
     @property
     def is_one_line(self) -> bool:
@@ -235,6 +244,27 @@ def signal_count(stack: Stack, name: str) -> int | None:
     if stack.types[name] == WAIT_CONDITION:
         return stack.number(name, "Properties", "Count", default=1)
     return 0
+
+
+def _named_launch(stack: Stack, name: str) -> list[str]:
+    """The launch template that is chosen by its name, with no Ref."""
+    keys = ("Properties", "LaunchTemplate", "LaunchTemplateName")
+    wanted = stack.find(name, *keys)[0]
+    if wanted is None or wanted is UNKNOWN:
+        return []
+    own = ("Properties", "LaunchTemplateName")
+    return [it for it in stack.of_type(LAUNCH_TEMPLATE) if stack.find(it, *own)[0] == wanted]
+
+
+def _is_settings(script: Script) -> bool:
+    """A number, JSON, TOML or `key=value` lines, for the image to read."""
+    code = script.code.strip()
+    if script.language != "bash" or script.text.value.lstrip().startswith("#!"):
+        return not code
+    rows = (row.strip() for row in code.splitlines())
+    return code.startswith("{") or all(
+        re.fullmatch(r"\d*|\[.*\]|[\w.\"/-]+ *=.*", row) for row in rows
+    )
 
 
 def _branches(stack: Stack, node: Any, path: Path) -> Iterator[tuple[Any, Path]]:

@@ -6,6 +6,7 @@ from phasegate.blueprints.hazards import groups, waits
 from phasegate.blueprints.hazards.commands import script_hazards
 from phasegate.blueprints.hazards.failures import failure_not_signalled
 from phasegate.blueprints.hazards.findings import Finding
+from phasegate.blueprints.hazards.loops import unbounded_wait
 from phasegate.blueprints.hazards.machines import Machine, machines_of
 from phasegate.blueprints.hazards.retyped import yaml_retyped
 from phasegate.blueprints.hazards.stack import GROUP, Stack
@@ -40,6 +41,7 @@ def _all_hazards(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
     for machine in machines:
         yield from failure_not_signalled(stack, machine)
         yield from script_hazards(stack, machine)
+        yield from unbounded_wait(stack.template.file, machine)
         if machine.type == GROUP:
             yield from groups.roll_without_signals(stack, machine)
             yield from groups.roll_drops_capacity(stack, machine)

@@ -93,7 +93,7 @@ class Script:
             for match in name.finditer(statement):
                 lead, rest = statement[: match.start()], statement[match.end() :]
                 printed = _PRINTS.search(lead) and not re.search(r"[>|]", rest)
-                if printed or _MENTIONS.search(lead):
+                if printed or only_mentions(lead):
                     continue
                 words = []
                 for word in _WORD.findall(rest):
@@ -102,6 +102,11 @@ class Script:
                     words.append(re.sub(r"\\?['\"]", "", word))
                 if words:
                     yield Call(self.text.line(offset), match[1].lower(), words)
+
+
+def only_mentions(lead: str) -> bool:
+    """Whether a program's name after this much of a line is only an argument."""
+    return bool(_MENTIONS.search(lead))
 
 
 def user_data_scripts(resource: str, text: Text) -> Iterator[Script]:
@@ -113,8 +118,10 @@ def user_data_scripts(resource: str, text: Text) -> Iterator[Script]:
             yield Script(resource, text.slice(*block.span(2)), language, "UserData")
     elif boundary := re.search(r'(?i)multipart/mixed;\s*boundary="?([^"\s]+)', value[:500]):
         edge = re.escape("--" + boundary[1])
-        for part in re.finditer(rf"(?ms)^{edge}\s*?\n.*?\n\s*\n(.*?)(?=^{edge}|\Z)", value):
-            yield from _linux_scripts(resource, text.slice(*part.span(1)))
+        # cloud-init needs no blank line after a part's headers.
+        headers = r"(?:[\w-]+:[^\n]*\n(?:[ \t]+\S[^\n]*\n)*)*\s*"
+        for part in re.finditer(rf"(?ms)^{edge}\s*?\n{headers}(.*?)(?=^{edge}|\Z)", value):
+            yield from _linux_scripts(resource, _decoded(text.slice(*part.span(1))))
     else:
         yield from _linux_scripts(resource, text)
 
@@ -143,7 +150,8 @@ def _linux_scripts(resource: str, text: Text) -> Iterator[Script]:
     for section in re.finditer(r"(?ms)^(\w+):(.*?)(?=^\w+:|\Z)", text.value):
         part = text.slice(*section.span(2))
         if section[1] in ("runcmd", "bootcmd"):
-            code = re.sub(r"(?m)^ *- +(?:[|>][-+]?$)?", _blank, part.value)
+            code = re.sub(r"""(?m)^( *- +)(['"])((?:(?!\2).)*)\2$""", r"\1 \3 ", part.value)
+            code = re.sub(r"(?m)^ *- +(?:[|>][-+]?$)?", _blank, code)
             yield Script(resource, Text(code, part.offsets, part.lines), "sh", "UserData")
         else:
             yield Script(resource, part, "other", "UserData")

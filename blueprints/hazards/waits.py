@@ -17,7 +17,10 @@ from phasegate.blueprints.templates import referenced_names
 
 _SIGNAL = ("CreationPolicy", "ResourceSignal")
 _SENDS = re.compile(r"cfn-signal|(?<!:)signal[-_]?resource|CFNResourceSignal", re.I)
-_NOT_A_SENDER = re.compile(r"cfn-(?:init|hup|signal|get-metadata)|^(?:echo|stack=|path=|aws )")
+# An echo may save the stack's name for the image's own scripts.
+_NOT_A_SENDER = re.compile(
+    r"cfn-(?:init|hup|signal|get-metadata)|^(?:echo(?!.*STACK\w*=.*>)|stack=|path=|aws )"
+)
 
 
 def is_awaited(machine: Machine) -> bool:
@@ -107,10 +110,17 @@ def _silent_machine(stack: Stack, machine: Machine) -> Iterator[Finding]:
     on_create = signal_count(stack, name) != 0 and stack.find(name, *_SIGNAL)[0] is not None
     if not (on_create or machine.rolls_on_signals):
         return
-    if any(signal.target in (name, None) for signal in machine.signals):
-        return
     line = stack.line(name, *(_SIGNAL if on_create else (*ROLLING, "WaitOnResourceSignals")))
-    if machine.is_one_line:
+    if machine.lacks_interpreter:
+        message = (
+            f"The UserData of {name} has no #! line, so cfn-signal never runs, and the "
+            "wait times out."
+        )
+        fix = "Start it with #!/bin/bash, or on Windows put it in <powershell> tags"
+        yield stack.report("signal-target", "warning", name, line, message, fix)
+    elif any(signal.target in (name, None) for signal in machine.signals):
+        return
+    elif machine.is_one_line:
         message = (
             f"The UserData of {name} has no line breaks, so all of it is the #! line, cfn-signal "
             "never runs, and the wait times out."

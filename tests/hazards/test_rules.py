@@ -95,6 +95,23 @@ def tag(value):
     return f"Resources:\n  Q:\n    Type: AWS::SQS::Queue\n    Properties:\n      {value}\n"
 
 
+def polling_file(command):
+    return group(CALLS_INIT, metadata=init(command, {"/opt/poll.sh": {"content": bash(POLL)}}))
+
+
+def by_launch_name(resources):
+    resources["Launch"]["Properties"]["LaunchTemplateName"] = "web"
+    resources["Web"]["Properties"]["LaunchTemplate"] = {"LaunchTemplateName": "web"}
+    return resources
+
+
+def switch(default, compared):
+    return (
+        f"Parameters:\n  Use: {{Type: String, Default: {default}}}\n"
+        f"Conditions:\n  Used: !Equals [!Ref Use, {compared}]\nResources: {{}}\n"
+    )
+
+
 BY_HANDLE = web(bash("work", "cfn-signal -e $? '${Handle}'"), waits=None)
 ON_SIGNALS = {"WaitOnResourceSignals": True}
 REPLACES = {"AutoScalingReplacingUpdate": {"WillReplace": True}}
@@ -107,6 +124,8 @@ MULTIPART = (
     + bash("work", SIGNAL, flags="-e")
     + "--B--\n"
 )
+TIGHT_MULTIPART = MULTIPART.replace("\n\n", "\n")
+POLL = "until ready; do sleep 5; done"
 SAM_EVENT = {"Type": "SNS", "Properties": {"SqsSubscription": {"QueueUrl": {"Ref": "Q"}}}}
 
 HAZARDS = {
@@ -115,6 +134,7 @@ HAZARDS = {
         "signals with no policy": web(bash("work", SIGNAL), waits=None),
         "count 0": group(waits=counting(0)),
         "through a launch template": group(waits=None),
+        "a launch template by name": by_launch_name(group(waits=None)),
         "the condition is another's": {"Db": instance(bash("work"), waits=None)}
         | BY_HANDLE
         | {"Handle": HANDLE, "Ready": condition()["Ready"] | {"DependsOn": "Db"}},
@@ -131,6 +151,7 @@ HAZARDS = {
         "pipefail": web(bash("set -eo pipefail", f"{INIT} | tee log", SIGNAL)),
         "join": web({"Fn::Join": ["\n", ["#!/bin/sh -e", "work", {"Fn::Sub": SIGNAL}]]}),
         "undecided if": web({"Fn::If": ["Eu", sub(bash(SIGNAL)), sub(MULTIPART)]}),
+        "multipart without blank lines": web(TIGHT_MULTIPART),
         "powershell": web(powershell(STOP, "Install-WindowsFeature Web", SIGNAL)),
     },
     "signal-target": {
@@ -145,6 +166,7 @@ HAZARDS = {
         "a roll that never hears": group(bash("work"), ON_SIGNALS, waits=None),
         "an unused handle": condition(),
         "no line breaks": web({"Fn::Join": [" ", ["#!/bin/bash", {"Fn::Sub": SIGNAL}]]}),
+        "no #! line": web(f"yum install -y nginx\n{SIGNAL}\n"),
         "count above capacity": group(waits=counting(3)),
         "count above senders": BY_HANDLE | condition(Count=2),
     },
@@ -185,6 +207,9 @@ HAZARDS = {
         "one of two": web(bash(f'curl -H "X-aws-ec2-metadata-token: $T" {ID}x', f"curl {ID}")),
         "powershell": web(powershell(f"Invoke-RestMethod -Uri {ID}")),
         "cfn-init": group(CALLS_INIT, metadata=init(f"wget -qO- {ID}")),
+        "another program's token": web(bash(f"join --token $T -h $(curl -s {ID}) | grep -H a")),
+        "two on a line": web(bash(f'echo $(curl -H "$HEADER" {ID}x) $(curl {ID})')),
+        "a page": web(bash("cat >a.php <<END", f"<?= file_get_contents('{ID}') ?>", "END")),
         "written in base64": web(
             properties={"UserData": base64.b64encode(bash(f"curl {ID}").encode()).decode()}
         ),
@@ -193,6 +218,7 @@ HAZARDS = {
         "cfn-init": group(CALLS_INIT, metadata=init('[ "$a" == b ] && work')),
         "sh": web("#!/bin/sh\nif [[ -f a ]]; then work; fi\n"),
         "source": web("#!/usr/bin/env sh\nsource /etc/profile\n"),
+        "quoted in runcmd": web('#cloud-config\nruncmd:\n  - "source /etc/profile"\n'),
         "runcmd": web("#cloud-config\nruncmd:\n  - work\n  - work &> /dev/null\n"),
     },
     "unbounded-wait": {
@@ -200,6 +226,12 @@ HAZARDS = {
         "break": web(bash("while true; do", "ready && break", "sleep 5", "done")),
         "counts but never stops": web(bash("while ! ready; do n=$((n+1)); sleep 1; done")),
         "powershell": web(powershell("do { Start-Sleep 5 } until (Test-Path a)")),
+        "a cmdlet in brackets": web(powershell("while ((Get-Job a).State -ne 'b') { sleep 5 }")),
+        "for ever": web(bash("for ((;;)); do ready && break; sleep 5; done")),
+        "a retry": web(bash("until yum install -y a; do echo again; done")),
+        "bash -c": web(bash(f"sudo -u app bash -c '{POLL}'")),
+        "fed to a shell": web(bash("su - app <<'END'", POLL, "END")),
+        "a file that is run": polling_file("chmod +x /opt/poll.sh && /opt/poll.sh 2>&1"),
         "batch": web("<script>\n:again\ntimeout /t 5\nif not exist a goto again\n</script>"),
     },
     "timeout-limit": {
@@ -236,6 +268,9 @@ HAZARDS = {
         "field case 20": tag("Tags: [{Key: a, Value: YES}]"),
         "off": tag("MfaConfiguration: OFF"),
         "a version": tag("EngineVersion: 1.10"),
+        "a variable": tag("Environment: [{Name: DEBUG, Value: True}]"),
+        "compared with text": switch("True", "'True'"),
+        "a file's mode": tag("mode: 000644"),
         "a time": tag("Window: 12:30"),
     },
 }
@@ -245,6 +280,8 @@ SAFE = {
         "a policy": web(bash(SIGNAL)),
         "a wait condition": BY_HANDLE | condition(),
         "no script": web("#!/bin/bash", waits=None),
+        "TOML settings": group('[settings.ecs]\ncluster = "a"\n', waits=None),
+        "JSON settings": web('{"role": "web"}', waits=None),
         "an empty group": group(waits=None, MinSize=0),
         "a launch hook": group(waits=None, LifecycleHookSpecificationList=HOOK),
         "a handle from outside": web(bash("cfn-signal -e 0 ${Url}"), waits=None),
@@ -267,6 +304,8 @@ SAFE = {
     },
     "signal-target": {
         "itself": web(bash(SIGNAL)),
+        "multipart without blank lines": web(TIGHT_MULTIPART),
+        "saved for the image": web(bash("echo STACK=${AWS::StackName} >>/etc/app", "/opt/boot")),
         "its group": group(waits=counting(2)),
         "a handle's URL": BY_HANDLE | condition(),
         "curl to a handle": web(bash("curl -T a '${Handle}'"), waits=None) | condition(),
@@ -315,6 +354,9 @@ SAFE = {
         "the token itself": web(bash("curl -X PUT http://169.254.169.254/latest/api/token")),
         "a fallback": web(bash(f'curl -H "$HEADER" {ID} || curl {ID}')),
         "a comment": web(bash(f"# curl {ID}", "work")),
+        "-X GET": web(bash(f'curl -H "$HEADER" -X GET {ID}')),
+        "a probe": web(bash(f"status=$(curl -w '%{{http_code}}' {ID})")),
+        "on the next line": web(f"#!/usr/bin/python3\nrequests.get('{ID}',\n  headers=h)\n"),
         "a firewall": web(bash("iptables -A OUTPUT -d 169.254.169.254 -j DROP")),
         "powershell": web(powershell(f"irm -Headers $h `\n -Uri {ID}")),
     },
@@ -331,6 +373,17 @@ SAFE = {
         "timeout": web(bash("timeout 600 sh -c 'until ready; do sleep 1; done'")),
         "for": web(bash("for n in 1 2 3; do ready && break; sleep 1; done")),
         "read": web(bash("ls | while read name; do sleep 1; done")),
+        "a countdown": web(bash("while [ $n != 0 ]; do n=$((n-1)); sleep 1; done")),
+        "[[ < ]]": web(bash("while [[ $n < 9 ]]; do n=$((n+1)); sleep 1; done")),
+        "a saved time": web(powershell("do { sleep 5; $now = Get-Date } while ($now -lt $end)")),
+        "a background subshell": web(bash(f"( {POLL}; halt ) &")),
+        "a background function": web(bash("watch() {", POLL, "}", "watch &")),
+        "a background shell": web(bash(f"nohup bash -c '{POLL}' &")),
+        "only written": web(bash("sudo tee /opt/a.sh <<END", POLL, "END")),
+        "a detached file": polling_file("nohup /opt/poll.sh >/dev/null 2>&1 &"),
+        "a file under timeout": polling_file("timeout 600 /opt/poll.sh"),
+        "a file that is not run": polling_file("chmod +x /opt/poll.sh"),
+        "a daemon that sleeps first": web(bash("while sleep 60; do work; done")),
         "a daemon": web(bash("while true; do work; sleep 60; done")),
         "powershell": web(powershell("while ($n -lt 9) { $n++; Start-Sleep 5 }")),
     },
@@ -350,6 +403,11 @@ SAFE = {
     "yaml-retyped": {
         "quoted": tag("Tags: [{Key: '012345670123', Value: 'YES'}]"),
         "a flag": tag("FifoQueue: yes"),
+        "a build's switch": tag("Environment: {PrivilegedMode: True}"),
+        "a tag's switch": tag("Tags: [{PropagateAtLaunch: !If [Eu, True, False]}]"),
+        "a price as text": switch("0.10", "''"),
+        "compared alike": switch("True", "True"),
+        "a drawing's id": tag("AWS::CloudFormation::Designer: {id: 12e45678}"),
         "a price": tag("SpotPrice: 0.50"),
         "field case 21": tag("Version: 2012-10-17"),
     },
@@ -387,6 +445,8 @@ def test_severity_follows_the_consequence():
     tokens = {"MetadataOptions": {"HttpTokens": "required"}}
     assert severity("metadata-without-token", web(bash(f"curl {ID}"))) == "warning"
     assert severity("metadata-without-token", web(bash(f"curl {ID}"), None, tokens)) == "error"
+    assert severity("bashism-under-sh", web("#!/bin/sh\nsource a\n")) == "warning"
+    assert severity("bashism-under-sh", web("#!/bin/sh\nyum update\nsource a\n")) == "note"
     assert severity("init-from-api", group(CALLS_INIT)) == "note"
     assert severity("init-from-api", group(CALLS_INIT, MaxSize=50)) == "warning"
     assert severity("roll-drops-capacity", group(roll={"MinInstancesInService": 4})) == "error"
