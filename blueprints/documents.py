@@ -13,7 +13,7 @@ from phasegate.blueprints.nodes import PLAIN, Node, TreeBuilder
 from phasegate.blueprints.problems import Problem
 
 _NULLS = ("", "~", "null")
-_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}\n]|[^\s\[\]{},:"]+', re.DOTALL)
+_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}\n]|\r(?!\n)|[^\s\[\]{},:"]+', re.DOTALL)
 _NOT_YAML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -113,7 +113,7 @@ def _read_json(text: str, tree: TreeBuilder) -> None:
     line = 1
     for match in _JSON_TOKEN.finditer(text):
         token = match[0]
-        if token == "\n":
+        if token in ("\n", "\r"):
             line += 1
         elif token[0] == '"':
             value = json.loads(token, strict=False) if "\\" in token else token[1:-1]
@@ -166,8 +166,9 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str, str]:
     if start is not None and ("quoted scalar" in context or "simple key" in context):
         index = start
     index = min(index, len(lines) - 1)
-    if index and ":\xa0" in lines[index - 1]:  # That line ran on into this one.
-        index -= 1
+    above = next((at for at in reversed(range(index)) if lines[at].strip()), index)
+    if ":\xa0" in lines[above]:  # That line ran on into this one.
+        index = above
     source = lines[index]
     if re.match(r" *\t", source):
         remedy = "The line is indented with a tab: use spaces."

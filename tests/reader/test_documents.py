@@ -86,6 +86,7 @@ def test_json_that_yaml_would_refuse_keeps_its_lines():
         ("a: \x1b", "U\\+001B"),
         ("a:\n  b: 1\n\xa0\xa0c: 2", ":3: .*no-break"),
         ("a:\xa0b\nc: d", ":1: .*no-break"),
+        ("a:\xa0b\n\nc: d", ":1: .*no-break"),
         ("```yaml\na: b\n```", "Markdown"),
         ('// note\n{"a": 1}', ":1: .*not valid JSON.*comment"),
         ('{"a": 1,\n}', "not valid JSON"),
@@ -123,3 +124,8 @@ def aliases(first, form):
 def test_limits(text, cause):
     with pytest.raises(InputError, match=cause):
         parse(text, "a")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_json_lines_are_counted_with_any_line_end(end):
+    assert parse(end.join(["{", '"a": 1,', '"b": 2', "}"]), "a.json").line("b") == 3
