@@ -101,7 +101,8 @@ def grace_too_short(stack: Stack, group: Machine) -> Iterator[Finding]:
     if "ELB" not in str(stack.value(name, "Properties", "HealthCheckType")):
         return
     grace = stack.number(name, "Properties", "HealthCheckGracePeriod", default=0)
-    if grace is None or not group.has_bootstrap or group.has_launch_hook:
+    # Even an image with no UserData takes longer to start than no grace at all.
+    if grace is None or (grace and not group.has_bootstrap) or group.has_launch_hook:
         return
     waits = {SIGNAL_TIMEOUT: signal_count(stack, name) != 0, PAUSE_TIME: group.rolls_on_signals}
     allowed = max(

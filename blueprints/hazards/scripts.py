@@ -29,6 +29,7 @@ _MENTIONS = re.compile(
     re.I,
 )
 _PRINTS = re.compile(r"(?:^|[;&|])\s*(?:echo|printf|logger)\s[^;&|]*$")
+_LOOKED_UP = re.compile(r"(?:\$\(|`)(?:which|command -v) +([\w-]+)[)`](?=\"? +-)")
 _LONGEST_LINE = 4000
 
 
@@ -89,7 +90,8 @@ class Script:
     def calls(self, programs: str) -> Iterator[Call]:
         """Wherever the programs are run, including traps, units and here-documents."""
         name = re.compile(rf"(?<![\w-])({programs})(?:\.exe)?\\?['\"]?(?=[\s,]|$)", re.I)
-        for offset, statement in self.statements:
+        for offset, written in self.statements:
+            statement = _LOOKED_UP.sub(r"\1", written)
             for match in name.finditer(statement):
                 lead, rest = statement[: match.start()], statement[match.end() :]
                 printed = _PRINTS.search(lead) and not re.search(r"[>|]", rest)

@@ -57,7 +57,9 @@ def signal_target(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
     for machine in machines:
         faults = [(it, fault) for it in machine.signals if (fault := _misdirected(stack, it))]
         for signal, fault in faults:
-            message = f"The signal goes to {signal.target}, {fault}, so it never arrives."
+            message = (
+                f"The signal goes to {signal.target or 'a stack'}, {fault}, so it never arrives."
+            )
             holder, line = signal.script.resource, signal.call.line
             yield stack.report("signal-target", "error", holder, line, message)
         if machine.type in (INSTANCE, GROUP):
@@ -70,7 +72,7 @@ def signal_target(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
 
 def _misdirected(stack: Stack, signal: Signal) -> str | None:
     if signal.target is None:
-        return None
+        return "but names no --resource" if _lacks_resource(signal) else None
     resource = stack.template.resources.get(signal.target)
     if resource is None:
         return None if stack.hides_resources else "which is not in this template"
@@ -85,6 +87,17 @@ def _misdirected(stack: Stack, signal: Signal) -> str | None:
     if kind in (INSTANCE, GROUP) or "CreationPolicy" in resource:
         return None
     return f"an {kind}, which takes no signals"
+
+
+def _lacks_resource(signal: Signal) -> bool:
+    """cfn-signal refuses --stack without --resource. A variable or a folded line may hold it."""
+    call = signal.call
+    return (
+        call.program == "cfn-signal"
+        and call.option("--stack") in OWN_STACK
+        and not re.search(r"--res|\$[^?]|[%@]|⟦(?!AWS::)", " ".join(call.words))
+        and not re.search(r"(?m)^\W*--resource", signal.script.code)
+    )
 
 
 def _too_many(stack: Stack, name: str, senders: list[Machine]) -> Iterator[Finding]:
