@@ -39,11 +39,14 @@ def live_statements(live: str, *, secret: bool) -> list[str]:
 
 
 def with_repairs(now: Situation, queues: Collection[Target]) -> Situation:
-    """A document that only CloudFormation can fill in is repaired by creating its policy anew."""
+    """A document that only CloudFormation can fill in is repaired by creating its policy anew.
+
+    So is one whose migration failed, since the policy that was put back may read as a match.
+    """
     rewrite = frozenset(
         name
         for name, new in now.after.items()
-        if name in now.before and not new.targets.isdisjoint(queues)
+        if (old := now.before.get(name)) and (old.unfinished or not new.targets.isdisjoint(queues))
         if render(new.document) is None
     )
     return replace(now, rewrite=rewrite)

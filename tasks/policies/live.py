@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from operator import not_
 
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.errors import AwsError, Failure, Stopped
@@ -47,6 +48,30 @@ def write_policy(work: Work, queue: Target, text: str) -> None:
     )
 
 
+def enforce(work: Work, queue: Target, text: str, check: Callable[[str], bool]) -> bool:
+    """Write it even if the queue reads as passing `check`, since that read may be stale.
+
+    Returns whether the read showed a need to.
+    """
+    live = read_policy(work, queue)
+    if live is None:
+        return False
+    needed = not check(live)
+    try:
+        write_policy(work, queue, text)
+    except AwsError:
+        if needed:
+            raise
+    return needed
+
+
+def clear(work: Work, queues: Collection[Target]) -> None:
+    for queue in sorted(queues):
+        if enforce(work, queue, "", not_):
+            work.note(f"Cleared the policy of {queue}, which has no owner any more.")
+    confirm(work, dict.fromkeys(queues, not_))
+
+
 def confirm(
     work: Work, checks: Mapping[Target, Callable[[str], bool]], *, last: bool = True
 ) -> None:
@@ -70,8 +95,13 @@ def confirm(
     work.wait("the queues' policies to read as intended", look, timeout=PROPAGATION_SECONDS)
 
 
-def put_back(work: Work, queue: Target, saved: str | None, *, only_if_bare: bool) -> str:
-    """Returns the queue's state, in words. It never clears a queue, and never raises."""
+def put_back(
+    work: Work, queue: Target, saved: str | None, *, only_if_bare: bool, exposed: bool = False
+) -> str:
+    """Returns the queue's state, in words. It never clears a queue, and never raises.
+
+    A queue that is `exposed` to a gap may be bare although it still reads as before.
+    """
     subject = f"Queue {queue.name}"
     live: str | None = ""
     state = "could not be read"
@@ -85,7 +115,7 @@ def put_back(work: Work, queue: Target, saved: str | None, *, only_if_bare: bool
             state = "has a policy" if live else state
             return f"{subject} {state}. Its earlier one held a secret, so it was not stored."
         if same_policy(saved, live):
-            if saved and not only_if_bare:
+            if saved and (exposed or not only_if_bare):
                 # The read may be older than a clear that is still on its way.
                 with suppress(AwsError):
                     write_policy(work, queue, saved)

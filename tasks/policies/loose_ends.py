@@ -5,9 +5,9 @@ from functools import partial
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.policies.documents import matches, render, same_policy
 from phasegate.tasks.policies.ledger import Ledger, ledgers, originals
-from phasegate.tasks.policies.live import Watch, confirm, put_back, read_policy, write_policy
-from phasegate.tasks.policies.migration import clear
-from phasegate.tasks.policies.ownership import Policy, Target
+from phasegate.tasks.policies.live import Watch, clear, confirm, enforce, put_back, read_policy
+from phasegate.tasks.policies.ownership import Policy, Target, targets_of
+from phasegate.tasks.policies.sides import Deployed
 from phasegate.tasks.policies.survey import Survey
 from phasegate.tasks.run import Run
 from phasegate.tasks.stacks.desired import Desired
@@ -26,10 +26,22 @@ def protect(work: Work) -> None:
     stack = work.stacks.describe(work.step.stack) if at_risk else None
     if stack and stack.busy:
         return  # The update in flight is about to write. Its step picks it up.
+    detached = _detached(ledger)
     for queue, saved in at_risk.items():
         if saved != "" and read_policy(work, queue) == "":
             state = put_back(work, queue, saved, only_if_bare=True)
             work.warn(f"An unfinished migration had left {queue} with no policy. {state}")
+        elif saved and queue in detached:
+            work.note(put_back(work, queue, saved, only_if_bare=True, exposed=True))
+
+
+def _detached(ledger: Ledger) -> set[Target]:
+    """The queues that wait for another step to attach a policy. Their clear may not show yet."""
+    if ledger.work.step.queue_policies != "detach-attach":
+        return set()
+    others = (one for one in ledgers(ledger.work.run) if one.work.name != ledger.work.name)
+    begun = {one.queue(url) for one in others for url in one.original}
+    return {ledger.queue(url) for url, seen in ledger.passed_on.items() if seen} - begun
 
 
 def pick_up(work: Work, desired: Desired) -> Stack | None:
@@ -66,21 +78,24 @@ def conclude(run: Run) -> None:
                 ledger.work.warn(f"The move of {queue} to another step may not be finished.")
         return
     survey = Survey(run, run.plan)
-    steps = {work.name: work for work, _ in survey.heirs()}.values()
+    planned = list(survey.heirs())
+    # Whatever a read says, these are never cleared.
+    wanted = targets_of(policy for _, policy in planned)
     owners = [
         (work, policy)
-        for work in steps
-        if (side := survey.deployed(work))
-        for policy in side.queue_policies.values()
+        for work in dict.fromkeys(work for work, _ in planned)
+        if (stack := settle(work))
+        for policy in Deployed(survey, work, stack).queue_policies.values()
     ]
     unsure = any(policy.unsure and work.record.changed for work, policy in owners)
     for ledger in waiting:
-        for url, may_clear in ledger.passed_on.items():
+        for url, seen in ledger.passed_on.items():
             queue = ledger.queue(url)
+            may_clear = seen and not unsure and queue not in wanted
             heirs = [policy for _, policy in owners if queue in policy.targets]
             original = originals(run).get(queue, "")
             try:
-                _hand_over(ledger.work, queue, heirs, original, may_clear and not unsure)
+                _hand_over(ledger.work, queue, heirs, original, may_clear)
             except Failure as error:
                 state = put_back(ledger.work, queue, original, only_if_bare=True)
                 raise Failure(f"{state} {error}") from None
@@ -106,8 +121,6 @@ def _hand_over(
             "place. If it should have none, clear it yourself."
         )
         return
-    live = read_policy(work, queue)
-    if text and live is not None and not check(live):
-        write_policy(work, queue, text)
+    if text and enforce(work, queue, text, check):
         work.note(f"Gave {queue} the policy that it should end with.")
     confirm(work, {queue: check})

@@ -7,12 +7,19 @@ from functools import partial
 from typing import TypeVar
 
 from phasegate.blueprints.templates import Template
-from phasegate.tasks.errors import AwsError, Failure, Unreachable
+from phasegate.tasks.errors import AwsError, Failure, Stopped
 from phasegate.tasks.pattern import Proceed
 from phasegate.tasks.policies import rewriting
-from phasegate.tasks.policies.documents import matches, render
-from phasegate.tasks.policies.ledger import Ledger, ledgers
-from phasegate.tasks.policies.live import Watch, confirm, put_back, read_policy, write_policy
+from phasegate.tasks.policies.documents import matches, render, same_policy
+from phasegate.tasks.policies.ledger import Ledger, ledgers, originals
+from phasegate.tasks.policies.live import (
+    PROPAGATION_SECONDS,
+    Watch,
+    clear,
+    confirm,
+    enforce,
+    put_back,
+)
 from phasegate.tasks.policies.moves import Migration, Queues
 from phasegate.tasks.policies.ownership import PLACEHOLDER, Policy, Target, targets_of
 from phasegate.tasks.policies.sides import Deployed
@@ -20,7 +27,8 @@ from phasegate.tasks.policies.survey import Survey
 from phasegate.tasks.policies.updates import adoption, intermediate
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.waiting import tidying_up
+from phasegate.tasks.stacks.progress import events_of
+from phasegate.tasks.waiting import Pending, tidying_up
 from phasegate.tasks.work import Work
 
 T = TypeVar("T")
@@ -32,7 +40,7 @@ class Migrator:
         self._ledger = ledger = Ledger.of(work)
         # An interrupted attempt may have put an old policy back over a new one.
         self._interrupted = frozenset(ledger.policies(ledger.saved))
-        self._adopted = False
+        self._adopting = False
         self._save()
         saved = ledger.policies(ledger.saved)
         bare_since = {
@@ -89,9 +97,9 @@ class Migrator:
         try:
             with self._watch.running():
                 result = change()
+            # The watch may have put an old policy back after the last read.
+            self._check_none_went_bare("read back")
         except Failure as error:
-            with suppress(Failure):
-                clear(self._work, () if self._adopted else self._migration.fresh)
             states = self._put_back(only_if_bare=False)
             raise Failure(" ".join([*states, str(error)])) from None
         except BaseException:
@@ -107,17 +115,26 @@ class Migrator:
         return result
 
     def _put_back(self, *, only_if_bare: bool) -> list[str]:
-        ledger, passed_on = self._ledger, self._migration.passed_on
-        states = [
-            put_back(self._work, queue, text, only_if_bare=only_if_bare or queue in passed_on)
-            for queue, text in sorted(ledger.policies(ledger.saved).items())
-        ]
+        work, ledger, migration = self._work, self._ledger, self._migration
+        saved = ledger.policies(ledger.saved)
+
+        def restore(queue: Target) -> str:
+            cautious = only_if_bare or queue in migration.passed_on
+            exposed = queue in migration.exposed
+            return put_back(work, queue, saved[queue], only_if_bare=cautious, exposed=exposed)
+
+        # A failed adoption leaves its retained policy on a queue that had none.
+        fresh = migration.fresh if self._adopting and not only_if_bare else frozenset()
+        states = {queue: restore(queue) for queue in saved.keys() - fresh}
+        with suppress(Failure, Stopped):
+            clear(work, fresh)
+        states |= {queue: restore(queue) for queue in saved.keys() & fresh}
         self._watch.look()
         self._report_gaps()
         if not (only_if_bare or self._watch.bare):
             ledger.saved = {}
             ledger.save()
-        return states
+        return [states[queue] for queue in sorted(states)]
 
     def _update(self, desired: Desired, proceed: Proceed) -> Stack:
         work, migration = self._work, self._migration
@@ -140,8 +157,9 @@ class Migrator:
         altered = template is not new.template
         first = replace(desired, template=template) if altered else desired
         label = labels[0] if migration.adopt or migration.detach or altered else "update"
+        self._adopting = True
         stack = self._phase(label, partial(proceed, adoption(first)))
-        self._adopted = True
+        self._adopting = False
         self._phase("read back", partial(self._read_back, stack, last=not altered))
         if altered:
             stack = self._phase(labels[1], partial(proceed, desired))
@@ -154,20 +172,32 @@ class Migrator:
             work.progress(f"queue policies: {label}")
             result = work.task(f"queue policies: {label}", act)
             self._watch.look()
-            if self._watch.surprises:
-                names = ", ".join(map(str, self._watch.surprises))
-                raise Failure(
-                    f"During the phase '{label}', {names} read as having no policy, which a "
-                    "handover should never cause. Look in CloudTrail for who called "
-                    "SetQueueAttributes before you deploy again."
-                )
+            self._check_none_went_bare(label)
         return result
+
+    def _check_none_went_bare(self, label: str) -> None:
+        if names := ", ".join(map(str, self._watch.surprises)):
+            raise Failure(
+                f"During the phase '{label}', {names} read as having no policy, which a "
+                "handover should never cause. Look in CloudTrail for who called "
+                "SetQueueAttributes before you deploy again."
+            )
 
     def _pin(self, old: Deployed, desired: Desired | None, proceed: Proceed) -> None:
         if names := self._migration.pin:
             template = rewriting.pinned(_as_deployed(old, desired), names)
             update = intermediate(old, template, desired, dict.fromkeys(names, ("modify",)))
             self._phase("pin", partial(proceed, update))
+            self._keep_what_heirs_wrote()
+
+    def _keep_what_heirs_wrote(self) -> None:
+        """A pin may write the old document again, over that of a new owner which went first."""
+        work, saved = self._work, self._ledger.policies(self._ledger.saved)
+        first = {} if work.run.restoring else originals(work.run)
+        for queue in sorted(self._migration.passed_on):
+            text, original = saved.get(queue), first.get(queue)
+            if text and original and not same_policy(original, text):
+                enforce(work, queue, text, partial(same_policy, text))
 
     def _let_go(
         self,
@@ -186,12 +216,22 @@ class Migrator:
 
     def _check_none_was_deleted(self, stack: Stack) -> None:
         """A clear can take a minute to show on the queue. The stack's events tell at once."""
-        operation, events = self._work.record.operation, []
-        with suppress(AwsError, Unreachable):
-            if operation:
-                listed = self._work.stacks.events(stack.id, since=operation.started)
-                events = [event for event in listed if event.token == operation.token]
-        deleted = {event.logical_id for event in events if event.status == "DELETE_COMPLETE"}
+        work, operation = self._work, self._work.record.operation
+        if operation is None:
+            return
+
+        def look() -> set[str] | Pending:
+            listed = work.stacks.events(stack.id, since=operation.started)
+            events = events_of(operation.token, listed)
+            if not (events and events[-1].ends_operation):
+                return Pending("they do not show its end yet")
+            return {event.logical_id for event in events if event.status == "DELETE_COMPLETE"}
+
+        try:
+            deleted = work.wait("the events of the release", look, timeout=PROPAGATION_SECONDS)
+        except AwsError as error:
+            work.warn(f"The stack's events could not confirm that Retain held. {error}")
+            return
         if names := sorted(deleted & self._migration.release):
             raise Failure(f"CloudFormation deleted {', '.join(names)} in spite of Retain.")
 
@@ -215,9 +255,10 @@ class Migrator:
     def _read_back(self, stack: Stack, *, last: bool) -> None:
         work, owners = self._work, self._owners(stack)
         for queue in sorted(owners.keys() & (self._repairs | self._interrupted)):
-            document, live = owners[queue].document, read_policy(work, queue)
-            if live is not None and not matches(document, live) and (text := render(document)):
-                write_policy(work, queue, text)
+            document = owners[queue].document
+            if (text := render(document)) and enforce(
+                work, queue, text, partial(matches, document)
+            ):
                 work.note(f"Repaired the policy of {queue}.")
         confirm(work, self._checks(owners), last=last)
         self._clear(self._migration.cleared)
@@ -246,11 +287,3 @@ class Migrator:
 
 def _as_deployed(old: Deployed, desired: Desired | None) -> Template:
     return rewriting.respelled(old.template, desired.template) if desired else old.template
-
-
-def clear(work: Work, queues: Collection[Target]) -> None:
-    for queue in sorted(queues):
-        if read_policy(work, queue):
-            write_policy(work, queue, "")
-            work.note(f"Cleared the policy of {queue}, which has no owner any more.")
-    confirm(work, dict.fromkeys(queues, lambda live: not live))

@@ -111,6 +111,12 @@ def plan_migration(situation: Situation, strategy: Strategy) -> Migration:
     return handover
 
 
+def plan_removal(situation: Situation) -> Migration:
+    """For a stack that is deleted. Its queues are left to the end of the run to settle."""
+    migration = _handover(replace(situation, hidden_heir=False))
+    return replace(migration, passed_on=migration.passed_on | migration.cleared)
+
+
 def _handover(now: Situation) -> Migration:
     wanted = now.claimed | now.wanted_elsewhere
     held = now.occupied | now.released | targets_of(now.before.values())

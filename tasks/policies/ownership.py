@@ -84,6 +84,8 @@ class Policy:
     retained: bool = False
     # Whether that is phasegate's doing and not the author's.
     marked: bool = False
+    # A migration that did not finish has left its mark on it.
+    unfinished: bool = False
     # A Transform makes it, so no edit to the template can pin it.
     generated: bool = False
     # Its document is built from a secret.
@@ -119,6 +121,7 @@ def read_policies(
         known = [one for one in addresses if isinstance(one, str) and "{{resolve:" not in one]
         resource, generated = template.resources[source], source != name
         metadata = resource.get("Metadata")
+        mark = metadata.get(MARK) if isinstance(metadata, dict) else None
         policies[name] = Policy(
             name,
             kind,
@@ -127,7 +130,8 @@ def read_policies(
             unsure=len(known) < len(addresses),
             spelling=(listed, resource.get("Condition")),
             retained=not generated and is_retained(template, name),
-            marked=isinstance(metadata, dict) and metadata.get(MARK) == "pinned",
+            marked=mark == "pinned",
+            unfinished=mark is not None,
             generated=generated,
             secret="{{resolve:" in str(document) or any(map(is_secret, referenced_names(document))),
         )
@@ -158,8 +162,9 @@ def _declared(template: Template) -> Iterator[tuple[str, str, str, Any, Any]]:
             # SAM writes a QueuePolicy for each SNS event that goes through an existing queue.
             for event, details in properties["Events"].items():
                 match details:
-                    case {"Properties": {"SqsSubscription": {"QueueUrl": url}}}:
-                        yield name, f"{name}{event}QueuePolicy", QUEUE_POLICY, url, None
+                    case {"Properties": {"SqsSubscription": {"QueueUrl": url, **more}}}:
+                        called = more.get("QueuePolicyLogicalId") or f"{name}{event}QueuePolicy"
+                        yield name, str(called), QUEUE_POLICY, url, None
 
 
 def released_queues(template: Template) -> list[str]:

@@ -1,7 +1,6 @@
 """How the migration of queue policies takes part in a run."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from phasegate.tasks.errors import Failure
@@ -11,9 +10,9 @@ from phasegate.tasks.policies.drift import status_warnings, with_repairs
 from phasegate.tasks.policies.ledger import KEY, Ledger
 from phasegate.tasks.policies.loose_ends import conclude, pick_up, protect
 from phasegate.tasks.policies.migration import Migrator
-from phasegate.tasks.policies.moves import Situation, plan_migration
+from phasegate.tasks.policies.moves import Situation, plan_migration, plan_removal
 from phasegate.tasks.policies.ownership import has_queue_policies, targets_of
-from phasegate.tasks.policies.review import conflict, review
+from phasegate.tasks.policies.review import conflict, review, review_rollback
 from phasegate.tasks.policies.sides import Deployed
 from phasegate.tasks.policies.survey import Survey
 from phasegate.tasks.run import Run
@@ -27,6 +26,9 @@ from phasegate.tasks.work import Work
 class Migrating(Pattern):
     def review(self, run: Run, plan: Plan) -> None:
         review(run, plan)
+
+    def review_rollback(self, run: Run, plan: Plan) -> None:
+        review_rollback(run, plan)
 
     def begin(self, run: Run) -> None:
         for work in [*run.works.values(), *run.dropped_works()]:
@@ -58,11 +60,10 @@ class Migrating(Pattern):
         if not (stack and _has_queue_policies(work, stack)):
             return proceed()
         survey = Survey(run, run.plan).knowing(work, stack, None)
-        migration = plan_migration(replace(survey.situation(work), hidden_heir=False), "handover")
+        migration = plan_removal(survey.situation(work))
         if not migration.staged:
             return proceed()
         can_pin = next_move(stack) == "update" and not migration.refusal
-        migration = replace(migration, passed_on=migration.passed_on | migration.cleared)
         migrator = Migrator(work, survey, migration, frozenset())
         return migrator.remove(partial(converge, work) if can_pin else None, proceed)
 

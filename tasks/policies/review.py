@@ -2,14 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.plans import Plan, StepPlan
 from phasegate.tasks.policies.documents import matches
 from phasegate.tasks.policies.drift import find_drift, live_statements, with_repairs
-from phasegate.tasks.policies.moves import Migration, Situation, plan_migration
+from phasegate.tasks.policies.ledger import originals
+from phasegate.tasks.policies.moves import Migration, Situation, plan_migration, plan_removal
 from phasegate.tasks.policies.ownership import (
     INLINE_POLICY,
     Policy,
@@ -20,7 +22,7 @@ from phasegate.tasks.policies.ownership import (
 from phasegate.tasks.policies.sides import Side
 from phasegate.tasks.policies.survey import Survey
 from phasegate.tasks.run import Run
-from phasegate.tasks.stacks.changes import ask_consent, estimate_changes, lacking_consent
+from phasegate.tasks.stacks.changes import Change, ask_consent, estimate_changes, lacking_consent
 from phasegate.tasks.work import Work
 
 Owners = Mapping[Target, list[tuple[Work, Policy]]]
@@ -30,20 +32,14 @@ _RETYPED = re.compile(r"Update of resource type is not permitted.*\[(.*)\]")
 
 def review(run: Run, plan: Plan) -> None:
     survey = Survey(run, plan)
-    before: dict[Target, list[tuple[Work, Policy]]] = defaultdict(list)
-    after: dict[Target, list[tuple[Work, Policy]]] = defaultdict(list)
     concerned = []
     for work in (run.works[name] for name in plan.steps if name in plan.desired):
-        step = plan.steps[work.name]
         try:
-            if _has_policies(survey, work, step):
-                for owners, side in ((before, survey.deployed(work)), (after, survey.wanted(work))):
-                    for policy in side.policies.values() if side else ():
-                        for target in policy.targets:
-                            owners[target].append((work, policy))
+            if _has_policies(survey, work, plan.steps[work.name]):
                 concerned.append(work)
         except Failure as error:
-            step.refusals.append(str(error))
+            plan.steps[work.name].refusals.append(str(error))
+    before, after = _owners(concerned, survey.deployed), _owners(concerned, survey.wanted)
     for work in concerned:
         try:
             _review_step(survey, work, plan.steps[work.name], before, after)
@@ -60,12 +56,55 @@ def review(run: Run, plan: Plan) -> None:
     _say_what_is_hidden(survey, plan, any(target.kind == "queue" for target in [*before, *after]))
 
 
+def review_rollback(run: Run, plan: Plan) -> None:
+    """Trouble is only a warning here, since a refusal would hold back every other stack too."""
+    survey = Survey(run, plan)
+    steps = [step for step in plan.steps.values() if step.action in ("restore", "delete")]
+    concerned = []
+    for step in steps:
+        with _as_warning(step):
+            if _has_policies(survey, run.works[step.step], step):
+                concerned.append(run.works[step.step])
+    for work in concerned:
+        with _as_warning(step := plan.steps[work.name]):
+            before = _owners(concerned, survey.deployed)
+            after = _owners(run.works.values(), survey.wanted)
+            now, deleting = with_repairs(survey.situation(work), ()), step.action == "delete"
+            migration = plan_removal(now) if deleting else plan_migration(now, "handover")
+            if migration.staged or not deleting:
+                for queue in sorted(migration.guarded | migration.dropped):
+                    step.phases += _before_and_after(survey, work, queue, migration, before, after)
+                step.phases += _phases(now, migration)
+            if not deleting:
+                step.changes = _with_retention(step.changes, migration)
+                step.warnings += filter(None, [migration.refusal])
+
+
+@contextmanager
+def _as_warning(step: StepPlan) -> Iterator[None]:
+    try:
+        yield
+    except Failure as error:
+        step.warnings.append(f"What becomes of its queues' policies cannot be shown. {error}")
+
+
 def _has_policies(survey: Survey, work: Work, step: StepPlan) -> bool:
-    wanted = survey.wanted(work)
-    if wanted and has_policies(wanted.written):
-        return True
-    old = survey.deployed(work) if step.action in ("update", "may update") else None
-    return old is not None and has_policies(old.written)
+    """It reads all that they depend on, so a Failure of that is this step's."""
+    wanted, changing = survey.wanted(work), ("update", "may update", "restore", "delete")
+    if not (step.action in changing or (wanted and has_policies(wanted.written))):
+        return False
+    sides = [side for side in (survey.deployed(work), wanted) if side]
+    found = [bool(side.policies) or has_policies(side.written) for side in sides]
+    return any(found)
+
+
+def _owners(works: Iterable[Work], side_of: Callable[[Work], Side | None]) -> Owners:
+    owners = defaultdict(list)
+    for work in works:
+        for policy in side.policies.values() if (side := side_of(work)) else ():
+            for target in policy.targets:
+                owners[target].append((work, policy))
+    return owners
 
 
 def conflict(target: Target, rivals: Iterable[tuple[Work, Policy]]) -> str:
@@ -153,7 +192,9 @@ def _before_and_after(
         names = (one.name if at is work else f"{at.name}.{one.name}" for at, one in owners)
         return " and ".join(names)
 
-    unclaimed = "an owner that is not known yet" if queue in migration.passed_on else "no owner"
+    restored = survey.run.restoring and originals(survey.run).get(queue)
+    unknown = queue in migration.passed_on - migration.cleared and not restored
+    unclaimed = "an owner that is not known yet" if unknown else "no owner"
     yield f"{queue}: {named(old) or 'no owner'} -> {named(new) or unclaimed}"
     if live is None or (len(old) == 1 and matches(old[0][1].document, live)):
         lines = [line for _, policy in old for line in policy.statements]
@@ -163,6 +204,8 @@ def _before_and_after(
     yield from (f"  after:  {line}" for _, policy in new for line in policy.statements)
     if queue in migration.cleared | migration.dropped:
         yield "  after:  no policy (it is cleared)"
+    elif restored and not new:
+        yield "  after:  the policy that it had before the run"
     elif not new:
         yield "  after:  the same, unless something takes it over"
 
@@ -257,9 +300,13 @@ def _correct_changes(
             step.notes.append("The changes are estimated from the templates.")
             lacking = lacking_consent(step.changes, work.name, work.consent)
             step.refusals += [ask_consent(change, work.name) for change in lacking]
-    step.changes = [
+    step.changes = _with_retention(step.changes, migration)
+
+
+def _with_retention(changes: list[Change], migration: Migration) -> list[Change]:
+    return [
         replace(change, action="retain")
         if change.action == "delete" and change.resource in migration.release
         else change
-        for change in step.changes
+        for change in changes
     ]

@@ -13,9 +13,11 @@ from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError, 
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.templates import Template, parse_template
 from phasegate.blueprints.values import Reference, fill
-from phasegate.tasks.errors import AwsError
+from phasegate.tasks.errors import AwsError, TimedOut
 from phasegate.tasks.policies.documents import PLANNED
 from phasegate.tasks.policies.ownership import (
+    INLINE_POLICY,
+    QUEUE_POLICY,
     Policy,
     Target,
     has_policies,
@@ -26,6 +28,7 @@ from phasegate.tasks.policies.ownership import (
 )
 from phasegate.tasks.stacks.desired import Desired, default_of, from_ssm, no_echo
 from phasegate.tasks.stacks.facts import Resource, Stack
+from phasegate.tasks.waiting import Pending
 from phasegate.tasks.work import KnownLater, Work
 
 if TYPE_CHECKING:
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 _QUEUE, _TOPIC, _BUCKET = "AWS::SQS::Queue", "AWS::SNS::Topic", "AWS::S3::Bucket"
 # Types whose Ref is the physical id, with the property whose change replaces them.
 _NAMED_BY = {_QUEUE: "QueueName", _TOPIC: "TopicName", _BUCKET: "BucketName"}
+_LISTING_LAGS_SECONDS = 60.0
 
 
 class _Values(Mapping[str, Any]):
@@ -150,10 +154,11 @@ class Side(ABC):
 
 
 class Deployed(Side):
-    def __init__(self, survey: "Survey", work: Work, stack: Stack) -> None:
+    def __init__(self, survey: "Survey", work: Work, stack: Stack, *, still: bool = True) -> None:
+        """Unless it is `still`, the stack's own step may change it while it is being read."""
         returned = work.stacks.template(stack)
         super().__init__(survey, work, returned)
-        self.stack = stack
+        self.stack, self._still = stack, still
         if "?" in returned.text:
             text = work.run.journal.restore_spelling(work.record.place, returned.text)
             if text != returned.text:
@@ -161,6 +166,36 @@ class Deployed(Side):
 
     @cached_property
     def resources(self) -> dict[str, Resource]:
+        """A stale listing would hide a policy, or put it on a queue that has been replaced."""
+
+        def look() -> dict[str, Resource] | Pending:
+            listed = self._list_resources()
+            differing = ", ".join(self._differences(listed))
+            return Pending(f"they disagree on {differing}") if differing else listed
+
+        if self._still and self.stack.status.endswith("_COMPLETE"):
+            # A difference that outlasts any staleness is real: a macro may have made it.
+            with suppress(TimedOut):
+                what = "the stack's resources to match its template"
+                return self.work.wait(what, look, timeout=_LISTING_LAGS_SECONDS)
+        return self._list_resources()
+
+    def _differences(self, listed: Mapping[str, Resource]) -> Iterator[str]:
+        # One that knows no resources, or it would ask for this very listing.
+        evaluator = Evaluator(self.template, _Values(self.written.parameters, self.parameter))
+        for name, declared in self.template.resources.items():
+            if declared["Type"] not in (_QUEUE, QUEUE_POLICY, INLINE_POLICY):
+                continue
+            found = listed.get(name)
+            with suppress(IntrinsicError):
+                if evaluator.exists(name) not in (None, found is not None):
+                    yield name
+            chosen = value_of(evaluator, properties_of(self.template, name).get("QueueName"))
+            named = chosen and isinstance(chosen, str) and "{{resolve:" not in chosen
+            if found and named and chosen != self.queue_at(found.physical_id).name:
+                yield name
+
+    def _list_resources(self) -> dict[str, Resource]:
         listed = self.work.stacks.resources(self.stack.id)
         absent = ("CREATE_FAILED", "DELETE_COMPLETE", "DELETE_SKIPPED")
         return {

@@ -41,20 +41,21 @@ class Survey:
 
     def knowing(self, work: Work, stack: Stack | None, desired: Desired | None) -> "Survey":
         """A step knows its own stack, and its own values, better than the plan did."""
-        self._deployed[work.name] = self._side_of(work, stack)
+        self._deployed[work.name] = self._side_of(work, stack, still=True)
         self._wanted[work.name] = Wanted(self, work, desired) if desired else None
         return self
 
     def deployed(self, work: Work) -> Deployed | None:
         if work.name not in self._deployed:
-            # Once steps are running, each one's last look is its own.
-            running = self.run.plan is not None
-            stack = work.stacks.describe(work.step.stack) if running else work.look()
-            self._deployed[work.name] = self._side_of(work, stack)
+            # While a step may be running, its last look is its own.
+            planning = self.run.plan is None or self.run.plan is not self._plan
+            still = planning or work.ready.is_set()
+            stack = work.look() if still else work.stacks.describe(work.step.stack)
+            self._deployed[work.name] = self._side_of(work, stack, still=still)
         return self._deployed[work.name]
 
-    def _side_of(self, work: Work, stack: Stack | None) -> Deployed | None:
-        return Deployed(self, work, stack) if stack and stack.deployed else None
+    def _side_of(self, work: Work, stack: Stack | None, *, still: bool) -> Deployed | None:
+        return Deployed(self, work, stack, still=still) if stack and stack.deployed else None
 
     def wanted(self, work: Work) -> Side | None:
         """What the run leaves in this stack."""
@@ -96,20 +97,22 @@ class Survey:
         """Whether its live policy may hold a value that this run has never been told."""
         old = self.deployed(work)
         owners = [one for one in (old.policies if old else {}).values() if queue in one.targets]
-        if not owners:
-            planned = self._plan.steps if self._plan else {}
-            others = (
-                self.deployed(other)
-                for other in self.run.works.values()
-                if other.name in planned and planned[other.name].phases
-            )
-            sides = [side for side in others if side]
-            owners = [
-                one for side in sides for one in side.policies.values() if queue in one.targets
-            ]
-            # With no owner left to tell, the next owner's document is the best evidence.
-            owners = owners or [one for _, one in self.heirs() if queue in one.targets]
+        owners = owners or self._donors(work, queue)
+        # With no owner left to tell, the next owner's document is the best evidence.
+        owners = owners or [one for _, one in self.heirs() if queue in one.targets]
         return any(owner.secret for owner in owners)
+
+    def _donors(self, work: Work, queue: Target) -> list[Policy]:
+        """Its owners in other steps. Only a step with phases in the plan can be giving it up."""
+        planned = self._plan.steps if self._plan else {}
+        return [
+            policy
+            for other in self.run.works.values()
+            if other is not work and other.name in planned and planned[other.name].phases
+            if (side := self.deployed(other))
+            for policy in side.queue_policies.values()
+            if queue in policy.targets
+        ]
 
     def heirs(self, apart_from: Work | None = None) -> Iterator[tuple[Work, Policy]]:
         """The queue policies of the end state."""
@@ -144,7 +147,12 @@ class Survey:
 
         gained = {queue for policy in after.values() for queue in now.gained(policy)}
         remembered = {queue for queue, text in originals(self.run).items() if text != ""}
-        occupied = frozenset(one for one in gained if one in remembered or self.live(work, one))
+        # A policy that was written a moment ago may not show yet.
+        occupied = frozenset(
+            one
+            for one in gained
+            if one in remembered or self.live(work, one) or (one.exists and self._donors(work, one))
+        )
         now = replace(now, occupied=occupied)
         if new and work.step.queue_policies == "ordered":
             needs = {name: new.template.dependencies(name) for name in new.template.resources}

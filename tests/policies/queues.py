@@ -31,6 +31,21 @@ def template(queues="AB", sections=None, **resources):
 
 
 THING = {"Type": "AWS::SSM::Parameter", "Properties": {"Type": "String", "Value": "x"}}
+
+
+def opaque(word, *queues):
+    """Its word is the Value of the resource so named, which only CloudFormation can look up."""
+    resource = policy(word, *queues)
+    [statement] = resource["Properties"]["PolicyDocument"]["Statement"]
+    statement["Action"] = [{"Fn::GetAtt": [f"{word}Word", "Value"]}]
+    source = THING | {"Properties": {"Type": "String", "Value": f"sqs:{word}"}}
+    return {word: resource, f"{word}Word": source}
+
+
+def breaking(resource, during, **more):
+    return {"kind": "resource", "resource": resource, "during": during, "count": 1, **more}
+
+
 SHARED = template(First=policy("Old", "A", "B"))
 SPLIT = template(First=policy("Old", "A"), Second=policy("New", "B"))
 RENAMED = template(Second=policy("New", "A", "B"))

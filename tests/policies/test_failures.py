@@ -7,18 +7,21 @@ import time
 import pytest
 from policies.queues import (
     APART,
+    BY_PARAMETER,
     ORDERS,
     RENAMED,
     SHARED,
     SPLIT,
     SWAPPED,
     THING,
+    breaking,
     document,
     emptied,
     is_exact,
     live,
     naively,
     one_step,
+    opaque,
     overwrite,
     policy,
     shown,
@@ -29,7 +32,7 @@ from policies.queues import (
 
 from phasegate.sandbox.resources.queues import QueuePolicy
 from phasegate.tasks.policies import live as live_policies
-from phasegate.tasks.policies import rewriting
+from phasegate.tasks.policies import migration, rewriting
 from phasegate.tasks.waiting import Stop, in_background
 from support.killing import kill_everywhere, run_and_kill
 from support.site import eventually
@@ -80,10 +83,6 @@ def test_the_classic_strategies_between_stacks(tmp_path):
 
     outcomes = together(tmp_path, ORDERS[:2], trial)
     assert list(outcomes.values()) == [(True, True), (False, False)]
-
-
-def breaking(resource, during, **more):
-    return {"kind": "resource", "resource": resource, "during": during, "count": 1, **more}
 
 
 FAILURES = {
@@ -213,6 +212,53 @@ def test_the_old_owner_writing_again_as_it_is_pinned_does_not_win(site):
         hold.wait()
         overwrite(site, "a", json.dumps(document("Old")))
     assert (running.result().state, live(site, "a")) == ("succeeded", ["New"])
+
+
+def test_nor_does_it_win_over_a_document_that_phasegate_cannot_work_out(site):
+    site.blueprint(two_stacks("giver", ORDERS[1]))
+    site.deployed()
+    steps = two_stacks("taker", ORDERS[1])
+    steps["taker"]["template"] = template("", BY_PARAMETER, **opaque("New", "Url"))
+    site.blueprint(steps)
+    with site.box.hold("Old", during="update") as hold:
+        running = site.start_deploy()
+        hold.wait()
+        overwrite(site, "a", json.dumps(document("Old")))
+    assert (running.result().state, live(site, "a")) == ("succeeded", ["New"])
+
+
+def test_a_policy_put_back_over_one_that_cannot_be_told_from_it_does_not_stay(site):
+    naively(site, template(**opaque("Old", "A", "B")))
+    site.scenario(faults=[breaking("New", "update")])
+    one_step(site, template(**opaque("New", "A", "B")))
+    assert (site.deploy().state, live(site)) == ("failed", ["Old", "Old"])
+    site.deployed()
+    assert (emptied(site), live(site), is_exact(site)) == (set(), ["New", "New"], True)
+
+
+def test_a_policy_put_back_after_the_last_read_is_no_success(site, monkeypatch):
+    def confirm(work, checks, *, last=True):
+        live_policies.confirm(work, checks, last=last)
+        if checks and last:
+            overwrite(site, "b", "")
+            eventually(lambda: live(site) == ["Old", "Old"])
+
+    monkeypatch.setattr(migration, "confirm", confirm)
+    naively(site, SHARED)
+    one_step(site, SPLIT)
+    record = site.deploy()
+    assert record.state == "failed" and "queue b read as having no policy" in record.message
+
+
+def test_a_failure_before_the_adoption_clears_nothing(site):
+    naively(site, template(First=policy("Old", "A")))
+    site.scenario(faults=[breaking("First", "update")])
+    one_step(site, RENAMED)
+    with site.box.hold("First", during="update") as hold:
+        running = site.start_deploy()
+        hold.wait()
+        overwrite(site, "b", json.dumps(document("Manual")))
+    assert (running.result().state, live(site)) == ("failed", ["Old", "Manual"])
 
 
 def test_a_write_that_never_shows_fails_the_read_back(site, monkeypatch):

@@ -55,6 +55,41 @@ def test_the_plan_shows_statements_and_phases_and_changes_nothing(site):
     assert site.operations(since=since) == site.calls("SetQueueAttributes") == []
 
 
+def test_so_does_the_plan_of_a_rollback(site):
+    naively(site, SHARED)
+    one_step(site, SPLIT, queue_policies="detach-attach")
+    site.deployed()
+    plans = []
+    site.rollback(confirm=plans.append)
+    assert shown(plans[0]).splitlines() == [
+        "queue a: First -> First",
+        "  before: Deny sqs:Old for *",
+        "  after:  Deny sqs:Old for *",
+        "queue b: Second -> First",
+        "  before: Deny sqs:New for *",
+        "  after:  Deny sqs:Old for *",
+        "release: pin First, Second with Retain, then drop First, Second; the queues keep their "
+        "policies",
+        "adopt: create First with Retain, along with all other changes; then unpin",
+    ]
+
+
+def test_the_plan_of_a_rollback_that_deletes_the_new_owner(site):
+    site.blueprint({"owner": {"template": template("A", OWNER, Old=policy("Old", "A"))}})
+    site.deployed()
+    site.blueprint({"owner": {"template": OWNER}, "taker": holding("New", url(site, "a"))})
+    site.deployed()
+    plans = []
+    site.rollback(confirm=plans.append)
+    assert plans[0].steps["taker"].phases == [
+        "queue a: New -> owner.Old",
+        "  before: Deny sqs:New for *",
+        "  after:  Deny sqs:Old for *",
+        "release: pin New with Retain, then drop New; the queues keep their policies",
+    ]
+    assert "queue a: taker.New -> Old" in plans[0].steps["owner"].phases
+
+
 def test_what_moves_no_queue_takes_one_update(site):
     naively(site, SHARED)
     one_step(site, template("ABC", First=policy("New", "A", "B", "C")))
@@ -96,12 +131,47 @@ def test_a_second_owner_that_the_plan_could_not_see_is_refused_in_its_turn(site)
     assert live(site, "a") == ["Old"]
 
 
-def test_a_policy_that_sam_generates_is_a_second_owner(site):
-    through = {"QueueArn": {"Fn::GetAtt": ["A", "Arn"]}, "QueueUrl": {"Ref": "A"}}
+SAM = {"Transform": "AWS::Serverless-2016-10-31"}
+
+
+def subscriber(**more):
+    through = {"QueueArn": {"Fn::GetAtt": ["A", "Arn"]}, "QueueUrl": {"Ref": "A"}, **more}
     event = {"Type": "SNS", "Properties": {"Topic": "t", "SqsSubscription": through}}
-    function = {"Type": "AWS::Serverless::Function", "Properties": {"Events": {"E": event}}}
-    sam = {"Transform": "AWS::Serverless-2016-10-31"}
-    one_step(site, template("A", sam, Own=policy("Old", "A"), Worker=function))
+    return {"Type": "AWS::Serverless::Function", "Properties": {"Events": {"E": event}}}
+
+
+def test_the_move_of_a_policy_that_sam_generates_is_refused(tmp_path):
+    generated, named = {"Worker": subscriber()}, {"Worker": subscriber(QueuePolicyLogicalId="Mine")}
+    cases = {
+        "function renamed": (generated, {"Other": subscriber()}, "OtherEQueuePolicy, WorkerEQ"),
+        "policy renamed": (generated, named, "Mine, WorkerEQueuePolicy"),
+        "to a declared one": (generated, {"Own": policy("New", "A")}, "WorkerEQueuePolicy"),
+        "from a declared one": ({"Own": policy("Old", "A")}, generated, "WorkerEQueuePolicy"),
+    }
+
+    def trial(site, name):
+        before, after, names = cases[name]
+        naively(site, template("A", SAM, **before))
+        overwrite(site, "a", json.dumps(document("Old")))  # The sandbox does not expand SAM.
+        one_step(site, template("A", SAM, **after))
+        since = time.time()
+        with pytest.raises(InputError, match=f"A Transform generates {names}"):
+            site.deploy()
+        assert (site.operations(since=since), live(site, "a")) == ([], ["Old"])
+
+    together(tmp_path, cases, trial)
+
+
+def test_declaring_what_sam_generated_under_its_own_id_is_no_move(site):
+    naively(site, template("A", SAM, Worker=subscriber(QueuePolicyLogicalId="Mine")))
+    overwrite(site, "a", json.dumps(document("Old")))
+    one_step(site, template("A", SAM, Mine=policy("Old", "A")))
+    [step] = site.plan().steps.values()
+    assert (step.phases, step.refusals) == ([], [])
+
+
+def test_a_policy_that_sam_generates_is_a_second_owner(site):
+    one_step(site, template("A", SAM, Own=policy("Old", "A"), Worker=subscriber()))
     [step] = site.plan().steps.values()
     assert "q.WorkerEQueuePolicy, which a Transform generates" in step.refusals[0]
     assert "may be hidden by a Transform" in step.warnings[0]
@@ -193,8 +263,13 @@ def test_a_policy_set_by_hand_is_announced_and_comes_back_on_rollback(site):
     one_step(site, RENAMED)
     assert "a policy that no step owns" in shown(site.plan())
     site.deployed()
-    assert site.rollback().state == "rolled_back"
+    plans = []
+    assert site.rollback(confirm=plans.append).state == "rolled_back"
     assert (emptied(site), live(site)) == ({"b"}, ["Manual", None])
+    assert [line for line in plans[0].steps["q"].phases if "after:" in line] == [
+        "  after:  the policy that it had before the run",
+        "  after:  no policy (it is cleared)",
+    ]
 
 
 def test_a_policy_that_its_author_retains_is_not_cleared(site):
