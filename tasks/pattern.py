@@ -21,6 +21,9 @@ class Pattern:
     def review(self, run: Run, plan: Plan) -> None:
         """Add phases, warnings and refusals to a deploy's finished plan. It only reads."""
 
+    def review_rollback(self, run: Run, plan: Plan) -> None:
+        """The same for a rollback's plan, when it is about to be shown."""
+
     def begin(self, run: Run) -> None:
         """Before any step of a deploy, rollback or destroy: make half-done work safe."""
 

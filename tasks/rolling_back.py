@@ -29,7 +29,7 @@ from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.inventory import inventory
 from phasegate.tasks.stacks.settling import settle
 from phasegate.tasks.state.records import RunRecord, RunState, StepRecord, StepState
-from phasegate.tasks.steps import apply, remove_step
+from phasegate.tasks.steps import PATTERNS, apply, remove_step
 from phasegate.tasks.work import Work
 
 
@@ -58,9 +58,16 @@ def _last_change(run: Run) -> RunRecord:
 def confirm_and_roll_back(run: Run) -> RunRecord:
     back = run.for_rollback()
     _learn_secrets(back)
-    approve(back, partial(plan_rollback, back))
+    approve(back, partial(_reviewed_plan, back))
     cause = run.record.notes.get("cause", "")
     return perform(back, "rollback", partial(roll_back, back, cause, back.plan))
+
+
+def _reviewed_plan(run: Run) -> Plan:
+    plan = plan_rollback(run)
+    for pattern in PATTERNS:
+        pattern.review_rollback(run, plan)
+    return plan
 
 
 def _learn_secrets(run: Run) -> None:

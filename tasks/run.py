@@ -59,10 +59,8 @@ class Run:
         # None while planning.
         self.plan: Plan | None = None
         self.resumed = False
-        # Revisions, by stack id, that the run just before this one is known to have left behind.
-        self.outdated: set[tuple[str, str]] = set()
-        # The revisions that it made, with their aims: a read of their templates may be stale.
-        self.just_left: dict[tuple[str, str], str] = {}
+        # The steps, by stack id, of a run that ended so recently that reads may not show it yet.
+        self.just_before: dict[str, StepRecord] = {}
         # Whether stacks are going back to an earlier state.
         self.restoring = False
         # Whether unrelated steps go on after a failure.
@@ -97,9 +95,7 @@ class Run:
         if latest and time.time() - (latest.finished or 0) < _STALE_READS_LAST:
             for step in self.journal.with_steps(latest).steps:
                 if (last := step.operation) and step.left_at not in ("", last.revision):
-                    self.outdated.add((last.stack_id, last.revision))
-                    if last.outcome == f"{last.kind}_COMPLETE":
-                        self.just_left[last.stack_id, step.left_at] = last.aim
+                    self.just_before[last.stack_id] = step
         return latest
 
     def take_over(self, earlier: RunRecord) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from phasegate.blueprints.model import Step
+from phasegate.blueprints.templates import parse_template
 from phasegate.blueprints.values import Reference
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.stacks.facts import Resource, Stack, StackEvent
@@ -65,9 +66,26 @@ class Work:
 
     def _read_current(self) -> Stack | Pending | None:
         stack = self.stacks.describe(self.step.stack)
-        if stack and (stack.id, stack.revision) in self.run.outdated:
-            return Pending("it still reads as it did before the last run")
+        if stack is None:
+            return None
+        for record in filter(None, [self.record, self.run.just_before.get(stack.id)]):
+            last = record.operation
+            if not (last and last.stack_id == stack.id):
+                continue
+            # A step can make several updates, and a stale read may be from before any of them.
+            if stack.predates(record.left_at):
+                return Pending("it still reads as it did before its last update")
+            if last.outcome == f"{last.kind}_COMPLETE" and stack.revision == record.left_at:
+                self._recall_template(stack, last.template)
         return stack
+
+    def _recall_template(self, stack: Stack, key: str) -> None:
+        """GetTemplate can be stale even when the stack's own description is not."""
+        if key and not self.stacks.knows_template(stack):
+            name = f"the deployed template of {stack.name}"
+            self.stacks.remember_template(
+                stack, parse_template(self.run.journal.template(key), name)
+            )
 
     def saw(self, stack: Stack | None) -> Stack | None:
         self._seen = (time.monotonic(), stack)

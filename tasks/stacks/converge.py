@@ -77,6 +77,9 @@ def keep_omitted(work: Work, desired: Desired, stack: Stack | None) -> tuple[Des
 def is_unchanged(work: Work, desired: Desired, stack: Stack) -> bool:
     """True only where that is certain without a change set."""
     if operation := work.record.operation:
+        undone_by_aws = operation.outcome == "UPDATE_ROLLBACK_COMPLETE" and not operation.restoring
+        if work.run.restoring and undone_by_aws:
+            return work.record.left_at == stack.revision and _reads_as(work, desired, stack)
         return (
             operation.aim == desired.aim
             and operation.outcome == f"{operation.kind}_COMPLETE"
@@ -85,9 +88,26 @@ def is_unchanged(work: Work, desired: Desired, stack: Stack) -> bool:
         )
     return (
         may_be_unchanged(desired, stack)
-        and work.run.just_left.get((stack.id, stack.revision), desired.aim) == desired.aim
         and work.stacks.template(stack).text == desired.template.text
     )
+
+
+def _reads_as(work: Work, desired: Desired, stack: Stack) -> bool:
+    """Whether its template, parameters and tags are the desired ones, whatever they resolve to.
+
+    CloudFormation's own rollback keeps the old values of SSM parameters and dynamic references.
+    A change set would read them afresh, and so bring back the very change that was undone.
+    """
+    given = {name: value for name, value in desired.parameters.items() if value is not None}
+    return (
+        given.items() <= stack.parameters.items()
+        and desired.tags_over(stack) == stack.own_tags
+        and _deployed_text(work, stack) == desired.template.text
+    )
+
+
+def _deployed_text(work: Work, stack: Stack) -> str:
+    return work.run.journal.restore_spelling(work.record.place, work.stacks.template(stack).text)
 
 
 def _delete_failed_create(work: Work) -> None:
@@ -155,6 +175,7 @@ def _write_ahead(
         started=time.time(),
         change_set_id=change_set.id,
         aim=desired.aim,
+        template=work.run.journal.keep_template(desired.template.text),
         replaces=[one.resource for one in change_set.changes if one.destructive],
         restoring=work.run.restoring,
     )
@@ -179,12 +200,12 @@ def take_snapshot(work: Work, stack: Stack) -> Snapshot:
     template = work.stacks.template(stack)
     visible = visible_parameters(template, stack)
     return Snapshot(
-        template=journal.keep_template(journal.restore_spelling(work.record.place, template.text)),
+        template=journal.keep_template(_deployed_text(work, stack)),
         parameters={
             name: value if name in visible and not secrets.found_in(value) else None
             for name, value in stack.parameters.items()
         },
-        tags={key: value for key, value in stack.tags.items() if not key.startswith("aws:")},
+        tags=stack.own_tags,
         capabilities=stack.capabilities,
         service_role=stack.service_role,
         outputs=secrets.scrub_values(stack.outputs) | revealing_outputs(template, stack),

@@ -29,10 +29,8 @@ class Desired:
     vet: Callable[[list[Change]], list[Change]] = field(default=list, repr=False, compare=False)
 
     def tags_over(self, stack: Stack | None) -> dict[str, str]:
-        kept = stack.tags if stack and not self.exact_tags else {}
-        return {key: value for key, value in kept.items() if not key.startswith("aws:")} | {
-            **self.tags
-        }
+        kept = stack.own_tags if stack and not self.exact_tags else {}
+        return {**kept, **self.tags}
 
     @property
     def aim(self) -> str:
@@ -160,7 +158,7 @@ def may_be_unchanged(desired: Desired, stack: Stack) -> bool:
         or any("{{resolve:" in value for value in stack.parameters.values())
         or not template.text.isascii()
         or changed_parameters(desired, stack)
-        or desired.tags_over(stack) != {k: v for k, v in stack.tags.items() if k[:4] != "aws:"}
+        or desired.tags_over(stack) != stack.own_tags
         or desired.service_role not in (None, stack.service_role)
         or stack.status == "CREATE_FAILED"
     )

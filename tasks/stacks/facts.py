@@ -79,6 +79,15 @@ class Stack:
             termination_protection=stack.get("EnableTerminationProtection", False),
         )
 
+    def predates(self, revision: str) -> bool:
+        """Whether this read is from before the operation that led to `revision`."""
+        return self.revision.split()[1:] < revision.split()[1:]
+
+    @property
+    def own_tags(self) -> dict[str, str]:
+        """Without those that AWS adds, which nobody else may set."""
+        return {key: value for key, value in self.tags.items() if not key.startswith("aws:")}
+
     @property
     def busy(self) -> bool:
         return self.status in BUSY

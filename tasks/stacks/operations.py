@@ -173,14 +173,17 @@ class _Follower:
 
     def _cancel(self) -> None:
         if not self._cancelled:
-            # A refusal means that the update has just ended by itself.
-            with suppress(AwsError):
+            try:
                 self._work.aws.call(
                     "cloudformation",
                     "cancel_update_stack",
                     StackName=self._operation.stack_id,
                     ClientRequestToken=f"{self._operation.token}-cancel",
                 )
+            except AwsError as error:
+                # Any other refusal means that the update has just ended by itself.
+                if error.denied:
+                    self._work.warn(f"The update goes on, since it cannot be cancelled. {error}")
             self._cancelled = True
 
     def _raise_the_alarm(self) -> None:

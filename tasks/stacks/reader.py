@@ -120,6 +120,9 @@ class StackReader:
             self._templates[key] = parse_template(reply["TemplateBody"], name)
         return self._templates[key]
 
+    def knows_template(self, stack: Stack) -> bool:
+        return (stack.id, stack.revision, "Original") in self._templates
+
     def remember_template(self, stack: Stack, template: Template) -> None:
         """What was just deployed. Asking for it so soon could return the one before."""
         self._templates[stack.id, stack.revision, "Original"] = template

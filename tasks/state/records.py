@@ -80,6 +80,8 @@ class Operation(Record):
     change_set_id: str = ""
     # Identifies the state that it leads to.
     aim: str = ""
+    # The key of its template's text in the journal.
+    template: str = ""
     # The resources that it replaces or deletes.
     replaces: list[str] = Field(default_factory=list)
     restoring: bool = False
