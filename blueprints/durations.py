@@ -17,7 +17,7 @@ def parse_duration(value: object) -> timedelta:
     """Read ISO 8601, plain seconds, or the short form `1h30m`."""
     if isinstance(value, timedelta):
         return value
-    text = str(value).strip()
+    text = "" if value is None else str(value).strip()
     try:
         if text and (short := _SHORT.fullmatch(text)):
             days, hours, minutes, seconds = (float(part or 0) for part in short.groups())

@@ -191,7 +191,10 @@ def bootstrap_scripts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
                 yield blueprint.problem(*keys, key, message=message, remedy=suggest_file(file))
                 continue
             try:
-                read_script(file)
+                if not read_script(file).strip():
+                    message = f"{script} is empty, so an instance would succeed at doing nothing."
+                    remedy = f"Write the script, or remove '{key}'."
+                    yield blueprint.problem(*keys, key, message=message, remedy=remedy)
             except InputError as error:
                 yield from error.problems
 

@@ -229,3 +229,9 @@ def test_any_value_in_any_place_loads_or_is_refused_with_a_line(project, changes
     except InputError as error:
         assert error.problems
         assert all(problem.line for problem in error.problems)
+
+
+def test_an_empty_script_is_refused(project):
+    project.write("empty.sh", " \n")
+    body = "steps:\n  a: {template: any.yaml, bootstrap: {Server: {configure: empty.sh}}}\n"
+    assert any("empty.sh is empty" in problem.message for problem in project.problems(body))
