@@ -1,6 +1,6 @@
 """Whether what a resource waits for is ready in this run."""
 
-from phasegate.blueprints.bootstrap.machines import rolls_itself
+from phasegate.blueprints.bootstrap.machines import dig, rolls_itself
 from phasegate.blueprints.graph import Point, configure_waits
 from phasegate.tasks.bootstrap.instances import is_rolled_out
 from phasegate.tasks.bootstrap.memory import memory_of
@@ -22,6 +22,13 @@ def is_rolled_by_phasegate(work: Work, name: str) -> bool:
     bootstrap = work.step.bootstrap.get(name)
     is_asked = name in work.step.rollout or bool(bootstrap and bootstrap.env)
     return is_asked and str(declared.get("Type")).endswith("Group") and not rolls_itself(declared)
+
+
+def _is_refreshed(work: Work, name: str) -> bool:
+    """An instance refresh waits for no signals, so its end does not say that a group is ready."""
+    declared = work.run.blueprint.templates[work.name].resources[name]
+    policy = dig(declared, "UpdatePolicy", "AutoScalingInstanceRefresh")
+    return policy is not None and not work.record.created
 
 
 def watch_resources(work: Work) -> None:
@@ -64,6 +71,8 @@ def is_ready(work: Work, point: Point) -> bool:
             return source is work
         if stamp.launches or stamp.opens:
             return is_rolled_out(source, stamp)
+    if (stamp := memory.stamps.get(name)) and stamp.launches and _is_refreshed(source, name):
+        return is_rolled_out(source, stamp)
     untouched = memory.touched is not None and name not in memory.touched
     return source is work or untouched or name in memory.completed
 

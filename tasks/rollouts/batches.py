@@ -38,15 +38,27 @@ class Roll:
 
     def _old(self, group: Group) -> set[str]:
         outdated = self._fleet.outdated(group)
-        # Undoing a failed roll touches only what the roll launched.
-        undoing = self._back and not self._work.run.restoring
-        return outdated - self._entry.originals.keys() if undoing else outdated
+        # Going back touches only what the run launched, unless it leads to a version of its own.
+        spares = self._back and (
+            not self._work.run.restoring or sorted(self._fleet.marks(group)) == self._entry.earlier
+        )
+        return outdated - self._entry.originals.keys() if spares else outdated
+
+    def note_version(self) -> None:
+        self._entry.note_version(self._fleet.marks(self._hold.look()))
+
+    def is_stuck(self) -> bool:
+        """Whether the group launches what the run brought, though its stack has gone back."""
+        return not self._fleet.marks(self._hold.look()).isdisjoint(self._entry.brought or ())
 
     def run(self) -> None:
         entry, group = self._entry, self._look_after_update()
         if (target := sorted(self._fleet.target(group))) != entry.target:
             entry.target, entry.batches, entry.unverified = target, 0, False
         if not (self._old(group) or entry.unverified):
+            if entry.brought and not (entry.batches or self._back or self._subject.declared.policy):
+                # The update itself launched them all: the group was empty, or has been replaced.
+                self._check(self._readiness, self._rollout.min_successful_percent)
             return
         if reasons := obstacles(self._fleet, group):
             raise Failure(" ".join(reasons))
@@ -65,27 +77,36 @@ class Roll:
         self._fleet.health(group)
 
     def _look_after_update(self) -> Group:
-        """A stale read would show the old version, and so nothing to roll."""
+        """A stale read from the middle of CloudFormation's roll would show it as unfinished."""
         began = time.monotonic()
+        self._fleet.launches.forget_aliases()
+        was_rolled = self._subject.declared.policy and self._work.record.operation
 
         def look() -> Group | Pending:
             group = self._hold.look()
-            self._fleet.launches.forget_aliases()
-            unmoved = sorted(self._fleet.target(group)) == self._entry.superseded
-            if unmoved and time.monotonic() - began < STALE_SECONDS:
-                return Pending("it shows no new version yet")
+            if was_rolled and self._old(group) and time.monotonic() - began < STALE_SECONDS:
+                return Pending("it still shows outdated instances")
             return group
 
-        group = self._work.wait(self._name, look, timeout=self._work.step.timeout.total_seconds())
-        self._entry.superseded = []
-        return group
+        return self._work.wait(self._name, look, timeout=self._work.step.timeout.total_seconds())
 
     def verify(self) -> None:
-        """CloudFormation's verdict on a roll of its own says nothing of the balancers'."""
+        """CloudFormation's verdict on a roll of its own says nothing of balancers and gates."""
+        declared = self._subject.declared
+        unheard = self._subject.expects_signal and not declared.waits_for_signals
+        readiness = replace(self._readiness, expects_signal=unheard)
+        launched = self._check(readiness, declared.successful_percent)
+        if launched and self._entry.gates_owed:
+            for entry in self._rollout.between:
+                pass_gate(self._work, entry.gate, label=f"after the roll of {self._name}")
+            self._entry.gates_owed = False
+            self._ledger.save()
+
+    def _check(self, readiness: Readiness, percent: int) -> bool:
+        """Wait for the instances that the stack's update launched. False if there are none."""
         if new := self._hold.look().member_ids - self._entry.originals.keys():
-            percent = self._subject.declared.successful_percent
-            healthy = replace(self._readiness, expects_signal=False)
-            healthy.wait(f"{self._name} health check", len(new), percent)
+            readiness.wait(f"{self._name} health check", len(new), percent)
+        return bool(new)
 
     def _pass_gates(self) -> Group:
         """Nothing is held meanwhile, so the group scales as usual."""

@@ -58,6 +58,11 @@ class Fleet:
         """The launch content of the instances that the group launches now."""
         return {self.launches.content(source).digest for source in group.sources}
 
+    def marks(self, group: Group) -> set[str]:
+        """What tells a version: its content, and its image, which can stay when the rest moves."""
+        contents = [self.launches.content(source) for source in group.sources]
+        return {mark for one in contents for mark in (one.digest, one.image) if mark}
+
     def content(self, instance: Instance) -> str:
         """A stack deletes a launch configuration that it replaces. Runs note what it held."""
         return (

@@ -13,7 +13,7 @@ _TOLD = ("Rolling update initiated", "Temporarily setting", "Failed to receive",
 
 
 class Story:
-    """One group's part in a stack operation. The wording of events only ever feeds the display."""
+    """One group's part in a stack operation. No verdict rests on the wording of events."""
 
     def __init__(self, work: Work, logical_id: str) -> None:
         self._work, self._name = work, logical_id
@@ -21,7 +21,7 @@ class Story:
         self._announced = False
         # The group that is being updated or built, while CloudFormation is at work on it.
         self.group = ""
-        self.touched = self.rolling_back = False
+        self.rolling_back = False
         self.signalled: set[str] = set()
         self.batches = 0
 
@@ -31,7 +31,7 @@ class Story:
         if event.of_stack_itself or event.logical_id != self._name or "DELETE" in event.status:
             return
         busy = event.status.endswith("_IN_PROGRESS")
-        self.group, self.touched = event.physical_id if busy else "", True
+        self.group = event.physical_id if busy else ""
         if not busy:
             self._end_batch(event, "done" if event.status.endswith("_COMPLETE") else "failed")
         elif signal := _SIGNAL.match(event.reason):

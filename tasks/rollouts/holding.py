@@ -30,10 +30,12 @@ class Hold:
         self._work = fleet.work
         self._terminated: set[str] = set()
         self._superseded: tuple[tuple[int, int, int], float] | None = None
+        self._resumed: tuple[set[str], float] | None = None
         self._one_by_one = False
 
     def look(self) -> Group:
-        """The group, from a read that shows every change made so far."""
+        """The group, from a read that shows every change made so far, the stack's too."""
+        began = time.monotonic()
 
         def look() -> Group | Pending:
             group = self._fleet.look()
@@ -43,6 +45,16 @@ class Hold:
                 sizes, since = self._superseded
                 if group.sizes == sizes and time.monotonic() - since < STALE_SECONDS:
                     return Pending("its new sizes do not show yet")
+            if self._resumed:
+                processes, since = self._resumed
+                if processes <= group.suspended and time.monotonic() - since < STALE_SECONDS:
+                    return Pending("its processes do not show as resumed yet")
+            # A stale read would show the old version, and so nothing to roll.
+            if (old := self._entry.superseded) and sorted(self._fleet.target(group)) == old:
+                if time.monotonic() - began < STALE_SECONDS:
+                    self._fleet.launches.forget_aliases()
+                    return Pending("it shows no new version yet")
+                self._entry.superseded = []
             return group
 
         return self._work.wait(self._fleet.logical_id, look, timeout=_PATIENCE)
@@ -52,7 +64,7 @@ class Hold:
         wanted = {*_INTERFERING, *(["HealthCheck"] if group.checks_application else [])}
         # An empty list would suspend every process.
         if processes := sorted(wanted - group.suspended):
-            self._entry.suspended = processes
+            self._entry.suspended, self._resumed = processes, None
             self._save()
             with self._unless_refused(suspended=[]):
                 self._change("suspend_processes", ScalingProcesses=processes)
@@ -179,6 +191,7 @@ class Hold:
         try:
             if self._entry.suspended:
                 self._change("resume_processes", ScalingProcesses=self._entry.suspended)
+                self._resumed = set(self._entry.suspended), time.monotonic()
         except AwsError as error:
             if "not found" not in error.message:
                 raise

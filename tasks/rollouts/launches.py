@@ -25,6 +25,8 @@ class Content:
     digest: str = ""
     # Whether its UserData sends CloudFormation a signal.
     signals_stack: bool = False
+    # A digest too, since it may come from a NoEcho parameter.
+    image: str = ""
 
 
 class Launches:
@@ -72,4 +74,5 @@ def _content(data: dict[str, Any]) -> Content:
     with suppress(ValueError):
         script = re.sub(rb"(?m)^\s*#.*", b"", base64.b64decode(data.get("UserData", "")))
     described = json.dumps(data, sort_keys=True, default=str)
-    return Content(digest(described)[:20], bool(_SIGNALS_STACK.search(script)))
+    image = digest(str(data.get("ImageId")))[:20]
+    return Content(digest(described)[:20], bool(_SIGNALS_STACK.search(script)), image)

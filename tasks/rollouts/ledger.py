@@ -40,10 +40,27 @@ class Entry(Record):
     settled: list[str] = Field(default_factory=list)
     # The launch content from before a stack operation that is expected to change it.
     superseded: list[str] = Field(default_factory=list)
+    # The marks of what the group launched before the run, and those that the run added to them.
+    earlier: list[str] = Field(default_factory=list)
+    brought: list[str] | None = None
+    # Whether a roll that CloudFormation makes has yet to pass its gates.
+    gates_owed: bool = False
 
     @property
     def held(self) -> bool:
         return bool(self.suspended or self.surge)
+
+    def note_version(self, marks: set[str]) -> None:
+        """Of what the group launches once the run has updated its stack."""
+        self.brought = sorted(marks - set(self.earlier)) if self.earlier else []
+
+
+class Refresh(Record):
+    """A stack operation may have started an instance refresh, which has not been seen to end."""
+
+    # The id of the latest one from before. Empty if there was none.
+    after: str
+    expected: bool
 
 
 class Undoing(Record):
@@ -56,6 +73,7 @@ class Undoing(Record):
 
 class Notes(Record):
     groups: dict[str, Entry] = Field(default_factory=dict)
+    refreshes: dict[str, Refresh] = Field(default_factory=dict)
     undoing: Undoing | None = None
 
 

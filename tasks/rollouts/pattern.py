@@ -10,6 +10,7 @@ from phasegate.tasks.rollouts.ledger import Ledger, has_notes, notes_of
 from phasegate.tasks.rollouts.review import review_step
 from phasegate.tasks.rollouts.sizing import keep_live_sizes
 from phasegate.tasks.rollouts.subjects import find
+from phasegate.tasks.rollouts.unrolled import unrolled, with_warnings
 from phasegate.tasks.rollouts.updating import Update
 from phasegate.tasks.run import Run
 from phasegate.tasks.stacks.desired import Desired
@@ -33,6 +34,8 @@ class Rolling(Pattern):
                     review_step(run.works[name], plan.steps[name], desired)
                 except Failure as error:
                     plan.steps[name].refusals.append(str(error))
+            step = plan.steps[name]
+            step.warnings += unrolled(run.works[name], desired, step.changes)
 
     def begin(self, run: Run) -> None:
         """A batch that was cut short is given up, before any stack update can resize its group."""
@@ -49,6 +52,7 @@ class Rolling(Pattern):
                         raise Stopped(f"{left_behind(name, entry)} {error}") from None
 
     def apply(self, work: Work, desired: Desired, proceed: Proceed) -> Stack:
+        desired = with_warnings(work, desired)
         if not _concerns(work, desired):
             return proceed(desired)
         update = Update(work, proceed)

@@ -36,8 +36,13 @@ def statements(
     if template is None or not (settings.rollout or groups_in(template)):
         return []
     values = evaluator(settings, template)
+    refreshed = [
+        name
+        for name in blueprint.generated(step)
+        if declared(template, values, name).policy == "refresh"
+    ]
     with_env = [name for name, bootstrap in settings.bootstrap.items() if bootstrap.env]
-    rolled = sorted({*settings.rollout, *(set(with_env) & set(groups_in(template)))})
+    rolled = sorted({*settings.rollout, *refreshed, *(set(with_env) & set(groups_in(template)))})
     found = [_allow(sorted(_READS + (_ROLLOUT_READS if rolled else [])), ["*"])]
 
     def group_arn(name: str) -> str:
@@ -52,7 +57,7 @@ def statements(
 
     if rolled:
         found.append(_allow(_CHANGES, sorted(set(map(group_arn, rolled)))))
-    if any(declared(template, values, name).policy for name in settings.rollout):
+    if refreshed or any(declared(template, values, name).policy for name in settings.rollout):
         stack = f"arn:{partition}:cloudformation:{region}:{account}:stack/{settings.stack}/*"
         found.append(_allow(["cloudformation:SignalResource"], [stack]))
     return found

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from phasegate.blueprints.rollout import Rollout, count_of
 from phasegate.blueprints.rollout_checks import faults
-from phasegate.blueprints.update_policy import POLICY_NAMES
+from phasegate.blueprints.update_policy import GROUP, POLICY_NAMES
 from phasegate.tasks.plans import StepPlan
 from phasegate.tasks.rollouts import planner
 from phasegate.tasks.rollouts.facts import Group
@@ -13,15 +13,17 @@ from phasegate.tasks.rollouts.holding import left_behind
 from phasegate.tasks.rollouts.ledger import notes_of
 from phasegate.tasks.rollouts.sizing import omitted_size
 from phasegate.tasks.rollouts.subjects import (
-    LAUNCH_PROPERTIES,
     Subject,
     find,
+    launch_resources,
+    launch_sources,
     obstacles,
     subjects,
     what_is_checked,
 )
-from phasegate.tasks.stacks.changes import Change
-from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.rollouts.unrolled import relaunches
+from phasegate.tasks.stacks.changes import Change, mentions
+from phasegate.tasks.stacks.desired import Desired, from_ssm, no_echo
 from phasegate.tasks.work import Work
 
 
@@ -45,8 +47,12 @@ def review_step(work: Work, step: StepPlan, desired: Desired) -> None:
     if notes.undoing:
         step.phases.append(f"Finish going back from a failed roll. {notes.undoing.cause}")
     changes = {change.resource: change for change in step.changes}
+    doubtful = {name for name, change in changes.items() if change.action == "may modify"}
     for subject in subjects(work, desired):
         change = changes.get(subject.name)
+        # An estimate names what uses a value that is known later, and not what uses that in turn.
+        if doubtful and not change and doubtful & launch_resources(desired.template, subject.name):
+            step.changes.append(change := Change("may modify", subject.name, GROUP))
         if change and change.action == "add":
             step.refusals += refusals(subject, None)
         elif (change or subject.rollout) and (live := find(work, subject.name)):
@@ -61,11 +67,14 @@ def _review_group(
     change: Change | None,
 ) -> None:
     (fleet, group), name, policy = live, subject.name, subject.declared.policy
-    relaunches = change is not None and (
-        change.action != "modify" or not LAUNCH_PROPERTIES.isdisjoint(change.properties)
-    )
+    moves = change is not None and (change.action == "replace" or relaunches(change))
     finishes = subject.rollout and policy in (None, "rolling")
-    outdated = len(group.members if relaunches else fleet.outdated(group) if finishes else ())
+    outdated = len(group.members if moves else fleet.outdated(group) if finishes else ())
+    if moves and (subject.rollout or policy):
+        step.irreversible += _no_way_back(desired, name)
+    # CloudFormation also rolls for new subnets, and for instances that are outdated already.
+    if change and policy and (outdated or "VPCZoneIdentifier" in change.properties):
+        moves, outdated = True, len(group.members)
     size = _size_after(step, desired, subject, group) if change else group.desired
     if change or outdated:
         step.refusals += refusals(subject, live)
@@ -74,17 +83,28 @@ def _review_group(
             f"{name} is replaced whole. Only a CreationPolicy keeps the old group until the new "
             "one is ready."
         )
-    elif relaunches and not (size and outdated):
-        step.notes.append(f"{name} is empty, so no instance will try the new version.")
-    elif relaunches and policy:
+    elif moves and not (size and outdated):
+        fate = f"all {size} instances launch at once" if size else "no instance will try it"
+        step.notes.append(f"{name} is empty and gets a new version, so {fate}.")
+    elif moves and policy:
         _predict(step, subject, group, size)
     elif outdated and subject.rollout:
         _plan_batches(step, subject, subject.rollout, group, size, min(size, outdated))
-    elif relaunches:
-        step.warnings.append(
-            f"{name} has neither an UpdatePolicy nor a rollout entry, so its {outdated} running "
-            "instance(s) stay on the old version. Only later launches get the new one."
-        )
+
+
+def _no_way_back(desired: Desired, name: str) -> list[str]:
+    template = desired.template
+    sources = launch_sources(template, name)
+    used = {one for one, _ in mentions(sources)}
+    hidden = {one for one in no_echo(template) if desired.parameters.get(one) is not None}
+    causes = [f"the SSM parameter {one}" for one in sorted(used & from_ssm(template))]
+    causes += [f"the NoEcho parameter {one}" for one in sorted(used & hidden)]
+    causes += ["a dynamic reference"] * ("{{resolve:" in str(sources))
+    return [
+        f"{name} launches from {cause}. If its value has changed, phasegate cannot put the old one "
+        "back, even after a failed roll, and the group goes on launching the new version."
+        for cause in causes
+    ]
 
 
 def _size_after(step: StepPlan, desired: Desired, subject: Subject, group: Group) -> int:

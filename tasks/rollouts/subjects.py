@@ -1,5 +1,6 @@
 """Which of a step's groups are rolled, by whom, and what would stand in the way."""
 
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from phasegate.blueprints.templates import Template
 from phasegate.blueprints.update_policy import Declared, declared, groups_in
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.fleet import REFRESHING, Fleet, GroupGone
+from phasegate.tasks.rollouts.holding import STALE_SECONDS
 from phasegate.tasks.scheduler import reachable
 from phasegate.tasks.stacks.changes import mentions
 from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.waiting import Pending
 from phasegate.tasks.work import Work
 
 LAUNCH_PROPERTIES = frozenset({"LaunchTemplate", "LaunchConfigurationName", "MixedInstancesPolicy"})
@@ -61,6 +64,8 @@ def subjects(work: Work, desired: Desired) -> list[Subject]:
         rollout = step.rollout.get(name)
         if rollout is None and bootstrap and bootstrap.env and not group.policy:
             rollout = Rollout()  # or its instances would keep outdated values
+        if rollout is None and bootstrap and group.policy == "refresh":
+            rollout = Rollout()  # or nothing would hear its instances' signals
         found.append(Subject(name, group, rollout, bootstrap))
     return found
 
@@ -75,20 +80,29 @@ def _in_rolling_order(step: str, names: list[str], generated: Mapping[str, Boots
     return [name for name in order if name in names]
 
 
+def launch_resources(template: Template, name: str) -> set[str]:
+    """The resources that decide what a group launches."""
+    graph = {one: template.dependencies(one) for one in template.resources}
+    return reachable(graph, {one for one, _ in mentions(_launch_properties(template, name))})
+
+
+def _launch_properties(template: Template, name: str) -> list[object]:
+    properties = template.resources.get(name, {}).get("Properties") or {}
+    return [properties.get(key) for key in sorted(LAUNCH_PROPERTIES)]
+
+
+def launch_sources(template: Template, name: str) -> list[object]:
+    """The parts of the template that decide what a group launches."""
+    used = sorted(launch_resources(template, name))
+    return [_launch_properties(template, name), *map(template.resources.get, used)]
+
+
 def may_relaunch(old: Template, new: Template, moving: Collection[str], name: str) -> bool:
     """Whether an update can alter what a group launches. `moving` are parameters that change."""
-
-    def sources(template: Template) -> list[object]:
-        properties = template.resources.get(name, {}).get("Properties") or {}
-        own = [properties.get(key) for key in sorted(LAUNCH_PROPERTIES)]
-        graph = {one: template.dependencies(one) for one in template.resources}
-        used = reachable(graph, {one for one, _ in mentions(own)})
-        return [own, *(template.resources.get(one) for one in sorted(used))]
-
-    wanted = sources(new)
+    had, wanted = launch_sources(old, name), launch_sources(new, name)
     return (
         new.has_macros
-        or (sources(old), old.mappings, old.conditions) != (wanted, new.mappings, new.conditions)
+        or (had, old.mappings, old.conditions) != (wanted, new.mappings, new.conditions)
         or any(one in moving for one, _ in mentions([wanted, new.conditions]))
         or "{{resolve:" in str(wanted)
     )
@@ -103,6 +117,22 @@ def find(work: Work, logical_id: str) -> tuple[Fleet, Group] | None:
         with suppress(GroupGone):
             return fleet, fleet.look()
     return None
+
+
+def find_after_update(work: Work, logical_id: str) -> tuple[Fleet, Group] | None:
+    """A stale listing of the stack names a group that the update has replaced."""
+    began = time.monotonic()
+
+    def look() -> tuple[Fleet, Group] | Pending | None:
+        if (live := find(work, logical_id)) or logical_id not in work.resources():
+            return live
+        if time.monotonic() - began > STALE_SECONDS:
+            work.warn(f"The stack lists the group {logical_id}, but it no longer exists.")
+            return None
+        work.forget_look()
+        return Pending("the stack names a group that is gone")
+
+    return work.wait(logical_id, look, timeout=work.step.timeout.total_seconds())
 
 
 def obstacles(fleet: Fleet, group: Group) -> list[str]:

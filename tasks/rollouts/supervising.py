@@ -14,17 +14,19 @@ from phasegate.tasks.rollouts.facts import Group, Instance
 from phasegate.tasks.rollouts.fleet import REFRESHING, Fleet, GroupGone
 from phasegate.tasks.rollouts.following import Story
 from phasegate.tasks.rollouts.readiness import leaving, name_some
+from phasegate.tasks.rollouts.refreshes import describe_refresh
 from phasegate.tasks.rollouts.subjects import Subject
-from phasegate.tasks.waiting import Pending, in_background, poll_interval
+from phasegate.tasks.waiting import in_background, poll_interval
 from phasegate.tasks.work import Work
-
-_LONGEST_REFRESH = 7 * 24 * 3600.0
 
 
 class Supervisor:
     """`watch` runs in a thread of its own for as long as the stack operation lasts."""
 
-    def __init__(self, work: Work, subject: Subject, story: Story, settled: set[str]) -> None:
+    def __init__(
+        self, work: Work, subject: Subject, story: Story, settled: set[str], *, back: bool
+    ) -> None:
+        self._back = back
         self._work, self._subject, self._story, self._settled = work, subject, story, settled
         self._fleet: Fleet | None = None
         self._sent: set[str] = set()
@@ -36,6 +38,7 @@ class Supervisor:
         self.over = threading.Event()
         # Why the update should not stand.
         self.objection = ""
+        self.passed_gates = False
 
     def watch(self) -> None:
         while not self.over.wait(poll_interval(time.monotonic() - self._progressed)):
@@ -65,7 +68,7 @@ class Supervisor:
 
     @property
     def _going_forward(self) -> bool:
-        return not (self._story.rolling_back or self._work.run.restoring)
+        return not (self._story.rolling_back or self._back)
 
     def _object(self, reason: str) -> None:
         if self._subject.rollout and self._going_forward and not self.objection:
@@ -86,7 +89,7 @@ class Supervisor:
             self._warn_once(f"{name} is short of instances while {name_some(held)}.")
         refresh = fleet.refresh() if self._subject.declared.policy == "refresh" else {}
         if refresh.get("Status") in REFRESHING:
-            self._work.progress(f"{name}: {_describe_refresh(refresh)}")
+            self._work.progress(f"{name}: {describe_refresh(refresh)}")
         if not self._subject.rollout or (self.objection and self._going_forward):
             fleet.health(group)
             return
@@ -108,10 +111,13 @@ class Supervisor:
             overdue = now - self._waiting_since[one.id] > timeout
             # The earlier version may be one that sets no tag.
             untagged = self._subject.expects_signal and one.id not in tags and self._going_forward
-            if self._signals_itself(fleet, one):
+            failed = tags.get(one.id) == "FAILURE"
+            # Under a policy that waits for no signals, nobody else would hear of a failure.
+            unheard = failed and not self._subject.declared.waits_for_signals
+            if self._signals_itself(fleet, one) and not unheard:
                 if overdue and one.id in reasons and not self._tolerant:
                     self._time_out(one, f"is {reasons[one.id]}", timeout)
-            elif tags.get(one.id) == "FAILURE":
+            elif failed:
                 self._fail(one, f"{one.id} of {self._subject.name} signalled FAILURE.")
             elif not (untagged or one.id in reasons):
                 self._waiting_since[one.id] = now
@@ -179,33 +185,15 @@ class Supervisor:
     def _pass_gates(self) -> None:
         assert self._subject.rollout
         label = f"after batch {self._gated_batches - 1} of {self._subject.name}"
+        self.passed_gates = False
         try:
             with suppress(Halted):
                 for entry in self._subject.rollout.between:
                     pass_gate(self._work, entry.gate, label=label)
+                self.passed_gates = True
         except Failure as error:
             self._object(str(error))
 
 
 def _held_by_hooks(group: Group) -> dict[str, str]:
     return {one: state for one, state in leaving(group).items() if "hook" in state}
-
-
-def _describe_refresh(refresh: dict[str, object]) -> str:
-    reason = str(refresh.get("StatusReason") or "").rstrip(".")
-    done = f"instance refresh {refresh['Status']}, {refresh.get('PercentageComplete', 0)}% done"
-    return f"{done}: {reason}" if reason else done
-
-
-def follow_refresh(fleet: Fleet) -> None:
-    """For a refresh that outlasts the stack operation. Raises Failure unless it succeeds."""
-    if fleet.refresh().get("Status") not in REFRESHING:
-        return
-
-    def look() -> dict[str, object] | Pending:
-        refresh = fleet.refresh()
-        return Pending(_describe_refresh(refresh)) if refresh["Status"] in REFRESHING else refresh
-
-    ended = fleet.work.wait(fleet.logical_id, look, timeout=_LONGEST_REFRESH)
-    if ended["Status"] != "Successful":
-        raise Failure(f"{fleet.logical_id}: {_describe_refresh(ended)}.")

@@ -248,3 +248,20 @@ def test_a_run_that_is_stopped_at_a_closed_gate_can_be_rolled_back(site):
     assert record.state == "rolled_back", record.message
     assert list(running(site, "b").values()) == [{"UP": site.outputs("a")["Address"]}]
     assert site.parameters("a")["Image"] == "ami-1"
+
+
+def test_a_group_is_not_ready_just_because_its_instance_refresh_has_ended(site):
+    policy = {"UpdatePolicy": {"AutoScalingInstanceRefresh": {"Strategy": "Rolling"}}}
+
+    def deploy(image):
+        app = tier(image=image, configure_after=["web.Group"])
+        write(site, web=tier(fleet(size=1, attributes=policy), image), app=app)
+        return site.start_deploy()
+
+    assert deploy("ami-1").result().state == "succeeded"
+    since = time.time()
+    quick = {"boot": 0, "configure": 0}
+    site.scenario(instances={"default": quick, "Group": quick | {"configure": 2}})
+    assert deploy("ami-2").result().state == "succeeded"
+    (configured,) = moments(site, "web", "configured", since)
+    assert moments(site, "app", "configuring", since)[0].time > configured.time

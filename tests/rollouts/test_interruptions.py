@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from phasegate.tasks.aws.client import Aws
 from support import fleets
 from support.fleets import BAD, NEW, OLD
 from support.killing import THOROUGH, kill_everywhere, run_and_kill
@@ -132,3 +133,42 @@ def test_a_stale_read_after_the_update_is_not_taken_for_nothing_to_roll(site):
     assert run.result().state == "succeeded"
     assert [call.outcome for call in site.calls()].count("stale") == 3
     assert fleets.running(site) == [NEW]
+
+
+def test_a_stale_read_is_not_taken_for_processes_that_someone_else_suspended(site):
+    fleets.start(site, fleets.template(2, MaxSize=3), ROLLOUT)
+    site.scenario(faults=[{"kind": "stale", "rate": 0}])
+
+    def after_the_first_batch(event):
+        if "1 replaced, 1 to go" in event.text:
+            stale = {"kind": "stale", "action": "DescribeAutoScalingGroups", "age": 600}
+            site.scenario(faults=[stale | {"after": 1, "count": 1}])
+
+    site.deployed({"image": NEW}, listeners=[after_the_first_batch])
+    assert [call.outcome for call in site.calls()].count("stale") == 1
+    assert len(site.calls("SuspendProcesses")) == len(site.calls("ResumeProcesses")) == 2
+
+
+def test_an_older_botocore_terminates_one_instance_at_a_time(tmp_path, monkeypatch):
+    send = Aws._send
+
+    def as_older_botocore(aws, service, operation, parameters):
+        if operation.startswith("terminate_instance_in") and "InstanceIds" in parameters:
+            parameters = parameters | {"NotInThisModel": True}
+        return send(aws, service, operation, parameters)
+
+    def trial(site, case):
+        image, rollout, faults = case
+        since = fleets.start(site, fleets.template(3), ROLLOUT | {"batches": [3]} | rollout)
+        site.scenario(faults=faults, **fleets.scenario(bad={"fail": "boot"}))
+        assert site.deploy({"image": image}).state == ("failed" if image == BAD else "succeeded")
+        assert fleets.running(site) == [OLD if image == BAD else NEW] * 3
+        assert fleets.settings(site) == (3, 3, 3, [])
+        assert fleets.lowest(site, since) == 3 - rollout.get("max_unavailable", 0)
+        named = [call.params["InstanceId"] for call in site.calls(TERMINATE)]
+        assert len(named) == len(set(named)) == len(fleets.launched(site, image)) == 3
+
+    monkeypatch.setattr(Aws, "_send", as_older_botocore)
+    lost = [{"kind": "lost_reply", "action": TERMINATE, "after": 1, "count": 1}]
+    cases = [(NEW, {}, []), (NEW, {}, lost), (BAD, {}, []), (NEW, {"max_unavailable": 2}, lost)]
+    fleets.side_by_side(tmp_path, cases, trial)

@@ -236,15 +236,11 @@ def test_small_cases(tmp_path):
         assert [one["InstanceType"] for one in fleets.group(site)["Instances"]] == ["m7i.large"] * 2
 
     def image_from_ssm(site):
-        def publish(image):
-            ssm = site.box.client("ssm")
-            ssm.put_parameter(Name="/image", Value=image, Type="String", Overwrite=True)
-
         template = fleets.template(1)
         template["Parameters"]["Image"]["Type"] = "AWS::SSM::Parameter::Value<String>"
-        publish(OLD)
+        fleets.publish(site, OLD)
         fleets.start(site, template, SIGNALLED, step={"parameters": {"Image": "/image"}})
-        publish(BAD)
+        fleets.publish(site, BAD)
         assert "STILL LAUNCHES THE FAILED VERSION" in site.deploy().message
         assert (fleets.running(site), len(fleets.launched(site, BAD))) == ([OLD], 1)
 

@@ -70,6 +70,11 @@ def rolling(kept, batch, pause="PT5M", **more):
     return {"AutoScalingRollingUpdate": policy | {"WaitOnResourceSignals": True} | more}
 
 
+def publish(site, image):
+    """Put an image in the SSM parameter /image."""
+    site.box.client("ssm").put_parameter(Name="/image", Value=image, Type="String", Overwrite=True)
+
+
 def write(site, group_template, rollout=None, *, step=None, **top):
     """A blueprint with one step, `web`, and one input, `image`."""
     web = {"template": group_template, "parameters": {"Image": "${{ inputs.image }}"}}
@@ -88,6 +93,11 @@ def start(site, group_template, rollout=None, **more):
 def settled(site):
     eventually(lambda: serving(site) == group(site)["DesiredCapacity"])
     return time.time()
+
+
+def journal_has_the_update(site):
+    """Whether phasegate has written down that the stack's update is complete."""
+    return any("UPDATE_COMPLETE" in path.read_text() for path in site.home.rglob("*.json"))
 
 
 def scenario(**by_image):
