@@ -241,7 +241,10 @@ class Migrator:
         adopted = targets_of(
             one for one in side.policies.values() if one.name in self._migration.adopt
         )
-        concerned = adopted | self._ledger.policies(self._ledger.saved).keys()
+        ledger = self._ledger
+        # One that was to be passed on may have its heir's policy until the run ends.
+        passed_on = set(map(ledger.queue, ledger.passed_on)) - self._repairs
+        concerned = adopted | (ledger.policies(ledger.saved).keys() - passed_on)
         return {
             queue: policy
             for policy in side.queue_policies.values()

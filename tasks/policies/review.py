@@ -167,6 +167,13 @@ def _review_step(survey: Survey, work: Work, step: StepPlan, before: Owners, aft
             step.warnings.append(str(drift))
             if not new.generated:
                 repairs.append(drift.queue)
+    # Of two owners, the one that leaves may have written last, with a document that seems to match.
+    repairs += [
+        queue
+        for new in now.after.values()
+        for queue in sorted(new.targets - now.gained(new))
+        if len(before.get(queue, [])) > 1 and queue not in repairs and not new.generated
+    ]
     step.repairs = [queue.address for queue in repairs]
     migration = plan_migration(with_repairs(now, repairs), work.step.queue_policies)
     if step.action == "unchanged" and not (repairs or now.released):

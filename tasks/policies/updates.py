@@ -6,11 +6,13 @@ from functools import partial
 
 from phasegate.blueprints.templates import Template
 from phasegate.tasks.errors import Failure
-from phasegate.tasks.policies.ownership import PLACEHOLDER
+from phasegate.tasks.pattern import Proceed
+from phasegate.tasks.policies.ownership import INLINE_POLICY, PLACEHOLDER, QUEUE_POLICY
 from phasegate.tasks.policies.sides import Deployed
 from phasegate.tasks.stacks.changes import Change
 from phasegate.tasks.stacks.desired import Desired
-from phasegate.tasks.stacks.facts import NESTED_STACK
+from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
+from phasegate.tasks.work import Work
 
 # The actions that a change set may show, by logical id.
 Allowed = Mapping[str, Collection[str]]
@@ -60,3 +62,21 @@ def adoption(desired: Desired) -> Desired:
         return desired.vet([change for change in changes if change.resource != PLACEHOLDER])
 
     return replace(desired, vet=vet)
+
+
+def unless_outdated(work: Work, surveyed: Stack | None, proceed: Proceed) -> Proceed:
+    """Refuses to touch a queue policy if the stack turns out not to be the one surveyed."""
+    earlier = work.record.operation
+
+    def vet(desired: Desired, changes: list[Change]) -> list[Change]:
+        touched = [one.resource for one in changes if one.type in (QUEUE_POLICY, INLINE_POLICY)]
+        stack = work.look() if touched and work.record.operation is earlier else None
+        if stack and stack.deployed and not (surveyed and surveyed.revision == stack.revision):
+            raise Failure(
+                f"The stack {stack.name} is not as it read a moment ago, so what a change to "
+                f"{', '.join(touched)} would do to the queues is not known. It was left as it is. "
+                "Run this again."
+            )
+        return desired.vet(changes)
+
+    return lambda desired: proceed(replace(desired, vet=partial(vet, desired)))

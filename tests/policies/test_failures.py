@@ -158,6 +158,24 @@ def test_a_run_that_fails_between_two_stacks_and_rolls_back(tmp_path):
     together(tmp_path, cases, trial)
 
 
+def test_a_rollback_after_the_taker_has_written_and_the_giver_has_failed(site):
+    site.blueprint(two_stacks("giver", ORDERS[1]))
+    site.deployed()
+    site.scenario(faults=[breaking("Old", "update")])
+    site.blueprint(two_stacks("taker", ORDERS[1]))
+    record = site.deploy(on_failure="rollback")
+    assert (record.state, emptied(site), live(site, "a")) == ("rolled_back", set(), ["Old"])
+
+
+def test_of_two_owners_the_one_that_stays_writes_again(site):
+    staying = opaque("Old", "A")
+    naively(site, template(**staying))
+    naively(site, template(**staying, **opaque("New", "A")))
+    one_step(site, template(**staying))
+    site.deployed()
+    assert (emptied(site), live(site, "a"), is_exact(site)) == (set(), ["Old"], True)
+
+
 def test_destroying_the_giver_of_a_half_done_move_keeps_the_policy(site):
     site.blueprint(two_stacks("giver", ORDERS[1]))
     site.deployed()

@@ -19,6 +19,7 @@ from policies.queues import (
     overwrite,
     policy,
     template,
+    together,
     two_stacks,
 )
 
@@ -70,6 +71,29 @@ def test_a_later_run_that_could_read_the_template_from_before(site):
     assert (emptied(site), live(site)) == (set(), ["Old", "Other"])
     assert site.rollback().state == "rolled_back"
     assert (emptied(site), live(site)) == (set(), ["Other", "Old"])
+
+
+def test_a_stack_that_another_tool_has_just_created_and_that_reads_as_missing(tmp_path):
+    def trial(site, name):
+        one_step(site, {"renamed": RENAMED, "dropped": template()}[name])
+        lagging(site, "DescribeStacks", 0)
+        site.plan()
+        naively(site, SHARED)
+        lagging(site, "DescribeStacks", 2)
+        assert "is not as it read" in site.deploy().message
+        assert (emptied(site), live(site), site.pending_change_sets()) == (set(), ["Old"] * 2, [])
+
+    together(tmp_path, ["renamed", "dropped"], trial)
+
+
+def test_a_stack_that_the_last_run_created_and_that_reads_as_missing(site):
+    lagging(site, "DescribeStacks", 0)
+    one_step(site, SHARED)
+    site.deployed()
+    one_step(site, RENAMED)
+    lagging(site, "DescribeStacks", 2)
+    site.deployed()
+    assert (emptied(site), live(site), was_stale(site)) == (set(), ["New", "New"], True)
 
 
 def test_a_listing_of_resources_that_lacks_the_old_owner(site):
