@@ -59,7 +59,7 @@ class Run:
         # None while planning.
         self.plan: Plan | None = None
         self.resumed = False
-        # The steps, by stack id, of a run that ended so recently that reads may not show it yet.
+        # The steps, by place, of a run that ended so recently that reads may not show it yet.
         self.just_before: dict[str, StepRecord] = {}
         # Whether stacks are going back to an earlier state.
         self.restoring = False
@@ -95,7 +95,7 @@ class Run:
         if latest and time.time() - (latest.finished or 0) < _STALE_READS_LAST:
             for step in self.journal.with_steps(latest).steps:
                 if (last := step.operation) and step.left_at not in ("", last.revision):
-                    self.just_before[last.stack_id] = step
+                    self.just_before[step.place] = step
         return latest
 
     def take_over(self, earlier: RunRecord) -> None:

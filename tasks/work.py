@@ -66,12 +66,16 @@ class Work:
 
     def _read_current(self) -> Stack | Pending | None:
         stack = self.stacks.describe(self.step.stack)
-        if stack is None:
-            return None
-        for record in filter(None, [self.record, self.run.just_before.get(stack.id)]):
-            last = record.operation
-            if not (last and last.stack_id == stack.id):
-                continue
+        own = self.record
+        record = own if own.operation else self.run.just_before.get(own.place, own)
+        last = record.operation
+        if not (last and record.left_at):
+            return stack
+        if stack is None and last.kind != "DELETE":
+            # A new stack can still read as missing. Its id tells whether it was deleted.
+            stack = self.stacks.describe(last.stack_id)
+            stack = None if stack and stack.status == "DELETE_COMPLETE" else stack
+        if stack and stack.id == last.stack_id:
             # A step can make several updates, and a stale read may be from before any of them.
             if stack.predates(record.left_at):
                 return Pending("it still reads as it did before its last update")

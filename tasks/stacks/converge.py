@@ -48,6 +48,8 @@ def converge(work: Work, desired: Desired) -> Stack:
         if move == "recreate":
             _delete_failed_create(work)
             continue
+        if stack and move == "update":
+            _check_that_the_plan_saw(work, stack)
         # Again, since someone else may have changed the stack while we waited for it.
         keeping, notes = keep_omitted(work, desired, stack)
         if keeping != desired:
@@ -108,6 +110,16 @@ def _reads_as(work: Work, desired: Desired, stack: Stack) -> bool:
 
 def _deployed_text(work: Work, stack: Stack) -> str:
     return work.run.journal.restore_spelling(work.record.place, work.stacks.template(stack).text)
+
+
+def _check_that_the_plan_saw(work: Work, stack: Stack) -> None:
+    plan = work.run.plan
+    planned = plan.steps[work.name].action if plan and work.name in plan.steps else None
+    if planned in ("create", "recreate") and stack.id != work.record.stack_id:
+        raise Failure(
+            f"The stack {work.step.stack} exists, though the plan was to create it. It was left "
+            "as it is. Deploy again to see what an update would change."
+        )
 
 
 def _delete_failed_create(work: Work) -> None:

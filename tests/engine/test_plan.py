@@ -1,5 +1,7 @@
 """Plans, consent, destroy and stuck stacks."""
 
+import json
+
 import pytest
 from botocore.session import get_session
 
@@ -98,6 +100,21 @@ def test_a_declined_plan_changes_nothing_and_leaves_no_run(site):
     assert site.status().last_run is None
 
 
+def test_a_stack_that_appears_after_the_plan_is_not_taken_over_unseen(site):
+    def someone_else_creates_it(plan):
+        theirs = [{"ParameterKey": "Value", "ParameterValue": "theirs"}]
+        site.cloudformation.create_stack(
+            StackName="app-a", TemplateBody=json.dumps(VALUE), Parameters=theirs
+        )
+
+    site.blueprint({"a": value("ours")}, on_failure="rollback")
+    record = site.deploy(confirm=someone_else_creates_it)
+    assert values(site, "a") == ["theirs"]
+    assert "though the plan was to create it" in record.message
+    site.deployed()
+    assert values(site, "a") == ["ours"]
+
+
 def test_destroy_keeps_a_protected_stack_and_what_it_stands_on(site):
     steps = chain("one")
     steps["b"]["protect"] = True
@@ -143,11 +160,14 @@ def test_each_status_is_deployed_over_waited_for_or_refused(site):
     eventually(lambda: all(f"{name}: ready: updated" in site.said() for name in going - busy))
     eventually(lambda: site.said().count("for someone else") == len(busy))
     assert values(site, busy) == ["one"] * len(busy)
-    for name in busy:
-        site.box.force_status(f"app-{name}", "UPDATE_COMPLETE")
-    assert run.result().state == "succeeded"
-    assert values(site, going) == ["two"] * len(going)
     assert site.calls("DeleteStack") == []
+    emptied = site.stack("rollback-in-progress")["StackId"]
+    ends = {"rollback-in-progress": "ROLLBACK_COMPLETE", "delete-in-progress": "DELETE_COMPLETE"}
+    for name in busy:
+        site.box.force_status(f"app-{name}", ends.get(name, "UPDATE_COMPLETE"))
+    assert run.result().state == "succeeded", run.result().message
+    assert values(site, going) == ["two"] * len(going)
+    assert [call.params["StackName"] for call in site.calls("DeleteStack")] == [emptied]
 
 
 def test_an_unexecuted_first_change_set_is_no_obstacle(site):
