@@ -26,6 +26,9 @@ class Story:
         self.batches = 0
 
     def hear(self, event: StackEvent) -> None:
+        # A resumed run may follow a rollback to its end, and then try the update again.
+        if event.of_stack_itself and event.status == "UPDATE_IN_PROGRESS" and self.rolling_back:
+            self.rolling_back, self.batches = False, 0
         if event.of_stack_itself and "ROLLBACK" in event.status and not self.rolling_back:
             self.rolling_back, self.batches = True, 0
         if event.of_stack_itself or event.logical_id != self._name or "DELETE" in event.status:

@@ -85,6 +85,23 @@ def a_stale_read_does_not_hide_a_group_that_was_replaced(site):
     assert (fleets.running(site), fleets.next_image(site)) == ([OLD], OLD)
 
 
+def an_update_that_follows_an_interrupted_rollback_is_watched_too(site):
+    template = fleets.template(2, script=PLAIN, policy=rolling(1, 1))
+    fleets.start(site, template, {"between": [FAILING_GATE]})
+    with site.box.hold("Launch", during="rollback") as hold:
+        deploy = site.start_deploy({"image": NEW}, stop=(stop := Stop()))
+        hold.wait()
+        stop.request("Cancelled.")
+        assert deploy.result().state == "stopped"
+        deploy = site.start_deploy({"image": NEW})
+        eventually(lambda: "Picked up the update" in site.said())
+    assert deploy.result().state == "failed"
+    assert (site.state_of("web"), fleets.running(site)) == ("UPDATE_ROLLBACK_COMPLETE", [OLD] * 2)
+    assert not set(fleets.launched(site, NEW)) & {
+        call.params["UniqueId"] for call in site.calls("SignalResource")
+    }
+
+
 def test_what_cloudformation_calls_complete_is_still_judged(tmp_path):
     fleets.each(
         tmp_path,
@@ -92,6 +109,7 @@ def test_what_cloudformation_calls_complete_is_still_judged(tmp_path):
         a_gate_that_a_stop_cut_short_is_still_owed_and_cannot_cancel_the_way_back,
         gates_do_not_depend_on_the_stacks_events,
         a_group_that_grows_from_nothing_is_checked,
+        an_update_that_follows_an_interrupted_rollback_is_watched_too,
         a_stale_read_does_not_hide_a_group_that_was_replaced,
         a_failure_signal_counts_where_the_policy_waits_for_none,
         so_does_that_of_generated_bootstrap_in_an_instance_refresh,
