@@ -107,6 +107,12 @@ class Migrator:
             with tidying_up():
                 for state in self._put_back(only_if_bare=True):
                     self._work.warn(state)
+            operation, exposed = self._work.record.operation, sorted(self._migration.exposed)
+            if exposed and operation and not operation.outcome:
+                self._work.warn(
+                    f"The update in flight may still leave {', '.join(map(str, exposed))} with no "
+                    "policy, until you deploy again or roll back."
+                )
             raise
         self._report_gaps()
         ledger.saved, ledger.released = {}, []

@@ -12,6 +12,7 @@ from phasegate.tasks.stacks.changes import is_retained
 
 Kind = Literal["queue", "topic", "bucket"]
 
+QUEUE = "AWS::SQS::Queue"
 QUEUE_POLICY = "AWS::SQS::QueuePolicy"
 INLINE_POLICY = "AWS::SQS::QueueInlinePolicy"
 # The Metadata key on a resource that phasegate has altered for the length of a migration.

@@ -15,7 +15,7 @@ from phasegate.tasks.policies.ownership import has_queue_policies, targets_of
 from phasegate.tasks.policies.review import conflict, review, review_rollback
 from phasegate.tasks.policies.sides import Deployed
 from phasegate.tasks.policies.survey import Survey
-from phasegate.tasks.policies.updates import unless_outdated
+from phasegate.tasks.policies.updates import foreseen
 from phasegate.tasks.run import Run
 from phasegate.tasks.stacks.converge import converge
 from phasegate.tasks.stacks.desired import Desired
@@ -39,15 +39,12 @@ class Migrating(Pattern):
         run, ledger = work.run, Ledger.of(work)
         planned = run.plan.steps[work.name] if run.plan else None
         idle = planned is not None and planned.action == "unchanged" and not planned.phases
-        if KEY not in work.record.notes and idle:
+        desired = foreseen(work, desired)
+        if KEY not in work.record.notes and (idle or not _may_concern(work, desired)):
             return proceed(desired)
-        if KEY not in work.record.notes and not _may_concern(work, desired):
-            return unless_outdated(work, work.look(), proceed)(desired)
 
-        stack = pick_up(work, desired)
-        proceed = unless_outdated(work, stack, proceed)
         repairs = frozenset(map(ledger.queue, planned.repairs if planned else ()))
-        survey = Survey(run, run.plan).knowing(work, stack, desired)
+        survey = Survey(run, run.plan).knowing(work, pick_up(work, desired), desired)
         now = survey.situation(work)
         # Nobody chose a gap for the way back.
         strategy = "handover" if run.restoring else work.step.queue_policies

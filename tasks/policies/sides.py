@@ -17,6 +17,7 @@ from phasegate.tasks.errors import AwsError, TimedOut
 from phasegate.tasks.policies.documents import PLANNED
 from phasegate.tasks.policies.ownership import (
     INLINE_POLICY,
+    QUEUE,
     QUEUE_POLICY,
     Policy,
     Target,
@@ -34,9 +35,9 @@ from phasegate.tasks.work import KnownLater, Work
 if TYPE_CHECKING:
     from phasegate.tasks.policies.survey import Survey
 
-_QUEUE, _TOPIC, _BUCKET = "AWS::SQS::Queue", "AWS::SNS::Topic", "AWS::S3::Bucket"
+_TOPIC, _BUCKET = "AWS::SNS::Topic", "AWS::S3::Bucket"
 # Types whose Ref is the physical id, with the property whose change replaces them.
-_NAMED_BY = {_QUEUE: "QueueName", _TOPIC: "TopicName", _BUCKET: "BucketName"}
+_NAMED_BY = {QUEUE: "QueueName", _TOPIC: "TopicName", _BUCKET: "BucketName"}
 _LISTING_LAGS_SECONDS = 60.0
 
 
@@ -146,8 +147,8 @@ class Side(ABC):
             return UNKNOWN
         queue, partition = self.queue_at(address), self.work.aws.partition
         known = {
-            (_QUEUE, "QueueName"): queue.name,
-            (_QUEUE, "Arn"): f"arn:{partition}:sqs:{queue.region}:{queue.account}:{queue.name}",
+            (QUEUE, "QueueName"): queue.name,
+            (QUEUE, "Arn"): f"arn:{partition}:sqs:{queue.region}:{queue.account}:{queue.name}",
             (_BUCKET, "Arn"): f"arn:{partition}:s3:::{queue.name}",
         }
         return known.get((kind, attribute), UNKNOWN)
@@ -184,7 +185,7 @@ class Deployed(Side):
         # One that knows no resources, or it would ask for this very listing.
         evaluator = Evaluator(self.template, _Values(self.written.parameters, self.parameter))
         for name, declared in self.template.resources.items():
-            if declared["Type"] not in (_QUEUE, QUEUE_POLICY, INLINE_POLICY):
+            if declared["Type"] not in (QUEUE, QUEUE_POLICY, INLINE_POLICY):
                 continue
             found = listed.get(name)
             with suppress(IntrinsicError):

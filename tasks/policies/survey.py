@@ -10,6 +10,7 @@ from phasegate.tasks.policies.ledger import Ledger, originals
 from phasegate.tasks.policies.live import read_policy
 from phasegate.tasks.policies.moves import Queues, Situation, may_gain
 from phasegate.tasks.policies.ownership import (
+    QUEUE,
     Policy,
     Target,
     has_queue_policies,
@@ -25,7 +26,7 @@ from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.work import Work
 
-_QUEUE, _SUBSCRIPTION = "AWS::SQS::Queue", "AWS::SNS::Subscription"
+_SUBSCRIPTION = "AWS::SNS::Subscription"
 
 
 class Survey:
@@ -191,8 +192,8 @@ class Survey:
 
 def _doomed(old: Side, new: Side) -> Queues:
     """The queues that the update certainly deletes."""
-    doomed, staying = set(), new.of_type(_QUEUE)
-    for name in old.of_type(_QUEUE):
+    doomed, staying = set(), new.of_type(QUEUE)
+    for name in old.of_type(QUEUE):
         address = old.ref(name)
         if name in staying:
             goes = new.ref(name) not in (address, UNKNOWN)

@@ -6,12 +6,11 @@ from functools import partial
 
 from phasegate.blueprints.templates import Template
 from phasegate.tasks.errors import Failure
-from phasegate.tasks.pattern import Proceed
 from phasegate.tasks.policies.ownership import INLINE_POLICY, PLACEHOLDER, QUEUE_POLICY
 from phasegate.tasks.policies.sides import Deployed
 from phasegate.tasks.stacks.changes import Change
 from phasegate.tasks.stacks.desired import Desired
-from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
+from phasegate.tasks.stacks.facts import NESTED_STACK
 from phasegate.tasks.work import Work
 
 # The actions that a change set may show, by logical id.
@@ -64,19 +63,24 @@ def adoption(desired: Desired) -> Desired:
     return replace(desired, vet=vet)
 
 
-def unless_outdated(work: Work, surveyed: Stack | None, proceed: Proceed) -> Proceed:
-    """Refuses to touch a queue policy if the stack turns out not to be the one surveyed."""
-    earlier = work.record.operation
+def foreseen(work: Work, desired: Desired) -> Desired:
+    """A change set is never stale. It must not delete a policy that the template read lacks."""
 
-    def vet(desired: Desired, changes: list[Change]) -> list[Change]:
-        touched = [one.resource for one in changes if one.type in (QUEUE_POLICY, INLINE_POLICY)]
-        stack = work.look() if touched and work.record.operation is earlier else None
-        if stack and stack.deployed and not (surveyed and surveyed.revision == stack.revision):
-            raise Failure(
-                f"The stack {stack.name} is not as it read a moment ago, so what a change to "
-                f"{', '.join(touched)} would do to the queues is not known. It was left as it is. "
-                "Run this again."
-            )
+    def vet(changes: list[Change]) -> list[Change]:
+        deleted = {
+            change.resource
+            for change in changes
+            if change.type in (QUEUE_POLICY, INLINE_POLICY) and change.action == "delete"
+            if "." not in change.resource
+        }
+        if deleted and (stack := work.look()):
+            template = work.stacks.template(stack)
+            if not template.has_macros and (unseen := sorted(deleted - template.resources.keys())):
+                raise Failure(
+                    f"The update would delete {', '.join(unseen)}, which the stack's template did "
+                    "not show, so it was not executed. The stack may have changed a moment ago. "
+                    "Run this again in a minute."
+                )
         return desired.vet(changes)
 
-    return lambda desired: proceed(replace(desired, vet=partial(vet, desired)))
+    return replace(desired, vet=vet)

@@ -30,6 +30,7 @@ from policies.queues import (
     two_stacks,
 )
 
+from phasegate.sandbox.cloudformation import operations, walking
 from phasegate.sandbox.resources.queues import QueuePolicy
 from phasegate.tasks.policies import live as live_policies
 from phasegate.tasks.policies import migration, rewriting
@@ -208,6 +209,19 @@ def test_a_release_that_would_delete_is_never_executed(site, monkeypatch):
     assert (emptied(site), site.pending_change_sets()) == (set(), [])
 
 
+def test_a_delete_in_spite_of_retain_is_caught_although_no_read_shows_it(site, monkeypatch):
+    def remove(stack, resource, phase, keep=False):
+        return faithful(stack, resource, phase)
+
+    faithful = walking.remove
+    monkeypatch.setattr(operations, "remove", remove)
+    naively(site, SHARED)
+    site.scenario(faults=[{"kind": "stale", "action": "GetQueueAttributes", "age": 600}])
+    one_step(site, template(Second=policy("Old", "A", "B")))
+    assert "deleted First in spite of Retain" in site.deploy().message
+    assert (emptied(site), live(site)) == ({"a", "b"}, ["Old", "Old"])
+
+
 def test_a_pin_that_would_change_something_else_is_never_executed(site):
     ssm, kind = site.box.client("ssm"), "AWS::SSM::Parameter::Value<String>"
     sections = {"Parameters": {"Image": {"Type": kind, "Default": "/image"}}}
@@ -309,6 +323,19 @@ def test_a_stop_in_the_gap_closes_it(site):
         assert (running.result().state, live(site)) == ("stopped", ["Old", "Old"])
     site.deployed()
     assert (live(site), is_exact(site)) == (["Old", "New"], True)
+
+
+def test_a_stop_before_the_gap_says_that_it_may_still_open(site):
+    naively(site, SHARED)
+    one_step(site, SPLIT, queue_policies="detach-attach")
+    stop = Stop()
+    with site.box.hold("First", during="update") as hold:
+        running = site.start_deploy(stop=stop)
+        hold.wait()
+        stop.request("Enough.")
+        assert running.result().state == "stopped"
+    eventually(lambda: live(site) == ["Old", None])
+    assert "may still leave queue b with no policy" in site.said()
 
 
 def test_a_kill_in_the_gap_is_closed_before_any_step_starts(site):

@@ -19,7 +19,6 @@ from policies.queues import (
     overwrite,
     policy,
     template,
-    together,
     two_stacks,
 )
 
@@ -73,17 +72,15 @@ def test_a_later_run_that_could_read_the_template_from_before(site):
     assert (emptied(site), live(site)) == (set(), ["Other", "Old"])
 
 
-def test_a_stack_that_another_tool_has_just_created_and_that_reads_as_missing(tmp_path):
-    def trial(site, name):
-        one_step(site, {"renamed": RENAMED, "dropped": template()}[name])
-        lagging(site, "DescribeStacks", 0)
-        site.plan()
-        naively(site, SHARED)
-        lagging(site, "DescribeStacks", 2)
-        assert "is not as it read" in site.deploy().message
-        assert (emptied(site), live(site), site.pending_change_sets()) == (set(), ["Old"] * 2, [])
-
-    together(tmp_path, ["renamed", "dropped"], trial)
+def test_a_template_from_before_another_tool_added_the_old_owner(site):
+    naively(site, template())
+    one_step(site, RENAMED)
+    lagging(site, "GetTemplate", 0)
+    site.plan()
+    naively(site, SHARED)
+    lagging(site, "GetTemplate", None)
+    assert "would delete First, which the stack's template did not show" in site.deploy().message
+    assert (emptied(site), live(site), site.pending_change_sets()) == (set(), ["Old"] * 2, [])
 
 
 def test_a_stack_that_the_last_run_created_and_that_reads_as_missing(site):
