@@ -17,7 +17,7 @@ import conftest  # noqa: F401 - keeps this script on loopback, like the tests
 
 from support.site import Site
 
-SEEDS = {"stacks": 200, "patterns": 100}
+SEEDS = {"stacks": 200, "patterns": 100, "tiers": 30, "native_roll": 60, "policy_moves": 60}
 # A stale reply needs an earlier one to repeat, so it strikes fewer calls than its rate says.
 RATES = {"stale": 0.1, "error": 0.06, "drop": 0.05, "lost_reply": 0.05, "expired": 0.03}
 

@@ -74,7 +74,7 @@ class Supervisor:
         if self._subject.rollout and self._going_forward and not self.objection:
             self.objection = reason
             if not self.over.is_set():
-                self._work.cancel_because = f"{reason} The update was cancelled."
+                self._work.cancel_because = reason
         elif reason != self.objection:
             self._warn_once(reason)
 

@@ -61,7 +61,7 @@ def follow(
         except TimedOut as error:
             if operation.kind != "UPDATE":
                 raise TimedOut(f"{error} It goes on in AWS; run this again to follow it.") from None
-            work.cancel_because = f"{error} The update was cancelled."
+            work.cancel_because = str(error)
             outcome = work.wait(what, follower.look, timeout=_LONGEST_ROLLBACK)
         finally:
             work.forget_look()
@@ -72,8 +72,11 @@ def follow(
         if succeeded:
             work.saw(stack)
             follower.report_failed_cleanup()
-        if fatal and (cancelled or not succeeded):
-            raise Failure(f"{cancelled or follower.cause()} {_aftermath(work, outcome)}")
+        if fatal and cancelled:
+            fate = "could not be" if succeeded else "was"
+            raise Failure(f"{cancelled} The update {fate} cancelled. {_aftermath(work, outcome)}")
+        if fatal and not succeeded:
+            raise Failure(f"{follower.cause()} {_aftermath(work, outcome)}")
     return stack
 
 
