@@ -11,6 +11,8 @@ from phasegate.blueprints.model import Step
 from phasegate.blueprints.rehearsal_names import (
     Scope,
     attaching_properties,
+    service_of,
+    target_service,
 )
 from phasegate.blueprints.rehearsal_stacks import OWN, CopiedStack, Place, Placement
 from phasegate.blueprints.values import Late, Secret
@@ -34,7 +36,11 @@ class Isolation:
     def __init__(self, copy: Blueprint, copy_id: str, placements: Mapping[str, Placement]) -> None:
         self._copy, self._id = copy, copy_id
         self._stacks = [CopiedStack(copy, name, placements[name]) for name in copy.templates]
-        self._own_names = {name for stack in self._stacks for _, name, _, _ in stack.names()}
+        self._own_names = {
+            (service_of(str(stack.resources[key].get("Type"))), name)
+            for stack in self._stacks
+            for key, name, _, _ in stack.names()
+        }
 
     def fixed_exports(self) -> dict[str, set[str]]:
         """By step: those that some other stack could hold already."""
@@ -94,8 +100,10 @@ class Isolation:
                     return True
         return False
 
-    def _is_inside(self, target: str) -> bool:
-        own = any(re.search(rf"(^|[:/]){re.escape(name)}($|:)", target) for name in self._own_names)
+    def _is_inside(self, target: str, service: str) -> bool:
+        # The copy's queue `shop` does not make the bucket or the role `shop` its own.
+        names = (name for owner, name in self._own_names if owner == service)
+        own = any(re.search(rf"(^|[:/]){re.escape(name)}($|:)", target) for name in names)
         return self._is_unique(target) or (own and not target.startswith("{{resolve:"))
 
     def _attachments(self, stack: CopiedStack) -> Iterator[Breach]:
@@ -103,7 +111,8 @@ class Isolation:
             kind = str(resource.get("Type"))
             for path in attaching_properties(kind):
                 for target in stack.texts(resource.get("Properties"), path):
-                    if not (self._is_inside(target) and _is_in(target, stack.placement.copy)):
+                    inside = self._is_inside(target, target_service(kind, target))
+                    if not (inside and _is_in(target, stack.placement.copy)):
                         finding = f"{key} ({kind}) acts on '{target}', which is outside the copy."
                         remedy = "Point it at the copy or leave it out with a condition"
                         yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
@@ -113,7 +122,7 @@ class Isolation:
         # Working everything out also fills `stack.imports`.
         texts = list(stack.all_texts([*stack.resources.values(), *outputs]))
         for secret in (found for text in texts for found in _RESOLVED_SECRET.findall(text)):
-            if not self._is_inside(secret):
+            if not self._is_inside(secret, secret.partition(":")[0].removesuffix("-secure")):
                 yield _secret(stack.name, secret)
         exported = {
             name

@@ -1,5 +1,6 @@
 """Which properties of a resource name it, and which attach it to something else."""
 
+import re
 from typing import Literal
 
 Scope = Literal["region", "account", "world"]
@@ -66,6 +67,14 @@ _WORLDWIDE = (
     "AWS::ApiGateway::DomainName",
 )
 _ACCOUNT_WIDE = ("AWS::IAM::", "AWS::CloudFront::", "AWS::CloudWatch::Dashboard")
+_SERVICES = {
+    "AWS::Serverless::Function": "lambda",
+    "AWS::Serverless::SimpleTable": "dynamodb",
+    "AWS::Serverless::StateMachine": "states",
+    "stepfunctions": "states",
+    "kinesisfirehose": "firehose",
+}
+_SCALED = {"table": "dynamodb", "service": "ecs", "function": "lambda", "cluster": "rds"}
 
 # Creating or deleting one of these changes, joins or drains what the properties name.
 ATTACHMENTS = _table("""
@@ -123,6 +132,21 @@ def naming_properties(kind: str) -> tuple[str, ...]:
 
 def attaching_properties(kind: str) -> tuple[str, ...]:
     return ("ServiceToken",) if kind.startswith("Custom::") else ATTACHMENTS.get(kind, ())
+
+
+def service_of(kind: str) -> str:
+    """As an ARN names it."""
+    service = "".join(kind.split("::")[1:2]).lower().removesuffix("v2")
+    return _SERVICES.get(kind) or _SERVICES.get(service, service)
+
+
+def target_service(kind: str, target: str) -> str:
+    """The service of what a resource of this kind attaches to."""
+    if named := re.match(r"arn:[\w-]+:([\w-]+):|https://(sqs)\.", target):
+        return named[1] or named[2]
+    if kind == "AWS::ApplicationAutoScaling::ScalableTarget":
+        return _SCALED.get(re.split("[/:]", target)[0], "")
+    return service_of(kind)
 
 
 def scope_of(kind: str) -> Scope:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from phasegate.blueprints.blueprint import Blueprint
@@ -37,17 +38,19 @@ class CopiedStack:
             key: UNKNOWN if isinstance(value, Late | Secret) else value
             for key, value in self.step.parameters.items()
         }
+        from_ssm = {}
         for key, declared in self.template.parameters.items():
             # Its value is whatever SSM holds, which is not the copy's doing.
             if str(declared.get("Type")).startswith("AWS::SSM::Parameter::Value"):
                 path = values.get(key, declared.get("Default"))
                 values[key] = path if path is UNKNOWN else f"{{{{resolve:ssm:{path}}}}}"
+                from_ssm[key] = UNKNOWN
         with suppress(IntrinsicError):
             self.template = expand_for_each(self.template, values)
         self.imports: set[str] = set()
-        self._evaluator = Evaluator(
+        evaluator = partial(
+            Evaluator,
             self.template,
-            values,
             pseudo={
                 "AWS::StackName": self.step.stack,
                 "AWS::Partition": placement.copy.partition,
@@ -59,6 +62,9 @@ class CopiedStack:
             attribute=lambda *_: OWN,
             import_value=self._import,
         )
+        self._evaluator = evaluator(values)
+        # A condition on a value from SSM may go either way.
+        self._condition = evaluator(values | from_ssm).condition
         self.resources = {
             key: resource
             for key, resource in self.template.resources.items()
@@ -72,9 +78,7 @@ class CopiedStack:
     def applies(self, entry: Mapping[str, Any]) -> bool:
         with suppress(IntrinsicError):
             condition = entry.get("Condition")
-            return (
-                not isinstance(condition, str) or self._evaluator.condition(condition) is not False
-            )
+            return not isinstance(condition, str) or self._condition(condition) is not False
         return True
 
     def texts(self, node: Any, path: str = "") -> Iterator[str]:
@@ -116,7 +120,7 @@ class CopiedStack:
 
     def _branches(self, condition: str, yes: Any, no: Any) -> list[Any]:
         with suppress(IntrinsicError):
-            if (holds := self._evaluator.condition(condition)) is not None:
+            if (holds := self._condition(condition)) is not None:
                 return [yes if holds else no]
         return [yes, no]
 

@@ -46,7 +46,8 @@ def tear_down(run: Run, copy: str) -> Teardown:
     # A run of its own, outside the journal, so that the build's times and states stay on record.
     removal = Run(run.blueprint, _options(run, Stop(), with_states=True), "rehearse")
     removal.record.id, removal.cloud.guard = run.record.id, run.cloud.guard
-    teardown = _remove_all(removal, copy, run.record.stacks)
+    built = [work.record.stack_id for work in run.works.values()]
+    teardown = _remove_all(removal, copy, run.record.stacks, built)
     for name, work in removal.works.items():
         if any(span.kind == "stack" for span in work.record.spans) and work.record.started:
             run.works[name].record.spans.append(
@@ -68,7 +69,7 @@ def sweep_one(run: Run, original: Blueprint, leftover: Leftover) -> Teardown | N
         with locked(leftover.blueprint(original), options, "rehearse", "rehearse --sweep") as sweep:
             sweep.lease = None  # keeps it out of the journal; its calls are still guarded
             journalled = leftover.record.stacks if leftover.record else ()
-            teardown = _remove_all(sweep, leftover.copy, journalled)
+            teardown = _remove_all(sweep, leftover.copy, journalled, leftover.stack_ids)
             if leftover.record:
                 _close_record(run, leftover.record.id, teardown)
             return teardown
@@ -100,8 +101,13 @@ def _options(run: Run, stop: Stop, *, with_states: bool) -> Options:
     return replace(run.options, stop=stop, listeners=[pass_on], wait_for_lock=0.0)
 
 
-def _remove_all(run: Run, copy: str, journalled: Collection[str]) -> Teardown:
+def _remove_all(
+    run: Run, copy: str, journalled: Collection[str], stack_ids: Collection[str]
+) -> Teardown:
     teardown = Teardown()
+    for work in run.works.values():
+        part = f":{work.aws.region}:{work.aws.account}:stack/{work.step.stack}/"
+        work.record.stack_id = next((one for one in stack_ids if part in one), "")
     run.keeps_going = True
     steps = {
         name: StepPlan(name, work.step.stack, work.aws.region, "delete")
@@ -127,7 +133,7 @@ def _remove(
         return "deleted", "no stack"
     # A failure is returned and not raised, so that the stacks beneath are still tried.
     try:
-        stack = work.look()
+        stack = _find(work)
         if stack and not _is_ours(work, stack, copy, journalled):
             work.warn(f"The stack {stack.name} lacks this rehearsal's tags, so it is left alone.")
             return "kept", "not this rehearsal's"
@@ -140,6 +146,15 @@ def _remove(
         teardown.left.append(f"{work.step.stack} in {work.aws.region}: {reason}")
         return "failed", reason
     return "deleted", ""
+
+
+def _find(work: Work) -> Stack | None:
+    stack = work.look()
+    if stack is None and work.record.stack_id:
+        # A new stack can still read as missing. Its id tells whether it was deleted.
+        stack = work.stacks.describe(work.record.stack_id)
+        stack = work.saw(None if stack and stack.status == "DELETE_COMPLETE" else stack)
+    return stack
 
 
 def _is_ours(work: Work, stack: Stack, copy: str, journalled: Collection[str]) -> bool:

@@ -181,3 +181,35 @@ def test_an_import_by_stack_name_follows_the_copy(stage):
     record = stage.rehearse()
     assert record.state == "succeeded", record.message
     assert record.outputs["b"] == {"Got": "mine"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "properties", "keys"),
+    [
+        ("S3::BucketPolicy", {"Bucket": "shop"}, ["a.It"]),
+        ("IAM::Policy", {"Roles": ["shop"]}, ["a.It"]),
+        ("RDS::DBInstance", {"P": "{{resolve:secretsmanager:shop}}"}, ["secretsmanager:shop"]),
+        (
+            "SQS::QueuePolicy",
+            {"Queues": ["https://sqs.eu-west-1.amazonaws.com/111111111111/shop"]},
+            [],
+        ),
+        (
+            "Lambda::EventSourceMapping",
+            {"EventSourceArn": "arn:aws:sqs:eu-west-1:111111111111:shop"},
+            [],
+        ),
+    ],
+)
+def test_a_name_of_the_copy_covers_only_its_own_service(tmp_path, kind, properties, keys):
+    body = template(kind, **properties)
+    body["Resources"]["Own"]["Properties"] = {"QueueName": "shop"}
+    assert refused(tmp_path, body, OTHER_REGION) == keys
+
+
+def test_a_condition_on_a_value_from_ssm_may_hold(tmp_path):
+    body = template("Route53::RecordSet", HostedZoneName="example.com.")
+    body["Resources"]["It"]["Condition"] = "Live"
+    assert refused(tmp_path, body) == []
+    body["Parameters"]["Env"]["Type"] = "AWS::SSM::Parameter::Value<String>"
+    assert refused(tmp_path, body) == ["a.It"]

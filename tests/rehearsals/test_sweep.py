@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from phasegate.sandbox.faults import is_read
+from phasegate.tasks.stacks.reader import StackReader
 from support.killing import THOROUGH, run_and_kill
 from support.stacks import SERVER, VALUE, value, waiting
 
@@ -85,3 +86,15 @@ def test_a_stack_needs_both_the_name_and_the_tags_of_this_blueprints_copy(stage)
     before = set(stage.stacks())
     assert stage.sweep().state == "succeeded"
     assert before - set(stage.stacks()) == {"app-a-dr-aaaaaa"}
+
+
+def test_a_stack_that_reads_as_missing_is_still_torn_down(stage, monkeypatch):
+    def describe(reader, name_or_id):
+        stale = "Tearing the copy down" in stage.said() and not name_or_id.startswith("arn:")
+        return None if stale else current(reader, name_or_id)
+
+    current = StackReader.describe
+    monkeypatch.setattr(StackReader, "describe", describe)
+    stage.blueprint({"a": value("1")})
+    assert stage.rehearse().state == "succeeded"
+    assert stage.stacks() == {}
