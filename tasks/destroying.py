@@ -5,6 +5,7 @@ from functools import partial
 
 from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.tasks.errors import Failure
 from phasegate.tasks.lifecycle import (
     approve,
     judge,
@@ -20,10 +21,13 @@ from phasegate.tasks.plans import Plan, StepPlan
 from phasegate.tasks.run import Run
 from phasegate.tasks.scheduler import reachable, reverse
 from phasegate.tasks.stacks.changes import ask_consent, lacking_consent
-from phasegate.tasks.stacks.inventory import inventory
+from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.inventory import inventory, retained_warnings
 from phasegate.tasks.state.records import RunRecord, RunState, StepState
 from phasegate.tasks.steps import remove_step
 from phasegate.tasks.work import Work
+
+_AGAIN = "It was left as it is. Run `phasegate destroy` again to see a new plan."
 
 
 def destroy(blueprint: Blueprint, options: Options, only: Collection[str] = ()) -> RunRecord:
@@ -86,11 +90,19 @@ def _remove(plan: Plan, work: Work) -> tuple[StepState, str]:
         return "kept", " ".join(step.warnings)
     # What was not in the plan has not been vetted, even if it has appeared since.
     if step.action == "absent" and work.look():
-        return "kept", "It was not there when the plan was made."
+        raise Failure(f"The stack {step.stack} was not there when the plan was made. {_AGAIN}")
     if step.action == "checkpoint":
         return "deleted", "no stack"
-    result = remove_step(work)
-    for change in step.changes:
-        if change.action == "retain":
-            work.warn(f"{change.resource} ({change.type}) is retained, and may still cost money.")
+    work.learn_secrets()
+    result = remove_step(work, partial(_vet, work, step))
+    for warning in retained_warnings(step.changes):
+        work.warn(warning)
     return result
+
+
+def _vet(work: Work, step: StepPlan, stack: Stack) -> None:
+    """The question, the dependents and others' updates may all have taken a long time."""
+    step.changes = inventory(work.stacks, stack)
+    if lacking := lacking_consent(step.changes, work.name, work.consent):
+        reasons = " ".join(ask_consent(change, work.name) for change in lacking)
+        raise Failure(f"The stack {stack.name} has changed since the plan. {_AGAIN} {reasons}")

@@ -83,7 +83,8 @@ def resume(run: Run, earlier: RunRecord) -> None:
 
 def step_order(run: Run) -> Graph:
     """Each step's upstream steps."""
-    return {name: work.record.upstream for name, work in run.works.items()}
+    # A step that the blueprint has dropped may name another that is no longer here.
+    return {name: run.works.keys() & work.record.upstream for name, work in run.works.items()}
 
 
 def plan_steps(
@@ -129,9 +130,10 @@ def approve(run: Run, make_plan: Callable[[], Plan]) -> Plan:
         ]:
             raise InputError(*refusals)
         run.stop.check()
+        run.cloud.guard()  # the question may have been open for a long time
     except BaseException as error:
         if not run.resumed and not isinstance(error, Unreachable):
-            run.journal.forget(run.record)
+            run.forget()
         raise
     run.plan = plan
     for step in plan.steps.values():
@@ -185,7 +187,7 @@ def as_flow_run(run: Run, command: str, act: Act) -> RunRecord:
         return run.options.host.flow(run, command, conclude)
     finally:
         if run.record.state == "planning" and not run.resumed:  # Prefect never started it
-            run.journal.forget(run.record)
+            run.forget()
 
 
 def run_steps(run: Run, order: Graph, act: Callable[[Work], tuple[StepState, str]]) -> Errors:
@@ -210,6 +212,8 @@ def run_steps(run: Run, order: Graph, act: Callable[[Work], tuple[StepState, str
         errors = run_graph(order, attempt, run.stop, lambda: not run.halted.is_set())
     except Exception as error:
         errors[""] = error
+    if run.halted.is_set() and not errors and not all(run.works[n].ready.is_set() for n in order):
+        errors[""] = Stopped("A stack seemed to be rolling back, so later steps did not start.")
     for pattern in reversed(PATTERNS):
         try:
             pattern.end(run)

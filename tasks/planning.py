@@ -165,6 +165,11 @@ def _irreversible(work: Work, step: StepPlan, desired: Desired, stack: Stack | N
         return [f"The stack would be kept, for the data in {', '.join(added)}."] if added else []
     deployed = work.stacks.template(stack)
     found = [f"The data in {c.resource} would not come back." for c in step.changes if c.loses_data]
+    found += [
+        f"{change.resource} would not rejoin the stack. A new, empty one would be made."
+        for change in step.changes
+        if change.action == "retain" and holds_data(change.type)
+    ]
     if added:
         found.append(f"Removing {', '.join(added)} again would need consent to lose data.")
     for name in sorted(no_echo(deployed)):

@@ -1,13 +1,13 @@
 """Putting back the stacks that a run changed."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.values import Secret, fill, references
+from phasegate.blueprints.values import references
+from phasegate.tasks.addresses import note_superseded, readdressed
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.lifecycle import (
     approve,
@@ -23,10 +23,12 @@ from phasegate.tasks.options import Options
 from phasegate.tasks.plans import Plan, StepPlan
 from phasegate.tasks.run import Run
 from phasegate.tasks.scheduler import Graph, is_acyclic, reachable, reverse
+from phasegate.tasks.secrets import MASK
 from phasegate.tasks.stacks.changes import estimate_changes
 from phasegate.tasks.stacks.converge import previous_state, take_snapshot
-from phasegate.tasks.stacks.desired import Desired, changed_parameters
-from phasegate.tasks.stacks.inventory import inventory
+from phasegate.tasks.stacks.desired import changed_parameters
+from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.inventory import inventory, retained_warnings
 from phasegate.tasks.stacks.settling import settle
 from phasegate.tasks.state.records import RunRecord, RunState, StepRecord, StepState
 from phasegate.tasks.steps import PATTERNS, apply, remove_step
@@ -44,11 +46,15 @@ def rollback(blueprint: Blueprint, options: Options) -> RunRecord:
 
 
 def _last_change(run: Run) -> RunRecord:
-    for earlier in run.journal.runs(run.record.stacks):
+    for earlier in run.history():
         if earlier.kind == "destroy":
             break
         steps = run.journal.with_steps(earlier).steps if earlier.kind == "deploy" else []
         if any(step.changed or (step.notes and earlier.unfinished) for step in steps):
+            if theirs := run.other_environment(earlier):
+                message = f"A stack here was last changed by the run {earlier.id}, with {theirs}."
+                remedy = "Roll that back with those inputs, or deploy the version that you want."
+                raise InputError(Problem(str(run.blueprint.path), None, message, remedy))
             return earlier
     message = "No recorded deploy has changed these stacks, so there is nothing to roll back."
     remedy = "Check the inputs and the region, or see `phasegate runs`."
@@ -57,7 +63,8 @@ def _last_change(run: Run) -> RunRecord:
 
 def confirm_and_roll_back(run: Run) -> RunRecord:
     back = run.for_rollback()
-    _learn_secrets(back)
+    for work in back.works.values():
+        work.learn_secrets()
     approve(back, partial(_reviewed_plan, back))
     cause = run.record.notes.get("cause", "")
     return perform(back, "rollback", partial(roll_back, back, cause, back.plan))
@@ -70,15 +77,6 @@ def _reviewed_plan(run: Run) -> Plan:
     return plan
 
 
-def _learn_secrets(run: Run) -> None:
-    """A rollback sends none, but must recognise one that AWS quotes."""
-    for work in run.works.values():
-        for value in work.step.parameters.values():
-            if isinstance(value, Secret):
-                with suppress(InputError):
-                    run.secrets.read(value, work.aws)
-
-
 def has_moved(record: StepRecord) -> bool:
     """Whether its old outputs name things that no longer exist."""
     if not record.before:
@@ -86,7 +84,10 @@ def has_moved(record: StepRecord) -> bool:
     operation = record.operation
     if operation and operation.replaces and not (operation.outcome or operation.restoring):
         return bool(record.before.outputs)
-    altered = any(record.outputs.get(name) != old for name, old in record.before.outputs.items())
+    altered = any(
+        old == MASK or record.outputs.get(name) != old
+        for name, old in record.before.outputs.items()
+    )
     return bool(record.replaced) and altered
 
 
@@ -148,6 +149,8 @@ def _plan_step(downstream: Collection[str], work: Work, step: StepPlan, plan: Pl
     stack = settle(work) if _saw_the_end(work) else work.look()
     if stack is None:
         step.action = "delete" if record.created else "absent"
+        if record.before:
+            step.warnings.append(f"The stack {step.stack} no longer exists, so it is not restored.")
     elif record.changed and stack.id != record.stack_id:
         step.action = "keep"
         step.warnings.append("The run changed an earlier stack of this name, not this one.")
@@ -209,9 +212,14 @@ def _restore_step(plan: Plan, stale: Collection[str], work: Work) -> tuple[StepS
     if step.refusals:
         raise Failure(" ".join(step.refusals))
     if step.action == "delete":
-        return remove_step(work)
+        result = remove_step(work, partial(_vet_deletion, work))
+        for warning in retained_warnings(step.changes):
+            work.warn(warning)
+        return result
     if step.action == "keep":
         return "kept", " ".join(step.warnings)
+    for limit in step.warnings + step.irreversible:
+        work.warn(limit)
     if step.action not in ("restore", "may update"):
         return "restored", "nothing to undo"
     before = record.before
@@ -221,29 +229,15 @@ def _restore_step(plan: Plan, stale: Collection[str], work: Work) -> tuple[StepS
             return "restored", "nothing to undo"
         before = take_snapshot(work, stack)
     desired = previous_state(work, before)
-    desired = replace(desired, parameters={**desired.parameters, **_afresh(work, desired, stale)})
-    for limit in step.warnings + step.irreversible:
-        work.warn(limit)
+    if work.name in stale:
+        note_superseded(work)
+        desired = replace(desired, parameters=readdressed(work, desired.parameters, stale))
     work.task("restore", partial(apply, work, desired))
     return "restored", ""
 
 
-def _afresh(work: Work, desired: Desired, stale: Collection[str]) -> dict[str, str]:
-    """The parameters that come from steps whose resources were made again."""
-    fresh = {}
-    for name, value in work.step.parameters.items():
-        sources = {reference.step for reference in references(value)}
-        if (
-            name not in desired.parameters
-            or sources.isdisjoint(stale)
-            or not isinstance(value, str)
-        ):
-            continue
-        for source in (work.run.works[step] for step in sources):
-            if not source.outputs and (stack := source.look()):
-                source.outputs = stack.outputs
-        try:
-            fresh[name] = fill(value, work.run.lookup)
-        except (Failure, InputError) as error:
-            work.warn(f"{name} gets its earlier value, which may name something now gone. {error}")
-    return fresh
+def _vet_deletion(work: Work, stack: Stack) -> None:
+    data = [change.resource for change in inventory(work.stacks, stack) if change.loses_data]
+    if data or stack.id != work.record.stack_id:
+        why = f"{', '.join(data)} may hold data" if data else "the run did not create it"
+        raise Failure(f"The stack {stack.name} has changed since the plan. It is kept: {why}.")

@@ -1,19 +1,24 @@
 """What the steps of one run share."""
 
 import copy
+import re
 import threading
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Self
 
 from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.model import Step
+from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.values import Late, Reference
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.cloud import Cloud
-from phasegate.tasks.errors import Halted
+from phasegate.tasks.errors import Halted, Stopped
 from phasegate.tasks.events import Event, Events
 from phasegate.tasks.options import Options
 from phasegate.tasks.plans import Plan
+from phasegate.tasks.scheduler import is_acyclic
 from phasegate.tasks.secrets import Secrets
 from phasegate.tasks.stacks.desired import no_echo
 from phasegate.tasks.stacks.reader import StackReader
@@ -25,6 +30,10 @@ from phasegate.tasks.state.stores import FolderStore, S3Store, Store, home
 from phasegate.tasks.work import Work
 
 _STALE_READS_LAST = 60.0
+
+
+def _words(texts: Iterable[object]) -> set[str]:
+    return {word for text in texts for word in re.findall(r"[a-z0-9]+", str(text).lower())}
 
 
 class Run:
@@ -88,10 +97,29 @@ class Run:
         aws = self.cloud.at(step.region, step.role_arn)
         return self._readers.setdefault((aws.region, step.role_arn), StackReader(aws))
 
+    def history(self) -> Iterator[RunRecord]:
+        """Newest first. Another environment's run counts only if it changed a stack of this one."""
+        for earlier in self.journal.runs(self.record.stacks):
+            if not self.other_environment(earlier) or any(
+                step.changed or (step.notes and earlier.unfinished)
+                for step in self.journal.with_steps(earlier).steps
+                if step.place in self.record.stacks
+            ):
+                yield earlier
+
+    def other_environment(self, earlier: RunRecord) -> str:
+        """The inputs, if any, by which a run that shares a stack named its other stacks apart."""
+        theirs, ours = set(earlier.stacks), set(self.record.stacks)
+        apart = _words(theirs - ours) - _words(ours - theirs) if ours - theirs else set()
+        return ", ".join(
+            f"{name}={value}"
+            for name, value in earlier.inputs.items()
+            if value != self.blueprint.inputs.get(name, value) and _words([value]) & apart
+        )
+
     def latest(self) -> RunRecord | None:
         """The last run in this environment. Recovering a stack does not end what was under way."""
-        earlier = self.journal.runs(self.record.stacks)
-        latest = next((run for run in earlier if run.kind != "recover"), None)
+        latest = next((run for run in self.history() if run.kind != "recover"), None)
         if latest and time.time() - (latest.finished or 0) < _STALE_READS_LAST:
             for step in self.journal.with_steps(latest).steps:
                 if (last := step.operation) and step.left_at not in ("", last.revision):
@@ -102,10 +130,16 @@ class Run:
         """Carry on in an earlier run's record, so that a rollback still reaches its start."""
         self.journal.with_steps(earlier)
         stored = {step.place if step.stack else step.name: step for step in earlier.steps}
+        # A rollback must respect what the stacks depended on, though the blueprint is reverted.
+        upstream = {step.name: set(step.upstream) for step in earlier.steps}
+        for name, work in self.works.items():
+            upstream.setdefault(name, set()).update(work.record.upstream)
+        keeps_order = earlier.kind == "deploy" and is_acyclic(upstream)
         for work in self.works.values():
             fresh = work.record
             if found := stored.get(fresh.place if fresh.stack else fresh.name):
-                found.name, found.upstream = fresh.name, fresh.upstream
+                found.name = fresh.name
+                found.upstream = sorted(upstream[fresh.name]) if keeps_order else fresh.upstream
                 found.role_arn = fresh.role_arn
                 work.record = found
             else:
@@ -157,6 +191,12 @@ class Run:
         self.record.state, self.record.message = state, self.secrets.scrub(message)
         self.save()
         self.events.emit("run", "", message, state)
+
+    def forget(self) -> None:
+        """For a run that changed nothing. Once its lock is lost, the record may be another's."""
+        with suppress(Stopped, InputError):
+            self.cloud.guard()
+            self.journal.forget(self.record)
 
     def save(self, step: StepRecord | None = None) -> None:
         if not self.lease:

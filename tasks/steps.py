@@ -79,11 +79,11 @@ def _launch(work: Work) -> None:
     for note in notes:
         if note not in announced:
             work.warn(note)
-    work.record.outputs = work.run.secrets.scrub_values(apply(work, desired).outputs)
+    work.record.outputs = work.shown_outputs(apply(work, desired))
 
 
-def remove_step(work: Work) -> tuple[StepState, str]:
-    proceed: Callable[[], None] = partial(delete_stack, work)
+def remove_step(work: Work, vet: Callable[[Stack], None] | None = None) -> tuple[StepState, str]:
+    proceed: Callable[[], None] = partial(delete_stack, work, vet)
     for pattern in reversed(PATTERNS):
         proceed = partial(pattern.remove, work, proceed)
     work.task("delete", proceed)

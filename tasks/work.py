@@ -4,13 +4,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from phasegate.blueprints.model import Step
+from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.templates import parse_template
-from phasegate.blueprints.values import Reference
+from phasegate.blueprints.values import Reference, Secret, references
 from phasegate.tasks.errors import Failure
+from phasegate.tasks.stacks.desired import revealing_outputs
 from phasegate.tasks.stacks.facts import Resource, Stack, StackEvent
 from phasegate.tasks.state.records import Span, StepRecord, StepState
 from phasegate.tasks.waiting import Pending, in_background, wait_for
@@ -104,6 +106,28 @@ class Work:
         if resources is None:
             resources = self._resources = self.stacks.resources(self.step.stack)
         return resources
+
+    def wanted_ids(self) -> dict[str, str]:
+        """The physical ids that other steps' parameters use, as `Resource.id`."""
+        used = references([step.parameters for step in self.run.blueprint.steps.values()])
+        names = {one.name for one in used if one.step == self.name and not one.output}
+        found = self.resources() if names else {}
+        ids = {f"{name}.id": found[name].physical_id for name in names & found.keys()}
+        return {key: self.run.secrets.scrub(value) for key, value in ids.items()}
+
+    def shown_outputs(self, stack: Stack) -> dict[str, str]:
+        """Fit to show and store. A NoEcho value that is only kept is one that we never learn."""
+        outputs: dict[str, str] = self.run.secrets.scrub_values(stack.outputs)
+        if template := self.run.blueprint.templates.get(self.name):
+            outputs |= revealing_outputs(template, stack, known=self.step.parameters)
+        return outputs
+
+    def learn_secrets(self) -> None:
+        """For a command that sends none, but must recognise one that AWS quotes."""
+        for value in self.step.parameters.values():
+            if isinstance(value, Secret):
+                with suppress(InputError):
+                    self.run.secrets.read(value, self.aws)
 
     def value_of(self, reference: Reference) -> str:
         planning = self.run.plan is None

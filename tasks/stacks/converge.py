@@ -221,6 +221,7 @@ def take_snapshot(work: Work, stack: Stack) -> Snapshot:
         capabilities=stack.capabilities,
         service_role=stack.service_role,
         outputs=secrets.scrub_values(stack.outputs) | revealing_outputs(template, stack),
+        ids=work.wanted_ids(),
     )
 
 

@@ -1,7 +1,7 @@
 """The state that a stack should have, and how it differs from the state that it has. Pure."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,13 +74,19 @@ def visible_parameters(template: Template, stack: Stack) -> dict[str, str]:
     return {
         name: value
         for name, value in stack.parameters.items()
-        if name not in hidden and set(value) != {"*"}
+        # One star is an ordinary value, such as any origin or every resource.
+        if name not in hidden and not (set(value) == {"*"} and len(value) >= len("****"))
     }
 
 
-def revealing_outputs(template: Template, stack: Stack) -> dict[str, str]:
-    """Stars for each output made from a NoEcho parameter, which CloudFormation does not mask."""
-    hidden = no_echo(template)
+def revealing_outputs(
+    template: Template, stack: Stack, known: Collection[str] = ()
+) -> dict[str, str]:
+    """Stars for each output made from a NoEcho parameter, which CloudFormation does not mask.
+
+    Those that are `known` can be scrubbed instead.
+    """
+    hidden = no_echo(template).difference(known)
     return {
         name: "****"
         for name in stack.outputs

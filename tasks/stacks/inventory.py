@@ -1,5 +1,6 @@
 """What deleting a stack would take with it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from phasegate.tasks.stacks.changes import Change, estimate_changes, is_retained
@@ -32,3 +33,11 @@ def inventory(reader: StackReader, stack: Stack) -> list[Change]:
             inner = inventory(reader, nested) if nested else []
             found += [replace(one, resource=f"{name}.{one.resource}") for one in inner]
     return found
+
+
+def retained_warnings(changes: Iterable[Change]) -> list[str]:
+    return [
+        f"{change.resource} ({change.type}) is retained, and may still cost money."
+        for change in changes
+        if change.action == "retain"
+    ]

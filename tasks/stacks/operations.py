@@ -88,7 +88,7 @@ def _record(
     record.left_at = "" if stack is None else "overtaken" if overtaken else stack.revision
     if stack and outcome == f"{operation.kind}_COMPLETE" and not operation.restoring:
         record.replaced = sorted({*record.replaced, *operation.replaces})
-        record.outputs = work.run.secrets.scrub_values(stack.outputs)
+        record.outputs = work.shown_outputs(stack)
     work.save()
 
 
@@ -176,6 +176,9 @@ class _Follower:
 
     def _cancel(self) -> None:
         if not self._cancelled:
+            self._read_events()
+            if self._events and self._events[-1].ends_operation:
+                return  # the update in progress is someone else's
             try:
                 self._work.aws.call(
                     "cloudformation",
@@ -192,6 +195,10 @@ class _Follower:
     def _raise_the_alarm(self) -> None:
         """A rollback can take an hour. Other steps, and the user, should know now."""
         if self._fatal and not self._cause_told:
+            self._read_events()
+            own = [event.status for event in self._events if event.of_stack_itself]
+            if own and not any("ROLLBACK" in status for status in own):
+                return  # a stale status, or that of someone else's operation
             self._cause_told = True
             self._work.run.halt()
             self._work.warn(f"Rolling back. {self._work.cancel_because or self.cause()}")

@@ -22,6 +22,7 @@ _WAYS_OUT = {
 
 
 def failed_resources(work: Work, stack: Stack) -> list[Resource]:
+    work.learn_secrets()
     with suppress(AwsError):
         resources = work.stacks.resources(stack.id).values()
         return [resource for resource in resources if resource.status.endswith("_FAILED")]

@@ -66,6 +66,8 @@ class Snapshot(Record):
     capabilities: list[str]
     service_role: str | None
     outputs: dict[str, str]
+    # The physical ids that other steps use, as `Resource.id`.
+    ids: dict[str, str] = Field(default_factory=dict)
 
 
 class Operation(Record):
@@ -109,6 +111,8 @@ class StepRecord(Record):
     before: Snapshot | None = None
     operation: Operation | None = None
     replaced: list[str] = Field(default_factory=list)
+    # Its outputs and ids as a rollback found them, where restoring may give it new addresses.
+    superseded: dict[str, str] = Field(default_factory=dict)
     # The stack's revision after the run's last operation on it.
     left_at: str = ""
     # What bootstrap, rollouts and policy migrations need in order to resume, each under its key.

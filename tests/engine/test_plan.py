@@ -229,3 +229,17 @@ def test_a_plan_shows_what_check_finds(site):
     server = {"Type": "AWS::EC2::Instance", "Properties": {"ImageId": "ami-1", "UserData": script}}
     site.blueprint({"a": value("x"), "b": {"template": {"Resources": {"Server": server}}}})
     assert [found.rule for found in site.plan().steps["b"].findings] == ["bootstrap-not-awaited"]
+
+
+def test_a_secret_that_aws_quotes_is_masked_by_every_command(site, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "planted-password")
+    hidden = VALUE | {"Parameters": {"Value": {"Type": "String", "NoEcho": True}}, "Outputs": {}}
+    site.blueprint({"a": value({"secret": "env:PASSWORD"}, template=hidden)})
+    site.deployed()
+    quoting = {"kind": "resource", "during": "delete", "reason": "planted-password is in use"}
+    site.scenario(faults=[quoting])
+    said = [site.destroy().message, *site.status().steps[0].warnings]
+    said += [remark.text for remark in site.recover().remarks]
+    assert ["**** is in use" in text for text in said] == [True] * 3
+    stored = "".join(path.read_text() for path in site.home.rglob("*") if path.is_file())
+    assert "planted-password" not in stored + site.said()

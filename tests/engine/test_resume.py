@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.stacks.reader import StackReader
+from phasegate.tasks.waiting import Stop, in_background
 from support.killing import kill_everywhere, run_and_kill
 from support.site import eventually
 from support.stacks import FAILING_GATE, VALUE, chain, value, values, waiting
@@ -200,3 +201,34 @@ def test_a_stale_template_just_after_another_run_is_not_taken_for_a_no_op(site):
         holding(text)
         site.deployed()
         assert values(site, "a") == [text]
+
+
+@pytest.mark.parametrize("events", ["readable", "denied"])
+def test_an_earlier_rollback_in_a_stale_listing_does_not_end_the_run_as_a_success(
+    site, monkeypatch, events
+):
+    site.blueprint({"a": value("one"), "b": value("one", after=["a"])})
+    site.deployed()
+    if events == "denied":
+        site.scenario(faults=[{"kind": "denied", "action": "DescribeStackEvents"}])
+    stale, current = ["UPDATE_ROLLBACK_IN_PROGRESS"], StackReader.status_in_flight
+    monkeypatch.setattr(
+        StackReader, "status_in_flight", lambda *asked: stale.pop() if stale else current(*asked)
+    )
+    site.blueprint({"a": value("two"), "b": value("two", after=["a"])})
+    expected = ("succeeded", ["two"]) if events == "readable" else ("stopped", ["one"])
+    assert (site.deploy().state, values(site, "b")) == expected
+
+
+def test_a_rollback_does_not_cancel_someone_elses_update(site):
+    stopped_mid_update(site).release()
+    eventually(lambda: site.state_of("a") == "UPDATE_COMPLETE")
+    with site.box.hold("Thing", stack="app-a", during="update") as hold:
+        by_hand(site, "theirs")
+        hold.wait()
+        site.events.clear()
+        run = in_background("rollback", site.rollback)
+        eventually(lambda: "update of app-a: " in site.said())
+    assert run.result().state == "rolled_back"
+    assert site.calls("CancelUpdateStack") == []
+    assert values(site, "a") == ["one"]
