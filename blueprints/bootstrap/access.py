@@ -8,6 +8,7 @@ from phasegate.blueprints.bootstrap.machines import (
     Json,
     Machine,
     UnfitError,
+    condition_of,
     dig,
     launch_template_of,
     named_resource,
@@ -28,20 +29,24 @@ def grant_access(resources: Json, machine: Machine, bootstrap: Bootstrap) -> Jso
     if profile := _profile(resources, machine):
         roles = _roles(resources, profile, bootstrap)
     else:
+        # A launch template may exist where its group does not, and it names the profile.
+        condition = condition_of(resources[machine.carrier])
         roles = [bootstrap.role or {"Ref": names.added(machine.name, "Role")}]
         if not bootstrap.role:
-            new[names.added(machine.name, "Role")] = _role()
+            new[names.added(machine.name, "Role")] = _role() | condition
         name = names.added(machine.name, "Profile")
-        new[name] = {"Type": _PROFILE, "Properties": {"Roles": roles}}
+        new[name] = {"Type": _PROFILE, "Properties": {"Roles": roles}} | condition
         by_arn = resources[machine.carrier]["Type"] == LAUNCH_TEMPLATE
         reference = {"Arn": {"Fn::GetAtt": [name, "Arn"]}} if by_arn else {"Ref": name}
         machine.launch_data(resources)["IamInstanceProfile"] = reference
     statements = _statements(resources[machine.name], machine.name, bootstrap)
+    # A role from outside may serve several stacks, and stacks of one name in several regions.
+    policy = f"phasegate-${{AWS::Region}}-${{AWS::StackName}}-{machine.name}"
     new[names.added(machine.name, "Policy")] = {
         "Type": "AWS::IAM::Policy",
+        **condition_of(resources[machine.name]),
         "Properties": {
-            # A role from outside may serve several stacks.
-            "PolicyName": {"Fn::Sub": f"phasegate-${{AWS::StackName}}-{machine.name}"},
+            "PolicyName": {"Fn::Sub": policy},
             "Roles": roles,
             "PolicyDocument": {"Version": "2012-10-17", "Statement": statements},
         },
@@ -123,6 +128,7 @@ def _reading(secret: Secret) -> Json:
         return _allow(
             "ssm:GetParameter", name if is_arn else _arn("ssm", f"parameter/{unversioned}")
         )
-    # Secrets Manager adds six random characters to a secret's name.
-    arn = name if is_arn else _arn("secretsmanager", f"secret:{name}-??????")
-    return _allow("secretsmanager:GetSecretValue", arn)
+    # Secrets Manager adds six random characters to a secret's name. An ARN may leave them out.
+    whole = f"{name}-??????"
+    arns = (name, whole) if is_arn else (_arn("secretsmanager", f"secret:{whole}"),)
+    return _allow("secretsmanager:GetSecretValue", *arns)

@@ -13,6 +13,7 @@ from phasegate.blueprints.values import Late, Secret
 # A release is an SSM parameter of at most 8 KB, in which values stand as base64.
 _MOST_ENV = 5000
 _ENTRY = 30
+_SECRET = re.compile(r"ssm:[\w/+=.@:-]+|secretsmanager:[\w/+=.@:-]+(#.*)?", re.ASCII)
 
 
 def problems(blueprint: Blueprint, name: str) -> Iterator[Problem]:
@@ -38,7 +39,7 @@ def _env_faults(bootstrap: Bootstrap) -> Iterator[tuple[Keys, str, str]]:
         elif value.source == "env":
             message = f"An instance cannot read {value.secret}, and phasegate stores no secret."
             yield keys, message, "Keep it in SSM or Secrets Manager, and refer to that."
-        elif not re.fullmatch(r"[\w/+=.@:-]+", value.name.partition("#")[0], re.ASCII):
+        elif not _SECRET.fullmatch(value.secret):
             yield keys, f"'{value.name}' cannot name a secret.", "Correct the reference."
     if size > _MOST_ENV:
         message = f"'env' comes to {size:,} bytes, and a release holds {_MOST_ENV:,}."

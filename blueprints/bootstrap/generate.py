@@ -16,6 +16,7 @@ from phasegate.blueprints.bootstrap.machines import (
     Json,
     Machine,
     UnfitError,
+    condition_of,
     dig,
     find_machine,
     launch_template_of,
@@ -99,10 +100,11 @@ class _Writer:
         self._check_has_no_user_data(launch)
         launch["UserData"] = generated_user_data(template, machine, bootstrap, self._scripts())
         new = grant_access(self._resources, machine, bootstrap)
+        condition = condition_of(self._resource)
         if inside := self._inside():
-            new[names.added(machine.name, "Inside")] = inside
+            new[names.added(machine.name, "Inside")] = inside | condition
         if bootstrap.on_change == "replace":
-            new[names.added(machine.name, "Launch")] = self._replacer(launch)
+            new[names.added(machine.name, "Launch")] = self._replacer(launch) | condition
         self._declare(new)
         before = [names.added(machine.name, "Policy"), *self._listeners()]
         own = as_list(self._resource.get("DependsOn"))
@@ -147,8 +149,7 @@ class _Writer:
             raise UnfitError(f"the name {min(taken)} is taken", "Rename that in the template.")
         description = f"Set by phasegate: the release that {self._machine.name} waits for."
         parameters[parameter] = {"Type": "String", "Description": description}
-        condition = {key: self._resource[key] for key in ("Condition",) if key in self._resource}
-        self._resources.update({name: {**one, **condition} for name, one in new.items()})
+        self._resources.update(new)
 
     def _inside(self) -> Json | None:
         """A parameter that CloudFormation writes once the awaited resources of this stack are done.
@@ -250,9 +251,17 @@ class _Writer:
         properties = resource["Properties"]
         least, desired = properties.get("MinSize", 1), properties.get("DesiredCapacity")
         signal.setdefault("Count", least if desired is None else _or_else(desired, least))
-        if dig(resource, "UpdatePolicy", "AutoScalingRollingUpdate") is not None:
-            # Without signals, the roll would go on while its new instances still wait.
-            rolling = section(resource["UpdatePolicy"], "AutoScalingRollingUpdate")
+        _hold_roll(resource.get("UpdatePolicy"), limit)
+
+
+def _hold_roll(policy: object, limit: float) -> None:
+    """Without signals, a roll would go on while its new instances wait, or after they failed."""
+    match policy:
+        case {"Fn::If": [_, yes, no]}:
+            _hold_roll(yes, limit)
+            _hold_roll(no, limit)
+        case dict() if policy.get("AutoScalingRollingUpdate") is not None:
+            rolling = section(policy, "AutoScalingRollingUpdate")
             own = rolling.get("PauseTime")
             pause = 0.0
             with suppress(ValueError):

@@ -14,7 +14,7 @@ from phasegate.blueprints.bootstrap.pieces import Piece, flatten, joined, merged
 from phasegate.blueprints.templates import Template
 
 INIT = "AWS::CloudFormation::Init"
-_AUTHENTICATION = "AWS::CloudFormation::Authentication"
+AUTHENTICATION = "AWS::CloudFormation::Authentication"
 _NO_VALUE = {"Ref": "AWS::NoValue"}
 _GIVE_LISTS = ("Fn::Split", "Fn::GetAZs", "Fn::Cidr")
 _WORTH_COMPRESSING = 300
@@ -25,7 +25,7 @@ def find_init(template: Template, *holders: str) -> Json:
     for holder in holders:
         metadata = dig(template.resources, holder, "Metadata")
         if dig(metadata, INIT):
-            return {key: metadata[key] for key in (INIT, _AUTHENTICATION) if key in metadata}
+            return {key: metadata[key] for key in (INIT, AUTHENTICATION) if key in metadata}
     # cfn-init would complain of the empty file, and exit with 0.
     raise UnfitError(
         f"there is no {INIT} in the Metadata of {' or '.join(dict.fromkeys(holders))}",

@@ -53,6 +53,11 @@ def dig(node: Any, *keys: str) -> Any:
     return node
 
 
+def condition_of(resource: Json) -> Json:
+    """What gives another resource the same Condition."""
+    return {"Condition": resource["Condition"]} if "Condition" in resource else {}
+
+
 def named_resource(resources: Json, node: object, kind: str) -> str | None:
     """The resource of this type that a Ref or an Fn::GetAtt names."""
     if isinstance(node, dict) and node.keys() <= {"Ref", "Fn::GetAtt"}:
@@ -95,8 +100,8 @@ def find_machine(template: Template, name: str) -> Machine:
 
 
 def rolls_itself(resource: Json) -> bool:
-    """Whether CloudFormation replaces a group's instances when what it launches changes."""
+    """Whether CloudFormation is sure to replace a group's instances when it gets a new version."""
     policy = resource.get("UpdatePolicy")
     rolling = (dig(policy, f"AutoScaling{kind}") for kind in ("RollingUpdate", "InstanceRefresh"))
     replacing = str(dig(policy, "AutoScalingReplacingUpdate", "WillReplace")).lower()
-    return any(one is not None for one in rolling) or replacing not in ("none", "false")
+    return any(one is not None for one in rolling) or replacing == "true"

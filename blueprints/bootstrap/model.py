@@ -6,7 +6,11 @@ from typing import Literal
 from pydantic import Field
 
 from phasegate.blueprints.durations import Timeout
+from phasegate.blueprints.rollout import Rollout
 from phasegate.blueprints.values import Model, Secret, Text
+
+# From an instance's launch to the start of its script, which is when `timeout` begins.
+_STARTING = timedelta(minutes=5)
 
 
 class Bootstrap(Model):
@@ -41,6 +45,14 @@ class Bootstrap(Model):
     def only_init(self) -> bool:
         """Whether it asks for nothing that hand-written UserData would be in the way of."""
         return self.init is not None and self.model_fields_set <= {"init", "platform"}
+
+    def rollout(self, written: Rollout | None) -> Rollout:
+        """Unless it has a timeout of its own, a batch has as long as its instances may take."""
+        rollout = written or Rollout()
+        if "timeout" in rollout.model_fields_set:
+            return rollout
+        timeout = max(rollout.timeout, self.timeout + _STARTING)
+        return rollout.model_copy(update={"timeout": timeout})
 
     @property
     def is_windows(self) -> bool:

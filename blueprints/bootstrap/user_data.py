@@ -51,7 +51,7 @@ def generated_user_data(
     template: Template, machine: Machine, bootstrap: Bootstrap, scripts: Mapping[str, str]
 ) -> Json:
     """`scripts` holds the text of `boot` and of `configure`, where they are given."""
-    properties = dig(template.resources[machine.name], "Properties")
+    resource = template.resources[machine.name]
     init = find_init(template, machine.name, machine.carrier) if bootstrap.init else None
     wait = bootstrap.wait_timeout
 
@@ -59,8 +59,11 @@ def generated_user_data(
         slots: list[Piece] = []
 
         def balancers(key: str) -> str:
-            listed = dig(properties, key) if bootstrap.wait_for_health else None
-            return with_slots([{"Fn::Join": [" ", listed]}], slots) if listed else ""
+            if not (bootstrap.wait_for_health and (listed := dig(resource, "Properties", key))):
+                return ""
+            if "Condition" in resource:  # Its launch template may exist without them.
+                listed = {"Fn::If": [resource["Condition"], listed, []]}
+            return with_slots([_spaced(listed)], slots)
 
         lines = init_lines(template, init, compress=compress) if init else []
         text = _jinja().get_template("windows.ps1.j2" if bootstrap.is_windows else "linux.sh.j2")
@@ -83,6 +86,16 @@ def generated_user_data(
         return from_slots(script, slots)
 
     return _fitted(write)
+
+
+def _spaced(listed: Any) -> Piece:
+    """A list as words. Fn::Join refuses AWS::NoValue in place of its list."""
+    match listed:
+        case {"Fn::If": [condition, yes, no]}:
+            return {"Fn::If": [condition, _spaced(yes), _spaced(no)]}
+        case [] | {"Ref": "AWS::NoValue"}:
+            return ""
+    return {"Fn::Join": [" ", listed]}
 
 
 def offline_user_data(template: Template, machine: Machine, written: Any) -> Json:

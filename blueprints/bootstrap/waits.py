@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from phasegate.blueprints.bootstrap.machines import dig
+from phasegate.blueprints.bootstrap.machines import GROUP, dig, rolls_itself
 from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.blueprints.exports import evaluator
 from phasegate.blueprints.gates.entry import GateEntry
@@ -43,6 +43,11 @@ class Waits:
         own = self._steps[step].bootstrap[resource].timeout.total_seconds()
         return self.allowance(step, resource) + own
 
+    def patience(self, step: str, resource: str) -> float:
+        """How long phasegate waits on its behalf. All that it awaits has deadlines of its own."""
+        own = self._steps[step].timeout.total_seconds()
+        return max(LONGEST_SIGNAL, own, self._opened(step, resource))
+
     def awaited_steps(self, step: str, resource: str) -> set[str]:
         """The other steps that it waits for, and that may not be ready when it launches."""
         points = configure_waits(step, self._steps[step].bootstrap[resource])
@@ -72,7 +77,10 @@ class Waits:
     def _cannot_hold_roll(self, step: str, resource: str, limit: float) -> str:
         policy = self._templates[step].resources[resource].get("UpdatePolicy")
         rolling = dig(policy, "AutoScalingRollingUpdate")
-        if dig(policy, "Fn::If") or dig(policy, "AutoScalingInstanceRefresh") is not None:
+        if dig(policy, "Fn::If"):
+            return "its UpdatePolicy depends on a condition"
+        needed = _number(self._value(step, dig(rolling, "MinSuccessfulInstancesPercent")))
+        if needed == 0 or dig(policy, "AutoScalingInstanceRefresh") is not None:
             return "its UpdatePolicy may replace old instances without waiting for signals"
         if rolling is None:
             return ""
@@ -162,10 +170,22 @@ class Waits:
         return total
 
     def _rolling(self, name: str, group: str) -> float:
-        if not (rollout := self._steps[name].rollout.get(group)) or name not in self._templates:
+        if name not in self._templates:
             return 0.0
-        node = dig(self._templates[name].resources, group, "Properties", "MaxSize")
-        size, batches = _number(self._value(name, node)), _USUAL_BATCHES
+        step, declared = self._steps[name], self._templates[name].resources.get(group, {})
+        rollout, bootstrap = step.rollout.get(group), step.bootstrap.get(group)
+        size = _number(self._value(name, dig(declared, "Properties", "MaxSize")))
+        rolling = dig(declared, "UpdatePolicy", "AutoScalingRollingUpdate")
+        if bootstrap and not rollout and rolling is not None:
+            count = _number(self._value(name, dig(rolling, "MaxBatchSize"))) or 1
+            turns = math.ceil(size / count) if size else _USUAL_BATCHES
+            return (turns - 1) * bootstrap.timeout.total_seconds()  # `limit` has the first.
+        is_left = declared.get("Type") == GROUP and not rolls_itself(declared)
+        if bootstrap and (rollout or (bootstrap.env and is_left)):
+            rollout = bootstrap.rollout(rollout)
+        if not rollout:
+            return 0.0
+        batches = _USUAL_BATCHES
         if size and rollout.batches:
             last = rollout.batches[-1]
             count = (_number(last.rstrip("%")) or 1) * (size / 100 if last.endswith("%") else 1)

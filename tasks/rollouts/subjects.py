@@ -62,10 +62,11 @@ def subjects(work: Work, desired: Desired) -> list[Subject]:
                 continue
         group, bootstrap = declared(template, evaluator, name), generated.get(name)
         rollout = step.rollout.get(name)
-        if rollout is None and bootstrap and bootstrap.env and not group.policy:
-            rollout = Rollout()  # or its instances would keep outdated values
-        if rollout is None and bootstrap and group.policy == "refresh":
-            rollout = Rollout()  # or nothing would hear its instances' signals
+        # Or else its instances would keep outdated values, or nothing would hear their signals.
+        if bootstrap and (
+            rollout or (bootstrap.env and not group.policy) or group.policy == "refresh"
+        ):
+            rollout = bootstrap.rollout(rollout)
         found.append(Subject(name, group, rollout, bootstrap))
     return found
 

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.intrinsics import Evaluator
 from phasegate.blueprints.loading import load
 from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.rollout import Rollout
 from phasegate.blueprints.templates import read_template
 from support.site import Site
 from support.tiers import (
@@ -127,6 +130,13 @@ def test_a_roll_that_would_give_up_every_old_instance_launches_late(loaded, poli
     assert loaded(a=tier(), b=web).waits.reason_to_delay("b", "Group", updating=True)
 
 
+def test_a_roll_that_needs_no_signal_launches_late(loaded):
+    rolling = {"MinInstancesInService": 1, "MinSuccessfulInstancesPercent": 0}
+    template = fleet(attributes={"UpdatePolicy": {"AutoScalingRollingUpdate": rolling}})
+    waits = loaded(a=tier(), b=tier(template, configure_after=["a"])).waits
+    assert "without waiting for signals" in waits.reason_to_delay("b", "Group", updating=True)
+
+
 def only_init(template):
     return {"template": template, "bootstrap": {"Server": {"init": "offline"}}}
 
@@ -159,6 +169,7 @@ SPLIT = {"AWS::CloudFormation::Init": {"config": {"a": {"Fn::Split": [",", "a,b"
         (tier(env={"A B": "x"}), "'A B' cannot name an environment variable"),
         (tier(env={"A": "x" * 6000}), "a release holds 5,000"),
         (tier(env={"A": {"secret": "env:A"}}), "phasegate stores no secret"),
+        (tier(env={"A": {"secret": "ssm:/a#key"}}), "cannot name a secret"),
         (tier(env={"A": "x"}, configure=None), "there is none"),
         (tier(env={"A": "${{ steps.a.outputs.Address }}"}), "has outputs only once"),
         (tier(init="offline"), "there is no AWS::CloudFormation::Init"),
@@ -257,3 +268,64 @@ def test_cfn_lint_finds_no_new_error(loaded, tool, tmp_path):
     }
     assert len(files) >= 14
     assert {one for one in errors if ".sent." in one[0]} - old == set()
+
+
+def test_a_group_that_a_condition_leaves_out_breaks_no_launch_template(loaded):
+    wanted = {"Condition": "Wanted"}
+    balancer = {name: one | wanted for name, one in BALANCER.items()}
+    template = fleet(balancer, attributes=wanted, **TARGETS)
+    template["Conditions"] = {"Wanted": {"Fn::Equals": [{"Ref": "Image"}, "other"]}}
+    sent = loaded(a=tier(template, wait_for_health=True)).template_to_send("a")
+    evaluator = Evaluator(sent, {"PhasegateGenerationGroup": "none"})
+    for name in filter(evaluator.exists, sent.resources):
+        assert all(map(evaluator.exists, evaluator.dependencies(name))), name
+
+
+def test_a_list_of_target_groups_that_may_be_no_value_is_not_joined(loaded):
+    listed = {"Fn::If": ["Wanted", [{"Ref": "Targets"}], {"Ref": "AWS::NoValue"}]}
+    template = fleet(BALANCER, TargetGroupARNs=listed)
+    template["Conditions"] = {"Wanted": {"Fn::Equals": [{"Ref": "Image"}, "other"]}}
+    sent = loaded(a=tier(template, wait_for_health=True)).template_to_send("a")
+    assert "target_groups=''" in user_data(sent, "GroupLaunch", {"PhasegateGenerationGroup": "1"})
+
+
+def test_stacks_of_one_name_in_two_regions_can_share_a_role(loaded):
+    sent = loaded(a=tier(server(IamInstanceProfile="shared"), role="web")).template_to_send("a")
+    name = sent.resources["PhasegateServerPolicy"]["Properties"]["PolicyName"]
+    places = ({"AWS::StackName": "app-a", "AWS::Region": one} for one in ("us-east-1", "us-west-2"))
+    assert len({Evaluator(sent, {}, pseudo=place).value(name) for place in places}) == 2
+
+
+def test_a_secret_may_be_named_by_a_partial_arn(loaded):
+    arn = "arn:aws:secretsmanager:us-east-1:123456789012:secret:app"
+    sent = loaded(a=tier(env={"A": {"secret": f"secretsmanager:{arn}#key"}})).template_to_send("a")
+    allowed = statements(sent.resources, "Server")["secretsmanager:GetSecretValue"]
+    assert allowed["Resource"] == [arn, f"{arn}-??????"]
+
+
+@pytest.mark.parametrize(
+    "upstream",
+    [
+        tier(fleet(size=5), env={"A": "1"}),
+        tier(fleet(size=5), step={"rollout": {"Group": {}}}),
+        tier(fleet(size=2, attributes=ROLLING)),
+    ],
+    ids=["implicitly", "by its entry", "by CloudFormation"],
+)
+def test_the_wait_covers_each_batch_of_a_group_that_is_rolled(loaded, upstream):
+    waits = loaded(a=upstream, b=tier(configure_after=["a"])).waits
+    assert waits.allowance("b", "Server") >= 4 * 20 * 60
+
+
+def test_the_wait_for_upstream_is_not_cut_short_by_the_waiters_own_timeout(loaded):
+    slow = {"ready": [{"approval": {"message": "Go?", "timeout": "48h"}}]}
+    waits = loaded(a=slow, b=tier(configure_after=["a"], step={"timeout": "30m"})).waits
+    assert waits.patience("b", "Server") >= 48 * 3600
+
+
+def test_a_batch_has_as_long_as_its_bootstrap_unless_it_says_otherwise():
+    slow = Bootstrap(timeout="1h")
+    assert slow.rollout(None).timeout == slow.rollout(Rollout()).timeout > slow.timeout
+    assert slow.rollout(Rollout(batches=["2"])).batches == ["2"]
+    assert slow.rollout(Rollout(timeout="15m")).timeout == Rollout().timeout
+    assert Bootstrap(timeout="1m").rollout(None).timeout == Rollout().timeout

@@ -15,6 +15,7 @@ from support.tiers import (
     ADDRESS,
     BALANCER,
     IMAGE,
+    RUN,
     TARGETS,
     fleet,
     group,
@@ -26,8 +27,6 @@ from support.tiers import (
     tier,
     write,
 )
-
-RUN = {"boot": "run.sh", "configure": "run.sh"}
 
 
 def chain(image):

@@ -291,7 +291,7 @@ def test_a_late_signal_after_waiting_for_health(machine, site):
 
 
 @pytest.mark.parametrize("padding", [0, 3000], ids=["plain", "compressed"])
-def test_hand_written_cfn_init_reads_a_file(machine, site, padding):
+def test_hand_written_cfn_init_reads_a_file(machine, site, padding, capfd):
     call = "cfn-init -v --stack ${AWS::StackName} --resource Server -c all"
     script = (
         f"<powershell>\n{call}\n</powershell>" if machine.windows else f"#!/bin/sh -eu\n{call}\n"
@@ -305,7 +305,9 @@ def test_hand_written_cfn_init_reads_a_file(machine, site, padding):
     template["Conditions"] = {"Never": {"Fn::Equals": [{"Ref": "Image"}, "none"]}}
     write(site, a={"template": template, "bootstrap": {"Server": {"init": "offline"}}})
     sent, parameters = load(site.path).template_to_send("a"), {"Text": "".join(VALUES.values())}
+    machine.shell += ["-xeu"] * (not machine.windows)  # as on the first line of most UserData
     assert machine.start(user_data(sent, "Server", parameters)).wait() == 0
+    assert "roleName" not in capfd.readouterr().err
     file, *options = (site.folder / "cfn-init.said").read_text().splitlines()
     assert options == ["-v", "-c", "all"]
     assert json.loads(Path(file).read_text()) == Evaluator(sent, parameters).value(metadata)

@@ -7,6 +7,7 @@ from phasegate.blueprints.intrinsics import Evaluator
 
 IAM = {"capabilities": ["CAPABILITY_IAM"]}
 IMAGE = {"Image": {"Type": "String", "Default": "ami-1"}}
+RUN = {"boot": "run.sh", "configure": "run.sh"}
 ADDRESS = "${{{{ steps.{}.outputs.Address }}}}".format
 
 
@@ -79,7 +80,7 @@ def tier(template=None, image="ami-1", step=None, **bootstrap):
     return {
         "template": template,
         "parameters": {"Image": image},
-        "bootstrap": {name: {"boot": "run.sh", "configure": "run.sh", **bootstrap}},
+        "bootstrap": {name: RUN | bootstrap},
         **(step or {}),
     }
 
