@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.bootstrap.init import INIT
+from phasegate.blueprints.bootstrap.init import AUTHENTICATION, INIT
 from phasegate.blueprints.bootstrap.machines import (
     GROUP,
     INSTANCE,
@@ -116,4 +116,10 @@ def offline_warnings(blueprint: Blueprint, step: str) -> Iterator[str]:
             yield (
                 f"The Init of {name} uses the NoEcho parameter {', '.join(hidden)}. Its value goes "
                 "into UserData, which any process on the instance can read."
+            )
+        logins = str([dig(one, AUTHENTICATION) for one in inits])
+        if "'password':" in logins or "'secretKey':" in logins:
+            yield (
+                f"The {AUTHENTICATION} of {name} holds credentials. They go into UserData, which "
+                "any process on the instance can read. For S3, give a roleName instead."
             )

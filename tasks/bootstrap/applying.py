@@ -7,14 +7,13 @@ from phasegate.tasks.bootstrap.awaiting import describe, is_ready, points_of
 from phasegate.tasks.bootstrap.deciding import Decision, decide, deployed_template
 from phasegate.tasks.bootstrap.gatekeeping import Gatekeeper
 from phasegate.tasks.bootstrap.instances import record_times
-from phasegate.tasks.bootstrap.memory import notes_of
+from phasegate.tasks.bootstrap.memory import memory_of, notes_of
 from phasegate.tasks.bootstrap.publishing import Publisher
 from phasegate.tasks.bootstrap.review import delays, outdated_warning, refusals
 from phasegate.tasks.bootstrap.stamps import (
     NO_GENERATION,
     Stamp,
     is_group,
-    is_replaceable,
     stamped,
     stamped_resources,
 )
@@ -51,6 +50,7 @@ class Applying:
             work.note(f"The values of {', '.join(late)} have changed, so it is launched anew.")
             decision = self._decide()
             stack = self._change(decision)
+        memory_of(work).again = set()
         self._report(decision)
         return stack
 
@@ -85,7 +85,7 @@ class Applying:
             for name, value in again.parameters.items()
         )
         keeper = Gatekeeper(work, Decision(replace(again, template=deployed), noted), self._store)
-        keeper.during(lambda: self._proceed(again) if is_same else settle(work))
+        keeper.during(lambda: self._proceed(again) if is_same else settle(work), is_last=is_same)
 
     def _decide(self) -> Decision:
         work = self._work
@@ -116,7 +116,7 @@ class Applying:
             work.run.check_not_halted()
             return Pending(describe(points), within=4 * SHORTEST_POLL) if points else True
 
-        timeout = work.step.timeout.total_seconds()
+        timeout = max(work.run.blueprint.waits.patience(work.name, name) for name in reasons)
         return work.wait("what must be ready before it launches", look, timeout=timeout)
 
     def _change(self, decision: Decision) -> Stack:
@@ -133,12 +133,8 @@ class Applying:
         return stack
 
     def _renewable(self, decision: Decision) -> list[str]:
-        return [
-            name
-            for name, stamp in decision.stamps.items()
-            if (stamp.is_group or is_replaceable(self._desired.template, name))
-            and self._publisher.outdated(stamp)
-        ]
+        stamps = decision.stamps.items()
+        return [name for name, stamp in stamps if self._publisher.is_due(stamp, settled=True)]
 
     def _report(self, decision: Decision) -> None:
         work = self._work

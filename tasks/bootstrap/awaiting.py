@@ -1,9 +1,9 @@
 """Whether what a resource waits for is ready in this run."""
 
-from phasegate.blueprints.bootstrap.machines import dig, rolls_itself
+from phasegate.blueprints.bootstrap.machines import rolls_itself
 from phasegate.blueprints.graph import Point, configure_waits
 from phasegate.tasks.bootstrap.instances import is_rolled_out
-from phasegate.tasks.bootstrap.memory import memory_of
+from phasegate.tasks.bootstrap.memory import memory_of, notes_of
 from phasegate.tasks.stacks.facts import StackEvent
 from phasegate.tasks.work import Work
 
@@ -27,15 +27,15 @@ def is_rolled_by_phasegate(work: Work, name: str) -> bool:
 def _is_refreshed(work: Work, name: str) -> bool:
     """An instance refresh waits for no signals, so its end does not say that a group is ready."""
     declared = work.run.blueprint.templates[work.name].resources[name]
-    policy = dig(declared, "UpdatePolicy", "AutoScalingInstanceRefresh")
-    return policy is not None and not work.record.created
+    is_declared = "AutoScalingInstanceRefresh" in str(declared.get("UpdatePolicy"))
+    return is_declared and not work.record.created
 
 
 def watch_resources(work: Work) -> None:
-    """Note each resource that completes, if another step waits for one."""
-    others = (one for one in work.run.works.values() if one is not work and one.step.bootstrap)
+    """Note each resource that completes, if anything waits for one."""
+    works = work.run.works.values()
     points = (
-        point for one in others for name in one.step.bootstrap for point in points_of(one, name)
+        point for one in works for name in one.step.bootstrap for point in points_of(one, name)
     )
     if not any(point.step == work.name and point.resource for point in points):
         return
@@ -62,19 +62,29 @@ def is_ready(work: Work, point: Point) -> bool:
         return source.ready.is_set()
     if name in memory.waiting:
         return False
+    # Where two steps wait for each other, the change under way may need this waiter to end.
+    if (
+        name in memory.again
+        and source is not work
+        and work.run.blueprint.waits.can_delay(point.step)
+    ):
+        return False
     if memory.changed:
         return True
+    stamp = memory.stamps.get(name)
+    untouched = memory.touched is not None and name not in memory.touched
+    is_applied = untouched or name in memory.completed
     if not source.record.created and is_rolled_by_phasegate(source, name):
-        stamp = memory.stamps.get(name)
         if stamp is None:
             # Within one stack, the roll may come only after the waiter has signalled.
             return source is work
-        if stamp.launches or stamp.opens:
-            return is_rolled_out(source, stamp)
-    if (stamp := memory.stamps.get(name)) and stamp.launches and _is_refreshed(source, name):
-        return is_rolled_out(source, stamp)
-    untouched = memory.touched is not None and name not in memory.touched
-    return source is work or untouched or name in memory.completed
+        # A resumed run finds the gate open and the stack unchanged, with the roll half done.
+        is_resumed = notes_of(source).get(name, {}).get("generation") == stamp.generation
+        if stamp.launches or stamp.opens or is_resumed:
+            return is_rolled_out(source, stamp, is_applied=is_applied)
+    if stamp and stamp.launches and _is_refreshed(source, name):
+        return is_rolled_out(source, stamp, is_applied=is_applied)
+    return source is work or is_applied
 
 
 def describe(points: list[Point]) -> str:

@@ -185,8 +185,7 @@ class _Update:
         """The variables that differ from what its instances hold or will, and those that may."""
         work, name = self._work, kept.name
         release = self._store.get(name, generation)
-        model = self._store.get(name, kept.model) if kept.model else None
-        values = wanted(work, name, None, model)
+        values = wanted(work, name, None, self._store.model(kept))
         unknown = {key for key, value in values.items() if value is None}
         env = work.step.bootstrap[name].env if unknown else {}
         moving = {key for key in unknown if any(map(self._will_move, references(env[key])))}

@@ -10,7 +10,6 @@ from functools import cache, partial
 from typing import TypeVar
 
 from phasegate.blueprints.bootstrap.names import generation_parameter
-from phasegate.blueprints.bootstrap.waits import LONGEST_SIGNAL
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.bootstrap.awaiting import describe, is_ready, points_of
 from phasegate.tasks.bootstrap.deciding import Decision
@@ -40,10 +39,13 @@ class Gatekeeper:
         self._ended = threading.Event()
         self._trouble: BaseException | None = None
 
-    def during(self, change: Callable[[], T]) -> T:
-        """Returns once the change is made and every gate is open."""
+    def during(self, change: Callable[[], T], *, is_last: bool = True) -> T:
+        """Returns once the change is made and every gate is open.
+
+        `is_last` is false for a change that is only seen to its end, before the one that is wanted.
+        """
         keeping = []
-        for stamp in self._prepare():
+        for stamp in self._prepare(is_last):
             label = f"{'release' if stamp.opens else 'check the values of'} {stamp.name}"
             keeping.append(self._work.alongside(label, partial(self._keep, stamp)))
         try:
@@ -61,14 +63,15 @@ class Gatekeeper:
             self._publisher.refresh(stamp, settled=True)
         return result
 
-    def _prepare(self) -> list[Stamp]:
+    def _prepare(self, is_last: bool) -> list[Stamp]:
         """Gives those that have something to wait for or to open."""
         work, memory, stamps = self._work, self._memory, self._stamps.values()
         waiting = [one for one in stamps if one.opens or points_of(work, one.name)]
         memory.waiting = {one.name for one in waiting}
         memory.shut = {one.name for one in stamps if one.opens}
-        memory.completed -= {one.name for one in stamps if one.launches}
+        memory.completed -= {one.name for one in stamps if one.launches} | (self._touched or set())
         memory.stamps, memory.touched, memory.changed = self._stamps, self._touched, False
+        memory.again = set() if is_last else set(self._template.resources)
         for name in memory.shut:
             inside = sorted(awaited_inside(self._template, name))
             note(work, name, **asdict(self._stamps[name]), inside=inside)
@@ -97,6 +100,8 @@ class Gatekeeper:
             self._wait(stamp)
             if stamp.opens and not self._publisher.is_open(stamp):
                 self._open(stamp)
+            if not stamp.opens and self._publisher.is_due(stamp, settled=False):
+                self._memory.again.add(stamp.name)
             self._memory.waiting.discard(stamp.name)
         except _GAVE_UP as error:
             if stamp.opens:
@@ -133,7 +138,9 @@ class Gatekeeper:
 
         bootstrap = work.step.bootstrap.get(name)
         given = bootstrap.wait_timeout if bootstrap and stamp.opens else None
-        usual = max(LONGEST_SIGNAL, work.step.timeout.total_seconds())
+        usual = work.step.timeout.total_seconds()
+        if bootstrap:
+            usual = work.run.blueprint.waits.patience(work.name, name)
         wait_for(
             f"the gate of {name}",
             look,

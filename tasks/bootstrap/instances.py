@@ -39,10 +39,19 @@ def reports(work: Work, generation: str) -> list[Report]:
     return found
 
 
-def is_rolled_out(work: Work, stamp: Stamp) -> bool:
-    """Whether all of a group's instances are of this generation, and have configured."""
+def is_rolled_out(work: Work, stamp: Stamp, *, is_applied: bool) -> bool:
+    """Whether all of a group's instances are of this generation, and have configured.
+
+    `is_applied` says that CloudFormation is done with it, so that it has the size it will have.
+    """
     done = {one.id for one in reports(work, stamp.generation) if one.succeeded}
-    if not done or not (resource := work.resources().get(stamp.name)):
+    if not (done or is_applied):
+        return False
+    # The listing that is kept may be from before the group was added.
+    resource = work.resources().get(stamp.name)
+    if not (resource and resource.physical_id):
+        resource = work.stacks.resources(work.step.stack).get(stamp.name)
+    if not (resource and resource.physical_id):
         return False
     groups = work.aws.items(
         "autoscaling",
@@ -50,9 +59,11 @@ def is_rolled_out(work: Work, stamp: Stamp) -> bool:
         "AutoScalingGroups",
         AutoScalingGroupNames=[resource.physical_id],
     )
-    members = [one for group in groups for one in group["Instances"]]
-    staying = {one["InstanceId"] for one in members if "Terminat" not in one["LifecycleState"]}
-    return bool(staying) and staying <= done
+    for group in groups:
+        members = group["Instances"]
+        staying = {one["InstanceId"] for one in members if "Terminat" not in one["LifecycleState"]}
+        return staying <= done if staying else is_applied and not group["DesiredCapacity"]
+    return False
 
 
 def record_times(work: Work, stamp: Stamp) -> None:

@@ -27,6 +27,8 @@ class Memory:
     waiting: set[str] = field(default_factory=set)
     # Those of them whose new instances are held at the gate.
     shut: set[str] = field(default_factory=set)
+    # Resources that the step is likely to change once more, after the change under way.
+    again: set[str] = field(default_factory=set)
     # Whether the stack and its rollouts are done.
     changed: bool = False
 

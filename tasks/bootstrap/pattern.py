@@ -9,6 +9,7 @@ from phasegate.tasks.bootstrap.applying import Applying
 from phasegate.tasks.bootstrap.awaiting import watch_resources
 from phasegate.tasks.bootstrap.deciding import decide
 from phasegate.tasks.bootstrap.memory import memory_of, note, notes_of
+from phasegate.tasks.bootstrap.releases import Release
 from phasegate.tasks.bootstrap.review import review_stamps
 from phasegate.tasks.bootstrap.stamps import NO_GENERATION, stamped_resources
 from phasegate.tasks.bootstrap.store import Store
@@ -34,6 +35,15 @@ def _generations(stack: Stack | None) -> dict[str, str]:
     return {
         key.removeprefix(GENERATION): one for key, one in parameters if key.startswith(GENERATION)
     }
+
+
+def _dismiss_waiters(work: Work, reason: str) -> None:
+    """An interrupted operation would wait for hours at gates that nobody is going to open."""
+    if (stack := work.look()) and stack.busy:
+        store = Store(work)
+        for name, generation in _generations(stack).items():
+            if generation != NO_GENERATION and store.get(name, generation).state == "closed":
+                store.put(name, generation, Release("failed", reason=reason))
 
 
 class Bootstrapping(Pattern):
@@ -74,6 +84,8 @@ class Bootstrapping(Pattern):
         watch_resources(work)
         if stamped_resources(desired.template):
             return Applying(work, desired, proceed).run()
+        if notes_of(work):
+            _dismiss_waiters(work, "the stack no longer has bootstrap")
         stack = proceed(desired)
         memory_of(work).changed = True
         return stack
@@ -86,6 +98,8 @@ class Bootstrapping(Pattern):
             for name in names:
                 note(work, name, retained=is_retained(template, name))
             work.save()
+            if not work.run.restoring:  # A rollback deletes a stack in the midst of its create.
+                _dismiss_waiters(work, "the stack is being destroyed")
         proceed()
         if notes_of(work) or (work.step.bootstrap and work.run.blueprint.generated(work.name)):
             # A group that is retained can still launch.

@@ -2,7 +2,7 @@
 
 from phasegate.blueprints.templates import Template
 from phasegate.tasks.bootstrap.releases import Release, Wanted
-from phasegate.tasks.bootstrap.stamps import Stamp, awaited_inside
+from phasegate.tasks.bootstrap.stamps import Stamp, awaited_inside, is_replaceable
 from phasegate.tasks.bootstrap.store import Store
 from phasegate.tasks.bootstrap.values import wanted
 from phasegate.tasks.work import Work
@@ -18,6 +18,11 @@ class Publisher:
         return self._store.get(stamp.name, stamp.generation).state == "open"
 
     def open(self, stamp: Stamp) -> None:
+        if stamp.model and self._store.model(stamp) is None:
+            self._work.warn(
+                f"The earlier values of {stamp.name} are gone from Parameter Store, or were never "
+                "released. It gets those that the blueprint has now."
+            )
         entries = {key: one for key, one in self._values(stamp, settled=True).items() if one}
         self._store.put(stamp.name, stamp.generation, Release("open", entries))
 
@@ -43,16 +48,20 @@ class Publisher:
         if release.state == "open":
             self._store.put(stamp.name, stamp.generation, release.held_as(""))
 
-    def outdated(self, stamp: Stamp) -> tuple[str, ...]:
+    def outdated(self, stamp: Stamp, *, settled: bool = True) -> tuple[str, ...]:
         if not self.is_open(stamp):
             return ()
         release = self._store.get(stamp.name, stamp.generation)
-        return tuple(sorted(release.outdated(self._values(stamp, settled=True))))
+        return tuple(sorted(release.outdated(self._values(stamp, settled=settled))))
+
+    def is_due(self, stamp: Stamp, *, settled: bool) -> bool:
+        """Whether it holds outdated values, and is of a kind that is then launched anew."""
+        is_renewable = stamp.is_group or is_replaceable(self._template, stamp.name)
+        return is_renewable and bool(self.outdated(stamp, settled=settled))
 
     def _values(self, stamp: Stamp, *, settled: bool) -> Wanted:
         inside = None
         if settled:
             has_marker = awaited_inside(self._template, stamp.name)
             inside = self._store.inside(stamp.name)[1] if has_marker else {}
-        model = self._store.get(stamp.name, stamp.model) if stamp.model else None
-        return wanted(self._work, stamp.name, inside, model)
+        return wanted(self._work, stamp.name, inside, self._store.model(stamp))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from phasegate.blueprints.bootstrap.machines import dig, rolls_itself
+from phasegate.blueprints.bootstrap.waits import LONGEST_PAUSE
 from phasegate.blueprints.durations import spoken
 from phasegate.tasks.bootstrap.awaiting import describe, is_rolled_by_phasegate, points_of
 from phasegate.tasks.bootstrap.stamps import NO_GENERATION, Stamp
@@ -115,7 +116,14 @@ def _review_group(work: Work, step: StepPlan, name: str, *, waits_early: bool) -
         )
     declared = work.run.blueprint.templates[work.name].resources[name]
     rolling = dig(declared, "UpdatePolicy", "AutoScalingRollingUpdate")
-    if waits_early and rolling is not None and _is_live(work, name):
+    if rolling is None or not _is_live(work, name):
+        return
+    if needed > LONGEST_PAUSE:
+        step.warnings.append(
+            f"An instance of {name} may take {spoken(needed)}, and PauseTime is at most 1 h. One "
+            "that takes longer fails the update. With no UpdatePolicy, a `rollout` can wait."
+        )
+    if waits_early:
         step.warnings.append(
             f"CloudFormation may terminate the first batch of {name} before its replacements have "
             "waited for upstream. Only MinInstancesInService is sure to serve meanwhile."

@@ -125,7 +125,8 @@ def relaunches(
     # A change set also lists what merely reads an attribute of something that is modified.
     fresh = {key for key, change in changes.items() if change.action in ("add", "replace")}
     before, after = _launched(name, *old, ()), _launched(name, *new, fresh)
-    return before != after or repr(UNKNOWN) in repr(after)
+    # A dynamic reference reads the same, whatever it now stands for.
+    return before != after or repr(UNKNOWN) in repr(after) or "{{resolve:" in repr(after)
 
 
 def _launched(

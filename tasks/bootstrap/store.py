@@ -8,6 +8,7 @@ from functools import cached_property
 
 from phasegate.blueprints.bootstrap.names import INSIDE, release_path
 from phasegate.tasks.bootstrap.releases import Release
+from phasegate.tasks.bootstrap.stamps import NO_GENERATION, Stamp
 from phasegate.tasks.errors import AwsError, Failure
 from phasegate.tasks.work import Work
 
@@ -37,6 +38,13 @@ class Store:
 
     def get(self, resource: str, generation: str) -> Release:
         return Release.parse(self._texts.get(release_path(self._stack, resource, generation), ""))
+
+    def model(self, stamp: Stamp) -> Release | None:
+        """In a rollback, the release whose variables it gets, unless that is lost."""
+        if not stamp.model:
+            return None
+        release = self.get(stamp.name, stamp.model)
+        return release if release.state == "open" or stamp.model == NO_GENERATION else None
 
     def put(self, resource: str, generation: str, release: Release) -> None:
         name, text = release_path(self._stack, resource, generation), str(release)

@@ -265,3 +265,74 @@ def test_a_group_is_not_ready_just_because_its_instance_refresh_has_ended(site):
     assert deploy("ami-2").result().state == "succeeded"
     (configured,) = moments(site, "web", "configured", since)
     assert moments(site, "app", "configuring", since)[0].time > configured.time
+
+
+@pytest.mark.parametrize("then", ["destroy", "deploy"])
+def test_a_gate_that_nobody_will_open_holds_nothing_up(site, then):
+    write(site, a=tier(), b=tier(configure_after=["a"], wait_timeout=300))
+    stop = Stop()
+    with site.box.hold("Server", "app-a"):
+        deploying = site.start_deploy(stop=stop)
+        eventually(lambda: moments(site, "b", "booted"))
+        stop.request("Stopped by the test.")
+        deploying.result()
+    if then == "deploy":
+        write(site, a=tier(), b={"template": server()})
+    record = getattr(site, then)()
+    assert record.state == "succeeded", record.message
+    assert not any("timed out" in one.detail for one in moments(site, "b", "not_released"))
+
+
+def test_a_failure_is_heard_under_a_policy_inside_a_condition(site):
+    policy = {"Fn::If": ["Yes", ROLLING["UpdatePolicy"], {"Ref": "AWS::NoValue"}]}
+    template = fleet(size=1, attributes={"UpdatePolicy": policy})
+    template["Conditions"] = {"Yes": {"Fn::Equals": ["a", "a"]}}
+    quick = {"boot": 0.05, "configure": 0}
+    site.scenario(instances={"default": quick, "ami-2": quick | {"fail": "configure"}})
+    write(site, a=tier(template))
+    site.deployed()
+    write(site, a=tier(template, "ami-2"))
+    assert "says: configure exited with 1" in site.deploy().message
+    assert site.parameters("a")["Image"] == "ami-1"
+
+
+def test_an_image_from_a_dynamic_reference_gets_a_gate_of_its_own(site):
+    template = fleet(size=1, attributes=ROLLING, launch={"ImageId": "{{resolve:ssm:/image}}"})
+    generations = []
+    for number, image in enumerate(("ami-1", "ami-2", "ami-2")):
+        ssm = site.box.client("ssm")
+        ssm.put_parameter(Name="/image", Value=image, Type="String", Overwrite=True)
+        template["Resources"][f"Topic{number}"] = {"Type": "AWS::SNS::Topic"}
+        write(site, a=tier(template))
+        site.deployed()
+        generations.append(site.parameters("a")["PhasegateGenerationGroup"])
+    assert len(moments(site, "a", "launch")) == 2
+    assert generations[0] != generations[1] == generations[2]
+
+
+def test_a_rollback_whose_release_is_gone_does_not_configure_with_nothing(site):
+    for version in "12":
+        earlier = releases(site)
+        write(site, a=tier(fleet(size=1), env={"VERSION": version}))
+        site.deployed()
+    site.box.client("ssm").delete_parameters(Names=list(earlier))
+    assert site.rollback().state == "rolled_back"
+    assert list(running(site, "a").values()) == [{"VERSION": "2"}]
+    assert "The earlier values of Group are gone" in site.said()
+
+
+def test_the_plan_says_when_pause_time_cannot_cover_an_instance(site):
+    write(site, a=tier(fleet(size=1, attributes=ROLLING), timeout="2h"))
+    site.deployed()
+    write(site, a=tier(fleet(size=1, attributes=ROLLING), "ami-2", timeout="2h"))
+    assert "PauseTime is at most 1 h" in " ".join(site.plan().steps["a"].warnings)
+
+
+def test_the_plan_says_when_credentials_go_into_user_data(site):
+    template = server()
+    template["Resources"]["Server"]["Metadata"] = {
+        "AWS::CloudFormation::Init": {"config": {}},
+        "AWS::CloudFormation::Authentication": {"Site": {"type": "basic", "password": "word"}},
+    }
+    write(site, a=tier(template, init="offline"))
+    assert "holds credentials" in " ".join(site.plan().steps["a"].warnings)
