@@ -107,6 +107,11 @@ def _plan_update(work: Work, step: StepPlan, desired: Desired, stack: Stack) -> 
     exact = _exact_changes(work, step, desired, stack)
     if exact is None and not desired.later:
         step.action, work.outputs, work.replacing = "unchanged", stack.outputs, set()
+        if desired.service_role not in (None, stack.service_role):
+            step.warnings.append(
+                "Its service_role is not applied: a change set takes one only together with "
+                f"another change. Until then it keeps {stack.service_role or 'having none'}."
+            )
         return
     deployed = work.stacks.template(stack)
     moving = changed_parameters(desired, stack)

@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Self
 
 from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.model import Step
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.values import Late, Reference
+from phasegate.blueprints.values import Late, Reference, references
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.errors import Halted, Stopped
@@ -168,6 +169,12 @@ class Run:
         works = [*self.works.values(), *self.dropped_works()]
         back.works = {work.name: Work(back, work.name, work.step, work.record) for work in works}
         return back
+
+    @cached_property
+    def id_references(self) -> list[Reference]:
+        """Those of all steps' parameters that name a resource's physical id."""
+        used = references([step.parameters for step in self.blueprint.steps.values()])
+        return [one for one in used if not one.output]
 
     def lookup(self, reference: Reference) -> str:
         return self.works[reference.step].value_of(reference)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from phasegate.blueprints.model import Step
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.templates import parse_template
-from phasegate.blueprints.values import Reference, Secret, references
+from phasegate.blueprints.values import Reference, Secret
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.stacks.desired import revealing_outputs
 from phasegate.tasks.stacks.facts import Resource, Stack, StackEvent
@@ -109,8 +109,7 @@ class Work:
 
     def wanted_ids(self) -> dict[str, str]:
         """The physical ids that other steps' parameters use, as `Resource.id`."""
-        used = references([step.parameters for step in self.run.blueprint.steps.values()])
-        names = {one.name for one in used if one.step == self.name and not one.output}
+        names = {one.name for one in self.run.id_references if one.step == self.name}
         found = self.resources() if names else {}
         ids = {f"{name}.id": found[name].physical_id for name in names & found.keys()}
         return {key: self.run.secrets.scrub(value) for key, value in ids.items()}

@@ -115,6 +115,18 @@ def test_a_stack_that_appears_after_the_plan_is_not_taken_over_unseen(site):
     assert values(site, "a") == ["ours"]
 
 
+def test_a_service_role_that_an_empty_change_set_cannot_apply_is_named(site):
+    site.blueprint({"a": value("one")})
+    site.deployed()
+    role = "arn:aws:iam::123456789012:role/stacks"
+    site.blueprint({"a": value("one", service_role=role)})
+    assert "service_role is not applied" in site.deployed().remarks[0].text
+    assert site.stack("a").get("RoleARN") is None
+    site.blueprint({"a": value("two", service_role=role)})
+    assert site.deployed().remarks == []
+    assert site.stack("a")["RoleARN"] == role
+
+
 def test_destroy_keeps_a_protected_stack_and_what_it_stands_on(site):
     steps = chain("one")
     steps["b"]["protect"] = True
