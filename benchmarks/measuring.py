@@ -75,12 +75,13 @@ def measure(command: Sequence[str], folder: Path, environment: Mapping[str, str]
 
 
 def trial(
-    command: Sequence[str], environment: Mapping[str, str], *workloads: Workload
+    command: Sequence[str], environment: Mapping[str, str], *workloads: Workload, pause: float = 0
 ) -> list[Cost]:
     """Deploy each workload in turn on one fresh sandbox."""
     costs = []
     with tempfile.TemporaryDirectory() as folder, Sandbox() as box:
         for workload in workloads:
+            time.sleep(pause if costs else 0)
             usual = {"resource_time": RESOURCE_SECONDS}
             box.scenario = Scenario.model_validate(usual | workload.scenario)
             workload.write(Path(folder))

@@ -110,7 +110,11 @@ def throttled(api: Api) -> Iterator[Row]:
             f"{per_stack(costs):.2f} calls a stack, {refused(costs):.1%} throttled, {timing(costs)}"
         )
 
-    trials = repeated(lambda: trial(DEPLOY, api, work, work), lambda: trial(LAUNCH, {}, work, work))
+    def twice(command: Sequence[str], environment: Api) -> Callable[[], list[Cost]]:
+        # For a minute after a run phasegate has its templates from the journal, which is cheaper.
+        return lambda: trial(command, environment, work, work, pause=61)
+
+    trials = repeated(twice(DEPLOY, api), twice(LAUNCH, {}))
     (first, again), (their_first, their_again) = (zip(*one, strict=True) for one in trials)
     yield (
         "200 stacks at 5 calls a second",
@@ -143,11 +147,10 @@ def roll(api: Api) -> Iterator[Row]:
 
 
 def scale(api: Api) -> Iterator[Row]:
-    def costs(count: int) -> list[Cost]:
-        work = workloads.many(count, layers=min(10, count))
-        return [trial(DEPLOY, api, work)[0] for _ in range(REPEATS)]
-
-    runs = {count: costs(count) for count in (1, 100, 1000)}
+    runs: dict[int, list[Cost]] = {1: [], 100: [], 1000: []}
+    # In turns, so that a slow spell of the machine does not fall on one size alone.
+    for count in [*runs] * REPEATS:
+        runs[count] += trial(DEPLOY, api, workloads.many(count, layers=min(10, count)))
     one, hundred, thousand = (median(cost.cpu for cost in run) for run in runs.values())
     growth, memory = (thousand - one) / (hundred - one), max(cost.megabytes for cost in runs[1000])
     yield (
