@@ -78,7 +78,7 @@ def trial(
     command: Sequence[str], environment: Mapping[str, str], *workloads: Workload, pause: float = 0
 ) -> list[Cost]:
     """Deploy each workload in turn on one fresh sandbox."""
-    costs = []
+    costs: list[Cost] = []
     with tempfile.TemporaryDirectory() as folder, Sandbox() as box:
         for workload in workloads:
             time.sleep(pause if costs else 0)
