@@ -151,9 +151,7 @@ def _remove(
 def _find(work: Work) -> Stack | None:
     stack = work.look()
     if stack is None and work.record.stack_id:
-        # A new stack can still read as missing. Its id tells whether it was deleted.
-        stack = work.stacks.describe(work.record.stack_id)
-        stack = work.saw(None if stack and stack.status == "DELETE_COMPLETE" else stack)
+        stack = work.saw(work.stacks.unless_deleted(work.record.stack_id))
     return stack
 
 

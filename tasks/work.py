@@ -74,9 +74,7 @@ class Work:
         if not (last and record.left_at):
             return stack
         if stack is None and last.kind != "DELETE":
-            # A new stack can still read as missing. Its id tells whether it was deleted.
-            stack = self.stacks.describe(last.stack_id)
-            stack = None if stack and stack.status == "DELETE_COMPLETE" else stack
+            stack = self.stacks.unless_deleted(last.stack_id)
         if stack and stack.id == last.stack_id:
             # A step can make several updates, and a stale read may be from before any of them.
             if stack.predates(record.left_at):

@@ -120,6 +120,11 @@ class StackReader:
             self._templates[key] = parse_template(reply["TemplateBody"], name)
         return self._templates[key]
 
+    def unless_deleted(self, stack_id: str) -> Stack | None:
+        """A new stack can still read as missing by name. Its id tells whether it was deleted."""
+        stack = self.describe(stack_id)
+        return None if stack and stack.status == "DELETE_COMPLETE" else stack
+
     def knows_template(self, stack: Stack) -> bool:
         return (stack.id, stack.revision, "Original") in self._templates
 
