@@ -38,7 +38,7 @@ def check(
         Pass over named files that are not templates or blueprints, as in a folder.
     """
     from phasegate.blueprints.hazards import formats
-    from phasegate.blueprints.hazards.survey import survey
+    from phasegate.blueprints.hazards.scan import survey
 
     if json and sarif:
         raise InputError(

@@ -31,7 +31,7 @@ def demo(
 
 
 def _boot(session: "Session") -> int:
-    from phasegate.blueprints.loading import load
+    from phasegate.blueprints.language.loader import load
     from phasegate.tasks.deploying import deploy
 
     blueprint = load(EXAMPLES / "shop" / "blueprint.yaml")

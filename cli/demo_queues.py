@@ -4,8 +4,8 @@ import sys
 import time
 from typing import Any
 
-from phasegate.blueprints.files import read_text
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.syntax.files import read_text
 from phasegate.cli.demo import EXAMPLES
 from phasegate.cli.sandboxing import private_sandbox
 from phasegate.cli.session import Session

@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.cli.demo import EXAMPLES
 from phasegate.cli.sandboxing import private_sandbox
 from phasegate.cli.session import Session

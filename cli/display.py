@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.reports.text import STYLES, plain
 from phasegate.tasks.events import Event
 

@@ -21,7 +21,7 @@ from phasegate.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from phasegate.blueprints.blueprint import Blueprint
+    from phasegate.blueprints.language.blueprint import Blueprint
 
 _DEFAULT = Path("blueprint.yaml")
 
@@ -48,7 +48,7 @@ def validate(
 
 def schema(*, as_json: AsJson = False) -> int:
     """Print the JSON Schema of a blueprint, for completion and checks in an editor."""
-    from phasegate.blueprints.schema import json_schema
+    from phasegate.blueprints.language.schema import json_schema
 
     print_json(json_schema())
     return 0
@@ -87,7 +87,7 @@ def render(
 
 def _to_send(blueprint: "Blueprint", name: str) -> dict[str, Any]:
     from phasegate.blueprints.bootstrap.names import generation_parameter
-    from phasegate.blueprints.template_checks import is_hidden
+    from phasegate.blueprints.checks.template import is_hidden
 
     step, template = blueprint.steps[name], blueprint.template_to_send(name)
     generations = {
@@ -122,7 +122,7 @@ def graph(
     as_json: AsJson = False,
 ) -> int:
     """Print what waits for what, as a Mermaid flowchart."""
-    from phasegate.blueprints.graph import mermaid
+    from phasegate.blueprints.language.graph import mermaid
 
     loaded = read_blueprint(blueprint, pairs, inputs_file, partial=True)
     needs = {name: loaded.needs(name) for name in loaded.steps}
@@ -147,8 +147,8 @@ def init(
     as_json: AsJson = False,
 ) -> int:
     """Write a blueprint around your existing CloudFormation templates."""
-    from phasegate.blueprints.discovery import find_templates
-    from phasegate.blueprints.scaffold import Scaffold, slug
+    from phasegate.blueprints.cfn.discovery import find_templates
+    from phasegate.blueprints.language.scaffold import Scaffold, slug
 
     output = output / _DEFAULT if output.is_dir() else output
     found, skipped = find_templates(templates or [Path()])

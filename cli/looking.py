@@ -100,8 +100,8 @@ def runs(
     limit
         How many to list.
     """
-    from phasegate.blueprints.loading import load
-    from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+    from phasegate.blueprints.language.loader import load
+    from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
     given = read_inputs(input, inputs)
     deployed, rehearsed = load(blueprint, given, partial=True), None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
-    from phasegate.blueprints.blueprint import Blueprint
+    from phasegate.blueprints.language.blueprint import Blueprint
 
 BlueprintPath = Annotated[Path, Parameter(help="The blueprint's file, or its folder.")]
 InputPairs = Annotated[
@@ -33,7 +33,7 @@ AsJson = Annotated[
 def read_inputs(pairs: list[str] | None, inputs_file: Path | None) -> dict[str, object]:
     """What the caller supplied, unchecked."""
     # Imported here and below, so that --help does not wait for pydantic and Jinja.
-    from phasegate.blueprints.inputs import read_inputs_file, read_pairs
+    from phasegate.blueprints.language.inputs import read_inputs_file, read_pairs
 
     return (read_inputs_file(inputs_file) if inputs_file else {}) | read_pairs(pairs or [])
 
@@ -41,7 +41,7 @@ def read_inputs(pairs: list[str] | None, inputs_file: Path | None) -> dict[str, 
 def read_blueprint(
     path: Path, pairs: list[str] | None, inputs_file: Path | None, *, partial: bool = False
 ) -> "Blueprint":
-    from phasegate.blueprints.loading import load
+    from phasegate.blueprints.language.loader import load
 
     return load(path, read_inputs(pairs, inputs_file), partial=partial)
 

@@ -29,7 +29,7 @@ def rehearse(
     sweep
         Only delete what earlier rehearsals left. One that is still running is spared.
     """
-    from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+    from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
     loaded = load_with_rehearsal_inputs(blueprint, read_inputs(input, inputs), partial=sweep)
     from phasegate.cli.session import open_session

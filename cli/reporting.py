@@ -23,7 +23,7 @@ from phasegate.cli.running import HERE
 from phasegate.cli.sandboxing import PRIVATE_PREFIX
 
 if TYPE_CHECKING:
-    from phasegate.blueprints.blueprint import Blueprint
+    from phasegate.blueprints.language.blueprint import Blueprint
     from phasegate.reports.report import Report
 
 Format = Literal["html", "markdown", "json"]
@@ -118,8 +118,8 @@ def _load_both_ways(
     path: Path, given: dict[str, object]
 ) -> tuple["Blueprint | None", "Blueprint | None"]:
     """For a deploy and for a rehearsal. One may lack an input that only the other supplies."""
-    from phasegate.blueprints.loading import load
-    from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+    from phasegate.blueprints.language.loader import load
+    from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
     errors = []
 
@@ -167,8 +167,8 @@ def iam(
     ):
         if value != "*" and not re.fullmatch(pattern, value):
             raise InputError(Problem(flag, None, f"Found '{value}'.", f"Write it like {example}."))
-    from phasegate.blueprints.loading import load
-    from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+    from phasegate.blueprints.language.loader import load
+    from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
     from phasegate.tasks.permissions import permissions
 
     given = read_inputs(input, inputs)

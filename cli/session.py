@@ -13,9 +13,9 @@ from functools import partial
 from types import FrameType
 from typing import Any, TypeVar
 
-from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.gates.base import Verdict
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.cli.display import Display, LiveDisplay, show
 from phasegate.cli.options import print_json

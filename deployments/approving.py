@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from phasegate.blueprints.durations import spoken
-from phasegate.blueprints.expressions import as_text
+from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.approval_records import Answer, Asked, Records
 from phasegate.flows.client import Api

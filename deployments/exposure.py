@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from phasegate.blueprints.expressions import has_expression
-from phasegate.blueprints.files import read_text
-from phasegate.blueprints.model import Input
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.language.expressions import has_expression
+from phasegate.blueprints.language.model import Input
+from phasegate.blueprints.language.source import Keys, Source
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.source import Keys, Source
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.syntax.files import read_text
 from phasegate.tasks.stacks.desired import no_echo
 
 _INPUT = re.compile(r"""(?<![\w.])inputs\b(?:\.([\w-]+)|\[\s*['"]([^'"]+)['"]\s*\])?""")

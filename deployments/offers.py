@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.documents import parse
-from phasegate.blueprints.expressions import Unsupplied, evaluate
-from phasegate.blueprints.files import read_text
-from phasegate.blueprints.inputs import convert
-from phasegate.blueprints.loading import load
-from phasegate.blueprints.model import Input
+from phasegate.blueprints.cfn.template import Template, read_template
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.expressions import Unsupplied, evaluate
+from phasegate.blueprints.language.inputs import convert
+from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.model import Input
+from phasegate.blueprints.language.source import Source
 from phasegate.blueprints.problems import InputError, Problem, suggest
-from phasegate.blueprints.rehearsal import Schedule
-from phasegate.blueprints.source import Source
-from phasegate.blueprints.templates import Template, read_template
+from phasegate.blueprints.rehearsal.model import Schedule
+from phasegate.blueprints.syntax.documents import parse
+from phasegate.blueprints.syntax.files import read_text
 from phasegate.deployments.exposure import exposures, smuggled_references
 from phasegate.tasks.rehearsing import load_for_rehearsal
 

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 
-from phasegate.blueprints.expressions import as_text
+from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.deployments import names
 from phasegate.flows.client import FINAL, Api, ApiError, Json

@@ -13,7 +13,7 @@ from datetime import datetime
 from prefect import get_run_logger
 from prefect.events import emit_event
 
-from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
 from phasegate.deployments import names
 from phasegate.deployments.offers import Offer

@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect import flow
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.flows.hosting import InsideFlow, supervised
 from phasegate.flows.unattended import refuse_unanswerable

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.plans import Plan
 

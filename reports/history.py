@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.rehearsal_copy import make_copy, new_copy_id
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.rehearsal.copy import make_copy, new_copy_id
 from phasegate.reports.report import Report, build_report
 from phasegate.tasks.options import Options
 from phasegate.tasks.run import Run

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
-from phasegate.blueprints.documents import parse
 from phasegate.blueprints.durations import Duration
-from phasegate.blueprints.files import read_text
+from phasegate.blueprints.language.values import Model
 from phasegate.blueprints.problems import InputError, Problem, suggest
-from phasegate.blueprints.values import Model
+from phasegate.blueprints.syntax.documents import parse
+from phasegate.blueprints.syntax.files import read_text
 
 Phase = Literal["create", "update", "delete", "rollback"]
 Caller = Literal["client", "observer", "cloudformation", "instance"]

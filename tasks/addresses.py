@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 
+from phasegate.blueprints.language.values import Late, Reference, fill
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.values import Late, Reference, fill
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.secrets import MASK
 from phasegate.tasks.work import Work

@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.tasks.lifecycle import approve, judge, locked, perform, resume, run_steps
 from phasegate.tasks.options import Options
 from phasegate.tasks.planning import plan_deploy

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
-from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.lifecycle import (

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from phasegate.blueprints.gates.base import Gate, Verdict
-from phasegate.blueprints.values import fill
+from phasegate.blueprints.language.values import fill
 from phasegate.tasks.errors import AwsError, Failure, Stopped
 from phasegate.tasks.options import Question
 from phasegate.tasks.waiting import LONGEST_POLL, Pending

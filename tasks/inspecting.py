@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.tasks.lifecycle import plan_steps, sanitised
 from phasegate.tasks.options import Options
 from phasegate.tasks.plans import Plan, StepPlan

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.tasks.errors import Failure, Halted, Locked, Stopped, TimedOut, Unreachable
 from phasegate.tasks.options import Options

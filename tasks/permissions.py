@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.exports import evaluator
+from phasegate.blueprints.cfn.intrinsics import IntrinsicError
+from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.gates.entry import GateEntry
-from phasegate.blueprints.intrinsics import IntrinsicError
-from phasegate.blueprints.model import Step
-from phasegate.blueprints.rehearsal_copy import ANY_COPY, account_in, make_copy
-from phasegate.blueprints.templates import Template
-from phasegate.blueprints.values import Late, Secret
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.exports import evaluator
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.values import Late, Secret
+from phasegate.blueprints.rehearsal.copy import ANY_COPY, account_in, make_copy
 from phasegate.tasks.bootstrap import permissions as bootstrap
 from phasegate.tasks.policies import permissions as policies
 from phasegate.tasks.rollouts import permissions as rollouts

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.hazards.steps import blueprint_hazards
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.lifecycle import plan_steps, sanitised, scrub_plan, step_order
 from phasegate.tasks.options import Options

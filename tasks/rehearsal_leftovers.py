@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.bootstrap.names import release_path
-from phasegate.blueprints.model import Step
-from phasegate.blueprints.rehearsal_copy import ANY_COPY, Mark, copy_id_in, make_copy
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.rehearsal.copy import ANY_COPY, Mark, copy_id_in, make_copy
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.errors import AwsError
 from phasegate.tasks.run import Run

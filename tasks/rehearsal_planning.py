@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.durations import spoken
-from phasegate.blueprints.rehearsal_copy import skipped_approvals
-from phasegate.blueprints.rehearsal_isolation import Breach, Isolation, looks_outside
-from phasegate.blueprints.rehearsal_stacks import Place, Placement
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.rehearsal.copied_stack import Place, Placement
+from phasegate.blueprints.rehearsal.copy import skipped_approvals
+from phasegate.blueprints.rehearsal.isolation import Breach, Isolation, looks_outside
 from phasegate.tasks.planning import plan_deploy
 from phasegate.tasks.plans import Plan, StepPlan
 from phasegate.tasks.rehearsal_leftovers import Leftover, Survey

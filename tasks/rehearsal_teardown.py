@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.rehearsal_copy import Mark
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.rehearsal.copy import Mark
 from phasegate.tasks.errors import AwsError, Failure, Locked
 from phasegate.tasks.events import Event
 from phasegate.tasks.lifecycle import describe, locked, run_steps, step_order

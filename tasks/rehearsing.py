@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.rehearsal import Rehearsal
-from phasegate.blueprints.rehearsal_copy import make_copy, new_copy_id, skipped_approvals
-from phasegate.blueprints.rehearsal_loading import load_with_rehearsal_inputs
+from phasegate.blueprints.rehearsal.copy import make_copy, new_copy_id, skipped_approvals
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
+from phasegate.blueprints.rehearsal.model import Rehearsal
 from phasegate.tasks.errors import Stopped
 from phasegate.tasks.lifecycle import approve, as_flow_run, describe, judge, locked, run_steps
 from phasegate.tasks.options import Options

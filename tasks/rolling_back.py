@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.values import references
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.values import references
 from phasegate.tasks.addresses import note_superseded, readdressed
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.lifecycle import (

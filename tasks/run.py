@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
-from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.model import Step
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.values import Late, Reference, references
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.values import Late, Reference, references
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.errors import Halted, Stopped

@@ -7,8 +7,8 @@ import threading
 from typing import Any
 from urllib.parse import quote
 
+from phasegate.blueprints.language.values import Secret
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.values import Secret
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.errors import AwsError
 

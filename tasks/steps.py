@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from phasegate.blueprints.values import Secret, fill
+from phasegate.blueprints.language.values import Secret, fill
 from phasegate.tasks.bootstrap.pattern import Bootstrapping
 from phasegate.tasks.gates import pass_gate
 from phasegate.tasks.pattern import Pattern, Proceed

@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from phasegate.blueprints.model import Step
+from phasegate.blueprints.cfn.template import parse_template
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.values import Reference, Secret
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.templates import parse_template
-from phasegate.blueprints.values import Reference, Secret
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.stacks.desired import revealing_outputs
 from phasegate.tasks.stacks.facts import Resource, Stack, StackEvent

@@ -14,7 +14,7 @@ from phasegate.blueprints.bootstrap.machines import (
     named_resource,
 )
 from phasegate.blueprints.bootstrap.model import Bootstrap
-from phasegate.blueprints.values import Secret
+from phasegate.blueprints.language.values import Secret
 
 _PROFILE = "AWS::IAM::InstanceProfile"
 _HEALTH_ACTIONS = {

@@ -11,7 +11,7 @@ from typing import Any
 
 from phasegate.blueprints.bootstrap.machines import Json, UnfitError, dig, is_function
 from phasegate.blueprints.bootstrap.pieces import Piece, flatten, joined, merged, packed
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.template import Template
 
 INIT = "AWS::CloudFormation::Init"
 AUTHENTICATION = "AWS::CloudFormation::Authentication"

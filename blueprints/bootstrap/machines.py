@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from phasegate.blueprints.templates import Template, referenced_names
+from phasegate.blueprints.cfn.template import Template, referenced_names
 
 INSTANCE = "AWS::EC2::Instance"
 GROUP = "AWS::AutoScaling::AutoScalingGroup"

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from phasegate.blueprints.durations import Timeout
-from phasegate.blueprints.rollout import Rollout
-from phasegate.blueprints.values import Model, Secret, Text
+from phasegate.blueprints.language.rollout import Rollout
+from phasegate.blueprints.language.values import Model, Secret, Text
 
 # From an instance's launch to the start of its script, which is when `timeout` begins.
 _STARTING = timedelta(minutes=5)

@@ -5,8 +5,8 @@ import gzip
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from phasegate.blueprints.scalars import as_text
-from phasegate.blueprints.templates import SUB_VARIABLE
+from phasegate.blueprints.cfn.template import SUB_VARIABLE
+from phasegate.blueprints.syntax.scalars import as_text
 
 Piece = str | dict[str, Any]
 

@@ -21,7 +21,7 @@ from phasegate.blueprints.bootstrap.pieces import (
     packed,
     with_slots,
 )
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.template import Template
 
 LARGEST_USER_DATA = 16 * 1024
 LONGEST_WAIT = 12 * 3600
@@ -39,7 +39,7 @@ _FIRST_LINE = re.compile(r"\A#![^\n]*\b(?:ba|da|k|z)?sh\b[^\n]*\n")
 @cache
 def _jinja() -> Environment:
     return Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+        loader=FileSystemLoader(Path(__file__).with_name("scripts")),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

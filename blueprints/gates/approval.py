@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from phasegate.blueprints.durations import Timeout
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
-from phasegate.blueprints.values import Text
+from phasegate.blueprints.language.values import Text
 
 
 class Approval(Gate):

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from phasegate.blueprints.durations import Duration, spoken
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
-from phasegate.blueprints.values import Text
+from phasegate.blueprints.language.values import Text
 
 
 class Bake(Gate):

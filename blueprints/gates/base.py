@@ -11,7 +11,7 @@ from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
 from phasegate.blueprints.durations import Timeout
-from phasegate.blueprints.values import Model
+from phasegate.blueprints.language.values import Model
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
-from phasegate.blueprints.values import Text
+from phasegate.blueprints.language.values import Text
 
 
 class Command(Gate):

@@ -12,7 +12,7 @@ from phasegate.blueprints.gates.health import InstanceHealth, TargetHealth
 from phasegate.blueprints.gates.http import Http
 from phasegate.blueprints.gates.queue import Queue
 from phasegate.blueprints.gates.resource import Resource
-from phasegate.blueprints.values import Model
+from phasegate.blueprints.language.values import Model
 
 
 class GateEntry(Model):

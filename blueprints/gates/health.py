@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
-from phasegate.blueprints.values import Text
+from phasegate.blueprints.language.values import Text
 
 
 @dataclass(frozen=True)

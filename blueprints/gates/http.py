@@ -3,7 +3,7 @@
 from pydantic import Field, field_validator
 
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
-from phasegate.blueprints.values import Late, Text
+from phasegate.blueprints.language.values import Late, Text
 
 
 class Http(Gate):

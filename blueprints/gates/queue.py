@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
-from phasegate.blueprints.values import Text
+from phasegate.blueprints.language.values import Text
 
 # A message in flight or delayed is still work to be done.
 _COUNTS = (

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.hazards.findings import Finding
-from phasegate.blueprints.hazards.policies import policy_conflicts
-from phasegate.blueprints.hazards.rules import in_order, stack_hazards
+from phasegate.blueprints.hazards.rules.catalog import in_order, stack_hazards
+from phasegate.blueprints.hazards.rules.policies import policy_conflicts
 from phasegate.blueprints.hazards.stack import Stack
-from phasegate.blueprints.templates import Template
 
 __all__ = ["Finding", "find_hazards"]
 

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from phasegate.blueprints.hazards.findings import RULES
-from phasegate.blueprints.hazards.survey import Survey
+from phasegate.blueprints.hazards.scan import Survey
 
 
 def as_text(survey: Survey) -> str:

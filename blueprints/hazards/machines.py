@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from phasegate.blueprints.hazards.scripts import Call, Script, language_of, user_data_scripts
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.template import as_list, referenced_names
+from phasegate.blueprints.hazards.shell.scripts import Call, Script, language_of, user_data_scripts
 from phasegate.blueprints.hazards.stack import GROUP, INSTANCE, WAIT_CONDITION, Path, Stack, flag
 from phasegate.blueprints.hazards.texts import PLACEHOLDER, text_of
-from phasegate.blueprints.intrinsics import UNKNOWN
-from phasegate.blueprints.templates import as_list, referenced_names
 
 LAUNCH_TEMPLATE = "AWS::EC2::LaunchTemplate"
 LAUNCH_CONFIGURATION = "AWS::AutoScaling::LaunchConfiguration"

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.template import FOR_EACH, Template, as_list
 from phasegate.blueprints.hazards.findings import Finding, Severity, finding
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
-from phasegate.blueprints.scalars import as_text
-from phasegate.blueprints.templates import FOR_EACH, Template, as_list
+from phasegate.blueprints.syntax.scalars import as_text
 
 Path = tuple[str | int, ...]
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.files import read_script
-from phasegate.blueprints.hazards.commands import bashism_under_sh, metadata_without_token
 from phasegate.blueprints.hazards.findings import Finding
-from phasegate.blueprints.hazards.policies import policy_conflicts
-from phasegate.blueprints.hazards.rules import in_order, stack_hazards
-from phasegate.blueprints.hazards.scripts import Script, language_of
+from phasegate.blueprints.hazards.rules.catalog import in_order, stack_hazards
+from phasegate.blueprints.hazards.rules.commands import bashism_under_sh, metadata_without_token
+from phasegate.blueprints.hazards.rules.policies import policy_conflicts
+from phasegate.blueprints.hazards.shell.scripts import Script, language_of
 from phasegate.blueprints.hazards.stack import Stack
 from phasegate.blueprints.hazards.texts import Text, rows
-from phasegate.blueprints.model import Step
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.syntax.files import read_script
 
 # phasegate does this waiting itself, so the template need not show it.
 _BY_ROLLOUT = ("signal-before-healthy",)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.template import SUB_VARIABLE
 from phasegate.blueprints.hazards.stack import Path, Stack
-from phasegate.blueprints.intrinsics import UNKNOWN
-from phasegate.blueprints.scalars import as_text
-from phasegate.blueprints.templates import SUB_VARIABLE
+from phasegate.blueprints.syntax.scalars import as_text
 
 # A value that only a deployment knows stands in the text as its name in these brackets.
 PLACEHOLDER = re.compile("⟦([^⟦⟧]*)⟧")

@@ -7,9 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from phasegate.blueprints.intrinsics import IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.intrinsics import IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.templates import Template, parse_template
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, as_text
 from phasegate.sandbox.wire import AwsError, Json

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.template import Template
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.wire import AwsError, Json
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from graphlib import TopologicalSorter
 from typing import Any
 
-from phasegate.blueprints.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.sandbox.cloudformation.definitions import mentioned
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, Resource, Stack
 from phasegate.sandbox.cloudformation.resolving import Resolver

@@ -2,7 +2,7 @@
 
 import json
 
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.template import Template
 from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation.definitions import (
     default_of,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation.model import Definition, Failure, Resource, Stack, as_text
 from phasegate.sandbox.resources.registry import provider_for

@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
-from phasegate.blueprints.intrinsics import IntrinsicError
+from phasegate.blueprints.cfn.intrinsics import IntrinsicError
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Inbox, Resource, Stack, Undo
 from phasegate.sandbox.cloudformation.resolving import Resolver
 from phasegate.sandbox.resources.provider import Job

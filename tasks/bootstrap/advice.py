@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.bootstrap.init import AUTHENTICATION, INIT
 from phasegate.blueprints.bootstrap.machines import (
     GROUP,
@@ -13,8 +12,9 @@ from phasegate.blueprints.bootstrap.machines import (
     dig,
     find_machine,
 )
-from phasegate.blueprints.templates import Template, as_list, referenced_names
-from phasegate.blueprints.values import references
+from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.values import references
 from phasegate.tasks.plans import StepPlan
 from phasegate.tasks.stacks.desired import no_echo
 

@@ -1,7 +1,7 @@
 """Whether what a resource waits for is ready in this run."""
 
 from phasegate.blueprints.bootstrap.machines import rolls_itself
-from phasegate.blueprints.graph import Point, configure_waits
+from phasegate.blueprints.language.graph import Point, configure_waits
 from phasegate.tasks.bootstrap.instances import is_rolled_out
 from phasegate.tasks.bootstrap.memory import memory_of, notes_of
 from phasegate.tasks.stacks.facts import StackEvent

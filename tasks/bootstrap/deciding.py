@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from phasegate.blueprints.bootstrap.names import generation_parameter
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError
-from phasegate.blueprints.templates import Template, parse_template, referenced_names
-from phasegate.blueprints.values import Reference, references
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
+from phasegate.blueprints.cfn.template import Template, parse_template, referenced_names
+from phasegate.blueprints.language.values import Reference, references
 from phasegate.tasks.bootstrap.memory import memory_of, notes_of
 from phasegate.tasks.bootstrap.stamps import (
     NO_GENERATION,

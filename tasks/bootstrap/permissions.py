@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from phasegate.blueprints.blueprint import Blueprint
 from phasegate.blueprints.bootstrap.names import release_path
+from phasegate.blueprints.language.blueprint import Blueprint
 
 
 def statements(

@@ -1,6 +1,6 @@
 """Keeping the values in a stack's releases true."""
 
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.template import Template
 from phasegate.tasks.bootstrap.releases import Release, Wanted
 from phasegate.tasks.bootstrap.stamps import Stamp, awaited_inside, is_replaceable
 from phasegate.tasks.bootstrap.store import Store

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from phasegate.blueprints.bootstrap.machines import dig, rolls_itself
-from phasegate.blueprints.bootstrap.waits import LONGEST_PAUSE
+from phasegate.blueprints.bootstrap.timeouts import LONGEST_PAUSE
 from phasegate.blueprints.durations import spoken
 from phasegate.tasks.bootstrap.awaiting import describe, is_rolled_by_phasegate, points_of
 from phasegate.tasks.bootstrap.stamps import NO_GENERATION, Stamp

@@ -8,8 +8,8 @@ from typing import Any
 
 from phasegate.blueprints.bootstrap.machines import GROUP, UnfitError, dig, find_machine
 from phasegate.blueprints.bootstrap.names import GENERATION, added, generation_parameter
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError
-from phasegate.blueprints.templates import Template, referenced_names
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
+from phasegate.blueprints.cfn.template import Template, referenced_names
 from phasegate.tasks.stacks.changes import Change
 from phasegate.tasks.stacks.desired import Desired
 

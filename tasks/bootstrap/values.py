@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from phasegate.blueprints.values import Late, Reference, Secret, fill
+from phasegate.blueprints.language.values import Late, Reference, Secret, fill
 from phasegate.tasks.bootstrap.memory import memory_of
 from phasegate.tasks.bootstrap.releases import Entry, Release, Wanted, short
 from phasegate.tasks.errors import Failure

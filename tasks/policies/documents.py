@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from phasegate.blueprints.intrinsics import UNKNOWN
-from phasegate.blueprints.scalars import as_text
-from phasegate.blueprints.templates import as_list
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.template import as_list
+from phasegate.blueprints.syntax.scalars import as_text
 
 # A statement, flattened: ("Condition", "ArnEquals", "aws:sourcearn") has a set of values.
 _Statement = dict[tuple[str, ...], frozenset[Any]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.template import Template
 from phasegate.tasks.errors import AwsError, Failure, Stopped
 from phasegate.tasks.pattern import Proceed
 from phasegate.tasks.policies import rewriting

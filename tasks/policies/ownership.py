@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError
-from phasegate.blueprints.templates import Template, as_list, referenced_names
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
+from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
 from phasegate.tasks.policies.documents import PLANNED, read_document, statements
 from phasegate.tasks.stacks.changes import is_retained
 

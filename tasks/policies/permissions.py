@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from phasegate.blueprints.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.tasks.policies.ownership import has_queue_policies
 from phasegate.tasks.stacks.desired import from_ssm
 

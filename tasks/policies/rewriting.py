@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from itertools import chain
 from typing import Any
 
-from phasegate.blueprints.templates import SUB_VARIABLE, Template, as_list
+from phasegate.blueprints.cfn.template import SUB_VARIABLE, Template, as_list
 from phasegate.tasks.policies.ownership import MARK, PLACEHOLDER, Target
 from phasegate.tasks.state.journal import as_cloudformation_returns
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.language.values import Reference, fill
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.templates import Template, parse_template
-from phasegate.blueprints.values import Reference, fill
 from phasegate.tasks.errors import AwsError, TimedOut
 from phasegate.tasks.policies.documents import PLANNED
 from phasegate.tasks.policies.ownership import (

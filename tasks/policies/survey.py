@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from phasegate.blueprints.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.tasks.errors import AwsError
 from phasegate.tasks.plans import Plan
 from phasegate.tasks.policies.ledger import Ledger, originals

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.template import Template
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.policies.ownership import INLINE_POLICY, PLACEHOLDER, QUEUE_POLICY
 from phasegate.tasks.policies.sides import Deployed

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from phasegate.blueprints.rollout import count_of
+from phasegate.blueprints.language.rollout import count_of
 from phasegate.tasks.errors import Failure, Halted, Stopped, TimedOut
 from phasegate.tasks.gates import pass_gate
 from phasegate.tasks.rollouts import planner

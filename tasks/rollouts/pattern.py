@@ -1,6 +1,6 @@
 """How rollouts take part in a run."""
 
-from phasegate.blueprints.update_policy import groups_in
+from phasegate.blueprints.cfn.update_policy import groups_in
 from phasegate.tasks.errors import Failure, Stopped
 from phasegate.tasks.pattern import Pattern, Proceed
 from phasegate.tasks.plans import Plan

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from phasegate.blueprints.blueprint import Blueprint
-from phasegate.blueprints.exports import evaluator
-from phasegate.blueprints.update_policy import declared, groups_in
+from phasegate.blueprints.cfn.update_policy import declared, groups_in
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.exports import evaluator
 
 # AWS offers no way to limit these to a resource.
 _READS = [

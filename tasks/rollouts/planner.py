@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
-from phasegate.blueprints.rollout import Rollout, count_of
+from phasegate.blueprints.language.rollout import Rollout, count_of
 from phasegate.tasks.rollouts.facts import Instance
 
 Outcome = Literal["passed", "waiting", "failed"]

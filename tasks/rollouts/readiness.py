@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from phasegate.blueprints.durations import spoken
-from phasegate.blueprints.rollout import Rollout
+from phasegate.blueprints.language.rollout import Rollout
 from phasegate.tasks.bootstrap.pattern import is_released
 from phasegate.tasks.errors import Failure
 from phasegate.tasks.rollouts import planner

@@ -2,9 +2,9 @@
 
 from itertools import groupby
 
-from phasegate.blueprints.rollout import Rollout, count_of
-from phasegate.blueprints.rollout_checks import faults
-from phasegate.blueprints.update_policy import GROUP, POLICY_NAMES
+from phasegate.blueprints.cfn.update_policy import GROUP, POLICY_NAMES
+from phasegate.blueprints.checks.rollout import faults
+from phasegate.blueprints.language.rollout import Rollout, count_of
 from phasegate.tasks.plans import StepPlan
 from phasegate.tasks.rollouts import planner
 from phasegate.tasks.rollouts.facts import Group

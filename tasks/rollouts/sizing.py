@@ -3,7 +3,7 @@
 import copy
 from dataclasses import replace
 
-from phasegate.blueprints.update_policy import declared
+from phasegate.blueprints.cfn.update_policy import declared
 from phasegate.tasks.rollouts.ledger import notes_of
 from phasegate.tasks.rollouts.subjects import Subject, find, subjects
 from phasegate.tasks.stacks.desired import Desired, deployed_evaluator, may_be_unchanged

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
-from phasegate.blueprints.graph import configure_waits
-from phasegate.blueprints.intrinsics import Evaluator, IntrinsicError, expand_for_each
-from phasegate.blueprints.rollout import Rollout
-from phasegate.blueprints.rollout_checks import unsafe_to_roll
-from phasegate.blueprints.templates import Template
-from phasegate.blueprints.update_policy import Declared, declared, groups_in
+from phasegate.blueprints.cfn.intrinsics import Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.update_policy import Declared, declared, groups_in
+from phasegate.blueprints.checks.rollout import unsafe_to_roll
+from phasegate.blueprints.language.graph import configure_waits
+from phasegate.blueprints.language.rollout import Rollout
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.fleet import REFRESHING, Fleet, GroupGone
 from phasegate.tasks.rollouts.holding import STALE_SECONDS

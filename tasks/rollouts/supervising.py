@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from phasegate.blueprints.durations import spoken
-from phasegate.blueprints.values import fill
+from phasegate.blueprints.language.values import fill
 from phasegate.tasks.bootstrap.pattern import is_released
 from phasegate.tasks.errors import AwsError, Failure, Halted, Unreachable
 from phasegate.tasks.gates import World, pass_gate

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from phasegate.blueprints.update_policy import GROUP
+from phasegate.blueprints.cfn.update_policy import GROUP
 from phasegate.tasks.rollouts.subjects import LAUNCH_PROPERTIES, subjects
 from phasegate.tasks.stacks.changes import Change
 from phasegate.tasks.stacks.desired import Desired

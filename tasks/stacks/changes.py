@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from phasegate.blueprints.intrinsics import Evaluator, IntrinsicError, expand_for_each
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.intrinsics import Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.template import Template
 
 _HOLDS_DATA = frozenset(
     f"AWS::{name}"

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from phasegate.blueprints.templates import parse_template
+from phasegate.blueprints.cfn.template import parse_template
 from phasegate.tasks.errors import AwsError, Failure
 from phasegate.tasks.stacks.change_sets import (
     ChangeSet,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator
-from phasegate.blueprints.templates import Template
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator
+from phasegate.blueprints.cfn.template import Template
 from phasegate.tasks.stacks.changes import Change, mentions
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
 from phasegate.tasks.state.journal import digest

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from phasegate.blueprints.cfn.intrinsics import Evaluator, IntrinsicError
+from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.durations import parse_duration, spoken
-from phasegate.blueprints.intrinsics import Evaluator, IntrinsicError
-from phasegate.blueprints.templates import Template
 from phasegate.tasks.stacks.facts import Stack, StackEvent
 from phasegate.tasks.state.records import Operation
 

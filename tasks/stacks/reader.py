@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from itertools import islice
 
-from phasegate.blueprints.templates import Template, parse_template
+from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.errors import AwsError
 from phasegate.tasks.stacks.facts import BUSY, Resource, Stack, StackEvent

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
-from phasegate.blueprints.intrinsics import Evaluator
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.cfn.intrinsics import Evaluator
+from phasegate.blueprints.cfn.template import read_template
+from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.rollout import Rollout
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.rollout import Rollout
-from phasegate.blueprints.templates import read_template
 from support.site import Site
 from support.tiers import (
     BALANCER,

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.cli.demo import EXAMPLES
 from phasegate.reports.tiers import seconds_saved, tier_lines
 from support.killing import kill_everywhere

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from phasegate.blueprints.intrinsics import Evaluator
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.cfn.intrinsics import Evaluator
+from phasegate.blueprints.language.loader import load
 from phasegate.tasks.aws.cloud import Cloud
 from support.site import eventually
 from support.stacks import FAILING_GATE

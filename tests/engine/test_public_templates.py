@@ -2,7 +2,7 @@
 
 import pytest
 
-from phasegate.blueprints.templates import read_template
+from phasegate.blueprints.cfn.template import read_template
 from phasegate.tasks.waiting import Stop
 from support.public import (
     NEVER_SIGNALLED,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from phasegate.blueprints.hazards.survey import survey
+from phasegate.blueprints.hazards.scan import survey
 
 CHECKOUT = Path(__file__).parents[2]
 PUBLIC = CHECKOUT.parent / "shared" / "templates"

@@ -2,7 +2,7 @@ from textwrap import dedent
 
 import pytest
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 
 TEMPLATES = {

@@ -6,9 +6,9 @@ import pytest
 import yaml
 from cyclopts import App
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.schema import json_schema
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.schema import json_schema
 from phasegate.cli import language
 
 SAMPLES = Path(__file__).parents[2].parent / "shared" / "templates"

@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from phasegate.blueprints.gates.entry import GateEntry
-from phasegate.blueprints.loading import load
-from phasegate.blueprints.model import BlueprintFile, Input, Step
-from phasegate.blueprints.schema import json_schema
+from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.model import BlueprintFile, Input, Step
+from phasegate.blueprints.language.schema import json_schema
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^ *```ya?ml\n( *version: 1\b.*?)^ *```", re.DOTALL | re.MULTILINE)

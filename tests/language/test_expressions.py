@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from phasegate.blueprints.language.values import Late, Reference, fill
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.values import Late, Reference, fill
 
 INPUTS = """\
 inputs:

@@ -1,6 +1,6 @@
 import pytest
 
-from phasegate.blueprints.inputs import read_inputs_file
+from phasegate.blueprints.language.inputs import read_inputs_file
 from phasegate.blueprints.problems import InputError
 
 USES_IMAGE = """\

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
-from phasegate.blueprints.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.tasks.policies.documents import matches
 from phasegate.tasks.policies.moves import Situation, plan_migration
 from phasegate.tasks.policies.ownership import (

@@ -28,7 +28,7 @@ from policies.queues import (
     url,
 )
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.demo_queues import play
 from phasegate.cli.session import Session

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from phasegate.blueprints.documents import parse
-from phasegate.blueprints.files import MAX_BYTES, read_script, read_text
 from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.syntax.documents import parse
+from phasegate.blueprints.syntax.files import MAX_BYTES, read_script, read_text
 
 TEXT = "name: Größe 🙂\r\nnext: a\r\n"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from phasegate.blueprints.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
-from phasegate.blueprints.templates import parse_template
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.template import parse_template
 
 HEAD = """\
 Parameters:

@@ -8,8 +8,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from phasegate.blueprints.cfn.template import parse_template, read_template
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.templates import parse_template, read_template
 
 PUBLIC = Path(__file__).parents[3] / "shared" / "templates"
 

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.rehearsal_copy import make_copy
-from phasegate.blueprints.rehearsal_isolation import Isolation
-from phasegate.blueprints.rehearsal_stacks import Place, Placement
+from phasegate.blueprints.rehearsal.copied_stack import Place, Placement
+from phasegate.blueprints.rehearsal.copy import make_copy
+from phasegate.blueprints.rehearsal.isolation import Isolation
 from phasegate.tasks.rehearsing import load_for_rehearsal
 from support.stacks import VALUE, value
 

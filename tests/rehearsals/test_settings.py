@@ -5,10 +5,10 @@ import json
 import pytest
 import yaml
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.checks.rehearsal import cron_fault
+from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.rehearsal_checks import cron_fault
-from phasegate.blueprints.rehearsal_copy import make_copy
+from phasegate.blueprints.rehearsal.copy import make_copy
 from phasegate.tasks.rehearsing import load_for_rehearsal
 from support.stacks import VALUE
 

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 import botocore.session
 import pytest
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.cli.demo import EXAMPLES
 from phasegate.tasks.permissions import permissions
 from phasegate.tasks.rehearsing import load_for_rehearsal, rehearse

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 from markdown_it import MarkdownIt
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.cli.sandboxing import private_sandbox
 from phasegate.reports.charts import lanes, ticks
 from phasegate.reports.html import report_html

@@ -2,8 +2,8 @@
 
 import pytest
 
+from phasegate.blueprints.cfn.template import read_template
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.templates import read_template
 from support import fleets
 from support.fleets import BAD, NEW, OLD, PLAIN, SIGNALLING, SIGNALLING_WHEN_HEALTHY, rolling
 from support.public import FOLDER, needs_public_templates, parameters_for

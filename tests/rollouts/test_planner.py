@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasegate.blueprints.rollout import Rollout, count_of
+from phasegate.blueprints.language.rollout import Rollout, count_of
 from phasegate.tasks.rollouts import planner
 from phasegate.tasks.rollouts.facts import Instance
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from phasegate.blueprints.hazards.steps import blueprint_hazards
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.demo import EXAMPLES
 from phasegate.tasks.rollouts.permissions import statements

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 import yaml
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.deployments.local_server import check_binding
 from phasegate.deployments.offers import parameter_schema, read_offers

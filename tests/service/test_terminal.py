@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.cli.session import Session
 from phasegate.tasks import deploying
 from phasegate.tasks.aws.sessions import Endpoint

@@ -12,7 +12,7 @@ from pathlib import Path
 import yaml
 from botocore.exceptions import ClientError
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.sandbox import Sandbox, Scenario
 from phasegate.tasks import deploying, destroying, inspecting, planning, recovering, rolling_back
 from phasegate.tasks.aws.sessions import Endpoint

@@ -3,7 +3,7 @@
 import base64
 import json
 
-from phasegate.blueprints.intrinsics import Evaluator
+from phasegate.blueprints.cfn.intrinsics import Evaluator
 
 IAM = {"capabilities": ["CAPABILITY_IAM"]}
 IMAGE = {"Image": {"Type": "String", "Default": "ami-1"}}

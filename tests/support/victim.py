@@ -11,7 +11,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from phasegate.blueprints.loading import load
+from phasegate.blueprints.language.loader import load
 from phasegate.tasks import deploying, destroying, rehearsing, rolling_back
 from phasegate.tasks.aws.client import Aws, is_read
 from phasegate.tasks.aws.sessions import Endpoint, Session

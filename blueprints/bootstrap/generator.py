@@ -1,0 +1,280 @@
+"""A step's template with its `bootstrap` entries written in."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING
+
+from phasegate.blueprints.bootstrap import names
+from phasegate.blueprints.bootstrap.access import grant_access
+from phasegate.blueprints.bootstrap.machines import (
+    GROUP,
+    INSTANCE,
+    LAUNCH_TEMPLATE,
+    Json,
+    Machine,
+    UnfitError,
+    condition_of,
+    dig,
+    find_machine,
+    launch_template_of,
+    section,
+)
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.bootstrap.pieces import Piece, joined
+from phasegate.blueprints.bootstrap.timeouts import LONGEST_PAUSE, LONGEST_SIGNAL
+from phasegate.blueprints.bootstrap.user_data import generated_user_data, offline_user_data
+from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
+from phasegate.blueprints.durations import parse_duration
+from phasegate.blueprints.language.graph import configure_waits
+from phasegate.blueprints.language.values import references
+from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.syntax.files import read_script
+
+if TYPE_CHECKING:
+    from phasegate.blueprints.language.blueprint import Blueprint
+
+_V2 = "AWS::ElasticLoadBalancingV2::"
+
+
+def add_bootstrap(blueprint: "Blueprint", step: str) -> Template:
+    """Entries whose faults other checks report are left out."""
+    template, entries = blueprint.templates[step], blueprint.steps[step].bootstrap
+    if not entries:
+        return template
+    # Through JSON, so that no two parts are one object, as YAML aliases make them.
+    data, problems = json.loads(json.dumps(template.data)), []
+    for name, bootstrap in entries.items():
+        try:
+            if name not in template.resources and template.has_macros:
+                raise UnfitError("it is not written out in the template", "Declare it directly.")
+            if dig(template.resources, name, "Type") in (INSTANCE, GROUP):
+                _Writer(blueprint, step, find_machine(template, name), bootstrap, data).write()
+                _check_no_cycle(template, data)
+        except UnfitError as unfit:
+            message = f"Bootstrap cannot be added to {name}: {unfit.args[0]}."
+            keys = ("steps", step, "bootstrap", name)
+            problems.append(blueprint.problem(*keys, message=message, remedy=unfit.args[1]))
+    if problems:
+        raise InputError(*problems)
+    return template.rewritten(data)
+
+
+def _check_no_cycle(template: Template, data: Json) -> None:
+    sent = Template(template.file, "", data, template.source)
+    try:
+        TopologicalSorter({name: sent.dependencies(name) for name in sent.resources}).prepare()
+    except CycleError as error:
+        cycle = " -> ".join(reversed(error.args[1]))
+        raise UnfitError(
+            f"these resources would each wait for the next: {cycle}",
+            "Remove a DependsOn or a reference between two of them.",
+        ) from None
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    parts = zip((*divmod(minutes, 60), rest), "HMS", strict=True)
+    return "PT" + "".join(f"{count}{unit}" for count, unit in parts if count)
+
+
+class _Writer:
+    def __init__(
+        self, blueprint: "Blueprint", step: str, machine: Machine, bootstrap: Bootstrap, data: Json
+    ) -> None:
+        self._blueprint, self._step, self._template = blueprint, step, blueprint.templates[step]
+        self._machine, self._bootstrap, self._data = machine, bootstrap, data
+        self._resources = data["Resources"]
+        self._resource = self._resources[machine.name]
+        self._generation = {"Ref": names.generation_parameter(machine.name)}
+
+    def write(self) -> None:
+        machine, bootstrap, template = self._machine, self._bootstrap, self._template
+        launch = machine.launch_data(self._resources)
+        self._check_carrier_is_its_own()
+        if launch.get("UserData") and bootstrap.only_init:
+            launch["UserData"] = offline_user_data(template, machine, launch["UserData"])
+            return
+        self._check_has_no_user_data(launch)
+        launch["UserData"] = generated_user_data(template, machine, bootstrap, self._scripts())
+        new = grant_access(self._resources, machine, bootstrap)
+        condition = condition_of(self._resource)
+        if inside := self._inside():
+            new[names.added(machine.name, "Inside")] = inside | condition
+        if bootstrap.on_change == "replace":
+            new[names.added(machine.name, "Launch")] = self._replacer(launch) | condition
+        self._declare(new)
+        before = [names.added(machine.name, "Policy"), *self._listeners()]
+        own = as_list(self._resource.get("DependsOn"))
+        self._resource["DependsOn"] = [*own, *(name for name in before if name not in own)]
+        self._await_signals()
+
+    def _check_carrier_is_its_own(self) -> None:
+        name, carrier = self._machine.name, self._machine.carrier
+        for other, declared in self._template.resources.items():
+            launches = declared["Type"] in (INSTANCE, GROUP) and name not in (other, carrier)
+            if launches and carrier in referenced_names(declared.get("Properties")):
+                raise UnfitError(f"it shares {carrier} with {other}", "Give each its own.")
+
+    def _check_has_no_user_data(self, launch: Json) -> None:
+        inherited = launch_template_of(self._resources, launch.get("LaunchTemplate")) or ""
+        theirs = dig(self._resources, inherited, "Properties", "LaunchTemplateData", "UserData")
+        if theirs or launch.get("UserData"):
+            holder = inherited if theirs else self._machine.carrier
+            raise UnfitError(
+                f"{holder} has UserData of its own",
+                "Move its commands to the 'boot' and 'configure' scripts, without the signal, "
+                "and remove UserData from the template. To keep it, remove this entry.",
+            )
+
+    def _scripts(self) -> dict[str, str]:
+        bootstrap, scripts = self._bootstrap, {}
+        for part, file in (("boot", bootstrap.boot), ("configure", bootstrap.configure)):
+            try:
+                text = read_script(self._blueprint.path.parent / file) if file else ""
+            except InputError:
+                continue
+            if text.strip():
+                text = text.rstrip() + "\n"  # An editor's last line end must not roll a group.
+                runnable = bootstrap.is_windows or text.startswith("#!")
+                scripts[part] = text if runnable else f"#!/bin/sh -e\n{text}"
+        return scripts
+
+    def _declare(self, new: Json) -> None:
+        parameters = section(self._data, "Parameters")
+        [parameter] = self._generation.values()
+        if taken := {parameter, *new} & {*parameters, *self._resources}:
+            raise UnfitError(f"the name {min(taken)} is taken", "Rename that in the template.")
+        description = f"Set by phasegate: the release that {self._machine.name} waits for."
+        parameters[parameter] = {"Type": "String", "Description": description}
+        self._resources.update(new)
+
+    def _inside(self) -> Json | None:
+        """A parameter that CloudFormation writes once the awaited resources of this stack are done.
+
+        It also carries their attributes, which no API reads. Nothing depends on it, so the
+        waiting instance launches at once.
+        """
+        declared, step = self._template.resources, self._step
+        points = configure_waits(step, self._bootstrap)
+        awaited = {one.resource for one in points if one.step == step} & declared.keys()
+        if not (awaited := awaited - {self._machine.name}):
+            return None
+        wanted = {
+            (one.name, one.attribute) for one in references(self._bootstrap) if one.step == step
+        }
+        # DependsOn may not name a resource whose condition is false, but a guarded Ref may.
+        optional = {name for name in awaited if "Condition" in declared[name]}
+        value: list[Piece] = [self._generation]
+        for name, attribute in sorted(wanted | {(name, "id") for name in optional}):
+            if name in awaited:
+                node = {"Ref": name} if attribute == "id" else {"Fn::GetAtt": [name, attribute]}
+                entry = joined([f" {name}.{attribute}:", {"Fn::Base64": node}])
+                guarded = {"Fn::If": [declared[name].get("Condition"), entry, ""]}
+                value.append(guarded if name in optional else entry)
+        path = names.release_path("${AWS::StackName}", self._machine.name, names.INSIDE)
+        properties = {"Name": {"Fn::Sub": path}, "Type": "String", "Value": joined(value)}
+        plain = sorted(awaited - optional - {name for name, _ in wanted})
+        order = {"DependsOn": plain} if plain else {}
+        return {"Type": "AWS::SSM::Parameter", **order, "Properties": properties}
+
+    def _replacer(self, launch: Json) -> Json:
+        """New UserData only restarts an instance. A new launch template replaces it."""
+        if self._machine.is_group:
+            raise UnfitError(
+                "'on_change' is for a single instance", "Remove it: groups are rolled."
+            )
+        if "LaunchTemplate" in launch:
+            raise UnfitError(
+                "'on_change: replace' needs to set its LaunchTemplate, and it has one",
+                "Remove 'on_change', and replace it by changing that launch template.",
+            )
+        name = names.added(self._machine.name, "Launch")
+        launch["LaunchTemplate"] = {
+            "LaunchTemplateId": {"Ref": name},
+            "Version": {"Fn::GetAtt": [name, "LatestVersionNumber"]},
+        }
+        tags = [{"Key": names.GENERATION_TAG, "Value": self._generation}]
+        properties = {
+            "LaunchTemplateName": joined(["phasegate-", self._generation]),
+            "LaunchTemplateData": {
+                "TagSpecifications": [{"ResourceType": "instance", "Tags": tags}]
+            },
+        }
+        return {"Type": LAUNCH_TEMPLATE, "Properties": properties}
+
+    def _listeners(self) -> Iterator[str]:
+        """A target group checks nothing until a listener uses it."""
+        if not self._bootstrap.wait_for_health:
+            return
+        declared, properties = self._template.resources, self._resource.get("Properties")
+        targets = dig(properties, "TargetGroupARNs")
+        if not (targets or dig(properties, "LoadBalancerNames")):
+            raise UnfitError(
+                "'wait_for_health' is for a group with TargetGroupARNs or LoadBalancerNames",
+                "Remove it, and use a target_health or instance_health gate under 'ready'.",
+            )
+        users: dict[str, None] = {}
+        for group in referenced_names(targets):
+            if dig(declared, group, "Type") == f"{_V2}TargetGroup":
+                found = [
+                    name
+                    for name, one in declared.items()
+                    if one["Type"].startswith(f"{_V2}Listener") and group in referenced_names(one)
+                ]
+                if not found:
+                    raise UnfitError(
+                        f"no listener in the template uses {group}, so it would never be healthy",
+                        "Add the listener or its rule here, or remove 'wait_for_health'.",
+                    )
+                users |= dict.fromkeys(found)
+        for name in users:
+            if (condition := declared[name].get("Condition")) in (
+                None,
+                self._resource.get("Condition"),
+            ):
+                yield name
+            else:
+                guarded = {"Fn::If": [condition, {"Ref": name}, ""]}
+                section(self._resource, "Metadata")[f"PhasegateAfter{name}"] = guarded
+
+    def _await_signals(self) -> None:
+        name, resource = self._machine.name, self._resource
+        limit = self._blueprint.waits.limit(self._step, name)
+        signal = section(section(resource, "CreationPolicy"), "ResourceSignal")
+        signal["Timeout"] = _duration(min(limit, LONGEST_SIGNAL))
+        if not self._machine.is_group:
+            signal["Count"] = 1
+            return
+        properties = resource["Properties"]
+        least, desired = properties.get("MinSize", 1), properties.get("DesiredCapacity")
+        signal.setdefault("Count", least if desired is None else _or_else(desired, least))
+        _hold_roll(resource.get("UpdatePolicy"), limit)
+
+
+def _hold_roll(policy: object, limit: float) -> None:
+    """Without signals, a roll would go on while its new instances wait, or after they failed."""
+    match policy:
+        case {"Fn::If": [_, yes, no]}:
+            _hold_roll(yes, limit)
+            _hold_roll(no, limit)
+        case dict() if policy.get("AutoScalingRollingUpdate") is not None:
+            rolling = section(policy, "AutoScalingRollingUpdate")
+            own = rolling.get("PauseTime")
+            pause = 0.0
+            with suppress(ValueError):
+                pause = parse_duration(own).total_seconds()
+            rolling["PauseTime"] = _duration(min(max(limit, pause), LONGEST_PAUSE))
+            rolling["WaitOnResourceSignals"] = True
+
+
+def _or_else(node: object, fallback: object) -> object:
+    """The node, with the fallback wherever it comes to no value."""
+    match node:
+        case {"Ref": "AWS::NoValue"}:
+            return fallback
+        case {"Fn::If": [condition, yes, no]}:
+            return {"Fn::If": [condition, _or_else(yes, fallback), _or_else(no, fallback)]}
+    return node

@@ -1,0 +1,201 @@
+"""How long an instance may have to wait at its gate, and when it had better launch late."""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from phasegate.blueprints.bootstrap.machines import GROUP, dig, rolls_itself
+from phasegate.blueprints.cfn.intrinsics import IntrinsicError
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.durations import parse_duration, spoken
+from phasegate.blueprints.gates.entry import GateEntry
+from phasegate.blueprints.language.exports import evaluator
+from phasegate.blueprints.language.graph import Needs, configure_waits
+from phasegate.blueprints.language.model import Step
+
+LONGEST_SIGNAL = 12 * 3600
+LONGEST_PAUSE = 3600
+# Allowed for the resources of a stack that has no timeout to go by: a database can take this long.
+_PLAIN_STACK = 3600
+_AROUND_INSTANCES = 600
+_USUAL_BATCHES = 4
+
+
+class Waits:
+    """All in seconds, counted from when every step that is free to launch does."""
+
+    def __init__(
+        self, steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
+    ) -> None:
+        self._steps, self._templates, self._needs = steps, templates, needs
+        self._known: dict[tuple[str, str, bool], float] = {}
+
+    def allowance(self, step: str, resource: str) -> float:
+        """From the step's launch until the resource's gate must have opened."""
+        if given := self._steps[step].bootstrap[resource].wait_timeout:
+            return given.total_seconds()
+        # Upstream steps may take all their time while this one's own needs take none.
+        return self._opened(step, resource)
+
+    def limit(self, step: str, resource: str) -> float:
+        """For wait, boot and configure together."""
+        own = self._steps[step].bootstrap[resource].timeout.total_seconds()
+        return self.allowance(step, resource) + own
+
+    def patience(self, step: str, resource: str) -> float:
+        """How long phasegate waits on its behalf. All that it awaits has deadlines of its own."""
+        own = self._steps[step].timeout.total_seconds()
+        return max(LONGEST_SIGNAL, own, self._opened(step, resource))
+
+    def awaited_steps(self, step: str, resource: str) -> set[str]:
+        """The other steps that it waits for, and that may not be ready when it launches."""
+        points = configure_waits(step, self._steps[step].bootstrap[resource])
+        awaited = {point.step for point in points if point.step in self._steps}
+        return awaited - {step} - self._reach(self._needs[step], with_waits=False)
+
+    def reason_to_delay(self, step: str, resource: str, *, updating: bool) -> str:
+        """Why its instances must not be launched to wait for other steps, if there is a reason."""
+        if not (awaited := self.awaited_steps(step, resource)):
+            return ""
+        passed = self._reach(self._needs[step], with_waits=True)
+        for other in sorted(self._reach(awaited, with_waits=True) - passed - {step}):
+            if any(entry.approval for entry in self._gates(other)):
+                return f"the wait for {other} holds an approval"
+        limit = self.limit(step, resource)
+        if limit > LONGEST_SIGNAL:
+            return f"it could take {spoken(limit)}, and CloudFormation waits 12 h for a signal"
+        if updating and (reason := self._cannot_hold_roll(step, resource, limit)):
+            return reason
+        if (grace := self.grace(step, resource)) is not None and grace < limit:
+            return (
+                f"its HealthCheckGracePeriod of {grace:.0f} s is less than the {limit:.0f} s that "
+                "boot, wait and configure may take, so its instances could be replaced in a loop"
+            )
+        return ""
+
+    def _cannot_hold_roll(self, step: str, resource: str, limit: float) -> str:
+        policy = self._templates[step].resources[resource].get("UpdatePolicy")
+        rolling = dig(policy, "AutoScalingRollingUpdate")
+        if dig(policy, "Fn::If"):
+            return "its UpdatePolicy depends on a condition"
+        needed = _number(self._value(step, dig(rolling, "MinSuccessfulInstancesPercent")))
+        if needed == 0 or dig(policy, "AutoScalingInstanceRefresh") is not None:
+            return "its UpdatePolicy may replace old instances without waiting for signals"
+        if rolling is None:
+            return ""
+        if limit > LONGEST_PAUSE:
+            return f"it could take {spoken(limit)}, and PauseTime is at most 1 h"
+        if _number(self._value(step, dig(rolling, "MinInstancesInService") or 0)) == 0:
+            return "its rolling update keeps no instance in service while new ones wait"
+        return ""
+
+    def can_delay(self, step: str) -> bool:
+        """False where a step that it waits for also waits for one of its resources."""
+        return step not in self._reach(self._before(step, with_waits=True), with_waits=True)
+
+    def grace(self, step: str, resource: str) -> float | None:
+        """A group's grace period, if it is known and load balancers' checks count."""
+        properties = dig(self._templates[step].resources[resource], "Properties")
+        if "ELB" not in str(self._value(step, dig(properties, "HealthCheckType"))):
+            return None
+        return _number(self._value(step, dig(properties, "HealthCheckGracePeriod") or 0))
+
+    def _value(self, step: str, node: Any) -> Any:
+        with suppress(IntrinsicError):
+            return evaluator(self._steps[step], self._templates[step]).value(node)
+        return None
+
+    def _before(self, step: str, *, with_waits: bool) -> set[str]:
+        entries = self._steps[step].bootstrap.values() if with_waits else ()
+        waits = {point.step for one in entries for point in configure_waits(step, one)}
+        return {*self._needs[step], *(waits & self._steps.keys())} - {step}
+
+    def _reach(self, start: Iterable[str], *, with_waits: bool) -> set[str]:
+        found, frontier = set(start), list(start)
+        while frontier:
+            fresh = self._before(frontier.pop(), with_waits=with_waits) - found
+            found |= fresh
+            frontier += fresh
+        return found
+
+    def _gates(self, name: str) -> list[GateEntry]:
+        step = self._steps[name]
+        return [*step.ready, *(entry for one in step.rollout.values() for entry in one.between)]
+
+    def _opened(self, step: str, resource: str) -> float:
+        awaited = self.awaited_steps(step, resource) | {step}
+        points = configure_waits(step, self._steps[step].bootstrap[resource])
+        ends = (self._end(one.step, one.resource, step) for one in points if one.step in awaited)
+        return max(ends, default=0.0)
+
+    def _end(self, name: str, resource: str = "", waiter: str = "") -> float:
+        """When a resource has configured, or without one when the step is ready."""
+        key = (name, resource, name == waiter)
+        if key not in self._known:
+            self._known[key] = 0.0  # Cycles are reported elsewhere.
+            needs = () if name == waiter else self._needs[name]
+            self._known[key] = max(map(self._end, needs), default=0) + self._length(name, resource)
+        return self._known[key]
+
+    def _length(self, name: str, resource: str) -> float:
+        step = self._steps[name]
+        if resource in step.bootstrap:
+            before: set[str] = set()
+            with suppress(KeyError):  # A missing template or resource is reported elsewhere.
+                before = self._templates[name].dependencies(resource)
+            ends = [self._end(name, one, name) for one in before & step.bootstrap.keys()]
+            own = self.limit(name, resource) + self._rolling(name, resource)
+            return max(ends, default=_AROUND_INSTANCES) + own
+        gates = 0.0 if resource else _seconds(step.ready)
+        if name not in self._templates:
+            return gates
+        if step.timeout != Step.model_fields["timeout"].default:
+            stack = step.timeout.total_seconds()
+        else:
+            ends = [] if resource else [self._end(name, one, name) for one in step.bootstrap]
+            stack = max(ends, default=_PLAIN_STACK) + self._hand_written(name)
+        others = step.rollout.keys() - step.bootstrap.keys()
+        return stack + gates + sum(self._rolling(name, group) for group in others)
+
+    def _hand_written(self, name: str) -> float:
+        total = 0.0
+        for logical_id, declared in self._templates[name].resources.items():
+            timeout = dig(declared, "CreationPolicy", "ResourceSignal", "Timeout")
+            if declared["Type"] == "AWS::CloudFormation::WaitCondition":
+                timeout = timeout or dig(declared, "Properties", "Timeout")
+            if timeout and logical_id not in self._steps[name].bootstrap:
+                with suppress(ValueError):
+                    total += parse_duration(self._value(name, timeout)).total_seconds()
+        return total
+
+    def _rolling(self, name: str, group: str) -> float:
+        if name not in self._templates:
+            return 0.0
+        step, declared = self._steps[name], self._templates[name].resources.get(group, {})
+        rollout, bootstrap = step.rollout.get(group), step.bootstrap.get(group)
+        size = _number(self._value(name, dig(declared, "Properties", "MaxSize")))
+        rolling = dig(declared, "UpdatePolicy", "AutoScalingRollingUpdate")
+        if bootstrap and not rollout and rolling is not None:
+            count = _number(self._value(name, dig(rolling, "MaxBatchSize"))) or 1
+            turns = math.ceil(size / count) if size else _USUAL_BATCHES
+            return (turns - 1) * bootstrap.timeout.total_seconds()  # `limit` has the first.
+        is_left = declared.get("Type") == GROUP and not rolls_itself(declared)
+        if bootstrap and (rollout or (bootstrap.env and is_left)):
+            rollout = bootstrap.rollout(rollout)
+        if not rollout:
+            return 0.0
+        batches = _USUAL_BATCHES
+        if size and rollout.batches:
+            last = rollout.batches[-1]
+            count = (_number(last.rstrip("%")) or 1) * (size / 100 if last.endswith("%") else 1)
+            batches = len(rollout.batches) - 1 + math.ceil(size / max(1, math.floor(count)))
+        return batches * (rollout.timeout.total_seconds() + _seconds(rollout.between))
+
+
+def _seconds(gates: Iterable[GateEntry]) -> float:
+    return sum(one.gate.expected_seconds() + one.gate.timeout.total_seconds() for one in gates)
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if str(value).isdecimal() else None

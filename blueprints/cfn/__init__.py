@@ -1,0 +1,1 @@
+"""CloudFormation templates, read as CloudFormation reads them."""

@@ -1,0 +1,34 @@
+"""The capabilities that CloudFormation asks for."""
+
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.language.model import Capability
+
+# Each type that needs a capability, with the property that gives it a name of its own.
+_IAM = {
+    "AWS::IAM::AccessKey": None,
+    "AWS::IAM::Group": "GroupName",
+    "AWS::IAM::GroupPolicy": None,
+    "AWS::IAM::InstanceProfile": "InstanceProfileName",
+    "AWS::IAM::ManagedPolicy": "ManagedPolicyName",
+    "AWS::IAM::Policy": None,
+    "AWS::IAM::Role": "RoleName",
+    "AWS::IAM::RolePolicy": None,
+    "AWS::IAM::User": "UserName",
+    "AWS::IAM::UserPolicy": None,
+    "AWS::IAM::UserToGroupAddition": None,
+}
+
+
+def needed_capability(template: Template) -> tuple[Capability, str] | None:
+    """The strongest one that the template visibly needs, and a resource that needs it.
+
+    CAPABILITY_AUTO_EXPAND is never needed: a change set expands macros without it.
+    """
+    needed: tuple[Capability, str] | None = None
+    for name, resource in template.resources.items():
+        if (kind := str(resource.get("Type"))) in _IAM:
+            properties = resource.get("Properties")
+            if isinstance(properties, dict) and _IAM[kind] in properties:
+                return "CAPABILITY_NAMED_IAM", name
+            needed = needed or ("CAPABILITY_IAM", name)
+    return needed

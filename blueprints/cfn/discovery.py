@@ -1,0 +1,59 @@
+"""Finds the CloudFormation templates among a user's files and folders."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.syntax.files import read_text
+
+_ENDINGS = (".yaml", ".yml", ".json", ".template")
+_NOT_THE_USERS = ("node_modules", "venv", "site-packages")
+
+
+def find_templates(paths: Sequence[Path]) -> tuple[dict[Path, Template], list[Problem]]:
+    """The templates, and what was passed over in folders. A named file must be a template."""
+    found: dict[Path, Template] = {}
+    refused: list[Problem] = []
+    skipped: list[Problem] = []
+    for path in paths:
+        is_named = not path.is_dir()
+        for file in [path] if is_named else _candidates(path):
+            try:
+                text = read_text(file)
+                template = parse_template(text, str(file)) if "Resources" in text else None
+            except InputError as error:
+                (refused if is_named else skipped).extend(error.problems)
+                continue
+            if template and (template.resources or template.has_macros):
+                found[Path(os.path.abspath(file))] = template
+            elif is_named:
+                remedy = "Name a CloudFormation template, or a folder of them."
+                refused.append(Problem(str(file), None, "This file has no Resources.", remedy))
+    if refused:
+        raise InputError(*refused)
+    named = {Path(os.path.abspath(path)) for path in paths}
+    for file in [file for file in found if file not in named]:
+        if parent := next((one for one in found.values() if _nests(one, file.name)), None):
+            message = f"{parent.file} nests it."
+            skipped.append(Problem(found[file].file, None, message, "Name it to make it a step."))
+            del found[file]
+    return found, skipped
+
+
+def _candidates(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(one for one in folders if one[0] != "." and one not in _NOT_THE_USERS)
+        for name in sorted(files):
+            if name.lower().endswith(_ENDINGS) and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def _nests(template: Template, file_name: str) -> bool:
+    for resource in template.resources.values():
+        match resource:
+            case {"Type": "AWS::CloudFormation::Stack", "Properties": {"TemplateURL": url}}:
+                if url == file_name or f"/{file_name}'" in repr(url):
+                    return True
+    return False

@@ -1,0 +1,73 @@
+"""Writing out the Fn::ForEach loops of AWS::LanguageExtensions."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from phasegate.blueprints.cfn.template import FOR_EACH
+
+MAX_LOOP_VALUES = 200_000
+_PLACEHOLDER = re.compile(r"([$&])\{([^{}]*)\}")
+
+Bindings = dict[str, str]
+
+
+def expand_loops(data: Any, items: Callable[[Any], list[str] | None]) -> Any:
+    """`items` lists a collection, or gives None to keep its loop. Bad loops raise ValueError."""
+    remaining = MAX_LOOP_VALUES
+
+    def spend(bound: Bindings) -> None:
+        nonlocal remaining
+        remaining -= bool(bound)
+        if remaining < 0:
+            raise ValueError(f"Fn::ForEach comes to more than {MAX_LOOP_VALUES:,} values")
+
+    def expand(node: Any, bound: Bindings) -> Any:
+        spend(bound)
+        match node:
+            case list():
+                return [expand(item, bound) for item in node]
+            case {"Ref": str(name)} if name in bound:
+                return bound[name]
+            case {"Fn::Sub": str(text)} if bound:
+                text = _fill(text, bound)
+                return {"Fn::Sub": text} if "${" in text else text
+            case {"Fn::Sub": [str(text), dict(variables)]} if bound:
+                outer = {name: value for name, value in bound.items() if name not in variables}
+                return {"Fn::Sub": [_fill(text, outer), expand(variables, bound)]}
+            case dict():
+                expanded: dict[str, Any] = {}
+                for key, value in entries(node, bound):
+                    if key in expanded:
+                        raise ValueError(f"Fn::ForEach makes the key {key} twice")
+                    expanded[key] = value
+                return expanded
+        return node
+
+    def entries(node: dict[str, Any], bound: Bindings) -> Iterator[tuple[str, Any]]:
+        spend(bound)
+        for key, value in node.items():
+            if not key.startswith(FOR_EACH):
+                yield _fill(key, bound), expand(value, bound)
+                continue
+            match value:
+                case [str(name), collection, dict(body)]:
+                    values = items(expand(collection, bound))
+                case _:
+                    raise ValueError(f"{key} needs a name, a list and a mapping")
+            if values is None:
+                yield key + "".join(bound.values()), value
+            for item in values or []:
+                yield from entries(body, bound | {name: item})
+
+    return expand(data, {})
+
+
+def _fill(text: str, bound: Bindings) -> str:
+    def value(match: re.Match[str]) -> str:
+        if match[2] not in bound:
+            return match[0]
+        # &{Name} is the value without the characters that a logical id cannot hold.
+        return bound[match[2]] if match[1] == "$" else re.sub("[^A-Za-z0-9]", "", bound[match[2]])
+
+    return _PLACEHOLDER.sub(value, text) if bound else text

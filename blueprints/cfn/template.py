@@ -1,0 +1,154 @@
+"""A CloudFormation template, as CloudFormation would read it."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.syntax.documents import Document, parse, to_data
+from phasegate.blueprints.syntax.files import read_text
+from phasegate.blueprints.syntax.scalars import json_scalar, yaml_scalar
+from phasegate.blueprints.syntax.writer import to_json, to_yaml
+
+SUB_VARIABLE = re.compile(r"\$\{([^{}]*)\}")
+FOR_EACH = "Fn::ForEach::"
+_SECTIONS = ("Parameters", "Resources", "Outputs", "Conditions", "Mappings")
+
+
+@dataclass(frozen=True)
+class Template:
+    file: str
+    text: str = field(repr=False)
+    data: dict[str, Any] = field(repr=False, compare=False)
+    source: Document = field(repr=False, compare=False)
+    """The file as the user wrote it, even once the template has been rewritten."""
+    has_aliases: bool = False
+    """Whether `text` holds YAML aliases or merge keys. CloudFormation refuses both."""
+
+    def line(self, *path: str | int) -> int:
+        """The nearest line in the user's file."""
+        return self.source.line(*path)
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        return self._entries("Parameters")
+
+    @cached_property
+    def resources(self) -> dict[str, Any]:
+        entries = self._entries("Resources").items()
+        return {name: entry for name, entry in entries if isinstance(entry.get("Type"), str)}
+
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        return self._entries("Outputs")
+
+    @cached_property
+    def conditions(self) -> dict[str, Any]:
+        section = self.data.get("Conditions") or {}
+        return {name: entry for name, entry in section.items() if not name.startswith("Fn::")}
+
+    @cached_property
+    def mappings(self) -> dict[str, Any]:
+        return self._entries("Mappings")
+
+    @property
+    def transforms(self) -> list[str]:
+        entries = as_list(self.data.get("Transform"))
+        return [str(entry.get("Name") if isinstance(entry, dict) else entry) for entry in entries]
+
+    @cached_property
+    def has_macros(self) -> bool:
+        """Whether CloudFormation will expand the template, so that resources may be hidden."""
+        return bool(self.transforms) or _holds_macro(self.data)
+
+    def rewritten(self, data: dict[str, Any]) -> "Template":
+        """A template whose text means exactly `data`, in this one's format."""
+        plain = json.loads(json.dumps(data))
+        root = self.source.root
+        text = to_json(plain, root) + "\n" if self.source.is_json else to_yaml(plain, root)
+        return replace(self, text=text, data=plain, has_aliases=False)
+
+    def dependencies(
+        self, logical_id: str, condition: Callable[[str], bool | None] = lambda name: None
+    ) -> set[str]:
+        """The resources that this one waits for. An undecided Fn::If counts both branches."""
+        resource = self.resources[logical_id]
+        names = {name for name in as_list(resource.get("DependsOn")) if isinstance(name, str)}
+        names.update(referenced_names(resource, condition))
+        return {name for name in names if name in self.resources}
+
+    def _entries(self, section: str) -> dict[str, Any]:
+        return {
+            name: entry
+            for name, entry in (self.data.get(section) or {}).items()
+            if isinstance(entry, dict) and not name.startswith("Fn::")
+        }
+
+
+def read_template(path: Path) -> Template:
+    return parse_template(read_text(path), str(path))
+
+
+def parse_template(text: str, file: str = "template") -> Template:
+    return template_of(parse(text, file), text)
+
+
+def template_of(document: Document, text: str) -> Template:
+    """The template in a document that was parsed from `text`."""
+    data = to_data(document.root, json_scalar if document.is_json else yaml_scalar)
+    if not isinstance(data, dict):
+        found = "empty" if data is None else "not a mapping"
+        message = f"This is not a CloudFormation template: it is {found}."
+        raise InputError(Problem(document.file, 1, message, "A template has a Resources section."))
+    for section in _SECTIONS:
+        if not isinstance(data.get(section) or {}, dict):
+            message, remedy = f"{section} is not a mapping.", "Write each entry as `Name: ...`."
+            raise InputError(Problem(document.file, document.line(section), message, remedy))
+    return Template(document.file, text, data, document, document.has_aliases)
+
+
+def as_list(value: Any) -> list[Any]:
+    """CloudFormation often takes one value in place of a list."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def referenced_names(
+    node: Any, condition: Callable[[str], bool | None] = lambda name: None
+) -> Iterator[str]:
+    """Every name that a Ref, Fn::GetAtt or Fn::Sub in the node uses."""
+    if isinstance(node, list):
+        for item in node:
+            yield from referenced_names(item, condition)
+    elif isinstance(node, dict):
+        match node if len(node) == 1 else None:
+            case {"Ref": str(name)} | {"Fn::GetAtt": str(name) | [str(name), *_]}:
+                yield name.partition(".")[0]
+            case {"Fn::Sub": str(text) | [str(text)]}:
+                yield from _sub_names(text)
+            case {"Fn::Sub": [str(text), dict(variables)]}:
+                yield from (name for name in _sub_names(text) if name not in variables)
+            case {"Fn::If": [str(name), yes, no]} if (holds := condition(name)) is not None:
+                yield from referenced_names(yes if holds else no, condition)
+                return
+        for value in node.values():
+            yield from referenced_names(value, condition)
+
+
+def _sub_names(text: str) -> Iterator[str]:
+    names = (name.strip().partition(".")[0] for name in SUB_VARIABLE.findall(text))
+    return (name for name in names if not name.startswith("!"))
+
+
+def _holds_macro(node: Any) -> bool:
+    if isinstance(node, list):
+        return any(map(_holds_macro, node))
+    return isinstance(node, dict) and any(
+        key == "Fn::Transform" or key.startswith(FOR_EACH) or _holds_macro(value)
+        for key, value in node.items()
+    )

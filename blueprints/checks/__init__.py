@@ -1,0 +1,1 @@
+"""What `validate` checks in a loaded blueprint."""

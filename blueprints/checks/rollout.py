@@ -1,0 +1,47 @@
+"""Checks on `rollout`."""
+
+from collections.abc import Iterator
+
+from phasegate.blueprints.cfn.update_policy import POLICY_NAMES, Declared, declared
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.exports import evaluator
+from phasegate.blueprints.language.rollout import Rollout
+from phasegate.blueprints.problems import Problem
+
+_ONLY_FOR_PHASEGATE = ("batches", "max_unavailable", "min_successful_percent")
+
+Fault = tuple[tuple[str | int, ...], str, str]
+
+
+def problems(blueprint: Blueprint, step: str) -> Iterator[Problem]:
+    template, settings = blueprint.templates[step], blueprint.steps[step]
+    for name, rollout in settings.rollout.items():
+        group = declared(template, evaluator(settings, template), name)
+        for keys, message, remedy in faults(name, rollout, group):
+            place = ("steps", step, "rollout", name, *keys)
+            yield blueprint.problem(*place, message=message, remedy=remedy)
+
+
+def faults(name: str, rollout: Rollout, group: Declared) -> Iterator[Fault]:
+    """The key within the entry, the message and the remedy."""
+    if group.policy is None:
+        for reason in unsafe_to_roll(weighted=group.weighted, warm_pool=group.has_warm_pool):
+            remedy = "Give it an UpdatePolicy, so that CloudFormation replaces its instances."
+            yield (), f"phasegate cannot roll {name} safely: {reason}.", remedy
+        return
+    policy = POLICY_NAMES[group.policy]
+    why = f"CloudFormation rolls {name}, as its template has {policy}, and cannot be paused."
+    remedy = f"Remove it, or remove {policy} so that phasegate rolls the group."
+    for key in _ONLY_FOR_PHASEGATE:
+        if getattr(rollout, key) != Rollout.model_fields[key].default:
+            yield (key,), f"'{key}' would have no effect. {why}", remedy
+    for index, entry in enumerate(rollout.between):
+        if entry.approval:
+            yield ("between", index), f"An approval would hold nothing back. {why}", remedy
+
+
+def unsafe_to_roll(*, weighted: bool, warm_pool: bool) -> Iterator[str]:
+    if weighted:
+        yield "its sizes count weights, not instances"
+    if warm_pool:
+        yield "it has a warm pool, from which a batch could draw instances of the old version"

@@ -1,0 +1,229 @@
+"""Checks on one step's own keys."""
+
+import os
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.gates.base import Gate
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.source import Keys
+from phasegate.blueprints.language.values import Late, references
+from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.syntax.files import read_script
+
+_ROLE = (r"arn:[a-z-]+:iam::\d{12}:role/\S+", "arn:aws:iam::123456789012:role/deploy")
+_FORMS = {
+    "region": (r"[a-z]{2,}(-[a-z]+)+-\d+", "eu-west-1"),
+    "role_arn": _ROLE,
+    "service_role": _ROLE,
+    "template_bucket": (r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "my-bucket"),
+}
+_NEED_A_TEMPLATE = ("stack", "parameters", "bootstrap", "rollout", "allow_data_loss")
+_GROUP = "AWS::AutoScaling::AutoScalingGroup"
+
+
+def suggest_file(file: Path) -> str:
+    """A remedy for a file that is not there."""
+    try:
+        advice = suggest(file.name, os.listdir(file.parent))
+    except (OSError, ValueError):
+        advice = ""
+    return advice if advice.startswith("Did") else "Give a path from the blueprint's folder."
+
+
+def _setting(blueprint: Blueprint, name: str, *keys: str) -> Keys:
+    """Where a step's setting was written: in the step, or in `defaults`."""
+    written = blueprint.source.document.data["steps"].get(name)
+    for key in keys:
+        if not isinstance(written, dict) or key not in written:
+            return ("defaults", *keys)
+        written = written[key]
+    return ("steps", name, *keys)
+
+
+def settings(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    step = blueprint.steps[name]
+    for key, (pattern, example) in _FORMS.items():
+        value = getattr(step, key)
+        if value is not None and not isinstance(value, Late) and not re.fullmatch(pattern, value):
+            message, remedy = f"'{key}' cannot be '{value}'.", f"Write it like {example}."
+            yield blueprint.problem(*_setting(blueprint, name, key), message=message, remedy=remedy)
+    for key, value in step.tags.items():
+        fits = isinstance(value, Late) or 0 < len(value) <= 256
+        if not fits or not 0 < len(key) <= 128 or key.lower().startswith("aws:"):
+            yield blueprint.problem(
+                *_setting(blueprint, name, "tags", key),
+                message=f"CloudFormation would refuse the tag '{key}'.",
+                remedy="A key has 1 to 128 characters and no 'aws:' first; a value has 1 to 256.",
+            )
+
+
+def awaited_steps(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    step = blueprint.steps[name]
+    for index, other in enumerate(step.after):
+        keys: Keys = ("steps", name, "after", index)
+        if other == name:
+            message = f"There is a cycle, since this step waits for itself: {name} -> {name}."
+            yield blueprint.problem(*keys, message=message, remedy="Remove it from 'after'.")
+        elif other not in blueprint.steps:
+            yield _no_such_step(blueprint, keys, other)
+    for resource, bootstrap in step.bootstrap.items():
+        for index, entry in enumerate(bootstrap.configure_after):
+            keys = ("steps", name, "bootstrap", resource, "configure_after", index)
+            other, dot, awaited = entry.partition(".")
+            if other not in blueprint.steps:
+                yield _no_such_step(blueprint, keys, other)
+            elif dot:
+                yield from _resource_exists(blueprint, keys, other, awaited)
+
+
+def _no_such_step(blueprint: Blueprint, keys: Keys, name: str) -> Problem:
+    remedy = suggest(name, blueprint.steps)
+    return blueprint.problem(*keys, message=f"There is no step '{name}'.", remedy=remedy)
+
+
+def _is_checkpoint(blueprint: Blueprint, name: str) -> bool:
+    faulty = blueprint.source.is_faulty("steps", name, "template")
+    return blueprint.steps[name].template is None and not faulty
+
+
+def _resource_exists(
+    blueprint: Blueprint, keys: Keys, step: str, logical_id: str, *types: str
+) -> Iterator[Problem]:
+    if _is_checkpoint(blueprint, step):
+        message = f"Step '{step}' has no template, so it has no resource '{logical_id}'."
+        yield blueprint.problem(*keys, message=message, remedy="Name the step that has it.")
+    if not (template := blueprint.templates.get(step)):
+        return
+    fitting = _of_type(template, *types)
+    remedy = suggest(logical_id, fitting)
+    if logical_id not in template.resources:
+        if not template.has_macros:
+            message = f"Step '{step}' has no resource '{logical_id}' in {template.file}."
+            yield blueprint.problem(*keys, message=message, remedy=remedy)
+    elif logical_id not in fitting:
+        found = template.resources[logical_id].get("Type")
+        message = f"'{logical_id}' is of type {found}, not {' or '.join(types)}."
+        yield blueprint.problem(*keys, message=message, remedy=remedy)
+
+
+def _of_type(template: Template, *types: str) -> list[str]:
+    return [
+        name for name, one in template.resources.items() if not types or one.get("Type") in types
+    ]
+
+
+def own_references(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    """Only gates, which run after the stack, may use whatever their own step makes."""
+    step = blueprint.steps[name]
+    early: dict[Keys, object] = {("parameters", key): one for key, one in step.parameters.items()}
+    early |= {("tags", key): value for key, value in step.tags.items()}
+    early[("service_role",)] = step.service_role
+    for keys, value in early.items():
+        for reference in references(value):
+            if reference.step == name:
+                yield blueprint.problem(
+                    *_setting(blueprint, name, *map(str, keys)),
+                    message=f"There is a cycle, since this step needs {reference} to launch: "
+                    f"{name} -> {name}.",
+                    remedy="Inside one template, use Ref or Fn::GetAtt.",
+                )
+    for resource, bootstrap in step.bootstrap.items():
+        for key, value in bootstrap.env.items():
+            if any(one.step == name and one.kind == "outputs" for one in references(value)):
+                yield blueprint.problem(
+                    *("steps", name, "bootstrap", resource, "env", key),
+                    message=f"There is a cycle: '{name}' has outputs only once {resource} has "
+                    "configured.",
+                    remedy=f"Use steps.{name}.resources.NAME.ATTRIBUTE.",
+                )
+
+
+def has_template_if_needed(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    if _is_checkpoint(blueprint, name):
+        step = blueprint.steps[name]
+        used = [key for key in _NEED_A_TEMPLATE if getattr(step, key)]
+        for key in [*used, *step.model_fields_set & {"queue_policies"}]:
+            message = f"'{key}' does nothing, because step '{name}' has no template."
+            remedy = f"Add 'template', or remove '{key}'."
+            yield blueprint.problem("steps", name, key, message=message, remedy=remedy)
+
+
+def logical_ids(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    if name not in blueprint.templates:
+        return
+    step = blueprint.steps[name]
+    for resource in step.bootstrap:
+        keys: Keys = ("steps", name, "bootstrap", resource)
+        yield from _resource_exists(blueprint, keys, name, resource, "AWS::EC2::Instance", _GROUP)
+    for resource in step.rollout:
+        keys = ("steps", name, "rollout", resource)
+        yield from _resource_exists(blueprint, keys, name, resource, _GROUP)
+    # Consent to delete a resource names one that has left the template, so only a near miss
+    # can be called a mistake.
+    known = blueprint.templates[name].resources
+    for index, resource in enumerate(step.allow_data_loss):
+        if resource not in known and _is_slip(resource, list(known)):
+            keys = ("steps", name, "allow_data_loss", index)
+            yield from _resource_exists(blueprint, keys, name, resource)
+
+
+def _is_slip(found: str, known: list[str]) -> bool:
+    """Whether it differs from a known name by case, or by one or two letters. Db1 is not Db2."""
+    return any(
+        re.findall(r"\d+", found) == re.findall(r"\d+", name)
+        and SequenceMatcher(None, found.lower(), name.lower()).ratio() >= 0.85
+        for name in known
+    )
+
+
+def bootstrap_scripts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    for resource, bootstrap in blueprint.steps[name].bootstrap.items():
+        keys = ("steps", name, "bootstrap", resource)
+        for key, script in (("boot", bootstrap.boot), ("configure", bootstrap.configure)):
+            if script is None:
+                continue
+            if not os.path.isfile(file := blueprint.path.parent / script):
+                message = f"There is no script at {script}."
+                yield blueprint.problem(*keys, key, message=message, remedy=suggest_file(file))
+                continue
+            try:
+                if not read_script(file).strip():
+                    message = f"{script} is empty, so an instance would succeed at doing nothing."
+                    remedy = f"Write the script, or remove '{key}'."
+                    yield blueprint.problem(*keys, key, message=message, remedy=remedy)
+            except InputError as error:
+                yield from error.problems
+
+
+def _gates(blueprint: Blueprint, name: str) -> Iterator[tuple[Keys, Gate]]:
+    step = blueprint.steps[name]
+    for index, entry in enumerate(step.ready):
+        yield ("steps", name, "ready", index), entry.gate
+    for group, rollout in step.rollout.items():
+        for index, entry in enumerate(rollout.between):
+            yield ("steps", name, "rollout", group, "between", index), entry.gate
+
+
+def gate_resources(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    template = blueprint.templates.get(name)
+    for keys, gate in _gates(blueprint, name):
+        for resource, kind in gate.named_resources():
+            if isinstance(resource, Late):
+                continue
+            types = [kind] if kind else []
+            if kind == "AWS::CloudWatch::Alarm":
+                types.append("AWS::CloudWatch::CompositeAlarm")
+            # A target group has no plain name that a gate could use.
+            is_logical = kind is None or (kind.endswith("::TargetGroup") and ":" not in resource)
+            if template and not is_logical:
+                is_logical = resource in template.resources or (
+                    re.fullmatch(r"[A-Z][A-Za-z0-9]*", resource) is not None
+                    and _is_slip(resource, _of_type(template, *types))
+                    and f"'{resource}'" not in str(template.resources)
+                )
+            if is_logical:
+                yield from _resource_exists(blueprint, keys, name, resource, *types)

@@ -1,0 +1,183 @@
+"""Checks that hold a step against its template: what AWS would refuse, perhaps an hour in."""
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from phasegate.blueprints.cfn.capabilities import needed_capability
+from phasegate.blueprints.cfn.intrinsics import IntrinsicError
+from phasegate.blueprints.durations import parse_duration, spoken
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.exports import evaluator
+from phasegate.blueprints.language.expressions import as_text
+from phasegate.blueprints.language.values import Late, Secret
+from phasegate.blueprints.problems import Problem, suggest
+
+_LARGEST_TEMPLATE = 1024 * 1024
+_LONGEST_PARAMETER = 4096
+_MOST_OUTPUTS = 200
+_SIGNAL_TIMEOUT = ("CreationPolicy", "ResourceSignal", "Timeout")
+_PAUSE_TIME = ("UpdatePolicy", "AutoScalingRollingUpdate", "PauseTime")
+_WAIT_TIMEOUT = ("Properties", "Timeout")
+
+
+def is_hidden(declaration: object) -> bool:
+    """Whether a template's parameter is NoEcho."""
+    return isinstance(declaration, dict) and str(declaration.get("NoEcho")).lower() == "true"
+
+
+def parameter_names(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    given, template = blueprint.steps[name].parameters, blueprint.templates[name]
+    keys = ("steps", name, "parameters")
+    # Macros may not add parameters, so the list is whole unless it holds a function itself.
+    is_whole = not any(key.startswith("Fn::") for key in template.parameters)
+    remedies = []
+    for key in given:
+        if key not in template.parameters and is_whole:
+            remedies.append(suggest(key, template.parameters))
+            message = f"{template.file} has no parameter '{key}'."
+            yield blueprint.problem(*keys, key, message=message, remedy=remedies[-1])
+    for key, declaration in template.parameters.items():
+        if key in given or key.startswith("Fn::") or not isinstance(declaration, dict):
+            continue
+        reported = blueprint.source.is_faulty(*keys, key) or f"Did you mean '{key}'?" in remedies
+        if "Default" not in declaration and not reported:
+            message = f"Step '{name}' lacks the parameter '{key}', which has no default."
+            yield blueprint.problem(*keys, message=message, remedy="Add it under 'parameters'.")
+
+
+def parameter_values(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    template = blueprint.templates[name]
+    for key, value in blueprint.steps[name].parameters.items():
+        keys = ("steps", name, "parameters", key)
+        declaration = template.parameters.get(key)
+        if not isinstance(declaration, dict) or isinstance(value, Late):
+            continue
+        if isinstance(value, Secret):
+            if not is_hidden(declaration):
+                message = f"'{key}' is given a secret, which DescribeStacks would show to anyone."
+                remedy = f"Add 'NoEcho: true' to the parameter in {template.file}."
+                yield blueprint.problem(*keys, message=message, remedy=remedy)
+        elif remedy := broken_constraint(value, declaration):
+            shown = "this value" if is_hidden(declaration) or len(value) > 200 else repr(value)
+            message = f"{template.file} does not allow {shown} for '{key}'."
+            yield blueprint.problem(*keys, message=message, remedy=remedy)
+
+
+def broken_constraint(value: str, declaration: Mapping[str, Any]) -> str:
+    """A remedy if CloudFormation would refuse the value, or else an empty string."""
+    kind = str(declaration.get("Type"))
+    if len(value.encode(errors="replace")) > _LONGEST_PARAMETER:
+        return "CloudFormation takes at most 4,096 bytes."
+    if kind.startswith("AWS::SSM::") or "{{resolve:" in value:
+        return ""
+    is_list = kind == "CommaDelimitedList" or kind.startswith("List<")
+    items = [item.strip() for item in value.split(",")] if is_list else [value]
+    return next(filter(None, (_broken(item, kind, declaration) for item in items)), "")
+
+
+def _number(value: object) -> float | None:
+    try:
+        return float(str(value))
+    except ValueError:
+        return None
+
+
+def _broken(value: str, kind: str, declaration: Mapping[str, Any]) -> str:
+    number = _number(value)
+    if "Number" in kind and number is None:
+        return "It must be a number."
+    if isinstance(allowed := declaration.get("AllowedValues"), list):
+        scalars = [one for one in allowed if isinstance(one, str | int | float)]
+        choices = [as_text(one) for one in scalars]
+        # YAML has already turned an unquoted 1.10 or Yes in the template into 1.1 or true.
+        retyped = [one for one in scalars if not isinstance(one, str)]
+        meant = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+        matches = number in retyped or meant.get(value.lower()) in retyped
+        if value not in choices and not matches:
+            return suggest(value, choices)
+    if isinstance(pattern := declaration.get("AllowedPattern"), str) and _misses(pattern, value):
+        return f"All of it must match {pattern}."
+    limits = [("Length", len(value), " characters long")] if kind == "String" else []
+    for measure, found, unit in [*limits, ("Value", number if "Number" in kind else None, "")]:
+        low, high = (_number(declaration.get(f"{end}{measure}")) for end in ("Min", "Max"))
+        if found is not None and low is not None and found < low:
+            return f"It must be at least {low:g}{unit}."
+        if found is not None and high is not None and found > high:
+            return f"It must be at most {high:g}{unit}."
+    return ""
+
+
+def _misses(pattern: str, value: str) -> bool:
+    """The pattern is Java's. Where Python reads it otherwise, AWS is left to judge."""
+    with suppress(re.error, Warning, OverflowError), warnings.catch_warnings(action="error"):
+        return "&&" not in pattern and not re.fullmatch(pattern, value)
+    return False
+
+
+def signal_timeouts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    template = blueprint.templates[name]
+    for logical_id, resource in template.resources.items():
+        limits: dict[tuple[str, ...], int] = {_SIGNAL_TIMEOUT: 12, _PAUSE_TIME: 1}
+        if resource.get("Type") == "AWS::CloudFormation::WaitCondition":
+            limits[_WAIT_TIMEOUT] = 12
+        for keys, hours in limits.items():
+            node: Any = resource
+            for key in keys:
+                node = node.get(key) if isinstance(node, dict) else None
+            if node is not None and (fault := _timeout_fault(blueprint, name, node, hours)):
+                example = "43200" if keys == _WAIT_TIMEOUT else f"PT{hours}H"
+                yield Problem(
+                    template.file,
+                    template.line("Resources", logical_id, *keys),
+                    f"The {keys[-1]} of {logical_id} {fault}.",
+                    f"Write {example} or less.",
+                )
+
+
+def _timeout_fault(blueprint: Blueprint, name: str, node: object, hours: int) -> str:
+    try:
+        value = evaluator(blueprint.steps[name], blueprint.templates[name]).value(node)
+    except IntrinsicError:
+        return ""
+    if not isinstance(value, str | int) or "{{resolve:" in str(value):
+        return ""
+    try:
+        length = parse_duration(value)
+    except ValueError:
+        return f"is '{value}', which is not a length of time that AWS takes"
+    if length > timedelta(hours=hours):
+        return f"is {spoken(length.total_seconds())}, and AWS allows {hours} h"
+    return ""
+
+
+def capabilities(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    keys = ("steps", name, "capabilities")
+    if blueprint.source.is_faulty(*keys) or blueprint.source.is_faulty("defaults", "capabilities"):
+        return
+    if needed := needed_capability(blueprint.template_to_send(name)):
+        capability, resource = needed
+        declared = blueprint.steps[name].capabilities
+        if not {capability, "CAPABILITY_NAMED_IAM"} & set(declared):
+            added = "" if resource in blueprint.templates[name].resources else ", which it adds"
+            message = f"Step '{name}' needs {capability} for the resource {resource}{added}."
+            remedy = f"Add 'capabilities: [{', '.join([*declared, capability])}]' to the step."
+            yield blueprint.problem(*keys, message=message, remedy=remedy)
+
+
+def size(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    template = blueprint.template_to_send(name)
+    keys = ("steps", name, "template")
+    remedy = "Split it into two steps."
+    if (length := len(template.text.encode())) > _LARGEST_TEMPLATE:
+        message = f"{template.file} comes to {length:,} bytes, and CloudFormation takes 1 MB."
+        yield blueprint.problem(*keys, message=message, remedy=remedy)
+    if len(template.outputs) > _MOST_OUTPUTS:
+        message = f"{template.file} comes to {len(template.outputs)} outputs, and 200 are allowed."
+        yield blueprint.problem(*keys, message=message, remedy=remedy)
+    if not template.resources and not template.has_macros:
+        message = f"{template.file} has no resources."
+        yield blueprint.problem(*keys, message=message, remedy="Add one, or remove 'template'.")

@@ -1,0 +1,1 @@
+"""The rules of `check`, with a module for each family."""

@@ -1,0 +1,51 @@
+"""Runs every rule that looks at one stack alone."""
+
+from collections.abc import Iterable, Iterator
+
+from phasegate.blueprints.hazards.findings import Finding
+from phasegate.blueprints.hazards.machines import Machine, machines_of
+from phasegate.blueprints.hazards.rules import groups
+from phasegate.blueprints.hazards.rules import signals as waits
+from phasegate.blueprints.hazards.rules.commands import script_hazards
+from phasegate.blueprints.hazards.rules.polling_loops import unbounded_wait
+from phasegate.blueprints.hazards.rules.timeouts import timeout_limit
+from phasegate.blueprints.hazards.rules.unquoted_values import yaml_retyped
+from phasegate.blueprints.hazards.shell.failures import failure_not_signalled
+from phasegate.blueprints.hazards.stack import GROUP, Stack
+
+
+def stack_hazards(stack: Stack) -> Iterator[Finding]:
+    machines = machines_of(stack)
+    for found in _all_hazards(stack, machines):
+        # A script's finding is on the launch template, and its group may suppress it too.
+        users = [machine.name for machine in machines if found.resource in machine.sources]
+        if not stack.ignores(found.rule, found.resource) and not (
+            users and all(stack.ignores(found.rule, user) for user in users)
+        ):
+            yield found
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """Sorted by place, and once each: groups may share a script, and steps a template."""
+    return sorted(
+        set(findings), key=lambda it: (it.file, it.line, it.rule, it.resource, it.message)
+    )
+
+
+def _all_hazards(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+    yield from yaml_retyped(stack)
+    yield from timeout_limit(stack)
+    yield from waits.bootstrap_not_awaited(stack, machines)
+    yield from waits.signal_target(stack, machines)
+    yield from waits.serial_boot(stack, machines)
+    yield from waits.stale_wait_condition(stack, machines)
+    for machine in machines:
+        yield from failure_not_signalled(stack, machine)
+        yield from script_hazards(stack, machine)
+        yield from unbounded_wait(stack.template.file, machine)
+        if machine.type == GROUP:
+            yield from groups.roll_without_signals(stack, machine)
+            yield from groups.roll_drops_capacity(stack, machine)
+            yield from groups.signal_before_healthy(stack, machine)
+            yield from groups.grace_too_short(stack, machine)
+            yield from groups.init_from_api(stack, machine)

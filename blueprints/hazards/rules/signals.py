@@ -1,0 +1,241 @@
+"""Rules on signals, and on what waits for them."""
+
+import re
+from collections.abc import Iterator
+
+from phasegate.blueprints.cfn.template import referenced_names
+from phasegate.blueprints.hazards.findings import Finding
+from phasegate.blueprints.hazards.machines import (
+    OWN_STACK,
+    ROLLING,
+    Machine,
+    Signal,
+    handles_of,
+    signal_count,
+)
+from phasegate.blueprints.hazards.stack import GROUP, HANDLE, INSTANCE, WAIT_CONDITION, Stack
+
+_SIGNAL = ("CreationPolicy", "ResourceSignal")
+_SENDS = re.compile(r"cfn-signal|(?<!:)signal[-_]?resource|CFNResourceSignal", re.I)
+# An echo may save the stack's name for the image's own scripts.
+_NOT_A_SENDER = re.compile(
+    r"cfn-(?:init|hup|signal|get-metadata)|^(?:echo(?!.*STACK\w*=.*>)|stack=|path=|aws )"
+)
+
+
+def is_awaited(machine: Machine) -> bool:
+    """Whether anything may be waiting for its bootstrap, here or in another stack."""
+    stack = machine.stack
+    if any(signal_count(stack, name) != 0 for name in (machine.name, *machine.wait_conditions)):
+        return True
+    # A handle that is passed in, or another stack's name.
+    return any(
+        signal.target is None and signal.call.option("--stack", "--stack-name") not in OWN_STACK
+        for signal in machine.signals
+    )
+
+
+def bootstrap_not_awaited(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+    for machine in machines:
+        if machine.type not in (INSTANCE, GROUP) or not machine.has_bootstrap:
+            continue
+        if is_awaited(machine) or machine.capacity == 0 or machine.has_launch_hook:
+            continue
+        name, line = machine.name, stack.line(machine.name)
+        if stack.find(name, *_SIGNAL)[0] is not None:
+            cause = f"The CreationPolicy of {name} waits for no signal"
+            line = stack.line(name, *_SIGNAL, "Count")
+        elif any(signal.target == name for signal in machine.signals):
+            cause = f"{name} signals, but has no CreationPolicy that waits for it"
+        else:
+            cause = f"Nothing waits for the UserData of {name}"
+        message = f"{cause}, so the stack completes while bootstrap is still running or has failed."
+        yield stack.report("bootstrap-not-awaited", "warning", name, line, message)
+
+
+def signal_target(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+    for machine in machines:
+        faults = [(it, fault) for it in machine.signals if (fault := _misdirected(stack, it))]
+        for signal, fault in faults:
+            message = (
+                f"The signal goes to {signal.target or 'a stack'}, {fault}, so it never arrives."
+            )
+            holder, line = signal.script.resource, signal.call.line
+            yield stack.report("signal-target", "error", holder, line, message)
+        if machine.type in (INSTANCE, GROUP):
+            yield from _too_many(stack, machine.name, [machine])
+            if not faults:
+                yield from _silent_machine(stack, machine)
+    for name in stack.of_type(WAIT_CONDITION):
+        yield from _silent_condition(stack, name, machines)
+
+
+def _misdirected(stack: Stack, signal: Signal) -> str | None:
+    if signal.target is None:
+        return "but names no --resource" if _lacks_resource(signal) else None
+    resource = stack.template.resources.get(signal.target)
+    if resource is None:
+        return None if stack.hides_resources else "which is not in this template"
+    kind = resource["Type"]
+    if signal.by_url:
+        return "whose Ref is not a handle's URL" if kind == WAIT_CONDITION else None
+    if kind == HANDLE:
+        return "a handle, which takes its URL and not --resource"
+    if kind == WAIT_CONDITION:
+        by_handle = "CreationPolicy" not in resource and handles_of(stack, signal.target)
+        return "which listens only to its handle's URL" if by_handle else None
+    if kind in (INSTANCE, GROUP) or "CreationPolicy" in resource:
+        return None
+    return f"an {kind}, which takes no signals"
+
+
+def _lacks_resource(signal: Signal) -> bool:
+    """cfn-signal refuses --stack without --resource. A variable or a folded line may hold it."""
+    call = signal.call
+    return (
+        call.program == "cfn-signal"
+        and call.option("--stack") in OWN_STACK
+        and not re.search(r"--res|\$[^?]|[%@]|⟦(?!AWS::)", " ".join(call.words))
+        and not re.search(r"(?m)^\W*--resource", signal.script.code)
+    )
+
+
+def _too_many(stack: Stack, name: str, senders: list[Machine]) -> Iterator[Finding]:
+    count, sizes = signal_count(stack, name), [sender.capacity for sender in senders]
+    share = ("CreationPolicy", "AutoScalingCreationPolicy", "MinSuccessfulInstancesPercent")
+    if count is None or None in sizes or stack.number(name, *share, default=100) != 100:
+        return
+    if count > (capacity := sum(size or 0 for size in sizes)):
+        by_policy = stack.find(name, *_SIGNAL)[0] is not None
+        yield stack.report(
+            "signal-target",
+            "error",
+            name,
+            stack.line(name, *(_SIGNAL if by_policy else ("Properties",)), "Count"),
+            f"{name} waits for {count} signal(s) from {capacity} instance(s), so creation times "
+            "out and rolls back.",
+            "Set Count to the desired capacity",
+        )
+
+
+def _silent_machine(stack: Stack, machine: Machine) -> Iterator[Finding]:
+    name = machine.name
+    on_create = signal_count(stack, name) != 0 and stack.find(name, *_SIGNAL)[0] is not None
+    if not (on_create or machine.rolls_on_signals):
+        return
+    line = stack.line(name, *(_SIGNAL if on_create else (*ROLLING, "WaitOnResourceSignals")))
+    if machine.lacks_interpreter:
+        message = (
+            f"The UserData of {name} has no #! line, so cfn-signal never runs, and the "
+            "wait times out."
+        )
+        fix = "Start it with #!/bin/bash, or on Windows put it in <powershell> tags"
+        yield stack.report("signal-target", "warning", name, line, message, fix)
+    elif any(signal.target in (name, None) for signal in machine.signals):
+        return
+    elif machine.is_one_line:
+        message = (
+            f"The UserData of {name} has no line breaks, so all of it is the #! line, cfn-signal "
+            "never runs, and the wait times out."
+        )
+        fix = "End each command with a line break"
+        yield stack.report("signal-target", "error", name, line, message, fix)
+    elif not _may_signal_unseen(machine, name) and not _signalled_by_a_service(stack, name):
+        others = sorted({signal.target or "" for signal in machine.signals})
+        seen = f"its script signals {others[0]}" if others else "nothing visibly sends one"
+        message = f"{name} waits for a signal, but {seen}, so the wait times out and rolls back."
+        yield stack.report("signal-target", "warning", name, line, message)
+
+
+def _silent_condition(stack: Stack, name: str, machines: list[Machine]) -> Iterator[Finding]:
+    handles = handles_of(stack, name)
+    if signal_count(stack, name) == 0 or any(stack.types.get(it) != HANDLE for it in handles):
+        return
+    targets = {name, *handles}
+    senders = [it for it in machines if targets & {signal.target for signal in it.signals}]
+    elsewhere = [stack.template.outputs] + [
+        stack.template.resources[other]
+        for other, kind in stack.types.items()
+        if kind != WAIT_CONDITION and not any(other in sender.sources for sender in senders)
+    ]
+    if handles & set(referenced_names(elsewhere)) or _signalled_by_a_service(stack, name):
+        return
+    if senders:
+        # Each instance counts once, unless it makes up ids of its own.
+        signals = [signal for sender in senders for signal in sender.signals]
+        countable = all(sender.type in (INSTANCE, GROUP) for sender in senders)
+        if countable and not any(it.call.option("-i", "--id", "--unique-id") for it in signals):
+            yield from _too_many(stack, name, senders)
+        return
+    if not handles and any(
+        _may_signal_unseen(it, name) or any(signal.target is None for signal in it.signals)
+        for it in machines
+    ):
+        return
+    message = f"Nothing visibly signals {name}, so the wait times out and rolls back."
+    fix = "Pass the handle's URL to cfn-signal" if handles else ""
+    yield stack.report("signal-target", "warning", name, stack.line(name), message, fix)
+
+
+def _may_signal_unseen(machine: Machine, name: str) -> bool:
+    """Whether code that the template does not hold is told the stack or the resource."""
+    if machine.type == GROUP and len(machine.sources) == 1:
+        return True  # Its launch template is in another stack.
+    told = re.compile(rf"{'|'.join(OWN_STACK)}|\b{re.escape(name)}\b|^⟦[^⟧]*⟧$|signal", re.I)
+    return any(
+        told.search(statement) and not _NOT_A_SENDER.search(statement)
+        for script in machine.possible_scripts
+        if script.origin != "file" or script.language != "other"
+        for _, statement in script.statements
+    )
+
+
+def _signalled_by_a_service(stack: Stack, name: str) -> bool:
+    """Whether a document, function or the like names it and sends signals."""
+    return any(
+        _SENDS.search(text := str(stack.template.resources[other])) and name in text
+        for other, kind in stack.types.items()
+        if not kind.startswith(("AWS::IAM::", "AWS::EC2::", "AWS::AutoScaling::"))
+    )
+
+
+def serial_boot(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+    machines = [machine for machine in machines if machine.type in (INSTANCE, GROUP)]
+    if len(machines) < 2:
+        return
+    # The resources that complete only when some machine is ready.
+    gates = {
+        gate: machine.name
+        for machine in machines
+        for gate in (machine.name, *machine.wait_conditions)
+        if signal_count(stack, gate) != 0
+    }
+    needs = {name: sorted(stack.dependencies(name)) for name in stack.types}
+    for machine in machines:
+        name = machine.name
+        reached = dict.fromkeys(needs[name])
+        queue = list(reached)
+        for other in queue:
+            if gates.get(other, name) != name:
+                through = "" if other == gates[other] else f" (through {other})"
+                message = (
+                    f"{name} launches only once {gates[other]} is ready{through}, so their boot "
+                    "times add up."
+                )
+                line = stack.line(name, "DependsOn")
+                yield stack.report("serial-boot", "warning", name, line, message)
+                break
+            queue += [further for further in needs[other] if further not in reached]
+            reached |= dict.fromkeys(needs[other])
+
+
+def stale_wait_condition(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+    senders = {name: machine.name for machine in machines[::-1] for name in machine.wait_conditions}
+    for name, sender in senders.items():
+        # A timestamp or a long hash in the id means that a generator renews it.
+        if signal_count(stack, name) != 0 and not re.search(r"\d{10}|[0-9a-f]{16}", name):
+            message = (
+                f"{name} waits only when it is created, so an update that replaces {sender} "
+                "completes without waiting for the new one."
+            )
+            yield stack.report("stale-wait-condition", "warning", name, stack.line(name), message)

@@ -1,0 +1,181 @@
+"""Checks templates, folders and blueprints, carrying on past any that cannot be read."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from phasegate.blueprints.cfn.template import template_of
+from phasegate.blueprints.hazards import find_hazards
+from phasegate.blueprints.hazards.findings import Finding
+from phasegate.blueprints.hazards.rules.catalog import in_order
+from phasegate.blueprints.hazards.rules.policies import policy_moves
+from phasegate.blueprints.hazards.stack import Stack
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.syntax.documents import Document, parse
+from phasegate.blueprints.syntax.files import MAX_BYTES, read_text
+
+_ENDINGS = (".yaml", ".yml", ".json", ".template", ".cfn", ".cform")
+_OTHER_PEOPLES = ("node_modules", "site-packages", "__pycache__")
+_LOOKS_OURS = re.compile(
+    rb"""(?m)AWSTemplateFormatVersion|Type["']?\s*:\s*["']?(?:AWS|Custom)::"""
+    rb"""|^\W*version"?: *["']?1\b(?!\.)"""
+)
+
+
+@dataclass
+class Survey:
+    findings: list[Finding] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    """Why some files could not be checked."""
+    checked: int = 0
+    with_macros: list[str] = field(default_factory=list)
+    """Templates whose transforms may add resources that were not seen."""
+
+
+def survey(
+    paths: Sequence[Path],
+    against: Path | None = None,
+    inputs: Mapping[str, object] | None = None,
+    skip_others: bool = False,
+) -> Survey:
+    """`against` is the older version of the one path."""
+    now = _Reading(paths, inputs or {}, skip_others)
+    result = Survey(problems=now.problems, checked=len(now.stacks), findings=now.findings)
+    for file, stacks in now.stacks.items():
+        if file not in now.blueprints:
+            result.findings += find_hazards(stacks[0].template)
+        result.with_macros += [it.template.file for it in stacks if it.hides_resources]
+    if against is not None:
+        before = _Reading([against], inputs or {}, skip_others)
+        result.problems += before.problems
+        if not before.problems and not now.problems:
+            result.findings += _moves(before, now, against, result.problems)
+    result.findings = in_order(replace(it, file=_shown(it.file)) for it in result.findings)
+    result.with_macros = sorted(set(map(_shown, result.with_macros)))
+    return result
+
+
+class _Reading:
+    """The stacks that some paths hold, by the file that defines them."""
+
+    def __init__(self, paths: Sequence[Path], inputs: Mapping[str, object], skip: bool) -> None:
+        self.stacks: dict[str, list[Stack]] = {}
+        self.blueprints: set[str] = set()
+        self.findings: list[Finding] = []
+        self.problems: list[Problem] = []
+        self._inputs = inputs
+        self._seen: set[str] = set()
+        for path in paths:
+            if os.path.isdir(path):
+                self._read_folder(path, skip)
+            else:
+                self._read(path, "", optional=skip and os.path.exists(path))
+        # A blueprint knows its templates' parameters and remedies, so it speaks for them.
+        sent = {
+            os.path.realpath(it.template.file) for key in self.blueprints for it in self.stacks[key]
+        }
+        for file in sent - self.blueprints:
+            self.stacks.pop(file, None)
+        if inputs and not self.blueprints and not self.problems:
+            message = "Inputs were given, but only a blueprint takes them."
+            self.problems.append(
+                Problem("", None, message, "Name the blueprint, or leave them out.")
+            )
+
+    def _read_folder(self, folder: Path, may_be_empty: bool) -> None:
+        found = [self._read(it, str(it.relative_to(folder)), True) for it in self._walk(folder)]
+        if not any(found) and not may_be_empty:
+            remedy = f"They are looked for in files that end in {', '.join(_ENDINGS)}."
+            message = "This folder holds no template or blueprint."
+            self.problems.append(Problem(str(folder), None, message, remedy))
+
+    def _walk(self, folder: Path) -> Iterator[Path]:
+        def unreadable(error: OSError) -> None:
+            message = f"Cannot read it: {error.strerror}."
+            self.problems.append(Problem(error.filename, None, message, "Check its permissions."))
+
+        for parent, folders, files in os.walk(folder, onerror=unreadable):
+            folders[:] = sorted(it for it in folders if it[0] != "." and it not in _OTHER_PEOPLES)
+            for name in sorted(files):
+                path = Path(parent, name)
+                if name.lower().endswith(_ENDINGS) and name[0] != "." and path.is_file():
+                    yield path
+
+    def _read(self, path: Path, name: str, optional: bool) -> bool:
+        """Whether the file is, or was meant to be, a template or a blueprint."""
+        key = os.path.realpath(path)
+        if key in self._seen:
+            return True
+        if optional and not _looks_ours(path):
+            return False
+        try:
+            if path.suffix.lower() == ".j2":
+                message = "A Jinja template has no meaning without its inputs."
+                raise InputError(Problem(str(path), None, message, "Check its blueprint instead."))
+            text = read_text(path)
+            document = parse(text, str(path))
+            if document.root.child("Resources"):
+                self.stacks[key] = [Stack(template_of(document, text), name=name)]
+            elif _is_blueprint(document, optional):
+                self._read_blueprint(path, key)
+            elif optional:
+                return False
+            else:
+                found = "neither a template nor a blueprint" if text.strip() else "empty"
+                message = f"This file is {found}."
+                remedy = "A template has `Resources`, and a blueprint has `steps`."
+                raise InputError(Problem(str(path), None, message, remedy))
+        except InputError as error:
+            self.problems += [it for it in error.problems if it not in self.problems]
+        self._seen.add(key)
+        return True
+
+    def _read_blueprint(self, path: Path, key: str) -> None:
+        # Imported here, so that checking templates does not wait for Jinja and the models.
+        from phasegate.blueprints.hazards.steps import blueprint_hazards, stacks_of
+        from phasegate.blueprints.language.loader import load
+
+        blueprint = load(path, self._inputs, partial=True)
+        self.findings += blueprint_hazards(blueprint)
+        self.stacks[key] = stacks_of(blueprint)
+        self.blueprints.add(key)
+
+
+def _moves(before: _Reading, now: _Reading, old: Path, problems: list[Problem]) -> list[Finding]:
+    if (len(before.blueprints), len(now.blueprints)) not in ((0, 0), (1, 1)):
+        message = "--against cannot tell which stacks here match which."
+        remedy = "Compare two templates, two folders of templates, or two blueprints."
+        problems.append(Problem(str(old), None, message, remedy))
+        return []
+    older, newer = (
+        [stack for key in reading.blueprints or reading.stacks for stack in reading.stacks[key]]
+        for reading in (before, now)
+    )
+    if not now.blueprints and len(older) == len(newer) == 1:
+        older[0].name = newer[0].name
+    return list(policy_moves(older, newer, queues=not now.blueprints))
+
+
+def _is_blueprint(document: Document, strictly: bool) -> bool:
+    """Other tools' files have `steps` too."""
+    steps, version = document.root.child("steps"), document.root.child("version")
+    if steps and strictly:
+        return steps.keys is not None and version is not None and version.value == "1"
+    return steps is not None
+
+
+def _looks_ours(path: Path) -> bool:
+    """Judged on the bytes, since a template that cannot be decoded must not be passed over."""
+    try:
+        with path.open("rb") as file:
+            return bool(_LOOKS_OURS.search(file.read(MAX_BYTES).replace(b"\0", b"")))
+    except OSError:
+        return True
+
+
+def _shown(file: str) -> str:
+    """A path as the user gave it, without the `..` that a blueprint's folder adds."""
+    tidy = os.path.normpath(file)
+    return tidy if os.path.realpath(tidy) == os.path.realpath(file) else file

@@ -1,0 +1,1 @@
+"""Reading the shell scripts in a template, without running them."""

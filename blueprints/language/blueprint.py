@@ -1,0 +1,85 @@
+"""A blueprint that has been loaded: inputs filled in, defaults merged, templates read."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from phasegate.blueprints.bootstrap.generator import add_bootstrap
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.bootstrap.names import generation_parameter
+from phasegate.blueprints.bootstrap.timeouts import Waits
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.language import graph
+from phasegate.blueprints.language.attributes import add_attribute_outputs, wanted_attributes
+from phasegate.blueprints.language.model import Input, Step
+from phasegate.blueprints.language.source import Source
+from phasegate.blueprints.language.values import Reference
+from phasegate.blueprints.problems import Problem
+from phasegate.blueprints.rehearsal.model import Rehearsal
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    path: Path
+    name: str
+    inputs: dict[str, Any]
+    declared_inputs: dict[str, Input]
+    on_failure: Literal["stop", "rollback"]
+    state: str | None
+    rehearsal: Rehearsal | None
+    steps: dict[str, Step]
+    templates: dict[str, Template] = field(repr=False)
+    source: Source = field(repr=False, compare=False)
+    description: str = ""
+
+    def needs(self, step: str) -> frozenset[str]:
+        """The steps that must be ready before this one launches."""
+        return self._needs[step]
+
+    def upstream(self, step: str) -> frozenset[str]:
+        """`needs`, and the steps that its instances wait for. These never form a cycle."""
+        return self._upstream[step]
+
+    def template_to_send(self, step: str) -> Template:
+        """The user's template, byte for byte unless the blueprint needs a change in it."""
+        if step not in self._to_send:
+            template = add_bootstrap(self, step)
+            template = add_attribute_outputs(template, self._attributes.get(step, set()))
+            if template.has_aliases:  # CloudFormation refuses YAML aliases
+                template = template.rewritten(template.data)
+            self._to_send[step] = template
+        return self._to_send[step]
+
+    def generated(self, step: str) -> dict[str, Bootstrap]:
+        """The `bootstrap` entries, less those that only take hand-written UserData offline."""
+        return {
+            name: entry
+            for name, entry in self.steps[step].bootstrap.items()
+            if not entry.only_init
+            or generation_parameter(name) in self.template_to_send(step).parameters
+        }
+
+    @cached_property
+    def waits(self) -> Waits:
+        return Waits(self.steps, self.templates, self._needs)
+
+    def problem(self, *keys: str | int, message: str, remedy: str = "") -> Problem:
+        """A problem at a key path, such as "steps", "web", "parameters"."""
+        return self.source.problem(self.source.as_written(keys), message, remedy)
+
+    @cached_property
+    def _needs(self) -> dict[str, frozenset[str]]:
+        return graph.launch_needs(self.steps, self.templates)
+
+    @cached_property
+    def _upstream(self) -> dict[str, frozenset[str]]:
+        return graph.upstream_steps(self.steps, self._needs)
+
+    @cached_property
+    def _attributes(self) -> dict[str, set[Reference]]:
+        return wanted_attributes(self.steps)
+
+    @cached_property
+    def _to_send(self) -> dict[str, Template]:
+        return {}

@@ -1,0 +1,185 @@
+"""`${{ }}` in a single value of a blueprint."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from jinja2 import Undefined, nodes
+
+from phasegate.blueprints.language.jinja import BoundedJinja, budget, reason
+from phasegate.blueprints.language.values import Late, Lookup, Reference
+from phasegate.blueprints.problems import InputError, Problem, suggest
+
+_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_OPENING = re.compile(r"\$\{\{(?!resolve:)")
+_MISTYPED = re.compile(r"(?:\$\{|\{\{)\s*((?:inputs|steps)\.[\w.-]+)")
+_TOKEN = re.compile(rf"{_STRING}|[{{}}]", re.DOTALL)
+# One link of `steps.db['outputs'].Name`. A name before a bracket is a method, not a link.
+_LINK = re.compile(r"""\.(\w+(?:-\w+)*)(?![\w(]|-\w)|\[\s*['"]([^'"]+)['"]\s*\]""")
+_NAMES = re.compile(
+    rf"{_STRING}|(?<![\w.])(?P<root>steps|inputs)\b(?P<links>(?:{_LINK.pattern})*)", re.DOTALL
+)
+_FORMS = "Write steps.STEP.outputs.NAME, steps.STEP.resources.NAME.id or ….NAME.ATTRIBUTE."
+
+Locate = Callable[[str, str], Problem]
+
+
+class _MistakeError(Exception):
+    """Holds a message and a remedy."""
+
+
+@dataclass(frozen=True)
+class _Expression:
+    written: str
+    evaluate: Callable[..., Any]
+    references: tuple[Reference, ...]
+    inputs: tuple[str, ...]
+
+    def text(self, inputs: Mapping[str, Any], lookup: Lookup, locate: Locate) -> str:
+        found = [lookup(reference) for reference in self.references]
+        try:
+            with budget():
+                return as_text(self.evaluate(inputs=inputs, _found=found))
+        except Exception as error:  # A filter or a method may raise anything.
+            message = f"{self.written} cannot be worked out: {reason(error)}"
+            raise InputError(locate(message, "Correct the expression.")) from None
+
+
+class Unsupplied(Late):
+    """A value that needs an input which was not given."""
+
+    inputs: tuple[str, ...]
+
+
+def has_expression(text: str) -> bool:
+    """Also true of a mistyped one, which must not reach AWS as text."""
+    return bool(_OPENING.search(text) or _MISTYPED.search(text))
+
+
+def as_text(value: object) -> str:
+    """A result as CloudFormation takes it: `true`, `3`, `a,b`."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str | int | float | Undefined):
+        return str(value)
+    if isinstance(value, Mapping):
+        raise ValueError("it gives a mapping. Pick one key, or add | tojson")
+    if isinstance(value, Iterable):
+        return ",".join(as_text(item) for item in value)
+    raise ValueError("it gives a function" if callable(value) else "it gives no value")
+
+
+def evaluate(
+    text: str, inputs: Mapping[str, Any], declared: Collection[str], locate: Locate
+) -> str:
+    """The text with its expressions filled in, or a Late if that cannot be done yet."""
+    try:
+        parts = _parse(text, declared)
+    except _MistakeError as mistake:
+        raise InputError(locate(*mistake.args)) from None
+    expressions = [part for part in parts if isinstance(part, _Expression)]
+    references = tuple(dict.fromkeys(one for part in expressions for one in part.references))
+    absent = tuple(name for part in expressions for name in part.inputs if name not in inputs)
+
+    def fill(lookup: Lookup) -> str:
+        if absent:
+            remedy = f"Pass -i {absent[0]}=VALUE."
+            raise InputError(locate(f"The input '{absent[0]}' was not given.", remedy))
+        return "".join(
+            part if isinstance(part, str) else part.text(inputs, lookup, locate) for part in parts
+        )
+
+    if absent:
+        unsupplied = Unsupplied(text, references, fill)
+        unsupplied.inputs = absent
+        return unsupplied
+    return Late(text, references, fill) if references else fill(str)
+
+
+def _parse(text: str, declared: Collection[str]) -> list[str | _Expression]:
+    parts: list[str | _Expression] = []
+    position = 0
+    while opening := _OPENING.search(text, position):
+        end = _closing(text, opening.end())
+        parts += [text[position : opening.start()], _read(text[opening.start() : end], declared)]
+        position = end
+    parts.append(text[position:])
+    for part in parts:
+        if isinstance(part, str) and (mistyped := _MISTYPED.search(part)):
+            message = f"{mistyped[1]} stands in the wrong brackets."
+            raise _MistakeError(message, f"Write ${{{{ {mistyped[1]} }}}}.")
+    return parts
+
+
+def _closing(text: str, start: int) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        if depth == 0 and text.startswith("}}", token.start()):
+            return token.start() + 2
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+    raise _MistakeError("A ${{ is never closed.", "End it with }}, or write ${{ '${{' }} for text.")
+
+
+def _read(written: str, declared: Collection[str]) -> _Expression:
+    """References are taken out of the text, so that all are known before any is looked up."""
+    references: list[Reference] = []
+    inputs: list[str] = []
+
+    def replace(match: re.Match[str]) -> str:
+        links = [dotted or quoted for dotted, quoted in _LINK.findall(match["links"] or "")]
+        if match["root"] == "steps":
+            references.append(_reference(match[0], links))
+            return f"_found[{len(references) - 1}]"
+        if not links:
+            return match[0]
+        name, rest = _input(links[0], declared)
+        inputs.append(name)
+        return f"inputs[{name!r}]{rest}" + _LINK.sub("", match["links"], count=1)
+
+    source = _NAMES.sub(replace, written[3:-2]).strip()
+    try:
+        compiled, unknown = _compile(source)
+    except Exception as error:
+        message = f"{written} is not a valid expression: {reason(error)}"
+        raise _MistakeError(message, "It is written in Jinja, like ${{ inputs.env }}.") from None
+    if unknown:
+        remedy = suggest(unknown, ["inputs", "steps"])
+        if unknown in declared:
+            remedy = f"Did you mean 'inputs.{unknown}'?"
+        raise _MistakeError(f"{written} uses '{unknown}', which is not defined.", remedy)
+    return _Expression(written, compiled, tuple(references), tuple(inputs))
+
+
+def _input(link: str, declared: Collection[str]) -> tuple[str, str]:
+    """The input's name, and what is left: `inputs.size-1` may be a subtraction."""
+    if link in declared:
+        return link, ""
+    if (sum_ := re.fullmatch(r"(.+)(-\d+)", link)) and sum_[1] in declared:
+        return sum_[1], sum_[2]
+    remedy = suggest(link, declared) if declared else "Declare it under 'inputs'."
+    raise _MistakeError(f"There is no input '{link}'.", remedy)
+
+
+def _reference(written: str, links: list[str]) -> Reference:
+    match links:
+        case [step, "outputs", name]:
+            return Reference(step, "outputs", name)
+        case [step, "resources", name, *attribute] if attribute:
+            return Reference(step, "resources", name, ".".join(attribute))
+    raise _MistakeError(f"'{written}' does not name an output or a resource's attribute.", _FORMS)
+
+
+@cache
+def _jinja() -> BoundedJinja:
+    return BoundedJinja()
+
+
+@lru_cache(maxsize=1024)
+def _compile(source: str) -> tuple[Callable[..., Any], str]:
+    """The expression as a function, and a name in it that nothing defines."""
+    jinja = _jinja()
+    compiled = jinja.compile_expression(source, undefined_to_none=False)
+    used = {node.name for node in jinja.parse(f"{{{{ {source} }}}}").find_all(nodes.Name)}
+    return compiled, min(used - {"inputs", "_found", *jinja.globals}, default="")

@@ -1,0 +1,140 @@
+"""What waits for what."""
+
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeVar
+
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.language.exports import exported_names, imported_names
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.values import references
+
+Needs = Mapping[str, frozenset[str]]
+Node = TypeVar("Node")
+_MOST_CYCLES = 10
+
+
+class Point(NamedTuple):
+    """A moment in a step. A resource without bootstrap counts as configured once it exists."""
+
+    step: str
+    moment: Literal["launch", "configure", "ready"]
+    resource: str = ""
+
+
+def launch_needs(
+    steps: Mapping[str, Step], templates: Mapping[str, Template]
+) -> dict[str, frozenset[str]]:
+    exporters = {
+        (steps[name].region, steps[name].role_arn, export): name
+        for name, template in templates.items()
+        if name in steps
+        for export in exported_names(steps[name], template)
+    }
+    needs = {}
+    for name, step in steps.items():
+        found = {*step.after, *(one.step for one in references(vars(step) | {"bootstrap": None}))}
+        if exporters and name in templates:
+            imports = imported_names(step, templates[name])
+            found.update(exporters.get((step.region, step.role_arn, one), name) for one in imports)
+        needs[name] = frozenset(other for other in found if other in steps and other != name)
+    return needs
+
+
+def configure_waits(name: str, bootstrap: Bootstrap) -> Iterator[Point]:
+    """What one resource of the step `name` waits for before it configures."""
+    for entry in bootstrap.configure_after:
+        step, _, resource = entry.partition(".")
+        yield Point(step, "configure", resource) if resource else Point(step, "ready")
+    for reference in references(bootstrap):
+        if reference.step != name:
+            yield Point(reference.step, "ready")
+        elif reference.kind == "resources":
+            yield Point(name, "configure", reference.name)
+
+
+def upstream_steps(steps: Mapping[str, Step], needs: Needs) -> dict[str, frozenset[str]]:
+    edges = {name: set(needs[name]) for name in steps}
+    for name, step in steps.items():
+        for bootstrap in step.bootstrap.values():
+            waits = {point.step for point in configure_waits(name, bootstrap)}
+            edges[name].update(other for other in waits if other in steps and other != name)
+    # Resources of two steps may wait for each other without a deadlock. Destroy needs an order.
+    while cycle := _cycle(edges):
+        waiter, awaited = min(pairwise(cycle), key=lambda edge: (edge[1] in needs[edge[0]], edge))
+        edges[waiter].remove(awaited)
+    return {name: frozenset(others) for name, others in edges.items()}
+
+
+def deadlocks(
+    steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
+) -> list[list[Point]]:
+    """Cycles in which each point waits for the next. The last point is the first again."""
+    edges = _waits(steps, templates, needs)
+    order = {name: index for index, name in enumerate(steps)}
+    cycles: list[list[Point]] = []
+    while len(cycles) < _MOST_CYCLES and (cycle := _cycle(edges)):
+        first = min(cycle, key=lambda one: (one.moment == "ready", order[one.step], one))
+        start = cycle.index(first)
+        cycles.append([*cycle[start:-1], *cycle[: start + 1]])
+        edges[first].remove(cycles[-1][1])
+    return cycles
+
+
+def _waits(
+    steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
+) -> dict[Point, set[Point]]:
+    edges: dict[Point, set[Point]] = {}
+    waiting = [Point(name, "ready") for name in steps]
+    while waiting:
+        point = waiting.pop()
+        if point in edges:
+            continue
+        name, step = point.step, steps[point.step]
+        found = {Point(name, "launch")}
+        if point.moment == "launch":
+            found = {Point(other, "ready") for other in needs[name]}
+        elif point.moment == "ready":
+            found.update(Point(name, "configure", resource) for resource in step.bootstrap)
+        else:
+            if point.resource in step.bootstrap:
+                found.update(configure_waits(name, step.bootstrap[point.resource]))
+            # CloudFormation does not start a resource until those it depends on have signalled.
+            if name in templates and point.resource in templates[name].resources:
+                before = templates[name].dependencies(point.resource) - {point.resource}
+                found.update(Point(name, "configure", resource) for resource in before)
+        edges[point] = {other for other in found if other.step in steps}
+        waiting += sorted(edges[point])
+    return edges
+
+
+def _cycle(edges: Mapping[Node, set[Node]]) -> list[Node]:
+    try:
+        # Sorted, so that the same file always gives the same answer.
+        TopologicalSorter({node: sorted(edges[node], key=str) for node in edges}).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def mermaid(steps: Mapping[str, Step], needs: Needs) -> str:
+    """A flowchart. A dotted arrow holds back only `configure`."""
+    # Numbered, since Mermaid takes a step called `end` for a keyword.
+    ids = {name: f"s{index}" for index, name in enumerate(steps)}
+    lines = ["flowchart LR"]
+    for name, step in steps.items():
+        kinds = [kind for entry in step.ready for kind, gate in entry if gate is not None]
+        label = name + (f"<br>{', '.join(kinds)}" if kinds else "")
+        lines.append(
+            f'  {ids[name]}["{label}"]' if step.template else f'  {ids[name]}(["{label}"])'
+        )
+    for name, step in steps.items():
+        lines += [f"  {ids[other]} --> {ids[name]}" for other in sorted(needs[name])]
+        waits = {
+            point.step for one in step.bootstrap.values() for point in configure_waits(name, one)
+        }
+        later = sorted(waits - needs[name] - {name})
+        lines += [f"  {ids[other]} -. configure .-> {ids[name]}" for other in later]
+    return "\n".join(lines)

@@ -1,0 +1,127 @@
+"""Reads the values that a caller supplies, and checks them against their declarations."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from phasegate.blueprints.language.expressions import as_text
+from phasegate.blueprints.language.model import Input
+from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.syntax.documents import parse
+from phasegate.blueprints.syntax.files import read_text
+
+_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
+_LONGEST = 65_536
+
+
+class UnfitError(ValueError):
+    """A value that its declaration does not allow. Holds a finding and a remedy."""
+
+
+def convert(value: object, declared: Input) -> Any:
+    """The value in its declared type, from text or from JSON."""
+    if declared.type != "list":
+        return _checked(_typed(_scalar(value), declared.type), declared)
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        try:
+            value = json.loads(value, parse_float=str, parse_int=str)
+        except (ValueError, RecursionError):
+            raise UnfitError("is not a JSON list", 'Write a,b or ["a", "b"].') from None
+    if not isinstance(value, list | tuple):
+        text = _scalar(value)
+        value = [item.strip() for item in text.split(",")] if text.strip() else []
+    return [_checked(_scalar(item), declared) for item in value]
+
+
+def check_choices(declared: Input) -> None:
+    for choice in declared.choices or ():
+        _typed(choice, declared.type)
+
+
+def _scalar(value: object) -> str:
+    if value is None:
+        raise UnfitError("has no value", 'Give it one, or "" for an empty one.')
+    if not isinstance(value, str | int | float):
+        found = "a list" if isinstance(value, list | tuple) else "a mapping"
+        raise UnfitError(f"takes one value, found {found}", "For several, declare 'type: list'.")
+    text = as_text(value)
+    if len(text) > _LONGEST or re.search("[\0\ud800-\udfff]", text):
+        raise UnfitError("is not plain text of at most 65,536 characters", "Check its source.")
+    return text
+
+
+def _typed(text: str, kind: str) -> Any:
+    if kind in ("string", "list"):
+        return text
+    word = text.strip().lower()
+    if kind == "boolean":
+        if word not in _TRUTHS:
+            raise UnfitError(f"cannot be {text!r}", "Write true or false.")
+        return _TRUTHS[word]
+    if re.fullmatch(r"[-+]?[0-9]{1,100}(\.0+)?", word):
+        return int(word.partition(".")[0])
+    if kind == "integer":
+        raise UnfitError(f"cannot be {text!r}", "Write a whole number, like 3.")
+    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", word) or math.isinf(float(word)):
+        raise UnfitError(f"cannot be {text!r}", "Write a number, like 2.5.")
+    return float(word)
+
+
+def _checked(value: Any, declared: Input) -> Any:
+    text = as_text(value)
+    if declared.pattern is not None and not re.fullmatch(declared.pattern, text):
+        raise UnfitError(f"cannot be {text!r}", f"All of it must match {declared.pattern}.")
+    if declared.choices and value not in [_typed(one, declared.type) for one in declared.choices]:
+        raise UnfitError(f"cannot be {text!r}", suggest(text, declared.choices))
+    return value
+
+
+def read_pairs(pairs: Iterable[str]) -> dict[str, object]:
+    """From `name=value` arguments. The last one for a name wins."""
+    values: dict[str, object] = {}
+    problems = []
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if equals and name.strip():
+            values[name.strip()] = value
+        else:
+            problems.append(Problem("--input", None, f"Found '{pair}'.", "Write -i name=value."))
+    if problems:
+        raise InputError(*problems)
+    return values
+
+
+def read_inputs_file(path: Path) -> dict[str, object]:
+    """From a YAML or JSON mapping, or the AWS CLI's list of ParameterKey and ParameterValue."""
+    text = read_text(path)
+    if not text.strip():
+        # Most likely a failed export, and the defaults may be another environment's.
+        raise InputError(Problem(str(path), None, "This file is empty.", "Write {} for no inputs."))
+    document = parse(text, str(path))
+    problems = list(document.duplicates)
+    values: dict[str, object] = {}
+
+    def report(keys: list[int], message: str, remedy: str) -> None:
+        problems.append(Problem(str(path), document.line(*keys), message, remedy))
+
+    if isinstance(document.data, Mapping):
+        values.update(document.data)
+    elif isinstance(document.data, list):
+        for index, item in enumerate(document.data):
+            match item:
+                case {"ParameterKey": str(name)} if name in values:
+                    report([index], f"'{name}' is given twice.", "Remove one.")
+                case {"ParameterKey": str(name), "ParameterValue": value}:
+                    values[name] = value
+                case _:
+                    message = "This item lacks a ParameterKey or a ParameterValue."
+                    report([index], message, "Give both: UsePreviousValue does not work here.")
+    elif document.data is not None:
+        report([], "This is not a mapping of inputs.", "Write one 'name: value' on each line.")
+    if problems:
+        raise InputError(*problems)
+    return values

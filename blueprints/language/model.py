@@ -1,0 +1,109 @@
+"""The shape of a blueprint file. The docstrings become the help in `phasegate schema`."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.durations import Timeout
+from phasegate.blueprints.gates.entry import GateEntry
+from phasegate.blueprints.language.rollout import Rollout
+from phasegate.blueprints.language.values import Model, Secret, Text
+from phasegate.blueprints.rehearsal.model import Rehearsal
+
+Capability = Literal["CAPABILITY_IAM", "CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"]
+
+
+class Input(Model):
+    """A value that the caller supplies."""
+
+    description: str = ""
+    type: Literal["string", "integer", "number", "boolean", "list"] = "string"
+    default: Text | list[Text] | None = None
+    pattern: str | None = None
+    """A regular expression that the whole value must match."""
+    choices: list[str] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_bare(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError("An input is a mapping. For a default, write {default: VALUE}.")
+        return {} if value is None else value
+
+    @field_validator("default")
+    @classmethod
+    def _is_plain(cls, default: Any) -> Any:
+        if "${{" in str(default):
+            raise ValueError("A default cannot hold an expression. Put it where the input is used.")
+        return default
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"This is not a regular expression: {error}.") from None
+        return pattern
+
+
+class Settings(Model):
+    """What a step takes from `defaults` unless it has its own. Tags are merged."""
+
+    region: str | None = None
+    role_arn: str | None = None
+    """A role that phasegate assumes for this step."""
+    service_role: Text | None = None
+    """A role that CloudFormation assumes for this stack."""
+    tags: dict[str, Text] = Field(default_factory=dict)
+    capabilities: list[Capability] = Field(default_factory=list)
+    timeout: Timeout = timedelta(hours=36)
+    """For one stack operation. An update that passes it is cancelled."""
+    protect: bool = False
+    """Never delete this stack."""
+    template_bucket: str | None = None
+    """Carries templates over 51,200 bytes. By default phasegate makes its own."""
+
+
+class Step(Settings):
+    """An optional stack, then gates."""
+
+    template: str | None = None
+    """Relative to the blueprint. A `.j2` file is rendered with Jinja first."""
+    stack: str = ""
+    """The stack's name. The default is `<name>-<step>`."""
+    parameters: dict[str, Text | Secret] = Field(default_factory=dict)
+    after: list[str] = Field(default_factory=list)
+    """Steps that must be ready first, beside those that this one refers to."""
+    allow_data_loss: list[str] = Field(default_factory=list)
+    """Logical ids of resources that hold data and may be replaced or deleted."""
+    bootstrap: dict[str, Bootstrap] = Field(default_factory=dict)
+    rollout: dict[str, Rollout] = Field(default_factory=dict)
+    queue_policies: Literal["handover", "detach-attach", "ordered"] = "handover"
+    ready: list[GateEntry] = Field(default_factory=list)
+    """Dependents start once all of these have passed, in order."""
+
+    @field_validator("template")
+    @classmethod
+    def _is_not_blank(cls, template: str | None) -> str:
+        if not template:
+            raise ValueError("It is empty. Name a file, or remove the key to make a checkpoint.")
+        return template
+
+
+class BlueprintFile(Model):
+    """A staged deployment of CloudFormation stacks."""
+
+    version: Annotated[Literal[1], BeforeValidator(lambda text: 1 if text == "1" else text)]
+    name: str
+    description: str = ""
+    inputs: dict[str, Input] = Field(default_factory=dict)
+    defaults: Settings = Field(default_factory=Settings)
+    on_failure: Literal["stop", "rollback"] = "stop"
+    state: str | None = None
+    """`s3://bucket/prefix`, to share the journal and the lock between machines."""
+    steps: dict[str, Step]
+    rehearsal: Rehearsal | None = None

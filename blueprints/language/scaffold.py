@@ -1,0 +1,176 @@
+"""Writes a blueprint around existing templates."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from phasegate.blueprints.cfn.capabilities import needed_capability
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.checks.template import is_hidden
+from phasegate.blueprints.language.expressions import as_text
+
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_BALANCERS = {
+    "TargetGroupARNs": ("target_health", "group"),
+    "LoadBalancerNames": ("instance_health", "load_balancer"),
+}
+
+
+class Scaffold:
+    """`text` is the blueprint. `inputs` and `secrets` are what its user has to supply."""
+
+    def __init__(self, name: str, templates: Mapping[Path, Template], folder: Path) -> None:
+        self.inputs: dict[str, dict[str, str]] = {}
+        self.secrets: list[str] = []
+        self._templates: dict[str, Template] = {}
+        files = {}
+        for file, template in templates.items():
+            stem = file.name.partition(".")[0] if file.stem.endswith((".cfn", ".template")) else ""
+            step = _unused(slug(stem or file.stem, "stack"), self._templates)
+            self._templates[step] = template
+            files[step] = Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()
+        self._needs: dict[str, set[str]] = {step: set() for step in files}
+        steps = [line for step, file in files.items() for line in self._step(step, file)]
+        lines = ["version: 1", f"name: {_quoted(name)}", ""]
+        if self.inputs:
+            lines.append("inputs:")
+            for input_name, keys in self.inputs.items():
+                lines.append(f"  {_quoted(input_name)}:" + ("" if keys else " {}"))
+                lines += [f"    {key}: {value}" for key, value in keys.items()]
+            lines.append("")
+        self.text = "\n".join([*lines, "steps:", *steps])
+
+    def _step(self, step: str, file: str) -> Iterator[str]:
+        template = self._templates[step]
+        yield f"  {_quoted(step)}:"
+        yield f"    template: {_quoted(file)}"
+        if capabilities := _capabilities(template):
+            yield f"    capabilities: [{', '.join(capabilities)}]"
+        if any(
+            one.get("Type") == "AWS::CloudFormation::Stack" for one in template.resources.values()
+        ):
+            yield "    # If its nested stacks hold IAM resources, it needs CAPABILITY_NAMED_IAM."
+        parameters = [
+            f"      {_quoted(key)}: {value}"
+            for key, declaration in template.parameters.items()
+            if isinstance(declaration, dict) and key.isalnum()
+            if (value := self._value(step, key, declaration))
+        ]
+        yield from ["    parameters:", *parameters] if parameters else []
+        gates = [f"      - {gate}" for gate in dict.fromkeys(_health_gates(template))]
+        yield from ["    ready:", *gates] if gates else []
+        yield ""
+
+    def _value(self, step: str, key: str, declaration: Mapping[str, Any]) -> str | None:
+        if not is_hidden(declaration) and (output := self._wire(step, key)):
+            return f"${{{{ {output} }}}}"
+        if "Default" in declaration:
+            return None
+        if is_hidden(declaration):
+            variable = _WORD_BREAK.sub("_", key).upper()
+            self.secrets += [] if variable in self.secrets else [variable]
+            return f'{{secret: "env:{variable}"}}'
+        return f"${{{{ inputs.{self._input(key, declaration)} }}}}"
+
+    def _wire(self, step: str, key: str) -> str | None:
+        """The one like-named output of another step, unless using it would make a cycle."""
+        offers = [
+            (other, name)
+            for other, template in self._templates.items()
+            for name in template.outputs
+            if other != step and name.lower() == key.lower() and _makes(template, name)
+        ]
+        if len(offers) != 1 or step in self._needs[offers[0][0]]:
+            return None
+        other, name = offers[0]
+        for waiter, needs in self._needs.items():
+            if waiter == step or step in needs:
+                needs |= {other, *self._needs[other]}
+        return f"steps.{other}.outputs.{name}"
+
+    def _input(self, key: str, declaration: Mapping[str, Any]) -> str:
+        """Named like the parameter, so that a parameter file for the AWS CLI serves as it is."""
+        keys = {}
+        kind = str(declaration.get("Type"))
+        if description := " ".join(str(declaration.get("Description") or "").split()):
+            keys["description"] = _quoted(description)
+        if kind == "CommaDelimitedList" or kind.startswith("List<"):
+            keys["type"] = "list"
+        allowed = declaration.get("AllowedValues")
+        if isinstance(allowed, list) and all(isinstance(one, str | int) for one in allowed):
+            keys["choices"] = f"[{', '.join(_quoted(as_text(one)) for one in allowed)}]"
+        shared = self.inputs.get(key, keys)
+        agrees = all(shared.get(part) == keys.get(part) for part in ("type", "choices"))
+        name = key if agrees else _unused(key, self.inputs)
+        self.inputs.setdefault(name, keys)
+        return name
+
+
+def slug(text: str, fallback: str) -> str:
+    """A name that suits a blueprint, a step and a stack."""
+    words = re.findall(r"[a-z0-9]+", _WORD_BREAK.sub("-", text).lower())
+    if not words or words[0][0].isdigit():
+        words.insert(0, fallback)
+    return "-".join(words)[:56].rstrip("-")
+
+
+def _unused(name: str, taken: Mapping[str, object]) -> str:
+    numbered = (f"{name}-{number}" for number in range(2, len(taken) + 3))
+    return name if name not in taken else next(one for one in numbered if one not in taken)
+
+
+def _quoted(text: str) -> str:
+    is_plain = re.fullmatch(r"[A-Za-z][\w./-]*", text, re.ASCII)
+    is_word = text.lower() in ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
+    return (
+        text if is_plain and not is_word else json.dumps(text, ensure_ascii=not text.isprintable())
+    )
+
+
+def _makes(template: Template, name: str) -> bool:
+    """Whether an output always exists, and is more than one of the template's own parameters."""
+    match template.outputs[name]:
+        case {"Condition": _}:
+            return False
+        case {"Value": {"Ref": str(target)}}:
+            return target not in template.parameters
+    return True
+
+
+def _capabilities(template: Template) -> list[str]:
+    found: list[str] = [needed[0]] if (needed := needed_capability(template)) else []
+    # The serverless transform adds a role for each function.
+    if not found and any(name.startswith("AWS::Serverless") for name in template.transforms):
+        found.append("CAPABILITY_IAM")
+    return [*found, "CAPABILITY_AUTO_EXPAND"] if template.has_macros else found
+
+
+def _health_gates(template: Template) -> Iterator[str]:
+    """One for each balancer that always has a group behind it."""
+    always = {name: one for name, one in template.resources.items() if "Condition" not in one}
+    # A target group's health checks start only once a listener uses it.
+    routed = {
+        target
+        for name, one in always.items()
+        if str(one.get("Type")).startswith("AWS::ElasticLoadBalancingV2::Listener")
+        for target in template.dependencies(name)
+    }
+    for resource in always.values():
+        match resource:
+            case {"Type": "AWS::AutoScaling::AutoScalingGroup", "Properties": dict(group)}:
+                if str(group.get("DesiredCapacity", group.get("MinSize"))) == "0":
+                    continue
+                for key, (kind, field) in _BALANCERS.items():
+                    for name in _referred(group.get(key)):
+                        if name in always and (name in routed or kind == "instance_health"):
+                            yield f"{kind}: {{{field}: {_quoted(name)}}}"
+
+
+def _referred(items: object) -> Iterator[str]:
+    for item in items if isinstance(items, list) else ():
+        match item:
+            case {"Ref": str(name)} | {"Fn::GetAtt": [str(name), "TargetGroupArn"]}:
+                yield name

@@ -1,0 +1,49 @@
+"""Where in its file each part of a blueprint stands."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from phasegate.blueprints.language.values import Late
+from phasegate.blueprints.problems import Problem
+from phasegate.blueprints.syntax.documents import Document
+
+Keys = tuple[str | int, ...]
+
+
+@dataclass
+class Source:
+    """Loading sets a faulty part aside and goes on, so that one mistake hides no other."""
+
+    file: str
+    document: Document
+    set_aside: set[Keys] = field(default_factory=set)
+    late: dict[Keys, Late] = field(default_factory=dict)
+
+    def problem(self, keys: Keys, message: str, remedy: str = "") -> Problem:
+        return Problem(self.file, self.document.line(*keys), message, remedy)
+
+    def is_faulty(self, *keys: str | int) -> bool:
+        """Whether this part, or one around or inside it, has been reported already."""
+        return any(keys[: len(other)] == other[: len(keys)] for other in self.set_aside)
+
+    def sound_part(self, value: Any, keys: Keys = ()) -> Any:
+        """A copy of the data without what was set aside."""
+        if not isinstance(value, dict | list):
+            return value
+        kept = {
+            key: self.sound_part(part, (*keys, key))
+            for key, part in (value.items() if isinstance(value, dict) else enumerate(value))
+            if (*keys, key) not in self.set_aside
+        }
+        return kept if isinstance(value, dict) else list(kept.values())
+
+    def as_written(self, keys: Keys) -> Keys:
+        """A path in the sound part, as a path in the file: list items may have moved up."""
+        written: Keys = ()
+        for key in keys:
+            if isinstance(key, int):
+                gone = [other[-1] for other in self.set_aside if other[:-1] == written]
+                for index in sorted(one for one in gone if isinstance(one, int)):
+                    key += index <= key
+            written = (*written, key)
+        return written

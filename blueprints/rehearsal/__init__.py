@@ -1,0 +1,1 @@
+"""A blueprint's `rehearsal` section, and the throwaway copy that it describes."""

@@ -1,0 +1,116 @@
+"""The throwaway copy of a blueprint: its names, its tags and its place."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.values import Late
+from phasegate.blueprints.rehearsal.model import Rehearsal
+
+COPY_TAG = "phasegate:rehearsal"
+ORIGIN_TAG = "phasegate:rehearsal-of"
+# In an IAM policy, this stands for the id of every copy.
+ANY_COPY = "??????"
+# Short, since templates build names from the stack's, and a load balancer's has 32 characters.
+_SUFFIX = re.compile(r"-dr-([0-9a-f]{6})$")
+_LONGEST_STEM = 128 - len("-dr-") - len(ANY_COPY)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Says that a stack is one step of one copy of a blueprint."""
+
+    blueprint: str
+    copy: str
+    step: str
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {COPY_TAG: self.copy, ORIGIN_TAG: f"{self.blueprint}/{self.step}"}
+
+    @classmethod
+    def read(cls, stack: str, tags: Mapping[str, str]) -> Self | None:
+        """Name and tags must agree: tags alone spread to nested stacks, and can be pasted."""
+        copy = copy_id_in(stack)
+        blueprint, _, step = tags.get(ORIGIN_TAG, "").partition("/")
+        return cls(blueprint, copy, step) if copy and step and tags.get(COPY_TAG) == copy else None
+
+
+def new_copy_id() -> str:
+    return secrets.token_hex(3)
+
+
+def copy_id_in(stack: str) -> str | None:
+    found = _SUFFIX.search(stack)
+    return found[1] if found else None
+
+
+def account_in(role_arn: str | None) -> str:
+    return "".join((role_arn or "").split(":")[4:5])
+
+
+def make_copy(blueprint: Blueprint, copy: str) -> Blueprint:
+    """The same steps under other names, in the rehearsal's place, with no approvals."""
+    rehearsal = blueprint.rehearsal or Rehearsal()
+    names = _stack_names(blueprint, copy, rehearsal)
+    followed = {step.stack: names[name] for name, step in blueprint.steps.items() if step.stack}
+    steps = {}
+    for name, step in blueprint.steps.items():
+        changes = {
+            "stack": names.get(name, ""),
+            "tags": step.tags | Mark(blueprint.name, copy, name).tags,
+            "protect": False,
+            # A template that imports by stack name must find the copy, not the original.
+            "parameters": {
+                key: followed.get(value, value) if type(value) is str else value
+                for key, value in step.parameters.items()
+            },
+            "after": sorted(blueprint.needs(name)),
+            "ready": [entry for entry in step.ready if not entry.approval],
+        }
+        steps[name] = step.model_copy(update=changes | _place(step, rehearsal))
+    return replace(blueprint, steps=steps, on_failure="stop")
+
+
+def _stack_names(blueprint: Blueprint, copy: str, rehearsal: Rehearsal) -> dict[str, str]:
+    names: dict[str, str] = {}
+    taken = set()
+    for index, (name, step) in enumerate(blueprint.steps.items()):
+        if step.stack:
+            stem = step.stack[:_LONGEST_STEM]
+            place = rehearsal.region or step.region, account_in(rehearsal.role_arn or step.role_arn)
+            # Stacks of one name in several regions meet in the rehearsal's one.
+            if (stem, place) in taken:
+                stem = f"{stem[: _LONGEST_STEM - 6]}-{index}"
+            taken.add((stem, place))
+            names[name] = f"{stem}-dr-{copy}"
+    return names
+
+
+def _place(step: Step, rehearsal: Rehearsal) -> dict[str, str | None]:
+    place = {
+        "region": rehearsal.region or step.region,
+        "role_arn": rehearsal.role_arn or step.role_arn,
+    }
+    if (place["region"], place["role_arn"]) != (step.region, step.role_arn):
+        place["template_bucket"] = None
+    # A role cannot be passed to CloudFormation in another account.
+    fixed_role = step.service_role and not isinstance(step.service_role, Late)
+    if fixed_role and account_in(rehearsal.role_arn) not in ("", account_in(step.service_role)):
+        place["service_role"] = None
+    return place
+
+
+def skipped_approvals(blueprint: Blueprint) -> list[tuple[str, str]]:
+    """Each step and question. A copy is only ever created, so it has no batches to ask between."""
+    return [
+        (name, str(entry.approval.message))
+        for name, step in blueprint.steps.items()
+        for entries in (step.ready, *(rollout.between for rollout in step.rollout.values()))
+        for entry in entries
+        if entry.approval
+    ]

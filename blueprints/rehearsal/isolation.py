@@ -1,0 +1,188 @@
+"""What in a copy would collide with the original, or visibly reach outside the copy. Pure."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.values import Late, Secret
+from phasegate.blueprints.rehearsal.copied_stack import OWN, CopiedStack, Place, Placement
+from phasegate.blueprints.rehearsal.resource_names import (
+    Scope,
+    attaching_properties,
+    service_of,
+    target_service,
+)
+
+_RESOLVED_SECRET = re.compile(r"\{\{resolve:((?:secretsmanager|ssm-secure):[^}]*)\}\}")
+
+
+@dataclass(frozen=True)
+class Breach:
+    step: str
+    # The entry of `rehearsal.allow` that accepts it.
+    key: str
+    finding: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.remedy}, or add '{self.key}' to rehearsal.allow."
+
+
+class Isolation:
+    def __init__(self, copy: Blueprint, copy_id: str, placements: Mapping[str, Placement]) -> None:
+        self._copy, self._id = copy, copy_id
+        self._stacks = [CopiedStack(copy, name, placements[name]) for name in copy.templates]
+        self._own_names = {
+            (service_of(str(stack.resources[key].get("Type"))), name)
+            for stack in self._stacks
+            for key, name, _, _ in stack.names()
+        }
+
+    def fixed_exports(self) -> dict[str, set[str]]:
+        """By step: those that some other stack could hold already."""
+        found = {
+            stack.name: {name for _, name, _ in stack.exports() if not self._is_unique(name)}
+            for stack in self._stacks
+        }
+        return {step: names for step, names in found.items() if names}
+
+    def breaches(self, taken: Mapping[str, Collection[str]], *, crowded: bool) -> list[Breach]:
+        """`taken` has, by step, the exports in its region. `crowded`: another copy is there."""
+        found: list[Breach] = []
+        for stack in self._stacks:
+            found += self._collisions(stack, taken.get(stack.name, ()), crowded)
+            found += self._attachments(stack)
+            found += self._template_reads(stack)
+        for name, step in self._copy.steps.items():
+            found += _step_reaches(name, step)
+        allowed = self._copy.rehearsal.allow if self._copy.rehearsal else []
+        return [one for one in dict.fromkeys(found) if one.key not in allowed]
+
+    def _is_unique(self, name: str) -> bool:
+        return self._id in name or OWN in name
+
+    def _collisions(
+        self, stack: CopiedStack, taken: Collection[str], crowded: bool
+    ) -> Iterator[Breach]:
+        def rival(name: str, scope: Scope, written: Any) -> str:
+            if self._is_unique(name):
+                return ""
+            if _clashes(name, scope, stack.placement) and not self._is_set_apart(
+                stack, name, written
+            ):
+                return "the original's"
+            return "that of a rehearsal that is still running" if crowded else ""
+
+        remedy = "Build it from ${AWS::StackName}"
+        for key, name, scope, written in stack.names():
+            if whose := rival(name, scope, written):
+                finding = f"{key} has the fixed name '{name}', which would collide with {whose}."
+                yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
+        for key, name, written in stack.exports():
+            if whose := "one that exists" if name in taken else rival(name, "region", written):
+                finding = f"The export '{name}' would collide with {whose}."
+                yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
+
+    def _is_set_apart(self, stack: CopiedStack, name: str, written: Any) -> bool:
+        """Whether the name is built from an input that only rehearsals have, such as env: drill."""
+        blueprint = self._copy
+        rendered = (stack.step.template or "").lower().endswith(".j2")
+        for key, value in blueprint.rehearsal.inputs.items() if blueprint.rehearsal else ():
+            own = value == blueprint.inputs.get(key) != blueprint.declared_inputs[key].default
+            if own and isinstance(value, str) and value:
+                passed = any(value in str(one) for one in stack.step.parameters.values())
+                by_parameter = passed and not _has_word(json.dumps(written), value)
+                if _has_word(name, value) and (rendered or by_parameter):
+                    return True
+        return False
+
+    def _is_inside(self, target: str, service: str) -> bool:
+        # The copy's queue `shop` does not make the bucket or the role `shop` its own.
+        names = (name for owner, name in self._own_names if owner == service)
+        own = any(re.search(rf"(^|[:/]){re.escape(name)}($|:)", target) for name in names)
+        return self._is_unique(target) or (own and not target.startswith("{{resolve:"))
+
+    def _attachments(self, stack: CopiedStack) -> Iterator[Breach]:
+        for key, resource in stack.resources.items():
+            kind = str(resource.get("Type"))
+            for path in attaching_properties(kind):
+                for target in stack.texts(resource.get("Properties"), path):
+                    inside = self._is_inside(target, target_service(kind, target))
+                    if not (inside and _is_in(target, stack.placement.copy)):
+                        finding = f"{key} ({kind}) acts on '{target}', which is outside the copy."
+                        remedy = "Point it at the copy or leave it out with a condition"
+                        yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
+
+    def _template_reads(self, stack: CopiedStack) -> Iterator[Breach]:
+        outputs = [one for one in stack.template.outputs.values() if stack.applies(one)]
+        # Working everything out also fills `stack.imports`.
+        texts = list(stack.all_texts([*stack.resources.values(), *outputs]))
+        for secret in (found for text in texts for found in _RESOLVED_SECRET.findall(text)):
+            if not self._is_inside(secret, secret.partition(":")[0].removesuffix("-secure")):
+                yield _secret(stack.name, secret)
+        exported = {
+            name
+            for other in self._stacks
+            if other.placement.copy == stack.placement.copy
+            for _, name, _ in other.exports()
+        }
+        for name in sorted(stack.imports - exported):
+            if not self._is_unique(name):
+                finding = f"It imports '{name}', which no stack of the copy exports."
+                yield Breach(stack.name, name, finding, "Pass the value from a step's outputs")
+
+
+def _has_word(text: str, word: str) -> bool:
+    return re.search(rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])", text) is not None
+
+
+def _is_in(target: str, place: Place) -> bool:
+    """False for an ARN or a queue's URL that names another region or account."""
+    found = re.match(
+        r"arn:[\w-]+:[\w-]+:([\w-]*):(\d*):|https://sqs\.([\w-]+)\.[^/]+/(\d+)/", target
+    )
+    named = [part for part in found.groups() if part] if found else []
+    return all(part in (place.region, place.account) for part in named)
+
+
+def _clashes(name: str, scope: Scope, placement: Placement) -> bool:
+    copy, original = placement.copy, placement.original
+    other_region = copy.region != original.region and (scope == "region" or copy.region in name)
+    other_account = copy.account != original.account and (scope != "world" or copy.account in name)
+    return not (other_region or other_account)
+
+
+def _secret(step: str, reference: str) -> Breach:
+    finding = f"It reads the secret {reference}, which may open the original's data to the copy."
+    return Breach(step, reference, finding, "Give the rehearsal a secret of its own and allow that")
+
+
+def _step_reaches(name: str, step: Step) -> Iterator[Breach]:
+    environments = [value for one in step.bootstrap.values() for value in one.env.values()]
+    for value in (*step.parameters.values(), *environments):
+        if isinstance(value, Secret):
+            yield _secret(name, value.secret)
+    for entry in step.ready:
+        if entry.command:
+            program = str(entry.command.run[0])
+            finding = f"It runs the command {program}, which could act on anything."
+            yield Breach(name, program, finding, "Remove the gate")
+
+
+def looks_outside(blueprint: Blueprint, name: str) -> Iterator[str]:
+    """Gates that only read, but read the same thing whichever copy they guard."""
+    template = blueprint.templates.get(name)
+    for entry in blueprint.steps[name].ready:
+        watched = [one for one, _ in entry.gate.named_resources()]
+        watched += [entry.http.url] if entry.http else []
+        watched += [entry.resource.stack] if entry.resource and entry.resource.stack else []
+        for one in watched:
+            own = template and (
+                one in template.resources or (template.has_macros and one.isalnum())
+            )
+            if not own and not isinstance(one, Late):
+                yield f"A gate looks at {one}, which may not be part of the copy."

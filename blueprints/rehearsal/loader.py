@@ -1,0 +1,32 @@
+"""Loading a blueprint with `rehearsal.inputs`, which the rest of it may need in order to load."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.expressions import has_expression
+from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.syntax.documents import parse
+from phasegate.blueprints.syntax.files import read_text
+
+
+def load_with_rehearsal_inputs(
+    path: Path | str, inputs: Mapping[str, object], *, partial: bool = False
+) -> Blueprint:
+    written = _written_inputs(Path(path, "blueprint.yaml") if os.path.isdir(path) else Path(path))
+    own = {name: value for name, value in written.items() if not has_expression(str(value))}
+    if own != written and (first := load(path, {**own, **inputs}, partial=True).rehearsal):
+        own = dict(first.inputs)
+    return load(path, {**own, **inputs}, partial=partial)
+
+
+def _written_inputs(file: Path) -> dict[str, object]:
+    """Whatever is wrong with the file, `load` will say."""
+    with suppress(InputError, OSError):
+        match parse(read_text(file), str(file)).data:
+            case {"inputs": dict(declared), "rehearsal": {"inputs": dict(written)}}:
+                return {name: value for name, value in written.items() if name in declared}
+    return {}

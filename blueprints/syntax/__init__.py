@@ -1,0 +1,1 @@
+"""Reading and writing YAML and JSON, with line numbers and exact spelling."""
