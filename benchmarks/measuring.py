@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.workloads import RESOURCE_SECONDS, Workload
-from phasegate.flows.settings import NO_TELEMETRY
+from phasegate.flows.hosting.settings import NO_TELEMETRY
 from phasegate.sandbox import Call, Sandbox, Scenario
 
 BIN = Path(sys.executable).parent

@@ -32,7 +32,7 @@ def demo(
 
 def _boot(session: "Session") -> int:
     from phasegate.blueprints.language.loader import load
-    from phasegate.tasks.deploying import deploy
+    from phasegate.flows.commands.deploy import deploy
 
     blueprint = load(EXAMPLES / "shop" / "blueprint.yaml")
     with private_sandbox(EXAMPLES / "shop" / "scenario.yaml") as private:

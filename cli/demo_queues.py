@@ -9,8 +9,8 @@ from phasegate.blueprints.syntax.files import read_text
 from phasegate.cli.demo import EXAMPLES
 from phasegate.cli.sandboxing import private_sandbox
 from phasegate.cli.session import Session
+from phasegate.flows.commands.deploy import deploy
 from phasegate.sandbox import Sandbox
-from phasegate.tasks.deploying import deploy
 
 _EXAMPLE = EXAMPLES / "queues"
 _QUEUES = ("Orders", "Refunds")

@@ -7,9 +7,9 @@ from phasegate.blueprints.language.loader import load
 from phasegate.cli.demo import EXAMPLES
 from phasegate.cli.sandboxing import private_sandbox
 from phasegate.cli.session import Session
+from phasegate.flows.commands.deploy import deploy
+from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse
 from phasegate.sandbox import Sandbox
-from phasegate.tasks.deploying import deploy
-from phasegate.tasks.rehearsing import load_for_rehearsal, rehearse
 
 _EXAMPLE = EXAMPLES / "rehearsal"
 _REGIONS = ("us-east-1", "eu-west-1")

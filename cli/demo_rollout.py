@@ -6,8 +6,8 @@ from phasegate.blueprints.language.loader import load
 from phasegate.cli.demo import EXAMPLES
 from phasegate.cli.sandboxing import private_sandbox
 from phasegate.cli.session import Session
+from phasegate.flows.commands.deploy import deploy
 from phasegate.sandbox import Sandbox
-from phasegate.tasks.deploying import deploy
 
 _EXAMPLE = EXAMPLES / "rollout"
 _GOOD, _BAD = "ami-00000000000000e30", "ami-0bad0000000000000"

@@ -14,7 +14,7 @@ from rich.text import Text
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.reports.text import STYLES, plain
-from phasegate.tasks.events import Event
+from phasegate.tasks.runtime.events import Event
 
 _COUNTDOWN = re.compile(r"[\d.]+ (?:s|min|h \d+ min) left")
 _REPEAT_SECONDS = 60.0

@@ -37,9 +37,9 @@ def plan(
     loaded = read_blueprint(blueprint, input, inputs)
     from phasegate.cli.display import show
     from phasegate.cli.session import stopping_on_signals
+    from phasegate.flows.commands import plan as planning
     from phasegate.reports.text import plan_lines
-    from phasegate.tasks import planning
-    from phasegate.tasks.options import Options
+    from phasegate.tasks.run.options import Options
 
     with stopping_on_signals() as stop, ExitStack() as cleanup:
         choices: dict[str, Any] = {"stop": stop, "allow_data_loss": allow_data_loss or ()}
@@ -64,9 +64,9 @@ def status(
     """Show each stack's status and outputs, the lock, and anything left half done."""
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.display import show
+    from phasegate.flows.commands import status as inspecting
     from phasegate.reports.text import status_lines
-    from phasegate.tasks import inspecting
-    from phasegate.tasks.options import Options
+    from phasegate.tasks.run.options import Options
 
     found = inspecting.status(loaded, Options())
     if json:
@@ -110,7 +110,7 @@ def runs(
     from phasegate.cli.display import show
     from phasegate.reports.history import real_runs
     from phasegate.reports.text import history_lines
-    from phasegate.tasks.options import Options
+    from phasegate.tasks.run.options import Options
 
     history, alive = real_runs(deployed, rehearsed, Options(), limit)
     if json:
@@ -134,8 +134,8 @@ def unlock(
     """Take the lock away from its holder. A last resort: a dead run's lock ends by itself."""
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.session import ask
-    from phasegate.tasks.options import Options
-    from phasegate.tasks.run import Run
+    from phasegate.tasks.run.options import Options
+    from phasegate.tasks.run.run import Run
 
     run = Run(loaded, Options())
     holders = run.locks.holders(run.record.stacks)

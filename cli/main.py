@@ -10,7 +10,7 @@ from cyclopts import App, CycloptsError, Group
 
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.options import print_json
-from phasegate.tasks.errors import Failure, Locked, Stopped
+from phasegate.tasks.runtime.errors import Failure, Locked, Stopped
 
 # By group: each command's module and its line in --help. A module is imported only when used.
 COMMANDS = {

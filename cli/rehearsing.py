@@ -33,7 +33,7 @@ def rehearse(
 
     loaded = load_with_rehearsal_inputs(blueprint, read_inputs(input, inputs), partial=sweep)
     from phasegate.cli.session import open_session
-    from phasegate.tasks import rehearsing
+    from phasegate.flows.commands import rehearse as rehearsing
 
     engine = rehearsing.sweep if sweep else rehearsing.rehearse
     private = sandbox or scenario is not None

@@ -89,7 +89,7 @@ def _render(found: "Report", format: Format) -> str:
 
 def _find_report(path: Path, given: dict[str, object], run: str | None, sandbox: bool) -> "Report":
     from phasegate.reports import history
-    from phasegate.tasks.options import Options
+    from phasegate.tasks.run.options import Options
 
     deployed, rehearsed = _load_both_ways(path, given)
     either = deployed or rehearsed
@@ -169,7 +169,7 @@ def iam(
             raise InputError(Problem(flag, None, f"Found '{value}'.", f"Write it like {example}."))
     from phasegate.blueprints.language.loader import load
     from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
-    from phasegate.tasks.permissions import permissions
+    from phasegate.tasks.iam.policy import permissions
 
     given = read_inputs(input, inputs)
     deployed = None if only == "rehearse" else load(blueprint, given, partial=True)

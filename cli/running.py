@@ -44,7 +44,7 @@ def deploy(
     loaded = read_blueprint(blueprint, input, inputs)
     print(f"{loaded.name} is valid. Making the plan.", file=sys.stderr)
     from phasegate.cli.session import open_session
-    from phasegate.tasks import deploying
+    from phasegate.flows.commands import deploy as deploying
 
     choices: dict[str, Any] = {"allow_data_loss": allow_data_loss or (), "on_failure": on_failure}
     private = sandbox or scenario is not None
@@ -67,7 +67,7 @@ def rollback(
     """Put back the stacks that the last deploy changed."""
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.session import open_session
-    from phasegate.tasks import rolling_back
+    from phasegate.flows.commands import rollback as rolling_back
 
     with open_session(yes=yes, as_json=json) as session:
         record = session.run(rolling_back.rollback, loaded, allow_data_loss=allow_data_loss or ())
@@ -94,7 +94,7 @@ def destroy(
     """
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.session import open_session
-    from phasegate.tasks import destroying
+    from phasegate.flows.commands import destroy as destroying
 
     engine = partial(destroying.destroy, only=only or ())
     with open_session(yes=yes, as_json=json) as session:
@@ -121,7 +121,7 @@ def recover(
     """
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.session import open_session
-    from phasegate.tasks import recovering
+    from phasegate.flows.commands import recover as recovering
 
     engine = partial(recovering.recover, skip=skip or ())
     with open_session(yes=yes, as_json=json) as session:

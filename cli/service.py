@@ -198,7 +198,7 @@ def approve(
         raise InputError(Problem("", None, "No approval is named.", remedy))
     from phasegate.deployments import approving
     from phasegate.deployments.connection import connected
-    from phasegate.flows.approval_records import Answer
+    from phasegate.flows.hosting.approval_records import Answer
     from phasegate.tasks.state.lock import actor
 
     with connected() as api:

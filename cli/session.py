@@ -19,16 +19,16 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.cli.display import Display, LiveDisplay, show
 from phasegate.cli.options import print_json
-from phasegate.flows.terminal import TerminalHost
-from phasegate.flows.unattended import refuse_unanswerable
+from phasegate.flows.hosting.terminal import TerminalHost
+from phasegate.flows.hosting.unattended import refuse_unanswerable
 from phasegate.reports.text import plain, plan_lines, summary_lines
-from phasegate.tasks.errors import Stopped
-from phasegate.tasks.options import Host, Options, Question
-from phasegate.tasks.plans import Plan
-from phasegate.tasks.run import Run
+from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.run.options import Host, Options, Question
+from phasegate.tasks.run.run import Run
+from phasegate.tasks.runtime.errors import Stopped
+from phasegate.tasks.runtime.waits import Stop, in_background
 from phasegate.tasks.state.lock import actor
 from phasegate.tasks.state.records import RunRecord
-from phasegate.tasks.waiting import Stop, in_background
 
 T = TypeVar("T")
 Engine = Callable[[Blueprint, Options], RunRecord]

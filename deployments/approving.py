@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.flows.approval_records import Answer, Asked, Records
-from phasegate.flows.client import Api
-from phasegate.tasks.errors import Failure
+from phasegate.flows.hosting.approval_records import Answer, Asked, Records
+from phasegate.flows.hosting.client import Api
+from phasegate.tasks.runtime.errors import Failure
 
 _PICKUP_SECONDS = 60.0
 _OUTCOMES = {"approve": "approved", "reject": "rejected"}

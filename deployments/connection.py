@@ -11,7 +11,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, t
 
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.deployments.local_server import running_server
-from phasegate.flows.client import Api, ApiError
+from phasegate.flows.hosting.client import Api, ApiError
 
 _PATIENCE = 60.0
 _FIRST_CONTACT = 8.0

@@ -11,10 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.flows.servers import Server
-from phasegate.flows.settings import NO_TELEMETRY
+from phasegate.flows.hosting.server import Server
+from phasegate.flows.hosting.settings import NO_TELEMETRY
+from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.stores import home
-from phasegate.tasks.waiting import Stop
 
 
 def check_binding(host: str, auth: str | None) -> None:

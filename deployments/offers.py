@@ -21,7 +21,7 @@ from phasegate.blueprints.rehearsal.model import Schedule
 from phasegate.blueprints.syntax.documents import parse
 from phasegate.blueprints.syntax.files import read_text
 from phasegate.deployments.exposure import exposures, smuggled_references
-from phasegate.tasks.rehearsing import load_for_rehearsal
+from phasegate.flows.commands.rehearse import load_for_rehearsal
 
 COMMANDS = ("deploy", "rollback", "rehearse")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from phasegate.deployments import names
 from phasegate.deployments.offers import COMMANDS, Offer, parameter_schema
-from phasegate.flows.client import Api, ApiError, Json
-from phasegate.flows.publishing import blueprint_resource
+from phasegate.flows.hosting.client import Api, ApiError, Json
+from phasegate.flows.hosting.publisher import blueprint_resource
 
 _PURPOSES = {
     "deploy": "Deploys {}, or resumes its interrupted run.",

@@ -17,13 +17,15 @@ from phasegate.blueprints.problems import InputError, Problem
 from phasegate.deployments import names
 from phasegate.deployments.offers import read_offer
 from phasegate.deployments.turns import LONGEST_WAIT, heartbeat, wait_for_turn
-from phasegate.flows.client import Api, ApiError, Json, this_flow_run
-from phasegate.flows.hosting import InsideFlow, supervised
-from phasegate.flows.publishing import announce
-from phasegate.tasks import deploying, rehearsing, rolling_back
-from phasegate.tasks.errors import Failure, Locked, Stopped
-from phasegate.tasks.events import Event
-from phasegate.tasks.options import Options
+from phasegate.flows.commands import deploy as deploying
+from phasegate.flows.commands import rehearse as rehearsing
+from phasegate.flows.commands import rollback as rolling_back
+from phasegate.flows.hosting.client import Api, ApiError, Json, this_flow_run
+from phasegate.flows.hosting.host import InsideFlow, supervised
+from phasegate.flows.hosting.publisher import announce
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.runtime.errors import Failure, Locked, Stopped
+from phasegate.tasks.runtime.events import Event
 from phasegate.tasks.state.records import RunRecord
 
 Engine = Callable[[Blueprint, Options], RunRecord]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.deployments import names
-from phasegate.flows.client import FINAL, Api, ApiError, Json
-from phasegate.tasks.errors import Failure
-from phasegate.tasks.waiting import poll_interval
+from phasegate.flows.hosting.client import FINAL, Api, ApiError, Json
+from phasegate.tasks.runtime.errors import Failure
+from phasegate.tasks.runtime.waits import poll_interval
 
 _EXIT_STATUS = {"refused": 2, "locked": 3}
 _UNCLAIMED_SECONDS = 30.0

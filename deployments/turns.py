@@ -17,8 +17,8 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
 from phasegate.deployments import names
 from phasegate.deployments.offers import Offer
-from phasegate.flows.client import Api, ApiError, Json, this_flow_run
-from phasegate.tasks.waiting import Pending, Stop, start_thread, wait_for
+from phasegate.flows.hosting.client import Api, ApiError, Json, this_flow_run
+from phasegate.tasks.runtime.waits import Pending, Stop, start_thread, wait_for
 
 LONGEST_WAIT = 24 * 3600.0
 _BEAT_SECONDS = 15.0

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from phasegate.blueprints.problems import InputError
-from phasegate.flows.settings import keep_embedded_server_private
-from phasegate.tasks.errors import Locked
+from phasegate.flows.hosting.settings import keep_embedded_server_private
+from phasegate.tasks.runtime.errors import Locked
 
 keep_embedded_server_private()
 

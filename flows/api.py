@@ -9,11 +9,15 @@ from prefect import flow
 
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
-from phasegate.flows.hosting import InsideFlow, supervised
-from phasegate.flows.unattended import refuse_unanswerable
-from phasegate.tasks import deploying, destroying, recovering, rehearsing, rolling_back
-from phasegate.tasks.errors import Stopped
-from phasegate.tasks.options import Options
+from phasegate.flows.commands import deploy as deploying
+from phasegate.flows.commands import destroy as destroying
+from phasegate.flows.commands import recover as recovering
+from phasegate.flows.commands import rehearse as rehearsing
+from phasegate.flows.commands import rollback as rolling_back
+from phasegate.flows.hosting.host import InsideFlow, supervised
+from phasegate.flows.hosting.unattended import refuse_unanswerable
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.runtime.errors import Stopped
 from phasegate.tasks.state.records import RunRecord
 
 

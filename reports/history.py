@@ -7,8 +7,8 @@ from itertools import islice
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.rehearsal.copy import make_copy, new_copy_id
 from phasegate.reports.report import Report, build_report
-from phasegate.tasks.options import Options
-from phasegate.tasks.run import Run
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.run.run import Run
 from phasegate.tasks.state.journal import Journal
 from phasegate.tasks.state.lock import LockTable
 from phasegate.tasks.state.records import RunRecord

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from phasegate.blueprints.durations import spoken
 from phasegate.reports.report import Report, build_report
 from phasegate.reports.text import plain, plan_lines
-from phasegate.tasks.plans import Plan
+from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.state.records import RunRecord
 
 # Inline markup, table cells, maths, mentions, and what a renderer would turn into a link.

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from rich.text import Text
 
 from phasegate.blueprints.durations import spoken
+from phasegate.flows.commands.status import Status
 from phasegate.reports.tiers import tier_lines
-from phasegate.tasks.inspecting import Status
-from phasegate.tasks.plans import Plan, StepPlan
-from phasegate.tasks.stacks.changes import Change
+from phasegate.tasks.plan.model import Plan, StepPlan
+from phasegate.tasks.stacks.diff import Change
 from phasegate.tasks.state.records import RunRecord, StepRecord
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from phasegate.blueprints.durations import spoken
-from phasegate.tasks.scheduler import reachable
+from phasegate.tasks.runtime.scheduler import reachable
 from phasegate.tasks.state.records import RunRecord, Span
 
 _PHASES = ("boot", "wait", "configure")

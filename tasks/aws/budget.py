@@ -3,7 +3,7 @@
 import threading
 import time
 
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.runtime.waits import Stop
 
 _FIRST_RATE = 20.0
 _LOWEST_RATE = 0.5

@@ -21,8 +21,8 @@ from botocore.parsers import ResponseParserError
 
 from phasegate.tasks.aws.budget import Budget
 from phasegate.tasks.aws.sessions import Session
-from phasegate.tasks.errors import AwsError, Unreachable
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.runtime.errors import AwsError, Unreachable
+from phasegate.tasks.runtime.waits import Stop
 
 _THROTTLES = {
     "Throttling",

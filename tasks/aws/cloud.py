@@ -14,8 +14,8 @@ from phasegate.blueprints.problems import InputError, Problem
 from phasegate.tasks.aws.budget import Budget
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.sessions import Endpoint, Session
-from phasegate.tasks.errors import AwsError, Unreachable
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.runtime.errors import AwsError, Unreachable
+from phasegate.tasks.runtime.waits import Stop
 
 _ROLE = re.compile(r"arn:[\w-]+:iam::(\d{12}):role/.+")
 _SIGN_IN = "Set AWS_PROFILE or the AWS keys, or try the blueprint with `deploy --sandbox`."

@@ -15,7 +15,7 @@ from phasegate.blueprints.bootstrap.machines import (
 from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.values import references
-from phasegate.tasks.plans import StepPlan
+from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.stacks.desired import no_echo
 
 _CARRIERS = (INSTANCE, LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)

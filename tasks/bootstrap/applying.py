@@ -3,29 +3,29 @@
 from dataclasses import fields, replace
 
 from phasegate.blueprints.bootstrap.names import generation_parameter
-from phasegate.tasks.bootstrap.awaiting import describe, is_ready, points_of
-from phasegate.tasks.bootstrap.deciding import Decision, decide, deployed_template
-from phasegate.tasks.bootstrap.gatekeeping import Gatekeeper
-from phasegate.tasks.bootstrap.instances import record_times
-from phasegate.tasks.bootstrap.memory import memory_of, notes_of
-from phasegate.tasks.bootstrap.publishing import Publisher
-from phasegate.tasks.bootstrap.review import delays, outdated_warning, refusals
-from phasegate.tasks.bootstrap.stamps import (
+from phasegate.tasks.bootstrap.decision import Decision, decide, deployed_template
+from phasegate.tasks.bootstrap.generations import (
     NO_GENERATION,
     Stamp,
     is_group,
     stamped,
     stamped_resources,
 )
-from phasegate.tasks.bootstrap.store import Store
-from phasegate.tasks.errors import Failure
-from phasegate.tasks.pattern import Proceed
+from phasegate.tasks.bootstrap.instance_reports import record_times
+from phasegate.tasks.bootstrap.keeper import Gatekeeper
+from phasegate.tasks.bootstrap.latch_store import Store
+from phasegate.tasks.bootstrap.latches import Publisher
+from phasegate.tasks.bootstrap.notes import memory_of, notes_of
+from phasegate.tasks.bootstrap.plan import delays, outdated_warning, refusals
+from phasegate.tasks.bootstrap.readiness import describe, is_ready, points_of
+from phasegate.tasks.run.pattern import Proceed
+from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.runtime.errors import Failure
+from phasegate.tasks.runtime.waits import SHORTEST_POLL, Pending, poll_interval
 from phasegate.tasks.stacks.change_sets import StackMoved
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.stacks.settling import settle
-from phasegate.tasks.waiting import SHORTEST_POLL, Pending, poll_interval
-from phasegate.tasks.work import Work
+from phasegate.tasks.stacks.settle import settle
 
 _LOOKS = 5
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from phasegate.blueprints.cfn.update_policy import GROUP
-from phasegate.tasks.rollouts.subjects import LAUNCH_PROPERTIES, subjects
-from phasegate.tasks.stacks.changes import Change
+from phasegate.tasks.rollouts.targets import LAUNCH_PROPERTIES, subjects
+from phasegate.tasks.run.step_run import Work
 from phasegate.tasks.stacks.desired import Desired
-from phasegate.tasks.work import Work
+from phasegate.tasks.stacks.diff import Change
 
 
 def relaunches(change: Change) -> bool:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from phasegate.tasks.errors import AwsError, Failure, Stopped
-from phasegate.tasks.stacks.changes import Change, is_retained, read_change
+from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped
+from phasegate.tasks.runtime.waits import Pending, tidying_up
 from phasegate.tasks.stacks.desired import Desired, has_nested_stacks
+from phasegate.tasks.stacks.diff import Change, is_retained, read_change
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, next_move
 from phasegate.tasks.stacks.inventory import inventory
-from phasegate.tasks.waiting import Pending, tidying_up
-from phasegate.tasks.work import Work
 
 _EMPTY = ("didn't contain changes", "No updates are to be performed")
 _OUT_OF_DATE = re.compile(

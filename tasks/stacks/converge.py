@@ -4,7 +4,9 @@ import time
 from dataclasses import replace
 
 from phasegate.blueprints.cfn.template import parse_template
-from phasegate.tasks.errors import AwsError, Failure
+from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.runtime.errors import AwsError, Failure
+from phasegate.tasks.runtime.waits import poll_interval
 from phasegate.tasks.stacks.change_sets import (
     ChangeSet,
     StackMoved,
@@ -13,7 +15,7 @@ from phasegate.tasks.stacks.change_sets import (
     propose,
     sweep,
 )
-from phasegate.tasks.stacks.changes import ask_consent, lacking_consent
+from phasegate.tasks.stacks.deletion import delete_stack
 from phasegate.tasks.stacks.desired import (
     Desired,
     from_ssm,
@@ -23,15 +25,13 @@ from phasegate.tasks.stacks.desired import (
     revealing_outputs,
     visible_parameters,
 )
+from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
+from phasegate.tasks.stacks.events import signal_waits
 from phasegate.tasks.stacks.facts import Stack, next_move
 from phasegate.tasks.stacks.operations import follow
-from phasegate.tasks.stacks.progress import signal_waits
-from phasegate.tasks.stacks.removal import delete_stack
-from phasegate.tasks.stacks.settling import has_started, settle
+from phasegate.tasks.stacks.settle import has_started, settle
 from phasegate.tasks.stacks.stuck import explain_stuck
 from phasegate.tasks.state.records import Operation, Snapshot
-from phasegate.tasks.waiting import poll_interval
-from phasegate.tasks.work import Work
 
 _LOOKS = 10
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator
 from phasegate.blueprints.cfn.template import Template
-from phasegate.tasks.stacks.changes import Change, mentions
+from phasegate.tasks.stacks.diff import Change, mentions
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
 from phasegate.tasks.state.journal import digest
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from phasegate.tasks.stacks.changes import Change, estimate_changes, is_retained
+from phasegate.tasks.stacks.diff import Change, estimate_changes, is_retained
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
 from phasegate.tasks.stacks.reader import StackReader
 

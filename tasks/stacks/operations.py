@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from phasegate.tasks.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
+from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
+from phasegate.tasks.runtime.waits import Pending
 from phasegate.tasks.stacks.change_sets import new_token
-from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, StackEvent
-from phasegate.tasks.stacks.progress import (
+from phasegate.tasks.stacks.events import (
     SignalWait,
     describe_progress,
     events_of,
     first_failure,
     outcome_of,
 )
+from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, StackEvent
 from phasegate.tasks.state.records import Operation
-from phasegate.tasks.waiting import Pending
-from phasegate.tasks.work import Work
 
 # Events that only feed the display are read no oftener than this.
 _DISPLAY_SECONDS = 3.0

@@ -8,9 +8,9 @@ from itertools import islice
 
 from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.errors import AwsError
+from phasegate.tasks.runtime.errors import AwsError
+from phasegate.tasks.runtime.waits import SHORTEST_POLL
 from phasegate.tasks.stacks.facts import BUSY, Resource, Stack, StackEvent
-from phasegate.tasks.waiting import SHORTEST_POLL
 
 # How many stacks must be wanted at once for a page of the full listing to be worth a call.
 _READS_PER_PAGE = 4

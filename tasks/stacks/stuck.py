@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from phasegate.tasks.errors import AwsError
+from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.facts import Resource, Stack
-from phasegate.tasks.work import Work
 
 _STILL_LIVE = (
     "It still has live resources, so a deploy will not delete it. "

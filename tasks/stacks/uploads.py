@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.errors import AwsError, Stopped
-from phasegate.tasks.waiting import tidying_up
+from phasegate.tasks.runtime.errors import AwsError, Stopped
+from phasegate.tasks.runtime.waits import tidying_up
 
 INLINE_LIMIT = 51_200
 

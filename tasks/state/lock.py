@@ -21,10 +21,10 @@ from pydantic import Field
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.errors import Locked, Stopped
+from phasegate.tasks.runtime.errors import Locked, Stopped
+from phasegate.tasks.runtime.waits import Stop, start_thread
 from phasegate.tasks.state.records import FORMAT, Record, decode
 from phasegate.tasks.state.stores import Store
-from phasegate.tasks.waiting import Stop, start_thread
 
 LEASE_SECONDS = 60.0
 

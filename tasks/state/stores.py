@@ -13,8 +13,8 @@ from filelock import FileLock
 from platformdirs import user_state_path
 
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.errors import AwsError, Stopped
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.runtime.errors import AwsError, Stopped
+from phasegate.tasks.runtime.waits import Stop
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from phasegate.tasks.waiting import in_background
+from phasegate.tasks.runtime.waits import in_background
 from support.site import Site
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phasegate.tasks.bootstrap.releases import Entry, Release
+from phasegate.tasks.bootstrap.latch import Entry, Release
 
 
 def test_its_text_stays_as_released():

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.runtime.waits import Stop
 from support.killing import kill_everywhere
 from support.site import eventually
 from support.stacks import FAILING_GATE, value

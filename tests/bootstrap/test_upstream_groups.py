@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.runtime.waits import Stop
 from support.site import eventually
 from support.stacks import VALUE, value
 from support.tiers import IMAGE, RUN, fleet, group, instance, moments, running, tier, write

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from phasegate.tasks.runtime.waits import Stop, in_background
 from phasegate.tasks.stacks.reader import StackReader
-from phasegate.tasks.waiting import Stop, in_background
 from support.killing import kill_everywhere, run_and_kill
 from support.site import eventually
 from support.stacks import FAILING_GATE, VALUE, chain, value, values, waiting

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.rolling_back import restore_order
-from phasegate.tasks.scheduler import is_acyclic
+from phasegate.flows.commands.rollback import restore_order
+from phasegate.tasks.runtime.scheduler import is_acyclic
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, chain, value, values
 

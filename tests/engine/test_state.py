@@ -9,11 +9,11 @@ import pytest
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.aws.sessions import Endpoint
-from phasegate.tasks.errors import Locked, Stopped
+from phasegate.tasks.runtime.errors import Locked, Stopped
+from phasegate.tasks.runtime.waits import Stop, in_background
 from phasegate.tasks.state import lock
 from phasegate.tasks.state.lock import Lease, LockTable
 from phasegate.tasks.state.stores import FolderStore, S3Store
-from phasegate.tasks.waiting import Stop, in_background
 from support.killing import run_and_kill
 from support.site import Site, eventually
 from support.stacks import chain, value, values

@@ -7,7 +7,7 @@ import pytest
 
 from phasegate.reports.html import report_html
 from phasegate.reports.report import build_report
-from phasegate.tasks.rollouts.ledger import notes_of
+from phasegate.tasks.rollouts.notes import notes_of
 from phasegate.tasks.state.journal import Journal
 from phasegate.tasks.state.records import FORMAT
 from phasegate.tasks.state.stores import FolderStore

@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.errors import Stopped
-from phasegate.tasks.stacks import settling
+from phasegate.tasks.runtime.errors import Stopped
+from phasegate.tasks.stacks import settle as settling
 from support.site import Site, eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, value, values
 

@@ -32,9 +32,10 @@ from policies.queues import (
 
 from phasegate.sandbox.cloudformation import operations, walking
 from phasegate.sandbox.resources.queues import QueuePolicy
-from phasegate.tasks.policies import live as live_policies
-from phasegate.tasks.policies import migration, rewriting
-from phasegate.tasks.waiting import Stop, in_background
+from phasegate.tasks.queue_policies import migrator as migration
+from phasegate.tasks.queue_policies import sqs as live_policies
+from phasegate.tasks.queue_policies import templates as rewriting
+from phasegate.tasks.runtime.waits import Stop, in_background
 from support.killing import kill_everywhere, run_and_kill
 from support.site import eventually
 from support.stacks import FAILING_GATE

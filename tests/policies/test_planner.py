@@ -7,9 +7,8 @@ from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
-from phasegate.tasks.policies.documents import matches
-from phasegate.tasks.policies.moves import Situation, plan_migration
-from phasegate.tasks.policies.ownership import (
+from phasegate.tasks.queue_policies.documents import matches
+from phasegate.tasks.queue_policies.ownership import (
     INLINE_POLICY,
     QUEUE_POLICY,
     Policy,
@@ -17,6 +16,7 @@ from phasegate.tasks.policies.ownership import (
     target_at,
     targets_of,
 )
+from phasegate.tasks.queue_policies.strategy import Situation, plan_migration
 
 QUEUES = [Target("queue", name) for name in "abcd"]
 STACKS = ("x", "y")

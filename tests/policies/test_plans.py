@@ -32,9 +32,9 @@ from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.demo_queues import play
 from phasegate.cli.session import Session
-from phasegate.tasks.options import Host
-from phasegate.tasks.policies.permissions import statements
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.iam.queue_policies import statements
+from phasegate.tasks.run.options import Host
+from phasegate.tasks.runtime.waits import Stop
 from support.stacks import chain
 
 

@@ -22,7 +22,7 @@ from policies.queues import (
     two_stacks,
 )
 
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.runtime.waits import Stop
 from support.stacks import FAILING_GATE
 
 

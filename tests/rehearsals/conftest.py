@@ -1,7 +1,7 @@
 import pytest
 
-from phasegate.tasks import rehearsing
-from phasegate.tasks.waiting import in_background
+from phasegate.flows.commands import rehearse as rehearsing
+from phasegate.tasks.runtime.waits import in_background
 from support.site import Site
 
 

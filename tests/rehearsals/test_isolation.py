@@ -9,7 +9,7 @@ from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.rehearsal.copied_stack import Place, Placement
 from phasegate.blueprints.rehearsal.copy import make_copy
 from phasegate.blueprints.rehearsal.isolation import Isolation
-from phasegate.tasks.rehearsing import load_for_rehearsal
+from phasegate.flows.commands.rehearse import load_for_rehearsal
 from support.stacks import VALUE, value
 
 HOME = Place("aws", "111111111111", "us-east-1")

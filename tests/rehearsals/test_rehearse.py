@@ -6,8 +6,8 @@ import time
 import pytest
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.options import Host
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.run.options import Host
+from phasegate.tasks.runtime.waits import Stop
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, value, waiting
 

@@ -9,7 +9,7 @@ from phasegate.blueprints.checks.rehearsal import cron_fault
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.rehearsal.copy import make_copy
-from phasegate.tasks.rehearsing import load_for_rehearsal
+from phasegate.flows.commands.rehearse import load_for_rehearsal
 from support.stacks import VALUE
 
 GOOD = ["0 6 * * 1", "*/5 0-6,22 1,L jan-MAR Mon#2", "05 06 * * 7", "0 0 * * L5", "@weekly"]

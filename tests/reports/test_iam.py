@@ -10,8 +10,8 @@ import pytest
 
 from phasegate.blueprints.language.loader import load
 from phasegate.cli.demo import EXAMPLES
-from phasegate.tasks.permissions import permissions
-from phasegate.tasks.rehearsing import load_for_rehearsal, rehearse
+from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse
+from phasegate.tasks.iam.policy import permissions
 from support.site import Site
 from support.stacks import VALUE, value
 

@@ -13,14 +13,14 @@ from markdown_it import MarkdownIt
 
 from phasegate.blueprints.language.loader import load
 from phasegate.cli.sandboxing import private_sandbox
+from phasegate.flows.commands.deploy import deploy
+from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse
 from phasegate.reports.charts import lanes, ticks
 from phasegate.reports.html import report_html
 from phasegate.reports.markdown import escape, plan_markdown, run_markdown
 from phasegate.reports.report import build_report
-from phasegate.tasks.deploying import deploy
-from phasegate.tasks.options import Options
-from phasegate.tasks.plans import Plan, StepPlan
-from phasegate.tasks.rehearsing import load_for_rehearsal, rehearse
+from phasegate.tasks.plan.model import Plan, StepPlan
+from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.records import RunRecord, Sample, Span, StepRecord
 from support.stacks import value
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phasegate.blueprints.language.rollout import Rollout, count_of
-from phasegate.tasks.rollouts import planner
+from phasegate.tasks.rollouts import arithmetic as planner
 from phasegate.tasks.rollouts.facts import Instance
 
 SIZES = st.one_of(st.integers(1, 40).map(str), st.integers(1, 100).map("{}%".format))

@@ -10,7 +10,7 @@ from phasegate.blueprints.hazards.steps import blueprint_hazards
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.demo import EXAMPLES
-from phasegate.tasks.rollouts.permissions import statements
+from phasegate.tasks.iam.rollouts import statements
 from support import fleets
 
 ROLLED = {"policy": fleets.rolling(1, 1)}

@@ -1,7 +1,7 @@
 """Rolls that CloudFormation calls complete, and that phasegate must still judge."""
 
-from phasegate.tasks.rollouts.fleet import Fleet
-from phasegate.tasks.waiting import Stop
+from phasegate.tasks.rollouts.group_reader import Fleet
+from phasegate.tasks.runtime.waits import Stop
 from support import fleets
 from support.fleets import BAD, NEW, OLD, PLAIN, SIGNALLING, rolling
 from support.site import eventually

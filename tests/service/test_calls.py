@@ -7,9 +7,9 @@ import pytest
 
 from phasegate.deployments.triggering import start_run
 from phasegate.deployments.turns import runs_ahead
-from phasegate.flows.approval_records import Answer, Records
-from phasegate.flows.client import Api
-from phasegate.tasks.errors import Failure
+from phasegate.flows.hosting.approval_records import Answer, Records
+from phasegate.flows.hosting.client import Api
+from phasegate.tasks.runtime.errors import Failure
 
 SCHEMA = {"properties": {"inputs": {"properties": {"image": {}}}}}
 DEPLOYMENT = {"id": "d", "name": "shop", "labels": {}, "parameter_openapi_schema": SCHEMA}

@@ -9,10 +9,10 @@ import pytest
 
 from phasegate.blueprints.language.loader import load
 from phasegate.cli.session import Session
-from phasegate.tasks import deploying
+from phasegate.flows.commands import deploy as deploying
 from phasegate.tasks.aws.sessions import Endpoint
-from phasegate.tasks.options import Host
-from phasegate.tasks.waiting import Stop, in_background
+from phasegate.tasks.run.options import Host
+from phasegate.tasks.runtime.waits import Stop, in_background
 from support import fleets
 from support.site import eventually
 from support.stacks import value

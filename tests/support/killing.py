@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from phasegate.sandbox.faults import is_read
-from phasegate.tasks.errors import Locked
+from phasegate.tasks.runtime.errors import Locked
 from support.site import Site, eventually
 
 THOROUGH = "PHASEGATE_TEST_THOROUGH" in os.environ

@@ -13,11 +13,16 @@ import yaml
 from botocore.exceptions import ClientError
 
 from phasegate.blueprints.language.loader import load
+from phasegate.flows.commands import deploy as deploying
+from phasegate.flows.commands import destroy as destroying
+from phasegate.flows.commands import plan as planning
+from phasegate.flows.commands import recover as recovering
+from phasegate.flows.commands import rollback as rolling_back
+from phasegate.flows.commands import status as inspecting
 from phasegate.sandbox import Sandbox, Scenario
-from phasegate.tasks import deploying, destroying, inspecting, planning, recovering, rolling_back
 from phasegate.tasks.aws.sessions import Endpoint
-from phasegate.tasks.options import Options
-from phasegate.tasks.waiting import in_background
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.runtime.waits import in_background
 
 PHASEGATE = str(Path(sys.executable).with_name("phasegate"))
 QUICK = {

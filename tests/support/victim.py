@@ -12,11 +12,14 @@ import traceback
 from pathlib import Path
 
 from phasegate.blueprints.language.loader import load
-from phasegate.tasks import deploying, destroying, rehearsing, rolling_back
+from phasegate.flows.commands import deploy as deploying
+from phasegate.flows.commands import destroy as destroying
+from phasegate.flows.commands import rehearse as rehearsing
+from phasegate.flows.commands import rollback as rolling_back
 from phasegate.tasks.aws.client import Aws, is_read
 from phasegate.tasks.aws.sessions import Endpoint, Session
-from phasegate.tasks.errors import Locked
-from phasegate.tasks.options import Options
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.runtime.errors import Locked
 
 ENGINES = {
     "deploy": deploying.deploy,

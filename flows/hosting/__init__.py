@@ -1,0 +1,1 @@
+"""Running the outlines inside Prefect: flow runs, approvals, artifacts and servers."""

@@ -1,0 +1,186 @@
+"""Approvals as a Prefect pause.
+
+Prefect gives a run one pause at a time, and its own wait neither obeys a stop nor says what was
+approved. So the pause is kept here: its form lists every open question, and an answer names one.
+"""
+
+import secrets
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.gates.base import Verdict
+from phasegate.flows.hosting.approval_records import Answer, Asked, Records
+from phasegate.flows.hosting.client import FINAL, Api, ApiError, Json
+from phasegate.flows.hosting.publisher import announce
+from phasegate.reports.markdown import escape
+from phasegate.tasks.run.options import Question
+from phasegate.tasks.run.run import Run
+from phasegate.tasks.runtime.errors import Stopped
+from phasegate.tasks.runtime.waits import poll_interval
+
+# Prefect fails a run whose pause expires. That must happen only if the run is dead.
+_PAUSE_OUTLASTS = 600.0
+
+
+@dataclass
+class _Pause:
+    key: str
+    approvals: frozenset[str]
+    has_form: bool = False
+
+    def keyset(self) -> dict[str, str]:
+        return {part: f"paused-{self.key}-{part}" for part in ("schema", "description", "response")}
+
+
+class Approvals:
+    """Those of one flow run. Each is asked from its step's thread."""
+
+    def __init__(self, api: Api, flow_run: str, run: Run) -> None:
+        self._api, self._flow_run, self._run = api, flow_run, run
+        self._records = Records(api, flow_run)
+        self._open: dict[str, Asked] = {}
+        self._answered: set[str] = set()
+        self._pause: _Pause | None = None
+        self._turn, self._changing_state = threading.Lock(), threading.Lock()
+
+    def ask(self, question: Question) -> Verdict:
+        run = self._run
+        asked = Asked(
+            id=f"{question.step}-{secrets.token_hex(3)}".lower().replace("_", "-"),
+            flow_run=self._flow_run,
+            blueprint=run.blueprint.name,
+            inputs=run.secrets.scrub_values(run.blueprint.inputs),
+            step=question.step,
+            text=question.text,
+            expires=time.time() + question.timeout,
+        )
+        try:
+            answer = self._await_answer(asked, question)
+        finally:
+            self._withdraw(asked)
+        if answer.decision not in ("approve", "reject"):
+            return Verdict("failed", f"nobody answered within {spoken(question.timeout)}")
+        comment = f": {answer.comment}" if answer.comment else ""
+        if answer.decision == "approve":
+            return Verdict("passed", f"approved by {answer.by}{comment}")
+        return Verdict("failed", f"rejected by {answer.by}{comment}")
+
+    def close(self) -> None:
+        """Wait for a change of state that a stopped step has left on its way.
+
+        Prefect lets a run go from Cancelled back to Running, so it must not arrive after the end.
+        """
+        with self._changing_state:
+            pass
+
+    def _await_answer(self, asked: Asked, question: Question) -> Answer:
+        began = time.monotonic()
+        while True:
+            question.check_still_wanted()
+            overdue = time.monotonic() - began >= question.timeout
+            try:
+                if asked.id not in self._open:
+                    self._post(asked)
+                self._keep_pause()
+                if overdue:
+                    return self._records.answer(asked.id, Answer(decision="expired"))
+                if answer := self._records.answer_to(asked.id):
+                    return answer
+            except ApiError as error:
+                # An outage is not a rejection, so it stops the run and rolls nothing back.
+                if overdue or not error.transient:
+                    raise Stopped(f"The approval cannot be asked in Prefect: {error}.") from None
+            waited = time.monotonic() - began
+            self._run.stop.sleep(min(3.0, max(1.0, poll_interval(waited))))
+
+    def _post(self, asked: Asked) -> None:
+        self._records.post(asked)
+        with self._turn:
+            self._open[asked.id] = asked
+        command = f"phasegate approve {asked.id}"
+        self._run.events.emit("note", asked.step, f"{asked.text} Answer with `{command}`.")
+        details = {"approval": asked.id, "step": asked.step, "message": asked.text}
+        announce("awaiting-approval", asked.blueprint, self._run.record, **details)
+
+    def _withdraw(self, asked: Asked) -> None:
+        with self._turn:
+            self._open.pop(asked.id, None)
+        with suppress(ApiError):
+            self._records.answer(asked.id, Answer(decision="withdrawn"))
+            self._records.remove(asked.id)
+        with suppress(ApiError, Stopped):
+            self._keep_pause()
+
+    def _keep_pause(self) -> None:
+        """Have the run paused for exactly the open questions."""
+        with self._turn:
+            state = self._api.state_of(self._flow_run)
+            if state in FINAL:
+                raise Stopped(f"The flow run is {state.lower()}, so nobody can approve it.")
+            current = self._pause and self._pause.approvals == self._open.keys() - self._answered
+            if state == "PAUSED" and not current:
+                state = self._enter({"type": "RUNNING", "name": "Running"})
+            if state == "RUNNING":
+                self._collect_form()
+                self._answered |= set(filter(self._records.answer_to, self._open))
+                if unanswered := sorted(self._open.keys() - self._answered):
+                    self._begin_pause(unanswered)
+            if self._pause and not self._pause.has_form:
+                self._offer_form(self._pause)
+
+    def _enter(self, state: Json) -> str:
+        with self._changing_state:
+            self._run.stop.check()  # a stopped run ends straight from its pause
+            self._api.call("POST", f"/flow_runs/{self._flow_run}/set_state", {"state": state})
+        return self._api.state_of(self._flow_run)
+
+    def _collect_form(self) -> None:
+        if self._pause:
+            form = self._records.read(self._pause.keyset()["response"])
+            if isinstance(form, dict):
+                by = form.get("by") or "a Prefect user"
+                answer = Answer(decision=form["decision"], by=by, comment=form.get("comment"))
+                self._records.answer(form["approval"], answer)
+            self._pause = None
+
+    def _begin_pause(self, approvals: list[str]) -> None:
+        # Noted first, since a call that gets no answer may still have paused the run.
+        pause = self._pause = _Pause(secrets.token_hex(8), frozenset(approvals))
+        ends = max(self._open[one].expires for one in approvals) + _PAUSE_OUTLASTS
+        details = {
+            "pause_key": pause.key,
+            "pause_timeout": datetime.fromtimestamp(ends, UTC).isoformat(),
+            "run_input_keyset": pause.keyset(),
+        }
+        message = f"Awaiting approval: {', '.join(approvals)}"
+        self._enter({"type": "PAUSED", "message": message, "state_details": details})
+
+    def _offer_form(self, pause: _Pause) -> None:
+        listed = [asked for asked in self._open.values() if asked.id in pause.approvals]
+        lines = [f"- `{one.id}`, step {escape(one.step)}: {escape(one.text)}" for one in listed]
+        self._records.write(pause.keyset()["description"], "\n".join(lines))
+        self._records.write(pause.keyset()["schema"], _form(sorted(pause.approvals)))
+        pause.has_form = True
+
+
+def _form(approvals: list[str]) -> Json:
+    """Prefect checks an answer against this, so one meant for an earlier question is refused."""
+    only = {"default": approvals[0]} if len(approvals) == 1 else {}
+    fields: dict[str, Json] = {
+        "approval": {"enum": approvals, **only},
+        "decision": {"enum": ["approve", "reject"]},
+        "by": {"description": "Your name, for the record."},
+        "comment": {},
+    }
+    return {
+        "type": "object",
+        "required": ["approval", "decision"],
+        "properties": {
+            name: {"type": "string", "title": name.capitalize(), "position": position, **field}
+            for position, (name, field) in enumerate(fields.items())
+        },
+    }

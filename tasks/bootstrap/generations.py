@@ -1,0 +1,151 @@
+"""Which generation each resource gets, and the template that says so. Pure."""
+
+import copy
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from phasegate.blueprints.bootstrap.machines import GROUP, UnfitError, dig, find_machine
+from phasegate.blueprints.bootstrap.names import GENERATION, added, generation_parameter
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
+from phasegate.blueprints.cfn.template import Template, referenced_names
+from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.stacks.diff import Change
+
+# Of a resource that has never launched with generated bootstrap.
+NO_GENERATION = "none"
+_RELAUNCHING = {
+    "LaunchConfigurationName",
+    "LaunchTemplate",
+    "MixedInstancesPolicy",
+    "VPCZoneIdentifier",
+}
+
+
+@dataclass(frozen=True)
+class Stamp:
+    name: str
+    is_group: bool
+    generation: str
+    # The one that the stack has now.
+    previous: str = NO_GENERATION
+    # Whether its release is still to be opened.
+    opens: bool = False
+    # Whether instances are about to launch from it.
+    launches: bool = False
+    # Whether it keeps the UserData that it has, because it is not being replaced.
+    pinned: bool = False
+    # CloudFormation cannot say whether it will replace the instance.
+    in_doubt: bool = False
+    has_old_scripts: bool = False
+    outdated: tuple[str, ...] = ()
+    # Variables whose values may yet turn out to have changed.
+    unknown: tuple[str, ...] = ()
+    # In a rollback: the generation whose variables it gets.
+    model: str = ""
+
+
+def stamped_resources(template: Template) -> list[str]:
+    """Those with generated bootstrap. An earlier template tells without its blueprint."""
+    names = (
+        key.removeprefix(GENERATION) for key in template.parameters if key.startswith(GENERATION)
+    )
+    return [name for name in names if name in template.resources]
+
+
+def is_group(template: Template, name: str) -> bool:
+    return bool(template.resources[name]["Type"] == GROUP)
+
+
+def is_replaceable(template: Template, name: str) -> bool:
+    """Whether a new generation is enough to replace a single instance."""
+    return added(name, "Launch") in template.resources
+
+
+def awaited_inside(template: Template, name: str) -> set[str]:
+    marker = added(name, "Inside")
+    return template.dependencies(marker) if marker in template.resources else set()
+
+
+def user_data(template: Template, name: str) -> Any:
+    return dig(template.resources, name, "Properties", "UserData")
+
+
+def can_pin(template: Template, deployed: Template, name: str) -> bool:
+    """False if the deployed UserData uses something that has left the template."""
+    used = set(referenced_names(_pinned(template, deployed, [name])["Resources"][name]))
+    known = {*template.parameters, *template.resources, added(name, "Launch")}
+    return template.has_macros or all(one in known or one.startswith("AWS::") for one in used)
+
+
+def stamped(desired: Desired, deployed: Template | None, stamps: Iterable[Stamp]) -> Desired:
+    template, parameters, pinned = desired.template, dict(desired.parameters), []
+    for stamp in stamps:
+        parameters[generation_parameter(stamp.name)] = stamp.generation
+        pinned += [stamp.name] * stamp.pinned
+    if deployed and pinned and (data := _pinned(template, deployed, pinned)) != template.data:
+        template = template.rewritten(data)
+    return replace(desired, template=template, parameters=parameters)
+
+
+def _pinned(template: Template, deployed: Template, names: Collection[str]) -> dict[str, Any]:
+    """New UserData would stop and start a live instance, and still not be run."""
+    data = copy.deepcopy(template.data)
+
+    def take(new: dict[str, Any], old: Any, key: str) -> None:
+        if dig(old, key) is None:
+            new.pop(key, None)
+        else:
+            new[key] = old[key]
+
+    for name in names:
+        new, old = data["Resources"][name], deployed.resources[name]
+        take(new, old, "CreationPolicy")
+        take(new["Properties"], old.get("Properties"), "UserData")
+        if is_replaceable(template, name) or is_replaceable(deployed, name):
+            take(new["Properties"], old.get("Properties"), "LaunchTemplate")
+            take(data["Resources"], deployed.resources, added(name, "Launch"))
+    return data
+
+
+def relaunches(
+    name: str,
+    changes: Mapping[str, Change],
+    old: tuple[Template, Mapping[str, Any]],
+    new: tuple[Template, Mapping[str, Any]],
+) -> bool:
+    """Whether a group will launch something else. Each side is a template and its parameters."""
+    if name not in changes:
+        return False
+    if changes[name].action in ("add", "replace"):
+        return True
+    if _RELAUNCHING.isdisjoint(changes[name].properties):
+        return False
+    # A change set also lists what merely reads an attribute of something that is modified.
+    fresh = {key for key, change in changes.items() if change.action in ("add", "replace")}
+    before, after = _launched(name, *old, ()), _launched(name, *new, fresh)
+    # A dynamic reference reads the same, whatever it now stands for.
+    return before != after or repr(UNKNOWN) in repr(after) or "{{resolve:" in repr(after)
+
+
+def _launched(
+    name: str, template: Template, values: Mapping[str, Any], fresh: Collection[str]
+) -> object:
+    def named(*parts: str) -> str:
+        return f"{parts} {parts[0] in fresh}"
+
+    pseudo = {key: key for key in ("AWS::StackName", "AWS::StackId", "AWS::AccountId")}
+    evaluator = Evaluator(
+        template,
+        values,
+        pseudo=pseudo | {key: value for key, value in values.items() if key.startswith("AWS::")},
+        ref=named,
+        attribute=named,
+        import_value=named,
+    )
+    with suppress(IntrinsicError, UnfitError, KeyError):
+        own = template.resources[name]["Properties"]
+        source = template.resources[find_machine(template, name).carrier].get("Properties")
+        return evaluator.value([source, [own.get(key) for key in sorted(_RELAUNCHING)]])
+    return UNKNOWN

@@ -1,0 +1,1 @@
+"""The IAM policies that the engine's own calls need. Nothing here calls AWS."""

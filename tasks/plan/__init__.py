@@ -1,0 +1,1 @@
+"""Working out what a command would do. It leaves nothing changed."""

@@ -1,0 +1,88 @@
+"""What a command would do, as a value that can be shown, vetted and confirmed."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from phasegate.blueprints.hazards import Finding
+from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.stacks.diff import CONSENT_FLAG, Change
+
+Action = Literal[
+    "create",
+    "recreate",
+    "update",
+    "may update",
+    "unchanged",
+    "checkpoint",
+    "restore",
+    "recover",
+    "delete",
+    "keep",
+    "absent",
+]
+_IDLE = ("unchanged", "checkpoint", "keep", "absent")
+
+
+@dataclass
+class StepPlan:
+    step: str
+    stack: str
+    region: str
+    action: Action = "checkpoint"
+    changes: list[Change] = field(default_factory=list)
+    # Parameters whose values are known only once earlier steps have run.
+    known_later: list[str] = field(default_factory=list)
+    # Work beside the stack's own change: batches, migration phases, repairs.
+    phases: list[str] = field(default_factory=list)
+    # The URLs of queues whose live policy will be made to match its template.
+    repairs: list[str] = field(default_factory=list)
+    gates: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # What a rollback could not put back.
+    irreversible: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    # Reasons why the run will not start.
+    refusals: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Plan:
+    command: str
+    blueprint: str
+    steps: dict[str, StepPlan]
+    notes: list[str] = field(default_factory=list)
+    # Holds secrets, so it is never shown.
+    desired: dict[str, Desired] = field(default_factory=dict, repr=False)
+
+    @property
+    def verb(self) -> str:
+        return self.command.replace("rollback", "roll back")
+
+    @property
+    def changes_something(self) -> bool:
+        return any(step.action not in _IDLE or step.phases for step in self.steps.values())
+
+    @property
+    def refused(self) -> bool:
+        return any(step.refusals for step in self.steps.values())
+
+    @property
+    def blocked(self) -> bool:
+        """Refused for something that consent cannot mend."""
+        refusals = (text for step in self.steps.values() for text in step.refusals)
+        return any(CONSENT_FLAG not in text for text in refusals)
+
+    def document(self) -> dict[str, Any]:
+        steps = [asdict(step) for step in self.steps.values()]
+        for step, planned in zip(steps, self.steps.values(), strict=True):
+            for entry, change in zip(step["changes"], planned.changes, strict=True):
+                entry["loses_data"] = change.loses_data
+        return {
+            "command": self.command,
+            "blueprint": self.blueprint,
+            "changes_something": self.changes_something,
+            "refused": self.refused,
+            "notes": self.notes,
+            "steps": steps,
+        }

@@ -1,0 +1,313 @@
+"""A step's stack as it is and as it will be, worked out down to physical queues.
+
+Everything is read only when a policy's value depends on it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.language.values import Reference, fill
+from phasegate.blueprints.problems import InputError
+from phasegate.tasks.queue_policies.documents import PLANNED
+from phasegate.tasks.queue_policies.ownership import (
+    INLINE_POLICY,
+    QUEUE,
+    QUEUE_POLICY,
+    Policy,
+    Target,
+    has_policies,
+    properties_of,
+    read_policies,
+    target_at,
+    value_of,
+)
+from phasegate.tasks.run.step_run import KnownLater, Work
+from phasegate.tasks.runtime.errors import AwsError, TimedOut
+from phasegate.tasks.runtime.waits import Pending
+from phasegate.tasks.stacks.desired import Desired, default_of, from_ssm, no_echo
+from phasegate.tasks.stacks.facts import Resource, Stack
+
+if TYPE_CHECKING:
+    from phasegate.tasks.queue_policies.ownership_index import Survey
+
+_TOPIC, _BUCKET = "AWS::SNS::Topic", "AWS::S3::Bucket"
+# Types whose Ref is the physical id, with the property whose change replaces them.
+_NAMED_BY = {QUEUE: "QueueName", _TOPIC: "TopicName", _BUCKET: "BucketName"}
+_LISTING_LAGS_SECONDS = 60.0
+
+
+class _Values(Mapping[str, Any]):
+    def __init__(self, names: Mapping[str, Any], value: Callable[[str], Any]) -> None:
+        self._names, self._value = names, value
+
+    def __getitem__(self, name: str) -> Any:
+        return self._value(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class Side(ABC):
+    def __init__(self, survey: "Survey", work: Work, written: Template) -> None:
+        self.survey, self.work, self.written = survey, work, written
+
+    @abstractmethod
+    def parameter(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def ref(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def exists(self, name: str) -> bool | None: ...
+
+    def imported(self, export: str) -> Any:
+        return self.survey.exports(self.work).get(export, UNKNOWN)
+
+    def exported(self, export: str) -> Any:
+        for output in self.template.outputs.values():
+            if value_of(self.evaluator, output.get("Export")) == {"Name": export}:
+                node = output.get("Value")
+                if "Condition" in output:
+                    node = {"Fn::If": [output["Condition"], node, {"Ref": "AWS::NoValue"}]}
+                if (value := value_of(self.evaluator, node)) is not None:
+                    return value
+        return UNKNOWN
+
+    @cached_property
+    def template(self) -> Template:
+        """With its loops written out, so that each policy can be seen and edited."""
+        try:
+            return expand_for_each(self.written, _Values(self.written.parameters, self.parameter))
+        except IntrinsicError:
+            return self.written
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """It treats secrets as unknown, so that nothing it works out can give one away."""
+        return self._evaluator(lambda one: UNKNOWN if self.is_secret(one) else self.parameter(one))
+
+    def is_secret(self, name: str) -> bool:
+        if name in no_echo(self.written):
+            return True
+        value = self.parameter(name) if name in self.written.parameters else None
+        return isinstance(value, str) and self.work.run.secrets.found_in(value)
+
+    def _evaluator(self, parameter: Callable[[str], Any]) -> Evaluator:
+        aws = self.work.aws
+        pseudo = {
+            "AWS::Region": aws.region,
+            "AWS::AccountId": aws.account,
+            "AWS::Partition": aws.partition,
+            "AWS::StackName": self.work.step.stack,
+            "AWS::URLSuffix": "amazonaws.com" + ".cn" * (aws.partition == "aws-cn"),
+        }
+        return Evaluator(
+            self.template,
+            _Values(self.written.parameters, parameter),
+            pseudo=pseudo,
+            ref=self.ref,
+            attribute=self._attribute,
+            import_value=self.imported,
+        )
+
+    @cached_property
+    def policies(self) -> dict[str, Policy]:
+        if not has_policies(self.written):
+            return {}
+        aws = self.work.aws
+        return read_policies(
+            self.template, self.evaluator, self.exists, self.is_secret, aws.account, aws.region
+        )
+
+    @property
+    def queue_policies(self) -> dict[str, Policy]:
+        return {name: policy for name, policy in self.policies.items() if policy.kind == "queue"}
+
+    def of_type(self, kind: str) -> list[str]:
+        declared = (name for name, one in self.template.resources.items() if one["Type"] == kind)
+        return [name for name in declared if self.exists(name) is not False]
+
+    def queue_at(self, address: str) -> Target:
+        return target_at("queue", address, self.work.aws.account, self.work.aws.region)
+
+    def _attribute(self, name: str, attribute: str) -> Any:
+        kind, address = self.template.resources[name]["Type"], self.ref(name)
+        if address is UNKNOWN or attribute in ("QueueUrl", "TopicArn"):
+            return address
+        named = properties_of(self.template, name).get(_NAMED_BY[kind])
+        if address.startswith(PLANNED) and not isinstance(value_of(self.evaluator, named), str):
+            return UNKNOWN
+        queue, partition = self.queue_at(address), self.work.aws.partition
+        known = {
+            (QUEUE, "QueueName"): queue.name,
+            (QUEUE, "Arn"): f"arn:{partition}:sqs:{queue.region}:{queue.account}:{queue.name}",
+            (_BUCKET, "Arn"): f"arn:{partition}:s3:::{queue.name}",
+        }
+        return known.get((kind, attribute), UNKNOWN)
+
+
+class Deployed(Side):
+    def __init__(self, survey: "Survey", work: Work, stack: Stack, *, still: bool = True) -> None:
+        """Unless it is `still`, the stack's own step may change it while it is being read."""
+        returned = work.stacks.template(stack)
+        super().__init__(survey, work, returned)
+        self.stack, self._still = stack, still
+        if "?" in returned.text:
+            text = work.run.journal.restore_spelling(work.record.place, returned.text)
+            if text != returned.text:
+                self.written = parse_template(text, returned.file)
+
+    @cached_property
+    def resources(self) -> dict[str, Resource]:
+        """A stale listing would hide a policy, or put it on a queue that has been replaced."""
+
+        def look() -> dict[str, Resource] | Pending:
+            listed = self._list_resources()
+            differing = ", ".join(self._differences(listed))
+            return Pending(f"they disagree on {differing}") if differing else listed
+
+        if self._still and self.stack.status.endswith("_COMPLETE"):
+            # A difference that outlasts any staleness is real: a macro may have made it.
+            with suppress(TimedOut):
+                what = "the stack's resources to match its template"
+                return self.work.wait(what, look, timeout=_LISTING_LAGS_SECONDS)
+        return self._list_resources()
+
+    def _differences(self, listed: Mapping[str, Resource]) -> Iterator[str]:
+        # One that knows no resources, or it would ask for this very listing.
+        evaluator = Evaluator(self.template, _Values(self.written.parameters, self.parameter))
+        for name, declared in self.template.resources.items():
+            if declared["Type"] not in (QUEUE, QUEUE_POLICY, INLINE_POLICY):
+                continue
+            found = listed.get(name)
+            with suppress(IntrinsicError):
+                if evaluator.exists(name) not in (None, found is not None):
+                    yield name
+            chosen = value_of(evaluator, properties_of(self.template, name).get("QueueName"))
+            named = chosen and isinstance(chosen, str) and "{{resolve:" not in chosen
+            if found and named and chosen != self.queue_at(found.physical_id).name:
+                yield name
+
+    def _list_resources(self) -> dict[str, Resource]:
+        listed = self.work.stacks.resources(self.stack.id)
+        absent = ("CREATE_FAILED", "DELETE_COMPLETE", "DELETE_SKIPPED")
+        return {
+            name: resource
+            for name, resource in listed.items()
+            if resource.physical_id and resource.status not in absent
+        }
+
+    @cached_property
+    def _read_from_ssm(self) -> dict[str, Any]:
+        reply = self.work.aws.call("cloudformation", "describe_stacks", StackName=self.stack.id)
+        listed = reply["Stacks"][0].get("Parameters") or []
+        return {one["ParameterKey"]: one.get("ResolvedValue", UNKNOWN) for one in listed}
+
+    def parameter(self, name: str) -> Any:
+        if name in no_echo(self.written):
+            return UNKNOWN
+        if name in from_ssm(self.written):
+            return self._read_from_ssm.get(name, UNKNOWN)
+        return self.stack.parameters.get(name, default_of(self.written, name))
+
+    def ref(self, name: str) -> Any:
+        if self.template.resources[name]["Type"] in _NAMED_BY and name in self.resources:
+            return self.resources[name].physical_id
+        return UNKNOWN
+
+    def exists(self, name: str) -> bool:
+        return name in self.resources
+
+
+class Wanted(Side):
+    def __init__(self, survey: "Survey", work: Work, desired: Desired) -> None:
+        super().__init__(survey, work, desired.template)
+        self.desired = desired
+        self._parameters: dict[str, Any] = {}
+
+    @property
+    def _deployed(self) -> Deployed | None:
+        return self.survey.deployed(self.work)
+
+    def parameter(self, name: str) -> Any:
+        if name not in self._parameters:
+            value = self._given(name)
+            if name in from_ssm(self.written) and isinstance(value, str):
+                value = self._from_ssm(value)
+            self._parameters[name] = value
+        return self._parameters[name]
+
+    def _given(self, name: str) -> Any:
+        if name in self.desired.later:
+            try:
+                return fill(self.work.step.parameters[name], self._foresee)
+            except (KnownLater, InputError):
+                return UNKNOWN
+        if name not in self.desired.parameters:
+            return default_of(self.written, name)
+        value, deployed = self.desired.parameters[name], self._deployed
+        if value is None and deployed and name not in no_echo(deployed.written):
+            value = deployed.stack.parameters.get(name)
+        return UNKNOWN if value is None else value
+
+    def _from_ssm(self, path: str) -> Any:
+        with suppress(AwsError):
+            return self.work.aws.call("ssm", "get_parameter", Name=path)["Parameter"]["Value"]
+        return UNKNOWN
+
+    def _foresee(self, reference: Reference) -> str:
+        """Follows a reference into the template of a step that may not have run yet."""
+        source = self.work.run.works[reference.step]
+        value = source.outputs.get(reference.output or "", UNKNOWN)
+        if value is UNKNOWN and (side := self.survey.wanted(source)):
+            node: Any = {"Ref": reference.name}
+            if reference.output:
+                node = side.template.outputs.get(reference.output, {}).get("Value")
+            value = value_of(side.evaluator, node)
+        if not isinstance(value, str):
+            raise KnownLater(str(reference))
+        return value
+
+    def imported(self, export: str) -> Any:
+        works, here = self.work.run.works, (self.work.aws.account, self.work.aws.region)
+        for source in (works[name] for name in self.work.record.upstream if name in works):
+            to_come = (source.aws.account, source.aws.region) == here and not source.ready.is_set()
+            side = self.survey.wanted(source) if to_come else None
+            if side and (value := side.exported(export)) is not UNKNOWN:
+                return value
+        return super().imported(export)
+
+    def ref(self, name: str) -> Any:
+        kind = self.template.resources[name]["Type"]
+        if kind not in _NAMED_BY:
+            return UNKNOWN
+        node = properties_of(self.template, name).get(_NAMED_BY[kind])
+        chosen, old = value_of(self.evaluator, node), self._deployed
+        if old and name in old.of_type(kind):
+            old_node = properties_of(old.template, name).get(_NAMED_BY[kind])
+            address = old.resources[name].physical_id
+            if chosen is UNKNOWN:
+                return address if node == old_node and not self.desired.later else UNKNOWN
+            unnamed = chosen is None and value_of(old.evaluator, old_node) is None
+            if unnamed or str(chosen) == self.queue_at(address).name:
+                return address
+        label = chosen if isinstance(chosen, str) else f"{self.work.name}.{name}"
+        return f"{PLANNED}{self.work.aws.region}/{self.work.aws.account}/{label}"
+
+    @cached_property
+    def _knowing_secrets(self) -> Evaluator:
+        return self._evaluator(self.parameter)
+
+    def exists(self, name: str) -> bool | None:
+        try:
+            return self._knowing_secrets.exists(name)
+        except IntrinsicError:
+            return None

@@ -1,0 +1,1 @@
+"""Planning a rehearsal, and finding and deleting its copies."""

@@ -1,0 +1,88 @@
+"""The plans of a rehearsal and of a sweep, with what is refused beforehand."""
+
+from dataclasses import replace
+
+from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.rehearsal.copied_stack import Place, Placement
+from phasegate.blueprints.rehearsal.copy import skipped_approvals
+from phasegate.blueprints.rehearsal.isolation import Breach, Isolation, looks_outside
+from phasegate.flows.commands.plan import plan_deploy
+from phasegate.tasks.plan.model import Plan, StepPlan
+from phasegate.tasks.rehearsals.leftovers import Leftover, Survey
+from phasegate.tasks.run.run import Run
+
+
+def plan_rehearsal(run: Run, original: Blueprint, copy: str, found: Survey) -> Plan:
+    # First, and without a deploy's plan: that would read the very secrets that are refused.
+    if breaches := _breaches(run, original, copy, found):
+        plan = Plan("rehearse", original.name, {})
+        for name, work in run.works.items():
+            step = plan.steps[name] = StepPlan(name, work.step.stack, work.aws.region)
+            step.action = "create" if step.stack else "checkpoint"
+            step.refusals = [str(one) for one in breaches if one.step == name]
+        return plan
+    plan = plan_deploy(run)
+    plan.command = "rehearse"
+    for name, step in plan.steps.items():
+        step.irreversible = []
+        step.warnings += looks_outside(run.blueprint, name)
+        if original.steps[name].service_role and not run.blueprint.steps[name].service_role:
+            step.warnings.append("Its service_role is in another account, so it is not used.")
+        if step.stack and run.works[name].record.place in found.places:
+            step.refusals.append(f"There is a stack {step.stack} already. Rehearse again.")
+    for name, question in skipped_approvals(original):
+        plan.steps[name].warnings.append(f"Its approval is skipped: {question}")
+    plan.notes += map(_fate, found.leftovers)
+    rto = original.rehearsal.rto if original.rehearsal else None
+    against = f" against an RTO of {spoken(rto.total_seconds())}" if rto else ""
+    plan.notes.append(f"The copy is timed{against}, then deleted with all its data.")
+    return plan
+
+
+def _fate(leftover: Leftover) -> str:
+    if leftover.running:
+        return f"The copy {leftover.copy} is still running, and is spared."
+    return f"What is left of the copy {leftover.copy} is swept."
+
+
+def plan_sweep(run: Run, leftovers: list[Leftover]) -> Plan:
+    plan = Plan("sweep", run.blueprint.name, {}, notes=[_fate(one) for one in leftovers])
+    for leftover in leftovers:
+        there = {stack_id.split("/")[1] for stack_id in leftover.stack_ids}
+        for name, step in leftover.steps.items():
+            planned = StepPlan(f"{name} ({leftover.copy})", step.stack, step.region or "", "absent")
+            if step.stack in there:
+                planned.action = "keep" if leftover.running else "delete"
+            elif not leftover.running:
+                planned.phases.append("Any gate data that it left is deleted.")
+            plan.steps[planned.step] = planned
+    return plan
+
+
+def _breaches(run: Run, original: Blueprint, copy: str, found: Survey) -> list[Breach]:
+    placements = {name: _placement(run, original, name, found) for name in original.templates}
+    isolation = Isolation(run.blueprint, copy, placements)
+    doomed = {stack for one in found.leftovers if not one.running for stack in one.stack_ids}
+    exports: dict[Place, set[str]] = {}
+    taken = {}
+    for name in isolation.fixed_exports():
+        place = placements[name].copy
+        if place not in exports:
+            listed = run.works[name].aws.items("cloudformation", "list_exports", "Exports")
+            exports[place] = {
+                one["Name"] for one in listed if one["ExportingStackId"] not in doomed
+            }
+        taken[name] = exports[place]
+    return isolation.breaches(taken, crowded=any(one.running for one in found.leftovers))
+
+
+def _placement(run: Run, original: Blueprint, name: str, found: Survey) -> Placement:
+    aws, step = run.works[name].aws, original.steps[name]
+    here = Place(aws.partition, aws.account, aws.region)
+    # A standby under the original's name is as much in the way as the original.
+    if f"{aws.account}/{aws.region}/{step.stack}" in found.places:
+        return Placement(here, here)
+    # Where no region is set at all, assume the worst.
+    home = run.cloud.at(step.region or run.cloud.default_region or aws.region, step.role_arn)
+    return Placement(here, replace(here, account=home.account, region=home.region))

@@ -1,0 +1,183 @@
+"""Reading one group. A look costs a call for each page, however many instances there are."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from phasegate.blueprints.bootstrap.names import SIGNAL_TAG
+from phasegate.blueprints.gates.health import Member, classic_members, target_members
+from phasegate.tasks.rollouts.facts import Group, Instance
+from phasegate.tasks.rollouts.launches import Launches
+from phasegate.tasks.rollouts.notes import notes_of
+from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.runtime.errors import AwsError, Failure
+from phasegate.tasks.state.records import Sample, StepRecord
+
+REFRESHING = ("Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress")
+_FILTER_VALUES = 200
+_RUNS_REMEMBERED = 20
+
+
+class GroupGone(Failure):
+    pass
+
+
+@dataclass(frozen=True)
+class Health:
+    serving: set[str]
+    # Why each of the group's other members is not serving.
+    reasons: dict[str, str]
+
+
+def chunks(ids: Sequence[str], size: int) -> Iterator[list[str]]:
+    return (list(ids[start : start + size]) for start in range(0, len(ids), size))
+
+
+class Fleet:
+    def __init__(self, work: Work, logical_id: str, name: str) -> None:
+        self.work, self.logical_id, self.name = work, logical_id, name
+        self.launches = Launches(work.aws)
+        self._signals: dict[str, str] = {}
+
+    def look(self) -> Group:
+        groups = self.work.aws.items(
+            "autoscaling",
+            "describe_auto_scaling_groups",
+            "AutoScalingGroups",
+            AutoScalingGroupNames=[self.name],
+        )
+        if not groups:
+            raise GroupGone(f"The group {self.name} ({self.logical_id}) no longer exists.")
+        return Group.from_reply(groups[0])
+
+    def target(self, group: Group) -> set[str]:
+        """The launch content of the instances that the group launches now."""
+        return {self.launches.content(source).digest for source in group.sources}
+
+    def marks(self, group: Group) -> set[str]:
+        """What tells a version: its content, and its image, which can stay when the rest moves."""
+        contents = [self.launches.content(source) for source in group.sources]
+        return {mark for one in contents for mark in (one.digest, one.image) if mark}
+
+    def content(self, instance: Instance) -> str:
+        """A stack deletes a launch configuration that it replaces. Runs note what it held."""
+        return (
+            self.launches.content(instance.source).digest
+            or self._noted.get(instance.id)
+            or self._recalled.get(instance.id, "")
+        )
+
+    def outdated(self, group: Group) -> set[str]:
+        target = self.target(group)
+        return {
+            one.id
+            for one in group.members
+            if self.content(one) not in target or (group.types and one.type not in group.types)
+        }
+
+    @cached_property
+    def _noted(self) -> dict[str, str]:
+        return self._originals([self.work.record])
+
+    @cached_property
+    def _recalled(self) -> dict[str, str]:
+        journal = self.work.run.journal
+        earlier = islice(journal.runs(self.work.run.record.stacks), _RUNS_REMEMBERED)
+        return self._originals(step for run in earlier for step in journal.with_steps(run).steps)
+
+    def _originals(self, steps: Iterable[StepRecord]) -> dict[str, str]:
+        return {
+            instance: content
+            for step in steps
+            if step.place == self.work.record.place
+            and (entry := notes_of(step).groups.get(self.logical_id))
+            for instance, content in entry.originals.items()
+            if content
+        }
+
+    def health(self, group: Group) -> Health:
+        """Serving means healthy in every balancer. InService only means registered with them."""
+        reasons = {one.id: one.lifecycle for one in group.members if one.lifecycle != "InService"}
+        reasons |= {one.id: "marked Unhealthy" for one in group.members if one.marked_unhealthy}
+        for name, members in self._balancers(group):
+            unwell = {one.id: one.state for one in members if not one.serving}
+            unwell |= dict.fromkeys(group.member_ids - {m.id for m in members}, "not registered")
+            for instance in unwell.keys() & group.member_ids:
+                reasons.setdefault(instance, f"{unwell[instance]} in {name}")
+        serving = group.member_ids - reasons.keys()
+        self._sample(len(serving))
+        return Health(serving, reasons)
+
+    def _balancers(self, group: Group) -> Iterator[tuple[str, list[Member]]]:
+        call = self.work.aws.call
+        for name in group.classic_balancers:
+            reply = call("elb", "describe_instance_health", LoadBalancerName=name)
+            yield name, classic_members(reply)
+        for arn in group.target_groups:
+            reply = call("elbv2", "describe_target_health", TargetGroupArn=arn)
+            yield arn.split("/")[-2], target_members(reply)
+
+    def _sample(self, serving: int) -> None:
+        series, samples = f"serving {self.logical_id}", self.work.record.samples
+        last = next((one.value for one in reversed(samples) if one.series == series), None)
+        if serving != last:
+            samples.append(Sample(series=series, time=time.time(), value=serving))
+
+    def signals(self, ids: Collection[str]) -> Mapping[str, str]:
+        """What those of the instances that have signalled said."""
+        for silent in chunks(sorted(set(ids) - self._signals.keys()), _FILTER_VALUES):
+            filters = [
+                {"Name": "key", "Values": [SIGNAL_TAG]},
+                {"Name": "resource-id", "Values": silent},
+            ]
+            for tag in self.work.aws.items("ec2", "describe_tags", "Tags", Filters=filters):
+                if tag["Value"].upper() in ("SUCCESS", "FAILURE"):
+                    self._signals[tag["ResourceId"]] = tag["Value"].upper()
+        return {one: self._signals[one] for one in ids if one in self._signals}
+
+    def dead(self, ids: Collection[str]) -> list[str]:
+        """Those of the instances that EC2 has stopped or terminated."""
+        states = ["shutting-down", "terminated", "stopping", "stopped"]
+        return [
+            instance["InstanceId"]
+            for some in chunks(sorted(ids), _FILTER_VALUES)
+            for reservation in self.work.aws.items(
+                "ec2",
+                "describe_instances",
+                "Reservations",
+                Filters=[
+                    {"Name": "instance-state-name", "Values": states},
+                    {"Name": "instance-id", "Values": some},
+                ],
+            )
+            for instance in reservation["Instances"]
+        ]
+
+    def failed_launches(self, since: float) -> list[str]:
+        """Newest first. No call reports a failed launch: it only shows among the activities."""
+        with suppress(AwsError):
+            reply = self.work.aws.call(
+                "autoscaling", "describe_scaling_activities", AutoScalingGroupName=self.name
+            )
+            return [
+                one.get("StatusMessage", "no reason given").rstrip(".")
+                for one in reply["Activities"]
+                if one["StatusCode"] in ("Failed", "Cancelled")
+                and one.get("Description", "").startswith("Launching")
+                and one["StartTime"].timestamp() >= since
+            ]
+        return []
+
+    def refresh(self) -> dict[str, Any]:
+        """The latest instance refresh. Empty if there has been none."""
+        refreshes = self.work.aws.call(
+            "autoscaling",
+            "describe_instance_refreshes",
+            AutoScalingGroupName=self.name,
+            MaxRecords=1,
+        )["InstanceRefreshes"]
+        return dict(refreshes[0]) if refreshes else {}

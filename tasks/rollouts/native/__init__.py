@@ -1,0 +1,1 @@
+"""Standing beside the rolls that CloudFormation makes under an UpdatePolicy."""

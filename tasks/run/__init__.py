@@ -1,0 +1,1 @@
+"""One run of a command, and each step's part in it."""

@@ -1,0 +1,89 @@
+"""Reading secrets, and keeping them out of everything that is shown or stored."""
+
+import json
+import os
+import re
+import threading
+from typing import Any
+from urllib.parse import quote
+
+from phasegate.blueprints.language.values import Secret
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.runtime.errors import AwsError
+
+MASK = "****"
+# Masking a shorter value would blot out ordinary words and numbers, and so give it away.
+_SHORTEST_MASKED = 4
+# A wait condition's handle is a presigned URL: whoever has it can signal.
+_SIGNATURE = re.compile(r"((?:Signature|Security-Token)=)[^&\s\"']+", re.IGNORECASE)
+_HIDING = threading.Lock()
+
+
+class Secrets:
+    def __init__(self, *, make_up_missing: bool = False) -> None:
+        self._make_up_missing = make_up_missing
+        self._read: dict[tuple[str, str, str], str] = {}
+        self._hidden: frozenset[str] = frozenset()
+        self._spellings: list[str] = []
+        self.made_up: set[str] = set()
+
+    def read(self, secret: Secret, aws: Aws) -> str:
+        key = (aws.account, aws.region, secret.secret)
+        if key not in self._read:
+            try:
+                value = _fetch(secret, aws)
+            except (AwsError, LookupError) as error:
+                if not self._make_up_missing:
+                    message = f"The secret {secret.secret} cannot be read. {error}."
+                    remedy = "Store it, or correct the reference."
+                    raise InputError(Problem("", None, message, remedy)) from None
+                self.made_up.add(secret.secret)
+                value = "MadeUp4Sandbox"
+            self.hide(value)
+            self._read[key] = value
+        return self._read[key]
+
+    def hide(self, value: str) -> None:
+        if len(value) < _SHORTEST_MASKED or value in self._hidden:
+            return
+        with _HIDING:
+            self._hidden |= {value}
+            spellings = {value, json.dumps(value)[1:-1], repr(value)[1:-1], quote(value, safe="")}
+            self._spellings = sorted({*self._spellings, *spellings}, key=len, reverse=True)
+
+    def found_in(self, value: str) -> bool:
+        """Whether a value is a secret, or holds one too long to be there by chance."""
+        return any(value == known or (len(known) >= 8 and known in value) for known in self._hidden)
+
+    def scrub(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, MASK)
+        return _SIGNATURE.sub(rf"\1{MASK}", text)
+
+    def scrub_values(self, document: Any) -> Any:
+        """Scrub every string value of a JSON document."""
+        if isinstance(document, dict):
+            return {key: self.scrub_values(value) for key, value in document.items()}
+        if isinstance(document, list):
+            return [self.scrub_values(value) for value in document]
+        return self.scrub(document) if isinstance(document, str) else document
+
+
+def _fetch(secret: Secret, aws: Aws) -> str:
+    if secret.source == "env":
+        if secret.name not in os.environ:
+            raise LookupError("That environment variable is not set")
+        return os.environ[secret.name]
+    if secret.source == "ssm":
+        reply = aws.call("ssm", "get_parameter", Name=secret.name, WithDecryption=True)
+        return str(reply["Parameter"]["Value"])
+    name, _, key = secret.name.partition("#")
+    text = aws.call("secretsmanager", "get_secret_value", SecretId=name).get("SecretString")
+    if text is None:
+        raise LookupError("It is binary, and a parameter takes text")
+    try:
+        value = json.loads(text)[key] if key else text
+    except (ValueError, KeyError, TypeError):
+        raise LookupError(f"It is not a JSON object with the key '{key}'") from None
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,1 @@
+"""Waits, threads, events and errors. Nothing here knows of AWS or of blueprints' steps."""
