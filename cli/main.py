@@ -9,41 +9,41 @@ from dataclasses import asdict
 from cyclopts import App, CycloptsError, Group
 
 from phasegate.blueprints.problems import InputError
-from phasegate.cli.options import print_json
+from phasegate.cli.output import print_json
 from phasegate.tasks.runtime.errors import Failure, Locked, Stopped
 
-# By group: each command's module and its line in --help. A module is imported only when used.
+# By group: each command's line in --help. Its module is imported only when it is used.
 COMMANDS = {
     "Write a blueprint": {
-        "init": ("language", "Write a blueprint around your templates."),
-        "validate": ("language", "List every problem in a blueprint."),
-        "check": ("check", "Find deployment hazards in templates."),
-        "render": ("language", "Show the templates as they will be sent."),
-        "graph": ("language", "Draw the steps as a Mermaid graph."),
-        "schema": ("language", "Print the JSON Schema, for editors."),
+        "init": "Write a blueprint around your templates.",
+        "validate": "List every problem in a blueprint.",
+        "check": "Find deployment hazards in templates.",
+        "render": "Show the templates as they will be sent.",
+        "graph": "Draw the steps as a Mermaid graph.",
+        "schema": "Print the JSON Schema, for editors.",
     },
     "Deploy it": {
-        "plan": ("looking", "Show what a deploy would change."),
-        "deploy": ("running", "Deploy, or resume an interrupted run."),
-        "status": ("looking", "Show how the stacks stand."),
-        "rollback": ("running", "Undo the last deploy."),
-        "recover": ("running", "Continue a rollback that failed."),
-        "destroy": ("running", "Delete the stacks."),
+        "plan": "Show what a deploy would change.",
+        "deploy": "Deploy, or resume an interrupted run.",
+        "status": "Show how the stacks stand.",
+        "rollback": "Undo the last deploy.",
+        "recover": "Continue a rollback that failed.",
+        "destroy": "Delete the stacks.",
     },
     "Operate it": {
-        "serve": ("service", "Serve blueprints as Prefect deployments."),
-        "register": ("service", "Put the deployments on a Prefect work pool."),
-        "trigger": ("service", "Start a run through Prefect's API."),
-        "approve": ("service", "Answer an approval gate."),
-        "rehearse": ("rehearsing", "Build, time and tear down a recovery copy."),
-        "report": ("reporting", "Write a run as HTML, Markdown or JSON."),
-        "iam": ("reporting", "Print the IAM policy that a blueprint needs."),
-        "runs": ("looking", "List past runs."),
-        "unlock": ("looking", "Take the lock from its holder."),
+        "serve": "Serve blueprints as Prefect deployments.",
+        "register": "Put the deployments on a Prefect work pool.",
+        "trigger": "Start a run through Prefect's API.",
+        "approve": "Answer an approval gate.",
+        "rehearse": "Build, time and tear down a recovery copy.",
+        "report": "Write a run as HTML, Markdown or JSON.",
+        "iam": "Print the IAM policy that a blueprint needs.",
+        "runs": "List past runs.",
+        "unlock": "Take the lock from its holder.",
     },
     "Try it without AWS": {
-        "demo": ("demo", "Run an example."),
-        "sandbox": ("sandboxing", "Serve a local stand-in for AWS."),
+        "demo": "Run an example.",
+        "sandbox": "Serve a local stand-in for AWS.",
     },
 }
 _NEVER_ASK = {*COMMANDS["Write a blueprint"], "plan", "status", "runs", "report", "iam", "demo"}
@@ -65,8 +65,8 @@ def _app() -> App:
     )
     for position, (title, commands) in enumerate(COMMANDS.items()):
         group = Group(title, sort_key=position)
-        for order, (name, (module, summary)) in enumerate(commands.items()):
-            target = f"phasegate.cli.{module}:{name}"
+        for order, (name, summary) in enumerate(commands.items()):
+            target = f"phasegate.cli.commands.{name}:{name}"
             app.command(target, name=name, group=group, help=summary, sort_key=order)
     return app
 

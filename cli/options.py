@@ -1,6 +1,5 @@
 """The arguments that most commands share."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,11 @@ from cyclopts import Parameter
 
 if TYPE_CHECKING:
     from phasegate.blueprints.language.blueprint import Blueprint
+    from phasegate.deployments.offers import Offer
 
+DEFAULT_BLUEPRINT = Path("blueprint.yaml")
+
+Blueprints = Annotated[Path, Parameter(help="Blueprint files, or their folders.")]
 BlueprintPath = Annotated[Path, Parameter(help="The blueprint's file, or its folder.")]
 InputPairs = Annotated[
     list[str] | None,
@@ -28,6 +31,14 @@ Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.", 
 AsJson = Annotated[
     bool, Parameter(name="--json", help="Print one JSON document on standard output.", negative=())
 ]
+Flag = Annotated[bool, Parameter(negative=())]
+AllowDataLoss = Annotated[
+    list[str] | None,
+    Parameter(
+        help="Consent to replace or delete what holds data: step.Resource, a step, or all.",
+        negative=(),
+    ),
+]
 
 
 def read_inputs(pairs: list[str] | None, inputs_file: Path | None) -> dict[str, object]:
@@ -46,5 +57,9 @@ def read_blueprint(
     return load(path, read_inputs(pairs, inputs_file), partial=partial)
 
 
-def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2, default=str))
+def read_offers(
+    paths: tuple[Path, ...], pairs: InputPairs, inputs_file: InputsFile
+) -> "list[Offer]":
+    from phasegate.deployments import offers
+
+    return offers.read_offers(paths or [DEFAULT_BLUEPRINT], read_inputs(pairs, inputs_file))

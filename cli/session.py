@@ -18,7 +18,7 @@ from phasegate.blueprints.gates.base import Verdict
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.cli.display import Display, LiveDisplay, show
-from phasegate.cli.options import print_json
+from phasegate.cli.output import print_json
 from phasegate.flows.hosting.terminal import TerminalHost
 from phasegate.flows.hosting.unattended import refuse_unanswerable
 from phasegate.reports.text import plain, plan_lines, summary_lines

@@ -20,7 +20,7 @@ from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.blueprints.rehearsal.model import Schedule
 from phasegate.blueprints.syntax.documents import parse
 from phasegate.blueprints.syntax.files import read_text
-from phasegate.deployments.exposure import exposures, smuggled_references
+from phasegate.deployments.input_safety import exposures, smuggled_references
 from phasegate.flows.commands.rehearse import load_for_rehearsal
 
 COMMANDS = ("deploy", "rollback", "rehearse")

@@ -16,7 +16,7 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.deployments import names
 from phasegate.deployments.offers import read_offer
-from phasegate.deployments.turns import LONGEST_WAIT, heartbeat, wait_for_turn
+from phasegate.deployments.run_queue import LONGEST_WAIT, heartbeat, wait_for_turn
 from phasegate.flows.commands import deploy as deploying
 from phasegate.flows.commands import rehearse as rehearsing
 from phasegate.flows.commands import rollback as rolling_back

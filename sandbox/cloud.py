@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from phasegate.sandbox.faults import Faults, Hold, error_for
+from phasegate.sandbox.moto_backend import Store
 from phasegate.sandbox.records import Call, Moment, StandIn
 from phasegate.sandbox.scenario import Caller, Scenario
-from phasegate.sandbox.store import Store
 from phasegate.sandbox.wire import AwsError, Json, not_modelled
 
 if TYPE_CHECKING:

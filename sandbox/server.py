@@ -17,9 +17,9 @@ from phasegate.sandbox.cloud import Cloud
 from phasegate.sandbox.cloudformation.operations import force_status
 from phasegate.sandbox.faults import Faults, Hold
 from phasegate.sandbox.front import OBSERVER, Front
+from phasegate.sandbox.moto_backend import new_account
 from phasegate.sandbox.records import Call, Moment, StandIn
 from phasegate.sandbox.scenario import Phase, Scenario
-from phasegate.sandbox.store import new_account
 from phasegate.sandbox.wire import Request, Response
 
 _SESSION_LOCK = threading.Lock()

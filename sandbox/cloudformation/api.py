@@ -5,9 +5,9 @@ import re
 from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation import nested, operations  # noqa: F401
 from phasegate.sandbox.cloudformation.definitions import define
+from phasegate.sandbox.cloudformation.diff import Plan
 from phasegate.sandbox.cloudformation.model import Stack, find, lookup
-from phasegate.sandbox.cloudformation.planning import Plan
-from phasegate.sandbox.cloudformation.walking import EXPECTED
+from phasegate.sandbox.cloudformation.provisioner import EXPECTED
 from phasegate.sandbox.wire import AwsError, Json
 
 _UPDATABLE = {

@@ -7,6 +7,7 @@ from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation import operations
 from phasegate.sandbox.cloudformation.api import accept, check_name, check_updatable, is_repeat
 from phasegate.sandbox.cloudformation.definitions import define, define_child
+from phasegate.sandbox.cloudformation.diff import Plan, holds_unknown
 from phasegate.sandbox.cloudformation.model import (
     ChangeSet,
     Definition,
@@ -15,9 +16,8 @@ from phasegate.sandbox.cloudformation.model import (
     find,
     lookup,
 )
-from phasegate.sandbox.cloudformation.planning import Plan, holds_unknown
+from phasegate.sandbox.cloudformation.provisioner import explain
 from phasegate.sandbox.cloudformation.queries import describe_definition, find_change_set
-from phasegate.sandbox.cloudformation.walking import explain
 from phasegate.sandbox.wire import AwsError, Json, page
 
 _NO_CHANGES = (

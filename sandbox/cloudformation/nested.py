@@ -4,9 +4,9 @@ import asyncio
 
 from phasegate.sandbox.cloudformation import operations
 from phasegate.sandbox.cloudformation.definitions import define_child
+from phasegate.sandbox.cloudformation.diff import Plan
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack
-from phasegate.sandbox.cloudformation.planning import Plan
-from phasegate.sandbox.cloudformation.walking import settle
+from phasegate.sandbox.cloudformation.provisioner import settle
 from phasegate.sandbox.resources.provider import Job, Provider, provides
 
 

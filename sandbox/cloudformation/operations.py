@@ -15,8 +15,7 @@ from phasegate.sandbox.cloudformation.model import (
     find,
     now,
 )
-from phasegate.sandbox.cloudformation.resolving import Resolver, check_exports, publish
-from phasegate.sandbox.cloudformation.walking import (
+from phasegate.sandbox.cloudformation.provisioner import (
     converge,
     explain,
     remove,
@@ -25,6 +24,7 @@ from phasegate.sandbox.cloudformation.walking import (
     settle,
     walk,
 )
+from phasegate.sandbox.cloudformation.resolver import Resolver, check_exports, publish
 from phasegate.sandbox.scenario import Phase
 from phasegate.sandbox.wire import model
 

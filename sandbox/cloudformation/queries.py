@@ -19,7 +19,7 @@ from phasegate.sandbox.cloudformation.model import (
     find,
     find_resource,
 )
-from phasegate.sandbox.cloudformation.resolving import exports_of, importers
+from phasegate.sandbox.cloudformation.resolver import exports_of, importers
 from phasegate.sandbox.records import MASK
 from phasegate.sandbox.wire import AwsError, Json, page
 

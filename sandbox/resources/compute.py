@@ -6,8 +6,8 @@ from phasegate.sandbox.fleet.autoscaling_api import find_group, group_arn
 from phasegate.sandbox.fleet.ec2_api import addresses
 from phasegate.sandbox.fleet.groups import Group, launch_for, template_reference
 from phasegate.sandbox.fleet.instances import Instance, Launch, LaunchTemplate, user_data_of
-from phasegate.sandbox.fleet.rolling import RollingUpdate, await_group_signals
 from phasegate.sandbox.fleet.scaling_api import put_warm_pool
+from phasegate.sandbox.fleet.update_policies import RollingUpdate, await_group_signals
 from phasegate.sandbox.resources.provider import Job, Provider, already_exists, provides
 from phasegate.sandbox.resources.waits import await_signals, creation_policy
 from phasegate.sandbox.wire import Json

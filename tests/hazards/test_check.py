@@ -8,7 +8,7 @@ import yaml
 
 from phasegate.blueprints.hazards.findings import RULES
 from phasegate.blueprints.problems import InputError
-from phasegate.cli.check import check
+from phasegate.cli.commands.check import check
 
 CHECKOUT = Path(__file__).parents[2]
 GROUP = """\

@@ -30,7 +30,8 @@ from policies.queues import (
     two_stacks,
 )
 
-from phasegate.sandbox.cloudformation import operations, walking
+from phasegate.sandbox.cloudformation import operations
+from phasegate.sandbox.cloudformation import provisioner as walking
 from phasegate.sandbox.resources.queues import QueuePolicy
 from phasegate.tasks.queue_policies import migrator as migration
 from phasegate.tasks.queue_policies import sqs as live_policies

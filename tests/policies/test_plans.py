@@ -30,7 +30,7 @@ from policies.queues import (
 
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
-from phasegate.cli.demo_queues import play
+from phasegate.cli.demos.queues import play
 from phasegate.cli.session import Session
 from phasegate.tasks.iam.queue_policies import statements
 from phasegate.tasks.run.options import Host

@@ -9,7 +9,7 @@ import botocore.session
 import pytest
 
 from phasegate.blueprints.language.loader import load
-from phasegate.cli.demo import EXAMPLES
+from phasegate.cli.commands.demo import EXAMPLES
 from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse
 from phasegate.tasks.iam.policy import permissions
 from support.site import Site

@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from phasegate.blueprints.language.loader import load
-from phasegate.cli.sandboxing import private_sandbox
+from phasegate.cli.private_sandbox import private_sandbox
 from phasegate.flows.commands.deploy import deploy
 from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse
 from phasegate.reports.charts import lanes, ticks

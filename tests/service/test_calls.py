@@ -5,8 +5,8 @@ import json
 import httpx
 import pytest
 
-from phasegate.deployments.triggering import start_run
-from phasegate.deployments.turns import runs_ahead
+from phasegate.deployments.run_queue import runs_ahead
+from phasegate.deployments.trigger import start_run
 from phasegate.flows.hosting.approval_records import Answer, Records
 from phasegate.flows.hosting.client import Api
 from phasegate.tasks.runtime.errors import Failure

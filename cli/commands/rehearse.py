@@ -5,13 +5,20 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from phasegate.cli.options import AsJson, BlueprintPath, InputPairs, InputsFile, Yes, read_inputs
-from phasegate.cli.running import HERE
-from phasegate.cli.sandboxing import InSandbox, ScenarioFile, private_sandbox
+from phasegate.cli.options import (
+    DEFAULT_BLUEPRINT,
+    AsJson,
+    BlueprintPath,
+    InputPairs,
+    InputsFile,
+    Yes,
+    read_inputs,
+)
+from phasegate.cli.private_sandbox import InSandbox, ScenarioFile, private_sandbox
 
 
 def rehearse(
-    blueprint: BlueprintPath = HERE,
+    blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
     input: InputPairs = None,

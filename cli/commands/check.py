@@ -7,7 +7,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.cli.options import AsJson, InputPairs, InputsFile, print_json, read_inputs
+from phasegate.cli.options import AsJson, InputPairs, InputsFile, read_inputs
+from phasegate.cli.output import print_json
 
 Switch = Annotated[bool, Parameter(negative=())]
 

@@ -7,8 +7,8 @@ from typing import Any
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.sandbox.cloudformation.definitions import mentioned
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, Resource, Stack
-from phasegate.sandbox.cloudformation.resolving import Resolver
-from phasegate.sandbox.cloudformation.walking import changed_scopes
+from phasegate.sandbox.cloudformation.provisioner import changed_scopes
+from phasegate.sandbox.cloudformation.resolver import Resolver
 from phasegate.sandbox.resources.replacement import changed_properties, replacing_properties
 from phasegate.sandbox.wire import AwsError, Json
 

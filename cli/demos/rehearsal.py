@@ -4,8 +4,8 @@ import shlex
 import sys
 
 from phasegate.blueprints.language.loader import load
-from phasegate.cli.demo import EXAMPLES
-from phasegate.cli.sandboxing import private_sandbox
+from phasegate.cli.commands.demo import EXAMPLES
+from phasegate.cli.private_sandbox import private_sandbox
 from phasegate.cli.session import Session
 from phasegate.flows.commands.deploy import deploy
 from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from phasegate.cli.options import AsJson
-from phasegate.cli.sandboxing import private_sandbox
+from phasegate.cli.private_sandbox import private_sandbox
 
 if TYPE_CHECKING:
     from phasegate.cli.session import Session
 
-EXAMPLES = Path(__file__).parent.parent / "blueprints" / "examples"
+EXAMPLES = Path(__file__).parents[2] / "blueprints" / "examples"
 
 
 def demo(
@@ -25,7 +25,7 @@ def demo(
     """
     from phasegate.cli.session import open_session
 
-    play = _boot if name == "boot" else import_module(f"phasegate.cli.demo_{name}").play
+    play = _boot if name == "boot" else import_module(f"phasegate.cli.demos.{name}").play
     with open_session(yes=True, as_json=json) as session:
         return play(session)
 

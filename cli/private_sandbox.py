@@ -1,20 +1,14 @@
-"""The `sandbox` command, and the private sandbox behind `--sandbox`."""
+"""The private sandbox behind `--sandbox`."""
 
-import errno
 import os
-import shlex
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import Parameter, validators
-
-from phasegate.blueprints.problems import InputError, Problem
+from cyclopts import Parameter
 
 if TYPE_CHECKING:
     from phasegate.sandbox import Sandbox
@@ -37,19 +31,19 @@ class PrivateSandbox:
     choices: dict[str, Any]
 
 
-def _sandbox(scenario: Path | None, port: int = 0) -> "Sandbox":
+def isolated_sandbox(scenario: Path | None, port: int = 0) -> "Sandbox":
     from phasegate.sandbox import Sandbox, Scenario, load_scenario
 
     box = Sandbox(load_scenario(scenario) if scenario else Scenario(), port=port)
     # Nothing in this process may find the user's credentials: moto opens sessions of its own.
-    for name in _users_aws_settings():
+    for name in users_aws_settings():
         del os.environ[name]
     files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
     os.environ.update(box.environment() | files)
     return box
 
 
-def _users_aws_settings() -> list[str]:
+def users_aws_settings() -> list[str]:
     return sorted(name for name in os.environ if name.startswith("AWS_"))
 
 
@@ -60,51 +54,15 @@ def private_sandbox(scenario: Path | None) -> Iterator[PrivateSandbox]:
 
     print("Using a private sandbox. Nothing here reaches AWS.", file=sys.stderr)
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-    with _sandbox(scenario) as box:
+    with isolated_sandbox(scenario) as box:
         # Its first call takes seconds to load, which would be counted into some step's time.
         box.client("ssm").describe_parameters()
         endpoint = Endpoint(box.url, region, name=PRIVATE_PREFIX + new_run_id())
         yield PrivateSandbox(box, {"endpoint": endpoint, "sandboxed": True})
-        _list_stand_ins(box)
+        list_stand_ins(box)
 
 
-def _list_stand_ins(box: "Sandbox") -> None:
+def list_stand_ins(box: "Sandbox") -> None:
     if box.stand_ins:
         names = ", ".join(sorted({one.type for one in box.stand_ins}))
         print(f"The sandbox used inert stand-ins for: {names}", file=sys.stderr)
-
-
-def sandbox(
-    *,
-    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 4599,
-    scenario: Path | None = None,
-) -> int:
-    """Serve a stand-in for AWS on 127.0.0.1, until Ctrl-C.
-
-    Parameters
-    ----------
-    port
-        0 picks a free one.
-    scenario
-        A file of times and faults.
-    """
-    over = threading.Event()
-    # These would outrank AWS_ENDPOINT_URL, and send a client to real AWS after all.
-    outranking = [name for name in _users_aws_settings() if "ENDPOINT_URL" in name]
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: over.set())
-    try:
-        with _sandbox(scenario, port) as box:
-            print(f"# The sandbox is serving at {box.url}. In another shell:")
-            print("unset AWS_PROFILE AWS_SESSION_TOKEN", *map(shlex.quote, outranking))
-            for name, value in box.environment().items():
-                print(f"export {name}={shlex.quote(value)}")
-            sys.stdout.flush()
-            over.wait()
-            _list_stand_ins(box)
-    except OSError as error:
-        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
-            raise
-        problem = Problem("--port", None, f"{port}: {error.strerror}.", "Choose another port.")
-        raise InputError(problem) from None
-    return 0

@@ -1,0 +1,1 @@
+"""A module for each command. Each imports the engine late, to keep --help quick."""

@@ -1,0 +1,54 @@
+"""The `deploy` command."""
+
+import sys
+from contextlib import ExitStack
+from typing import Any, Literal
+
+from phasegate.cli.options import (
+    DEFAULT_BLUEPRINT,
+    AllowDataLoss,
+    AsJson,
+    BlueprintPath,
+    InputPairs,
+    InputsFile,
+    Yes,
+    read_blueprint,
+)
+from phasegate.cli.private_sandbox import (
+    InSandbox,
+    ScenarioFile,
+    private_sandbox,
+)
+
+
+def deploy(
+    blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    yes: Yes = False,
+    json: AsJson = False,
+    allow_data_loss: AllowDataLoss = None,
+    on_failure: Literal["stop", "rollback"] | None = None,
+    sandbox: InSandbox = False,
+    scenario: ScenarioFile = None,
+) -> int:
+    """Plan, ask, and deploy a blueprint. Run it again to resume an interrupted run.
+
+    Parameters
+    ----------
+    on_failure
+        Overrides the blueprint's on_failure.
+    """
+    loaded = read_blueprint(blueprint, input, inputs)
+    print(f"{loaded.name} is valid. Making the plan.", file=sys.stderr)
+    from phasegate.cli.session import open_session
+    from phasegate.flows.commands import deploy as deploying
+
+    choices: dict[str, Any] = {"allow_data_loss": allow_data_loss or (), "on_failure": on_failure}
+    private = sandbox or scenario is not None
+    with open_session(yes=yes or private, as_json=json) as session, ExitStack() as cleanup:
+        if private:
+            choices |= cleanup.enter_context(private_sandbox(scenario)).choices
+        return session.finish(session.run(deploying.deploy, loaded, **choices), "deploy")

@@ -1,0 +1,51 @@
+"""The `plan` command."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from phasegate.cli.options import (
+    DEFAULT_BLUEPRINT,
+    AllowDataLoss,
+    AsJson,
+    BlueprintPath,
+    InputPairs,
+    InputsFile,
+    read_blueprint,
+)
+from phasegate.cli.output import print_json
+from phasegate.cli.private_sandbox import (
+    InSandbox,
+    ScenarioFile,
+    private_sandbox,
+)
+
+
+def plan(
+    blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    json: AsJson = False,
+    allow_data_loss: AllowDataLoss = None,
+    sandbox: InSandbox = False,
+    scenario: ScenarioFile = None,
+) -> int:
+    """Show what a deploy would change. It leaves nothing behind."""
+    loaded = read_blueprint(blueprint, input, inputs)
+    from phasegate.cli.display import show
+    from phasegate.cli.session import stopping_on_signals
+    from phasegate.flows.commands import plan as planning
+    from phasegate.reports.text import plan_lines
+    from phasegate.tasks.run.options import Options
+
+    with stopping_on_signals() as stop, ExitStack() as cleanup:
+        choices: dict[str, Any] = {"stop": stop, "allow_data_loss": allow_data_loss or ()}
+        if sandbox or scenario:
+            choices |= cleanup.enter_context(private_sandbox(scenario)).choices
+        planned = planning.plan(loaded, Options(**choices))
+    if json:
+        print_json(planned.document())
+    else:
+        show(plan_lines(planned))
+    return 2 if planned.blocked else 0

@@ -1,0 +1,80 @@
+"""The `render` command."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from phasegate.blueprints.problems import InputError, suggest
+from phasegate.cli.options import (
+    DEFAULT_BLUEPRINT,
+    AsJson,
+    BlueprintPath,
+    InputPairs,
+    InputsFile,
+    read_blueprint,
+)
+from phasegate.cli.output import print_json
+
+if TYPE_CHECKING:
+    from phasegate.blueprints.language.blueprint import Blueprint
+
+
+def render(
+    blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
+    step: Annotated[str | None, Parameter(help="Print only this step's template, exactly.")] = None,
+    *,
+    pairs: InputPairs = None,
+    inputs_file: InputsFile = None,
+    as_json: AsJson = False,
+) -> int:
+    """Print the templates and parameters that would be sent to CloudFormation."""
+    loaded = read_blueprint(blueprint, pairs, inputs_file, partial=True)
+    if step is not None and step not in loaded.templates:
+        message = f"There is no step '{step}' with a template."
+        raise InputError(
+            loaded.problem("steps", message=message, remedy=suggest(step, loaded.templates))
+        )
+    steps = {name: _to_send(loaded, name) for name in ([step] if step else loaded.templates)}
+    if as_json:
+        print_json({"name": loaded.name, "steps": steps})
+    elif step:
+        _print_exactly(steps[step]["template"])
+    else:
+        for name, sent in steps.items():
+            heading = [f"Step {name}: stack {sent['stack']}, from {loaded.templates[name].file}"]
+            for key, value in sent["parameters"].items():
+                heading += f"  {key} = {value}".splitlines()
+            comments = "".join(f"# {line}\n" for line in heading)
+            body = sent["template"].removeprefix("---\n").rstrip("\r\n")
+            _print_exactly(f"---\n{comments}{body}\n")
+    return 0
+
+
+def _to_send(blueprint: "Blueprint", name: str) -> dict[str, Any]:
+    from phasegate.blueprints.bootstrap.names import generation_parameter
+    from phasegate.blueprints.checks.template import is_hidden
+
+    step, template = blueprint.steps[name], blueprint.template_to_send(name)
+    generations = {
+        generation_parameter(resource): "(chosen when it is deployed)"
+        for resource in blueprint.generated(name)
+    }
+    return {
+        "stack": step.stack,
+        "region": step.region,
+        "capabilities": step.capabilities,
+        "tags": step.tags,
+        "parameters": {
+            key: "****" if is_hidden(template.parameters.get(key)) else value
+            for key, value in (step.parameters | generations).items()
+        },
+        "template": template.text,
+    }
+
+
+def _print_exactly(text: str) -> None:
+    """As UTF-8 with its own line ends, whatever the platform and the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()

@@ -1,0 +1,32 @@
+"""The `rollback` command."""
+
+from phasegate.cli.options import (
+    DEFAULT_BLUEPRINT,
+    AllowDataLoss,
+    AsJson,
+    BlueprintPath,
+    InputPairs,
+    InputsFile,
+    Yes,
+    read_blueprint,
+)
+
+
+def rollback(
+    blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    yes: Yes = False,
+    json: AsJson = False,
+    allow_data_loss: AllowDataLoss = None,
+) -> int:
+    """Put back the stacks that the last deploy changed."""
+    loaded = read_blueprint(blueprint, input, inputs, partial=True)
+    from phasegate.cli.session import open_session
+    from phasegate.flows.commands import rollback as rolling_back
+
+    with open_session(yes=yes, as_json=json) as session:
+        record = session.run(rolling_back.rollback, loaded, allow_data_loss=allow_data_loss or ())
+        return session.finish(record, "rollback")

@@ -1,0 +1,44 @@
+"""The `status` command."""
+
+from dataclasses import asdict
+
+from phasegate.cli.options import (
+    DEFAULT_BLUEPRINT,
+    AsJson,
+    BlueprintPath,
+    InputPairs,
+    InputsFile,
+    read_blueprint,
+)
+from phasegate.cli.output import print_json
+
+
+def status(
+    blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    json: AsJson = False,
+) -> int:
+    """Show each stack's status and outputs, the lock, and anything left half done."""
+    loaded = read_blueprint(blueprint, input, inputs, partial=True)
+    from phasegate.cli.display import show
+    from phasegate.flows.commands import status as inspecting
+    from phasegate.reports.text import status_lines
+    from phasegate.tasks.run.options import Options
+
+    found = inspecting.status(loaded, Options())
+    if json:
+        last = found.last_run
+        print_json(
+            {
+                "blueprint": found.blueprint,
+                "steps": [asdict(step) for step in found.steps],
+                "locked_by": [one.model_dump(exclude={"token"}) for one in found.holders],
+                "last_run": last and last.model_dump(mode="json", exclude={"steps", "remarks"}),
+            }
+        )
+    else:
+        show(status_lines(found))
+    return 0

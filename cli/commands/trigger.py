@@ -1,0 +1,81 @@
+"""The `trigger` command."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.cli.options import AsJson, Flag, InputPairs, InputsFile, read_inputs
+from phasegate.cli.output import print_json, say, say_aside
+
+if TYPE_CHECKING:
+    pass
+
+
+def trigger(
+    blueprint: str = "blueprint.yaml",
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    flow: Literal["deploy", "rollback", "rehearse"] = "deploy",
+    key: Annotated[str | None, Parameter(name=["--key", "--idempotency-key"])] = None,
+    wait: Flag = False,
+    json: AsJson = False,
+) -> int:
+    """Start a run of a served blueprint. It implies --yes, but no consent to lose data.
+
+    Parameters
+    ----------
+    blueprint
+        Its name, its file, or a deployment such as phasegate-rollback/shop.
+    flow
+        What to run.
+    key
+        The same key never starts a second run. Use your CI job's id.
+    wait
+        Show the run's log, and exit with its result.
+    """
+    given = read_inputs(input, inputs)
+    if key is not None and not key.strip():
+        raise InputError(Problem("--key", None, "It is empty.", "Give a key, or leave it out."))
+    command, name = _target(blueprint, flow)
+    from phasegate.deployments import names
+    from phasegate.deployments import trigger as triggering
+    from phasegate.deployments.connection import connected
+
+    key = key or secrets.token_hex(8)
+    with connected() as api:
+        run = triggering.start_run(api, command, name, given, key)
+        tell = say_aside if json or wait else say
+        tell(f"{command.capitalize()} of {name}: flow run {run['name']} ({run['id']}), key {key}")
+        if wait:
+            try:
+                run = triggering.follow(api, run["id"], say_aside)
+            except KeyboardInterrupt:
+                say_aside(f"The run goes on. `prefect flow-run cancel {run['id']}` stops it.")
+                raise
+    state, message = run["state"]["name"], run["state"]["message"] or ""
+    if json:
+        found = {"flow_run": run["id"], "name": run["name"], "key": key, "state": state}
+        result, run_id = run["labels"].get(names.RESULT), run["labels"].get(names.RUN) or None
+        print_json(found | {"result": result, "run": run_id, "message": message})
+    elif wait or triggering.exit_status(run):
+        say(f"{state}. {message}".strip())
+    return triggering.exit_status(run)
+
+
+def _target(blueprint: str, flow: str) -> tuple[str, str]:
+    """The command and the blueprint's name."""
+    prefix, _, name = blueprint.partition("/")
+    if prefix in ("phasegate-deploy", "phasegate-rollback", "phasegate-rehearse") and name:
+        return prefix.removeprefix("phasegate-"), name
+    # No blueprint's name holds a dot or a slash, so a folder of the same name cannot mislead.
+    if not any(mark in blueprint for mark in (".", "/", os.sep)):
+        return flow, blueprint
+    from phasegate.deployments.offers import read_offer
+
+    return flow, read_offer(Path(blueprint), {}).name

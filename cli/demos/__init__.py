@@ -1,0 +1,1 @@
+"""The examples that `phasegate demo` plays."""
