@@ -28,7 +28,7 @@ test-thorough: export PHASEGATE_TEST_THOROUGH=1
 test-thorough: test
 
 test-workers: .venv/installed-dev
-	$(BIN)/python tests/service/two_workers.py
+	$(BIN)/python tests/deployments/two_workers.py
 
 test-install:
 	tests/install.sh

@@ -1,6 +1,7 @@
 """Keeps every test on loopback, with dummy keys and no telemetry."""
 
 import os
+import subprocess
 
 import pytest
 from hypothesis import settings
@@ -62,3 +63,34 @@ def ministack_site(ministack, tmp_path):
 
     with site_on_ministack(tmp_path, ministack) as site:
         yield site
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    from support.project import Project
+
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def command(site, monkeypatch, capsys):
+    """Runs phasegate in this process, on the site."""
+    from phasegate.cli.main import run
+
+    for name, text in site.environment().items():
+        monkeypatch.setenv(name, text)
+    monkeypatch.chdir(site.folder)
+
+    def command(*arguments):
+        capsys.readouterr()
+        return subprocess.CompletedProcess(arguments, run(arguments), *capsys.readouterr())
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def tool():
+    from support.tools import tool
+
+    return tool

@@ -1,11 +1,11 @@
 """Imports point down the list of layers, and the heavy libraries stay where they belong."""
 
 import ast
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from support.paths import ROOT
+
 LAYERS = ["cli", "deployments", "flows", "reports", "tasks", "blueprints"]
 ONLY_IN = {
     "boto3": ("tasks/aws/", "sandbox/"),

@@ -2,9 +2,8 @@
 
 import random
 
-from policies import queues
-
 from campaigns.rerunning import deploy
+from support import queues
 from support.stacks import FAILING_GATE
 
 MERGED = queues.template(First=queues.policy("New", "A", "B"))

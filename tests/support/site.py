@@ -13,12 +13,12 @@ import yaml
 from botocore.exceptions import ClientError
 
 from phasegate.blueprints.language.loader import load
-from phasegate.flows.commands import deploy as deploying
-from phasegate.flows.commands import destroy as destroying
-from phasegate.flows.commands import plan as planning
-from phasegate.flows.commands import recover as recovering
-from phasegate.flows.commands import rollback as rolling_back
-from phasegate.flows.commands import status as inspecting
+from phasegate.flows.commands.deploy import deploy
+from phasegate.flows.commands.destroy import destroy
+from phasegate.flows.commands.plan import plan
+from phasegate.flows.commands.recover import recover
+from phasegate.flows.commands.rollback import rollback
+from phasegate.flows.commands.status import status
 from phasegate.sandbox import Sandbox, Scenario
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.run.options import Options
@@ -102,10 +102,10 @@ class Site:
         return Options(**usual | choices)
 
     def plan(self, inputs=None, **choices):
-        return planning.plan(load(self.path, inputs), self.options(**choices))
+        return plan(load(self.path, inputs), self.options(**choices))
 
     def deploy(self, inputs=None, **choices):
-        return deploying.deploy(load(self.path, inputs), self.options(**choices))
+        return deploy(load(self.path, inputs), self.options(**choices))
 
     def deployed(self, inputs=None, **choices):
         record = self.deploy(inputs, **choices)
@@ -117,16 +117,16 @@ class Site:
         return in_background("deploy", lambda: self.deploy(inputs, **choices))
 
     def rollback(self, inputs=None, **choices):
-        return rolling_back.rollback(self._partly(inputs), self.options(**choices))
+        return rollback(self._partly(inputs), self.options(**choices))
 
     def destroy(self, inputs=None, only=(), **choices):
-        return destroying.destroy(self._partly(inputs), self.options(**choices), only)
+        return destroy(self._partly(inputs), self.options(**choices), only)
 
     def recover(self, inputs=None, skip=(), **choices):
-        return recovering.recover(self._partly(inputs), self.options(**choices), skip)
+        return recover(self._partly(inputs), self.options(**choices), skip)
 
     def status(self, inputs=None):
-        return inspecting.status(self._partly(inputs), self.options())
+        return status(self._partly(inputs), self.options())
 
     def _partly(self, inputs):
         return load(self.path, inputs, partial=True)

@@ -12,20 +12,20 @@ import traceback
 from pathlib import Path
 
 from phasegate.blueprints.language.loader import load
-from phasegate.flows.commands import deploy as deploying
-from phasegate.flows.commands import destroy as destroying
-from phasegate.flows.commands import rehearse as rehearsing
-from phasegate.flows.commands import rollback as rolling_back
+from phasegate.flows.commands.deploy import deploy
+from phasegate.flows.commands.destroy import destroy
+from phasegate.flows.commands.rehearse import rehearse
+from phasegate.flows.commands.rollback import rollback
 from phasegate.tasks.aws.client import Aws, is_read
 from phasegate.tasks.aws.sessions import Endpoint, Session
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.runtime.errors import Locked
 
 ENGINES = {
-    "deploy": deploying.deploy,
-    "rollback": rolling_back.rollback,
-    "rehearse": rehearsing.rehearse,
-    "destroy": destroying.destroy,
+    "deploy": deploy,
+    "rollback": rollback,
+    "rehearse": rehearse,
+    "destroy": destroy,
 }
 
 

@@ -1,0 +1,385 @@
+"""One real `phasegate serve` with its own server, and callers that use it all at once.
+
+Each scenario has an environment to itself. They start together, and each test awaits its own.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import httpx
+import pytest
+
+from support import fleets
+from support.caller import Caller, Fleet, patiently
+from support.fleets import NEW, OLD
+from support.relay import Overtaking
+from support.site import PHASEGATE, Site, eventually
+from support.stacks import TABLE, VALUE, value
+
+AUTH = "ci:s3cret-for-tests"
+ENV = {"env": {"default": "main", "pattern": "[a-z]+"}}
+SCENARIOS = {}
+
+
+def scenario(play):
+    SCENARIOS[play.__name__] = play
+    return play
+
+
+def write_blueprints(site):
+    def write(name, steps, inputs, **top):
+        for step, written in steps.items():
+            if "template" in written:
+                written["template"] = site.write(f"{name}-{step}.t.yaml", written["template"]).name
+                written["stack"] = f"{name}-${{{{ inputs.env }}}}-{step}"
+        document = {"version": 1, "name": name, "inputs": ENV | inputs, "steps": steps}
+        return site.write(f"{name}.yaml", document | top).name
+
+    approval = {"message": "Is the canary well?", "timeout": "${{ inputs.patience }}"}
+    web = {
+        "template": fleets.template(2),
+        "parameters": {"Image": "${{ inputs.image }}"},
+        "rollout": {"Group": {"batches": [1], "between": [{"approval": approval}]}},
+    }
+    image = {"image": {"pattern": "ami-[0-9a-f]+"}, "patience": {"default": "PT10M"}}
+    version = {"version": {"default": "first"}}
+    table = {"template": TABLE, "parameters": {"Name": "${{ inputs.version }}"}}
+    pair = {name: {"ready": [{"approval": f"Open {name}?"}]} for name in ("left", "right")}
+
+    def drill(name, rto, ready):
+        rehearsal = {"rto": rto, "schedule": {"cron": "* * * * *"}}
+        return write(name, {"a": value("v", ready=ready)}, {}, rehearsal=rehearsal)
+
+    return [
+        write("fleet", {"web": web}, image, on_failure="rollback"),
+        write("plain", {"a": value("${{ inputs.version }}")}, version),
+        write("data", {"db": table}, version),
+        write("pair", pair, {}),
+        drill("quick", "PT10M", []),
+        drill("slow", "PT1S", [{"bake": {"duration": 2}}]),
+    ]
+
+
+class Service:
+    def __init__(self, site, process, log):
+        self.site, self.process, self.log = site, process, log
+        self.url = re.search(r"Prefect API: (\S+)", log.read_text())[1]
+        self.api = Caller(self.url, tuple(AUTH.split(":")))
+        self.played = {}
+
+    def deploy_directly(self, name, **inputs):
+        site = Site(self.site.folder, self.site.box)
+        site.path = site.folder / f"{name}.yaml"
+        site.deployed(inputs)
+
+    def fleet(self, env):
+        self.deploy_directly("fleet", env=env, image=OLD)
+        return Fleet(self.site.box, f"fleet-{env}-web")
+
+    def command(self, *arguments, **environment):
+        """With no PREFECT_API_URL, so it has to find the server that `serve` started."""
+        return self.site.command(*arguments, **{"PREFECT_API_AUTH_STRING": AUTH} | environment)
+
+    def stacks(self, prefix):
+        found = self.site.cloudformation.describe_stacks()["Stacks"]
+        return {one["StackName"]: one for one in found if one["StackName"].startswith(prefix)}
+
+    def history(self, stack):
+        """The operations that the sandbox began on a stack."""
+        return [moment for moment in self.site.operations() if moment.stack == stack]
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("service")) as site:
+        log = site.folder / "serve.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [PHASEGATE, "serve", *write_blueprints(site), "--port", "0"],
+                cwd=site.folder,
+                env=site.environment(PREFECT_API_AUTH_STRING=AUTH),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        pool = ThreadPoolExecutor(len(SCENARIOS))
+        try:
+            eventually(lambda: process.poll() is not None or "Ctrl-C" in log.read_text(), 300)
+            assert process.poll() is None, log.read_text()
+            service = Service(site, process, log)
+            service.played = {name: pool.submit(play, service) for name, play in SCENARIOS.items()}
+            yield service
+        finally:
+            process.terminate()
+            try:
+                process.wait(90)
+            except subprocess.TimeoutExpired:
+                process.kill()
+            pool.shutdown(wait=False)
+
+
+@scenario
+def a_post_rolls_a_fleet_once_it_is_approved_and_an_event_rolls_it_back(service):
+    api, fleet = service.api, service.fleet("post")
+    inputs = {"env": "post", "image": NEW}
+    run = api.start("fleet", inputs, idempotency_key="fleet:build-7")
+    assert api.start("fleet", inputs, idempotency_key="fleet:build-7") == run
+
+    (approval,) = api.paused(run)
+    assert {OLD, NEW} == set(fleet.images())
+    assert api.resume(run) == "REJECT"
+    assert api.resume(run, approval="web-000000", decision="approve") == "REJECT"
+    assert api.resume(run, approval=approval, decision="approve", by="on-call") == "ACCEPT"
+    assert api.ended(run)["state_type"] == "COMPLETED"
+    assert fleet.images() == [NEW, NEW]
+    assert len(api.runs("fleet", env="post")) == 1
+
+    events = api.events(run, "succeeded")
+    assert list(events) == ["started", "awaiting-approval", "succeeded"]
+    assert events["awaiting-approval"]["approval"] == approval
+    assert events["started"]["inputs"]["image"] == NEW
+    artifacts = api.artifacts(run)
+    assert "fleet-post-web" in artifacts["fleet-deploy-plan"]
+    assert "approved by on-call" in artifacts["fleet-deploy-summary"] + api.log(run)
+    assert artifacts["fleet-deploy-progress"] == 100
+
+    # Prefect would hand back the first run, as if the other image were being deployed.
+    other = ("-i", "env=post", "-i", f"image={OLD}")
+    reused = service.command("trigger", "fleet", *other, "--key", "build-7")
+    assert reused.returncode == 2
+    assert "another value of image" in reused.stderr
+
+    request = {
+        "id": str(uuid.uuid4()),
+        "occurred": datetime.now(UTC).isoformat(),
+        "event": "phasegate.rollback.requested",
+        "resource": {"prefect.resource.id": "phasegate.blueprint.fleet"},
+        "payload": {"inputs": {"env": "post"}},
+    }
+    api.send("POST", "/events", [request]).raise_for_status()
+    (back,) = patiently(lambda: api.runs("fleet", "rollback", env="post"))
+    assert api.ended(back["id"])["state_type"] == "COMPLETED"
+    assert fleet.images() == [OLD, OLD]
+    assert fleet.fewest_serving() == 2
+
+
+@scenario
+def a_rejection_rolls_back_and_fails_the_waiting_trigger(service):
+    api, fleet = service.api, service.fleet("reject")
+    arguments = ("trigger", "fleet.yaml", "-i", "env=reject", "-i", f"image={NEW}")
+    waiting = service.site.spawn(*arguments, "--wait", "--json", PREFECT_API_AUTH_STRING=AUTH)
+    try:
+        (run,) = patiently(lambda: api.runs("fleet", env="reject"))
+        (approval,) = api.paused(run["id"])
+        answered = service.command("approve", approval, "--reject", "--comment", "5xx is up")
+        assert answered.returncode == 0, answered.stderr
+        stdout, stderr = waiting.communicate(timeout=300)
+    finally:
+        waiting.kill()
+    result = json.loads(stdout)
+    assert (waiting.returncode, result["result"]) == (1, "rolled_back")
+    assert re.search("rejected by .*: 5xx is up", result["message"])
+    assert f"phasegate approve {approval}" in stderr
+    assert (fleet.images(), fleet.fewest_serving()) == ([OLD, OLD], 2)
+    assert "5xx is up" in api.events(run["id"], "rolled-back")["failed"]["message"]
+
+
+@scenario
+def an_approval_that_times_out_rolls_back(service):
+    fleet = service.fleet("late")
+    run = service.api.start("fleet", {"env": "late", "image": NEW, "patience": "2"})
+    state = service.api.ended(run)["state"]
+    assert state["type"] == "FAILED"
+    assert "nobody answered within 2" in state["message"]
+    assert (fleet.images(), fleet.fewest_serving()) == ([OLD, OLD], 2)
+
+
+@scenario
+def a_cancel_ends_a_run_that_awaits_approval_and_the_fleet_serves_on(service):
+    api, fleet = service.api, service.fleet("cancel")
+    run = api.start("fleet", {"env": "cancel", "image": NEW})
+    api.paused(run)
+    api.cancel(run)
+    assert api.ended(run)["state_type"] == "CANCELLED"
+    # Only a run that ended in order, and was not killed for taking too long, can say this.
+    assert api.events(run, "stopped")["stopped"]["state"] == "stopped"
+    assert OLD in fleet.images()
+    assert fleet.fewest_serving() == 2
+
+
+@scenario
+def two_approvals_at_once_cannot_be_confused(service):
+    api = service.api
+    run = api.start("pair", {})
+    left, right = api.paused(run, 2)
+    vague = service.command("approve", run)
+    assert vague.returncode == 2
+    assert left in vague.stderr and right in vague.stderr
+
+    assert api.resume(run, approval=right, decision="approve") == "ACCEPT"
+    assert api.paused(run, 1) == [left]
+    # A second click on the same form must not answer the question that is left.
+    assert api.resume(run, approval=right, decision="approve") == "REJECT"
+    assert api.resume(run, approval=left, decision="reject") == "ACCEPT"
+    assert api.ended(run)["state"]["message"].startswith("left: The gate 'approval' failed")
+
+
+@scenario
+def runs_wait_in_order_and_one_that_is_killed_does_not_stay_running(service):
+    api, site = service.api, service.site
+    hold = site.box.hold("Thing", "plain-queue-a")
+    first = api.start("plain", {"env": "queue", "version": "1"})
+    patiently(lambda: service.history("plain-queue-a"))
+    later = [api.start("plain", {"env": "queue", "version": version}) for version in "23"]
+    patiently(lambda: all("Waiting for the earlier run" in api.log(run) for run in later))
+
+    (locks,) = site.home.rglob("locks.json")
+    holders = json.loads(locks.read_text())["holders"]
+    (pid,) = (one["pid"] for one in holders if one["stacks"][0].endswith("/plain-queue-a"))
+    os.kill(pid, signal.SIGKILL)
+    assert api.ended(first)["state_type"] == "CRASHED"
+    hold.release()
+    assert [api.ended(run)["state_type"] for run in later] == ["COMPLETED", "COMPLETED"]
+    assert len(service.history("plain-queue-a")) == 3
+    assert service.stacks("plain-queue")["plain-queue-a"]["Outputs"][0]["OutputValue"] == "3"
+
+
+@scenario
+def bad_inputs_change_nothing(service):
+    api = service.api
+    for inputs in ({"env": "bad"}, {"env": "bad", "image": "../x"}, {"image": NEW, "nope": "1"}):
+        assert api.request_run("fleet", inputs).status_code == 409
+    for extra in ({"blueprint": "other.yaml"}, {"allow_data_loss": ["all"]}):
+        parameters = {"inputs": {"env": "bad"}, **extra}
+        assert api.request_run("plain", {}, parameters=parameters).status_code == 409
+
+    marker = service.site.folder / "marker"
+    run = api.start("plain", {"env": "bad"}, job_variables={"command": f"touch {marker}"})
+    assert "job variables" in api.ended(run)["state"]["message"]
+    assert api.events(run, "failed")["failed"]["state"] == "refused"
+    assert not marker.exists()
+    assert not service.stacks("plain-bad") | service.stacks("fleet-bad")
+
+
+@scenario
+def a_trigger_is_no_consent_to_lose_data(service):
+    service.deploy_directly("data")
+    refused = service.command("trigger", "data", "-i", "version=second", "--wait")
+    assert refused.returncode == 2
+    assert "db.Table" in refused.stdout
+    assert len(service.history("data-main-db")) == 1
+
+
+def scheduled_rehearsal(service, name):
+    api = service.api
+    service.deploy_directly(name)
+    run = patiently(lambda: [one for one in api.runs(name, "rehearse") if one["start_time"]])[0]
+    api.send("POST", f"/deployments/{run['deployment_id']}/pause_deployment").raise_for_status()
+    for one in api.runs(name, "rehearse"):
+        if one["start_time"]:
+            api.ended(one["id"])
+    assert run["auto_scheduled"]
+    built = {moment.stack for moment in service.site.operations() if name in moment.stack}
+    assert len(built) > 1
+    assert built & set(service.stacks("")) == {f"{name}-main-a"}
+    assert len(service.history(f"{name}-main-a")) == 1
+    return api.run(run["id"])
+
+
+@scenario
+def a_schedule_fires_a_rehearsal_that_passes(service):
+    assert scheduled_rehearsal(service, "quick")["state_type"] == "COMPLETED"
+
+
+@scenario
+def a_slower_scheduled_rehearsal_fails_on_its_rto(service):
+    run = scheduled_rehearsal(service, "slow")
+    assert run["state_type"] == "FAILED"
+    assert "RTO" in run["state"]["message"]
+    assert "failed" in service.api.events(run["id"], "rto-missed")
+
+
+@scenario
+def a_call_without_the_auth_string_is_refused(service):
+    path = f"/deployments/{service.api.deployment('plain')['id']}/create_flow_run"
+    request = {"parameters": {"inputs": {"env": "stranger"}}}
+    assert Caller(service.url).send("POST", path, request).status_code == 401
+    refused = service.command(
+        "trigger", "plain", "-i", "env=stranger", PREFECT_API_AUTH_STRING="a:b"
+    )
+    assert refused.returncode == 2
+    assert "PREFECT_API_AUTH_STRING" in refused.stderr
+    assert not service.api.runs("plain", env="stranger")
+    page = httpx.get(service.url.removesuffix("api"), follow_redirects=True, timeout=120)
+    assert "<html" in page.text
+
+
+@scenario
+def a_registered_deployment_takes_no_job_variables(service):
+    steps = {"a": {"template": service.site.write("pooled.t.yaml", VALUE).name}}
+    blueprint = {"version": 1, "name": "pooled", "state": "s3://bucket/x", "steps": steps}
+    service.site.write("pooled.yaml", blueprint)
+    registered = service.command("register", "pooled.yaml", "--pool", "workers", "--json")
+    assert len(json.loads(registered.stdout)["deployments"]) == 3
+    assert service.api.deployment("pooled")["work_pool_name"] == "workers"
+    for variables in ({"command": "true"}, {"env": {"A": "b"}}, {"env.A": "b"}):
+        assert service.api.request_run("pooled", {}, job_variables=variables).status_code == 422
+    assert service.api.request_run("pooled", {}).status_code == 201
+
+
+def stopped_at_an_approval(service, name, before_sigterm):
+    """Prefect's last word on a command that gets SIGTERM while its changes of state are slow."""
+    steps = {"go": {"ready": [{"approval": "Go?"}, {"approval": "Go on?"}]}}
+    service.site.write(f"{name}.yaml", {"version": 1, "name": name, "steps": steps})
+    with Overtaking(service.url) as relay:
+        server = {"PREFECT_API_URL": relay.url, "PREFECT_API_AUTH_STRING": AUTH}
+        process = service.site.spawn("deploy", f"{name}.yaml", "--yes", "--json", **server)
+        try:
+            query = {"flow_runs": {"name": {"like_": f"{name}-"}}}
+            (run,) = patiently(lambda: service.api.post("/flow_runs/filter", query))
+            (approval,) = service.api.paused(run["id"])
+            relay.armed.set()
+            before_sigterm(relay, approval)
+            process.terminate()
+            stdout, _ = process.communicate(timeout=300)
+        finally:
+            process.kill()
+    assert (process.returncode, json.loads(stdout)["state"]) == (1, "stopped")
+    return service.api.run(run["id"])["state_type"]
+
+
+@scenario
+def yes_does_not_answer_and_sigterm_ends_the_wait(service):
+    assert stopped_at_an_approval(service, "direct", lambda relay, approval: None) == "CANCELLED"
+
+
+@scenario
+def a_slow_end_of_a_pause_does_not_revive_a_stopped_run(service):
+    def approve(relay, approval):
+        answered = service.command("approve", approval)
+        assert answered.returncode == 0, answered.stderr
+        assert relay.holding.wait(300)
+
+    assert stopped_at_an_approval(service, "overtaken", approve) == "CANCELLED"
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_scenario(service, name):
+    service.played[name].result()
+
+
+def test_stopping_the_service_stops_its_server_and_leaves_no_auth_string_behind(service):
+    for played in service.played.values():
+        played.exception()
+    service.process.send_signal(signal.SIGINT)
+    assert service.process.wait(120) == 0
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(f"{service.url}/health")
+    stored = [path for path in (service.site.folder / "prefect").glob("*") if path.is_file()]
+    assert not any(b"s3cret" in path.read_bytes() for path in [service.log, *stored])

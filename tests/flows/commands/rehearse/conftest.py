@@ -1,0 +1,41 @@
+import pytest
+
+from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse, sweep
+from phasegate.tasks.runtime.waits import in_background
+from support.site import Site
+
+
+class Stage(Site):
+    """A Site that can rehearse."""
+
+    def rehearse(self, inputs=None, **choices):
+        blueprint = load_for_rehearsal(self.path, inputs)
+        return rehearse(blueprint, self.options(**choices))
+
+    def start_rehearsal(self, **choices):
+        return in_background("rehearsal", lambda: self.rehearse(**choices))
+
+    def sweep(self, **choices):
+        return sweep(load_for_rehearsal(self.path), self.options(**choices))
+
+    def stacks(self, region="us-east-1", account=None):
+        listed = self.box.client("cloudformation", region, account).describe_stacks()["Stacks"]
+        return {stack["StackName"]: stack for stack in listed}
+
+    def stored(self, region="us-east-1"):
+        """All of SSM, which holds both the test stacks' resources and gate data."""
+        ssm = self.box.client("ssm", region)
+        pages = ssm.get_paginator("describe_parameters").paginate()
+        names = [one["Name"] for page in pages for one in page["Parameters"]]
+        return {name: ssm.get_parameter(Name=name)["Parameter"]["Value"] for name in names}
+
+
+@pytest.fixture
+def stage(tmp_path):
+    with Stage(tmp_path) as stage:
+        yield stage
+
+
+@pytest.fixture
+def new_stage(tmp_path):
+    return lambda name, **scenario: Stage(tmp_path / name, **scenario)
