@@ -31,9 +31,9 @@ def describe(asked: Asked) -> str:
 
 
 def choose(waiting: Sequence[Asked], name: str) -> Asked:
-    """By its id, or by its flow run or blueprint if that leaves no doubt."""
+    """Find an approval by its id, or by its flow run, subflow or blueprint if only one fits."""
     matches = [one for one in waiting if name == one.id] or [
-        one for one in waiting if name in (one.flow_run, one.blueprint)
+        one for one in waiting if name in (one.flow_run, one.asked_in, one.blueprint)
     ]
     if not matches:
         message = f"No approval is waiting under '{name}'. It may have been answered, or timed out."

@@ -17,11 +17,11 @@ from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.language.model import Input
 from phasegate.blueprints.language.source import Source
 from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.blueprints.rehearsal.model import Schedule
 from phasegate.blueprints.syntax.documents import parse
 from phasegate.blueprints.syntax.files import read_text
 from phasegate.deployments.input_safety import exposures, smuggled_references
-from phasegate.flows.commands.rehearse import load_for_rehearsal
 
 COMMANDS = ("deploy", "rollback", "rehearse")
 
@@ -67,7 +67,7 @@ class Offer:
         if command == "rehearse":
             # A fixed `env: prod` is for the real thing, and must not reach the copy.
             kept = {key: one for key, one in self.fixed.items() if key not in self._drill_inputs}
-            blueprint = load_for_rehearsal(self.path, {**kept, **given})
+            blueprint = load_with_rehearsal_inputs(self.path, {**kept, **given})
         else:
             blueprint = load(self.path, {**self.fixed, **given}, partial=command == "rollback")
         supplied = {name: blueprint.inputs[name] for name in given}

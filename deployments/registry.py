@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from phasegate.deployments import names
 from phasegate.deployments.offers import COMMANDS, Offer, parameter_schema
+from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, ApiError, Json
 from phasegate.flows.hosting.publisher import blueprint_resource
 

@@ -4,50 +4,24 @@ The lock alone keeps them apart, but hands over in any order: version 3 could be
 version 2, which would then stay.
 """
 
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from datetime import datetime
 
 from prefect import get_run_logger
-from prefect.events import emit_event
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
-from phasegate.deployments import names
 from phasegate.deployments.offers import Offer
+from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, ApiError, Json, this_flow_run
-from phasegate.tasks.runtime.waits import Pending, Stop, start_thread, wait_for
+from phasegate.tasks.runtime.waits import Pending, Stop, wait_for
 
 LONGEST_WAIT = 24 * 3600.0
-_BEAT_SECONDS = 15.0
 _ACTIVE = ["SCHEDULED", "PENDING", "RUNNING", "PAUSED", "CANCELLING"]
 
 
-@contextmanager
-def heartbeat(api: Api) -> Iterator[None]:
-    """Shows that this run is alive, to the runs behind it and to the automation that ends it."""
-    flow_run, over = this_flow_run(), threading.Event()
-
-    def beat() -> None:
-        while True:
-            with suppress(Exception):
-                emit_event(names.HEARTBEAT, {"prefect.resource.id": f"prefect.flow-run.{flow_run}"})
-                api.call("PATCH", f"/flow_runs/{flow_run}/labels", {names.LAST_SEEN: time.time()})
-            if over.wait(_BEAT_SECONDS):
-                return
-
-    thread = start_thread("heartbeat", beat)
-    try:
-        yield
-    finally:
-        over.set()
-        thread.join(5)
-
-
 def runs_ahead(mine: Json, others: list[Json]) -> list[Json]:
-    """Those that were due first and still show life. All times are the server's."""
+    """The runs that were due before `mine`, and still show life. All times are the server's."""
 
     def place(run: Json) -> tuple[datetime, str]:
         return datetime.fromisoformat(run["expected_start_time"] or run["created"]), run["id"]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem, suggest
-from phasegate.deployments import names
+from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import FINAL, Api, ApiError, Json
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.runtime.waits import poll_interval

@@ -9,15 +9,17 @@ from prefect import flow
 
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
-from phasegate.flows.commands import deploy as deploying
-from phasegate.flows.commands import destroy as destroying
-from phasegate.flows.commands import recover as recovering
-from phasegate.flows.commands import rehearse as rehearsing
-from phasegate.flows.commands import rollback as rolling_back
-from phasegate.flows.hosting.host import InsideFlow, supervised
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
+from phasegate.flows.commands.deploy import deploy as run_deploy
+from phasegate.flows.commands.destroy import destroy as run_destroy
+from phasegate.flows.commands.recover import recover as run_recover
+from phasegate.flows.commands.rehearse import rehearse as run_rehearse
+from phasegate.flows.commands.rollback import rollback as run_rollback
+from phasegate.flows.hosting.conduct import conduct
 from phasegate.flows.hosting.unattended import refuse_unanswerable
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.runtime.errors import Stopped
+from phasegate.tasks.runtime.errors import Locked
+from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.records import RunRecord
 
 
@@ -29,21 +31,21 @@ class RunFailed(Exception):
         self.record = record
 
 
-def conduct(command: str, engine: Callable[[Options], RunRecord], **choices: Any) -> RunRecord:
-    """Run the engine inside the current flow run."""
-    options = Options(host=InsideFlow(), **choices)
-    error: Exception
-    try:
-        record = supervised(options.stop, partial(engine, options))
-        if record.went_well(command):
-            return record
-        error = RunFailed(record.message, record)
-    except Stopped as stopped:
-        error = RunFailed(str(stopped))
-    except InputError as refused:
-        error = InputError(*refused.problems)
-    # Raised out here, so that it carries no earlier exception for Prefect to log or store.
-    raise error
+def _record_of(command: str, engine: Callable[[Options], RunRecord], **choices: Any) -> RunRecord:
+    """A Python caller gets the record of a run that went well, and otherwise an exception."""
+    stop = Stop()
+    ending = conduct(command, stop, lambda host: engine(Options(host, stop=stop, **choices)))
+    result = ending.result
+    # Each exception is made anew, so that it carries no earlier one for Prefect to log or store.
+    if isinstance(result, RunRecord):
+        if ending.went_well:
+            return result
+        raise RunFailed(result.message, result)
+    if isinstance(result, InputError):
+        raise InputError(*result.problems)
+    if isinstance(result, Locked):
+        raise Locked(ending.message)
+    raise RunFailed(ending.message)
 
 
 @flow(name="phasegate-deploy", persist_result=False)
@@ -54,9 +56,9 @@ def deploy(
 ) -> RunRecord:
     """Deploy a blueprint, or resume its interrupted run."""
     loaded = load(blueprint, inputs)
-    return conduct(
+    return _record_of(
         "deploy",
-        partial(deploying.deploy, loaded),
+        partial(run_deploy, loaded),
         allow_data_loss=allow_data_loss or (),
         confirm=partial(refuse_unanswerable, loaded),
     )
@@ -69,8 +71,8 @@ def rollback(
     allow_data_loss: list[str] | None = None,
 ) -> RunRecord:
     """Undo the last deploy that changed something."""
-    engine = partial(rolling_back.rollback, load(blueprint, inputs, partial=True))
-    return conduct("rollback", engine, allow_data_loss=allow_data_loss or ())
+    engine = partial(run_rollback, load(blueprint, inputs, partial=True))
+    return _record_of("rollback", engine, allow_data_loss=allow_data_loss or ())
 
 
 @flow(name="phasegate-destroy", persist_result=False)
@@ -80,8 +82,8 @@ def destroy(
     allow_data_loss: list[str] | None = None,
 ) -> RunRecord:
     """Delete a blueprint's stacks, dependents first."""
-    engine = partial(destroying.destroy, load(blueprint, inputs, partial=True))
-    return conduct("destroy", engine, allow_data_loss=allow_data_loss or ())
+    engine = partial(run_destroy, load(blueprint, inputs, partial=True))
+    return _record_of("destroy", engine, allow_data_loss=allow_data_loss or ())
 
 
 @flow(name="phasegate-recover", persist_result=False)
@@ -90,11 +92,11 @@ def recover(
 ) -> RunRecord:
     """Continue failed rollbacks, skipping only the `step.Resource` names given."""
     loaded = load(blueprint, inputs, partial=True)
-    return conduct("recover", partial(recovering.recover, loaded, skip=skip or ()))
+    return _record_of("recover", partial(run_recover, loaded, skip=skip or ()))
 
 
 @flow(name="phasegate-rehearse", persist_result=False)
 def rehearse(blueprint: str | Path, inputs: dict[str, Any] | None = None) -> RunRecord:
     """Build a throwaway copy, time it against the RTO, and tear it down."""
-    loaded = rehearsing.load_for_rehearsal(blueprint, inputs)
-    return conduct("rehearse", partial(rehearsing.rehearse, loaded))
+    loaded = load_with_rehearsal_inputs(blueprint, inputs)
+    return _record_of("rehearse", partial(run_rehearse, loaded))

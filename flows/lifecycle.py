@@ -1,64 +1,53 @@
 """What every command that changes AWS goes through: lock, plan, confirm, act, record."""
 
-import os
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.flows.step import PATTERNS
-from phasegate.tasks.plan.model import Plan, StepPlan
+from phasegate.flows.queue_policy_migration import finish_moves_between_steps
+from phasegate.flows.rolling_update import restore_interrupted_batches
+from phasegate.flows.step import StepOutcome
+from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.plan.steps import scrub_plan
+from phasegate.tasks.queue_policies.recovery import protect_bare_queues
+from phasegate.tasks.run.host import HostedRun
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
-from phasegate.tasks.run.step_run import Work
-from phasegate.tasks.runtime.errors import Failure, Halted, Locked, Stopped, TimedOut, Unreachable
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.run.steps import Steps
+from phasegate.tasks.run.verdict import Errors, RunOutcome, describe, state_after
+from phasegate.tasks.runtime.errors import Locked, Stopped, TimedOut, Unreachable
 from phasegate.tasks.runtime.scheduler import Graph, run_graph
 from phasegate.tasks.runtime.waits import Pending, wait_for
 from phasegate.tasks.state.lock import Lease
-from phasegate.tasks.state.records import Remark, RunKind, RunRecord, RunState, StepState
-
-Act = Callable[[], tuple[RunState, str]]
-Errors = dict[str, BaseException]
+from phasegate.tasks.state.records import Remark, RunKind, RunRecord
 
 
 @contextmanager
 def locked(blueprint: Blueprint, options: Options, kind: RunKind, command: str) -> Iterator[Run]:
+    """A new run that holds the lock on the blueprint's stacks."""
     run = Run(blueprint, options, kind)
     try:
-        lease = run.lease = _take_lock(run, command)
+        lease = _take_lock(run, command)
     except Stopped as error:
         if run.stop.requested:
             raise
         raise InputError(Problem("", None, str(error), "Nothing was changed.")) from None
-    run.cloud.guard = lease.check
+    run.hold(lease)
     try:
-        with sanitised(run):
+        with run.sanitised():
             yield run
     finally:
         lease.release()
 
 
-@contextmanager
-def sanitised(run: Run) -> Iterator[None]:
-    """Errors on their way to the caller lose their secrets, and refused reads become bad input."""
-    scrub = run.secrets.scrub
-    try:
-        yield
-    except InputError as error:
-        problems = (Problem(p.file, p.line, scrub(p.message), p.remedy) for p in error.problems)
-        raise InputError(*problems) from None
-    except Failure as error:
-        raise InputError(Problem("", None, scrub(str(error)), "Nothing was changed.")) from None
-    except Stopped as error:
-        raise Stopped(scrub(str(error))) from None
-
-
 def _take_lock(run: Run, command: str) -> Lease:
     def attempt() -> Lease:
-        lease = Lease(run.locks, command, run.stop, run.options.lease_seconds)
+        lease = Lease(run.environment.locks, command, run.stop, run.options.lease_seconds)
         lease.take(run.record.stacks)
         return lease
 
@@ -75,79 +64,77 @@ def _take_lock(run: Run, command: str) -> Lease:
     return attempt()
 
 
-def resume(run: Run, earlier: RunRecord) -> None:
-    run.take_over(earlier)
-    if run.lease:
-        run.lease.take(earlier.stacks)
-
-
-def step_order(run: Run) -> Graph:
-    """Each step's upstream steps."""
-    # A step that the blueprint has dropped may name another that is no longer here.
-    return {name: run.works.keys() & work.record.upstream for name, work in run.works.items()}
-
-
-def plan_steps(
-    run: Run, command: str, order: Graph, plan_step: Callable[[Work, StepPlan, Plan], None]
-) -> Plan:
-    """Plan all steps in parallel. What AWS refuses becomes a refusal of that step."""
-    steps = {
-        name: StepPlan(name, work.step.stack, work.aws.region) for name, work in run.works.items()
-    }
-    plan = Plan(command, run.blueprint.name, steps)
-
-    def attempt(name: str) -> None:
-        try:
-            plan_step(run.works[name], steps[name], plan)
-        except (Failure, InputError) as error:
-            steps[name].refusals.append(str(error))
-
-    everything = {name: order.get(name, ()) for name in steps}
-    for error in run_graph(everything, attempt, run.stop, lambda: True).values():
-        raise error
-    return plan
-
-
-def scrub_plan(run: Run, plan: Plan) -> None:
-    for step in plan.steps.values():
-        for lines in (step.phases, step.gates, step.notes, step.warnings, step.refusals):
-            lines[:] = map(run.secrets.scrub, lines)
-
-
-def approve(run: Run, make_plan: Callable[[], Plan]) -> Plan:
+def confirmed_plan(run: Run, make_plan: Callable[[], Plan]) -> Plan:
     """Plan, and have the plan confirmed. A run that ends here leaves no trace."""
-    # Saved first, so that after a kill the next run can tell whose change sets are lying about.
+    run.begin_recording()
+    # It is saved first, so that after a kill the next run can tell whose change sets are left.
     if not run.resumed:
         run.save()
     try:
         plan = make_plan()
-        scrub_plan(run, plan)
+        scrub_plan(plan, run.secrets)
         run.options.confirm(plan)
         if refusals := [
-            Problem(f"step {step.step}", None, refusal)
-            for step in plan.steps.values()
-            for refusal in step.refusals
+            Problem(f"step {planned.step}", None, refusal)
+            for planned in plan.steps.values()
+            for refusal in planned.refusals
         ]:
             raise InputError(*refusals)
         run.stop.check()
-        run.cloud.guard()  # the question may have been open for a long time
+        run.cloud.guard()  # The question may have been open for longer than the lock has lasted.
     except BaseException as error:
         if not run.resumed and not isinstance(error, Unreachable):
             run.forget()
         raise
-    run.plan = plan
-    for step in plan.steps.values():
-        run.record.remarks += [
-            Remark(time=time.time(), kind="warning", step=step.step, text=text)
-            for text in step.warnings
-        ]
+    run.record.remarks += [
+        Remark(time=time.time(), kind="warning", step=planned.step, text=text)
+        for planned in plan.steps.values()
+        for text in planned.warnings
+    ]
     return plan
 
 
-def perform(run: Run, command: str, act: Act) -> RunRecord:
-    """For a run that can be resumed: after a stop, its message says how."""
+def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutcome]) -> RunRecord:
+    """Act inside the host's flow run, and record how it ended."""
+    record = run.record
 
-    def resumably() -> tuple[RunState, str]:
+    def act_and_record() -> RunRecord:
+        if not run.resumed:
+            record.started = time.time()
+        elif record.unfinished:
+            record.attempts += 1
+        record.finished = None
+        state, message = act()
+        record.finished = time.time()
+        try:
+            run.enter(state, message)
+        except Stopped as error:
+            run.events.emit("warning", "", f"The end of the run could not be recorded. {error}")
+        return record
+
+    hosted = HostedRun(
+        record=record,
+        steps=list(run.step_records.values()),
+        plan=plan,
+        inputs=run.secrets.scrub_values(run.blueprint.inputs),
+        scrub=run.secrets.scrub,
+        events=run.events,
+        stop=run.stop,
+        sandboxed=run.options.sandboxed,
+    )
+    try:
+        return run.options.host.flow(hosted, command, act_and_record)
+    finally:
+        if record.state == "planning" and not run.resumed:  # Prefect never started it.
+            run.forget()
+
+
+def perform_resumably(
+    run: Run, command: str, plan: Plan, act: Callable[[], RunOutcome]
+) -> RunRecord:
+    """Like `perform`. After a stop, the run's message says how to resume it."""
+
+    def act_or_stop() -> RunOutcome:
         try:
             state, message = act()
         except (Stopped, InputError) as error:
@@ -162,93 +149,42 @@ def perform(run: Run, command: str, act: Act) -> RunRecord:
             )
         return state, message
 
-    return as_flow_run(run, command, resumably)
+    return perform(run, command, plan, act_or_stop)
 
 
-def as_flow_run(run: Run, command: str, act: Act) -> RunRecord:
-    """Act, and record how it ended."""
-
-    def conclude() -> RunRecord:
-        record = run.record
-        record.attempts += run.resumed and record.unfinished
-        record.started, record.finished = record.started if run.resumed else time.time(), None
-        for work in run.works.values():
-            work.outputs = {}  # the plan's guesses must never reach a real parameter
-            work.forget_look()
-        state, message = act()
-        record.finished = time.time()
-        try:
-            run.enter(state, message)
-        except Stopped as error:
-            run.events.emit("warning", "", f"The end of the run could not be recorded. {error}")
-        return record
-
-    try:
-        return run.options.host.flow(run, command, conclude)
-    finally:
-        if run.record.state == "planning" and not run.resumed:  # Prefect never started it
-            run.forget()
-
-
-def run_steps(run: Run, order: Graph, act: Callable[[Work], tuple[StepState, str]]) -> Errors:
-    """Act on each step in its turn, with the patterns' work before and after."""
+def run_steps(steps: Steps, order: Graph, act: Callable[[StepRun], StepOutcome]) -> Errors:
+    """Start each step in a thread of its own, the moment that those before it are ready."""
 
     def attempt(name: str) -> None:
-        work = run.works[name]
+        step = steps[name]
         try:
-            work.enter("running")
-            work.enter(*act(work))
-            work.ready.set()
+            step.journal.enter("running")
+            step.journal.enter(*act(step))
+            step.result.publish(lambda now: replace(now, ready=True))
         except BaseException as error:
-            run.halt()
+            step.halt.request()
             with suppress(Stopped):
-                work.enter(_state_after(error), describe(error))
+                step.journal.enter(state_after(error), describe(error))
             raise
 
     errors: Errors = {}
     try:
-        for pattern in PATTERNS:
-            pattern.begin(run)
-        errors = run_graph(order, attempt, run.stop, lambda: not run.halted.is_set())
+        _make_interrupted_work_safe([*steps.values(), *steps.dropped])
+        errors = run_graph(order, attempt, steps.run.stop, lambda: not steps.halted)
     except Exception as error:
         errors[""] = error
-    if run.halted.is_set() and not errors and not all(run.works[n].ready.is_set() for n in order):
+    if steps.halted and not errors and not all(steps[name].is_ready for name in order):
         errors[""] = Stopped("A stack seemed to be rolling back, so later steps did not start.")
-    for pattern in reversed(PATTERNS):
-        try:
-            pattern.end(run)
-        except Exception as error:
-            errors.setdefault("", error)
+    try:
+        finish_moves_between_steps(steps)
+    except Exception as error:
+        errors.setdefault("", error)
     return errors
 
 
-def _state_after(error: BaseException) -> StepState:
-    if isinstance(error, Failure | InputError):
-        return "failed"
-    return "halted" if isinstance(error, Halted) else "stopped"
-
-
-def describe(error: BaseException) -> str:
-    if isinstance(error, Failure | InputError | Halted | Stopped):
-        return str(error)
-    if os.environ.get("PHASEGATE_DEBUG"):
-        return "".join(traceback.format_exception(error))
-    return f"phasegate itself went wrong ({error!r}). Set PHASEGATE_DEBUG=1 to see where."
-
-
-def judge(run: Run, errors: Errors) -> tuple[RunState, str]:
-    """`succeeded`, `failed` or `stopped`, and why. Failures come first, the earliest leading."""
-
-    def told(state: StepState) -> list[str]:
-        return [
-            f"{name}: {describe(error)}" if name else describe(error)
-            for name, error in errors.items()
-            if _state_after(error) == state and str(error) != (run.stop.reason or None)
-        ]
-
-    failures, stops = told("failed"), told("stopped")
-    if run.stop.requested and errors:
-        return "stopped", "\n".join([*failures, *stops, run.stop.reason])
-    if failures:
-        return "failed", "\n".join([*failures, *stops])
-    return ("stopped", "\n".join(stops or told("halted"))) if errors else ("succeeded", "")
+def _make_interrupted_work_safe(steps: list[StepRun]) -> None:
+    """An earlier attempt at the run may have been killed in mid-batch or in mid-migration."""
+    for step in steps:
+        restore_interrupted_batches(step)
+    for step in steps:
+        protect_bare_queues(step)

@@ -1,74 +1,244 @@
-"""How rollouts take part in a run."""
+"""Roll Auto Scaling groups in batches that wait for signals and load-balancer health.
 
-from phasegate.blueprints.cfn.update_policy import groups_in
-from phasegate.tasks.plan.model import Plan
-from phasegate.tasks.rollouts.group_changes import Hold, left_behind
-from phasegate.tasks.rollouts.group_reader import Fleet
+The stack is updated first, which changes only what a group launches from now on. Then, batch by
+batch, the group grows, the new instances prove themselves, and as many old ones are terminated.
+
+The invariant: an old instance goes only in exchange for a new one that has signalled and is
+healthy in every load balancer. Take a group of 10, with `batches: [1, 50%]`:
+
+                 grows to   then terminates   old   new   serving, at least
+    batch 1         11            1 old        9     1           10
+    gates                                      9     1           10
+    batch 2         15            5 old        4     6           10
+    gates                                      4     6           10
+    batch 3         14            4 old        0    10           10
+
+If batch 2 fails, its 5 new instances are terminated, the stack gets its earlier template back, and
+the 1 instance of batch 1 is replaced in the same way. 10 serve throughout that too. With
+`max_unavailable: 2` the group does not grow: 2 go first each time, and at least 8 serve.
+
+A group with an UpdatePolicy is rolled by CloudFormation, during the stack's update. A `watch` task
+then signals for each healthy instance, and cancels the update if an instance or a gate fails.
+"""
+
+from collections.abc import Sequence
+
+from prefect import flow
+
+from phasegate.tasks.batch import replace_batch
+from phasegate.tasks.gate import pass_gate
+from phasegate.tasks.launch import StackChange
+from phasegate.tasks.rollouts.group_changes import GroupChanges, left_behind
+from phasegate.tasks.rollouts.group_reader import GroupReader
+from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
 from phasegate.tasks.rollouts.live_size import keep_live_sizes
-from phasegate.tasks.rollouts.notes import Ledger, has_notes, notes_of
-from phasegate.tasks.rollouts.plan import review_step
-from phasegate.tasks.rollouts.stack_update import Update
-from phasegate.tasks.rollouts.targets import find
-from phasegate.tasks.rollouts.unrolled import unrolled, with_warnings
-from phasegate.tasks.run.pattern import Pattern, Proceed
-from phasegate.tasks.run.run import Run
-from phasegate.tasks.run.step_run import Work
-from phasegate.tasks.runtime.errors import Failure, Stopped
+from phasegate.tasks.rollouts.plan import has_groups
+from phasegate.tasks.rollouts.roll import Roll
+from phasegate.tasks.rollouts.stack_update import StackUpdate
+from phasegate.tasks.rollouts.unrolled import with_unrolled_warnings
+from phasegate.tasks.run.mode import Direction
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
+from phasegate.tasks.stacks.converge import is_unchanged
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.snapshot import previous_state
+from phasegate.tasks.state.notes import ROLL_NOTES, UndoNote
 
 
-def _concerns(work: Work, desired: Desired) -> bool:
-    return bool(work.step.rollout or has_notes(work.record) or groups_in(desired.template))
+def with_rolls(step: StepRun, desired: Desired, change_stack: StackChange) -> Stack:
+    """Change a stack, and then roll its groups."""
+    desired = with_unrolled_warnings(step, desired)
+    if not has_groups(step, desired):
+        return change_stack(desired)
+    update = StackUpdate(step, change_stack)
+    if update.expects_roll():
+        return step.subflow("rolling update", rolling_update, update, desired)
+    # A subflow takes time to start, so with no instance to replace the same steps run without one.
+    return rolling_update.fn(update, desired)
 
 
-class Rolling(Pattern):
-    def shape(self, work: Work, desired: Desired) -> Desired:
-        rolls = work.step.rollout or work.step.bootstrap
-        return keep_live_sizes(work, desired) if rolls else desired
+@flow(name="phasegate-rolling-update")
+def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
+    """Update a stack, replace its groups' instances in batches, and go back if they fail."""
+    step = update.step
+    if step.direction is Direction.BACK:
+        return _go_back(update, desired)
 
-    def review(self, run: Run, plan: Plan) -> None:
-        for name, desired in plan.desired.items():
-            if _concerns(run.works[name], desired):
-                try:
-                    review_step(run.works[name], plan.steps[name], desired)
-                except Failure as error:
-                    plan.steps[name].refusals.append(str(error))
-            step = plan.steps[name]
-            step.warnings += unrolled(run.works[name], desired, step.changes)
+    # 1. An earlier attempt may have been interrupted on its way back from a failed roll.
+    if unfinished := update.notes.undoing:
+        message = _undo(update, unfinished)
+        if unfinished.fingerprint == step.journal.fingerprint:
+            raise Failure(message)  # The same version would only fail again.
 
-    def begin(self, run: Run) -> None:
-        """A batch that was cut short is given up, before any stack update can resize its group."""
-        for work in [*run.works.values(), *run.dropped_works()]:
-            if not has_notes(work.record):
-                continue
-            ledger = Ledger(work)
-            for name, entry in ledger.notes.groups.items():
-                if entry.held:
-                    work.note(f"{left_behind(name, entry)} Putting that back.")
-                    try:
-                        Hold(Fleet(work, name, entry.name), entry, ledger.save).release()
-                    except Failure as error:  # The run stays unfinished, to be tried again.
-                        raise Stopped(f"{left_behind(name, entry)} {error}") from None
+    # 2. Update the stack, without letting it reset the size that a group has scaled to.
+    desired = keep_live_sizes(step, desired)
+    specs = group_specs(step, desired)
+    try:
+        stack = update.change_stack(desired, specs, Direction.FORWARD)
+    except Failure as error:
+        if update.objection and update.ended_as("UPDATE_COMPLETE"):
+            # The update completed before it could be cancelled.
+            raise _give_up(update, update.objection) from None
+        raise Failure(f"{error}{_clear_up_failed_update(update, specs)}") from None
+    if update.objection:
+        raise _give_up(update, update.objection)
 
-    def apply(self, work: Work, desired: Desired, proceed: Proceed) -> Stack:
-        desired = with_warnings(work, desired)
-        if not _concerns(work, desired):
-            return proceed(desired)
-        update = Update(work, proceed)
-        return update.backwards(desired) if work.run.restoring else update.forwards(desired)
+    # 3. Roll one group after another. If any of them fails, they all go back.
+    try:
+        rolls = list(update.rolls(specs, Direction.FORWARD))
+        for roll in rolls:
+            roll.note_version()
+        update.follow_refreshes()
+        for roll in rolls:
+            if roll.spec.declared.policy:
+                _verify_cloudformations_roll(roll)
+            if roll.spec.has_batches:
+                _roll_in_batches(roll)
+    except Failure as error:
+        raise _give_up(update, str(error)) from None
+    return stack
 
-    def inspect(self, work: Work, stack: Stack) -> list[str]:
-        warnings = [
-            f"{left_behind(name, entry)} Unless a run is at work on it, deploy or roll back to "
-            "have that put back."
-            for name, entry in notes_of(work.record).groups.items()
-            if entry.held
-        ]
-        for name in work.step.rollout:
-            if (live := find(work, name)) and (outdated := live[0].outdated(live[1])):
-                warnings.append(
-                    f"{len(outdated)} of {len(live[1].members)} instances of {name} are not on "
-                    "the version that it launches."
-                )
-        return warnings
+
+def _roll_in_batches(roll: Roll) -> None:
+    """Each batch starts from a fresh look at the group, so a resumed run just carries on."""
+    group = roll.look_after_update()
+    if roll.is_finished(group):
+        roll.check_if_launched_at_once()
+        return
+    roll.begin(group)
+    while not roll.is_finished(group):
+        if roll.gates_are_due:
+            # Nothing is suspended or raised between batches, so the group scales as usual.
+            _pass_gates_between_batches(roll)
+            group = roll.changes.look()
+        label = roll.next_batch
+        with roll.step.journal.span("batch", label):
+            group = roll.step.task(label, replace_batch, roll, label, group)
+    roll.record_capacity(group)
+
+
+def _pass_gates_between_batches(roll: Roll) -> None:
+    label = f"after batch {roll.note.batches} of {roll.name}"
+    try:
+        for entry in roll.rollout.between:
+            pass_gate(roll.step, entry.gate, label=label)
+    except Halted:
+        roll.step.log.warn(f"{roll.name} is left part-rolled. The next deploy goes on with it.")
+        raise
+
+
+def _verify_cloudformations_roll(roll: Roll) -> None:
+    """UPDATE_COMPLETE says nothing of load balancers, or of gates that no batch was left for."""
+    has_new_instances = roll.check_cloudformations_roll()
+    if has_new_instances and roll.note.gates_owed:
+        for entry in roll.rollout.between:
+            pass_gate(roll.step, entry.gate, label=f"after the roll of {roll.name}")
+        roll.note.gates_owed = False
+        roll.save()
+
+
+# The way back is the same pattern, towards the earlier state and with no gates.
+
+
+class _StillFailing(Failure):
+    def __init__(self, groups: Sequence[str]) -> None:
+        super().__init__(
+            f"The stack has its earlier template and parameters, but {', '.join(groups)} STILL "
+            "LAUNCHES THE FAILED VERSION: it comes from an earlier run, or from an SSM or NoEcho "
+            "parameter, which cannot be put back. Deploy a good version."
+        )
+
+
+def _go_back(update: StackUpdate, earlier: Desired) -> Stack:
+    step, stack = update.step, update.step.stack.look()
+    if not (stack and is_unchanged(step, earlier, stack)):
+        earlier = keep_live_sizes(step, earlier)
+    specs = group_specs(step, earlier)
+    update.note_versions_brought(specs)
+    update.drop_refreshes()
+    stack = update.change_stack(earlier, specs, Direction.BACK)
+    _roll_back_instances(update, specs)
+    return stack
+
+
+def _roll_back_instances(update: StackUpdate, specs: Sequence[GroupSpec]) -> None:
+    update.follow_refreshes()
+    still_failing = []
+    for roll in update.rolls(specs, Direction.BACK):
+        # Rolling such a group would finish, with no gates, the very roll that is being undone.
+        if roll.still_launches_failed_version():
+            still_failing.append(roll.name)
+        elif roll.spec.has_batches:
+            _roll_in_batches(roll)
+    if still_failing:
+        raise _StillFailing(still_failing)
+
+
+def _give_up(update: StackUpdate, cause: str) -> Failure:
+    """Journal that the roll has failed, go back, and give the failure to raise."""
+    step = update.step
+    undo = UndoNote(cause=step.secrets.scrub(cause), fingerprint=step.journal.fingerprint)
+    update.notes.undoing = undo
+    update.save()
+    return Failure(_undo(update, undo))
+
+
+def _undo(update: StackUpdate, undo: UndoNote) -> str:
+    """Go back to the stack and the instances of before the run, and say how that went."""
+    step = update.step
+    step.halt.request()
+    step.halt.commit()
+    outcome = (
+        "This run did not change the stack, so it still launches that version. Deploy "
+        "a good one, or run `phasegate rollback` to undo the run that brought it."
+    )
+    if step.record.before:
+        step.log.warn(f"{undo.cause} Going back to the earlier version.")
+        rejected = update.targets()
+        try:
+            _go_back(update, previous_state(step, step.record.before))
+            if same := [
+                name for name, now in update.targets().items() if rejected.get(name) == now
+            ]:
+                raise _StillFailing(same)
+            outcome = f"The stack {step.stack.name} and its instances are back on the old version."
+        except _StillFailing as error:
+            outcome = str(error)
+        except Failure as error:
+            outcome = f"Going back failed too: {error} Mend that, then run `phasegate rollback`."
+    update.notes.undoing = None
+    update.save()
+    return f"{undo.cause} {outcome}"
+
+
+def _clear_up_failed_update(update: StackUpdate, specs: Sequence[GroupSpec]) -> str:
+    """CloudFormation's own rollback leaves new instances running, unless a policy replaces them.
+
+    Returns what to add to the failure's message.
+    """
+    if not update.ended_as("UPDATE_ROLLBACK_COMPLETE"):
+        return ""
+    update.expect_no_change()
+    try:
+        update.drop_refreshes()
+        _roll_back_instances(update, [one for one in specs if one.name in update.notes.groups])
+    except Failure as error:
+        return f" Replacing the instances that it had launched failed too: {error}"
+    return ""
+
+
+def restore_interrupted_batches(step: StepRun) -> None:
+    """Give up a batch that a kill cut short, before any stack update can resize its group."""
+    notes = ROLL_NOTES.read(step.record)
+    for name, note in notes.groups.items():
+        if note.held:
+            step.log.info(f"{left_behind(name, note)} Putting that back.")
+            reader = GroupReader(step, name, note.name)
+            try:
+                GroupChanges(
+                    reader, note, lambda: step.journal.save_notes(ROLL_NOTES, notes)
+                ).restore()
+            except Failure as error:
+                # A stopped run stays unfinished, so the next one tries this again.
+                raise Stopped(f"{left_behind(name, note)} {error}") from None

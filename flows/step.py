@@ -1,90 +1,64 @@
-"""What happens to one step: its stack is shaped, changed and gated, or deleted."""
+"""What happens to one step. This is where the three patterns are nested."""
 
-from collections.abc import Callable
 from functools import partial
 
-from phasegate.blueprints.language.values import Secret, fill
-from phasegate.flows.boot_then_gate import Bootstrapping
-from phasegate.flows.queue_policy_migration import Migrating
-from phasegate.flows.rolling_update import Rolling
-from phasegate.tasks.gate import pass_gate
-from phasegate.tasks.run.pattern import Pattern, Proceed
-from phasegate.tasks.run.step_run import KnownLater, Work
-from phasegate.tasks.stacks.converge import converge, keep_omitted
-from phasegate.tasks.stacks.deletion import delete_stack
-from phasegate.tasks.stacks.desired import Desired, no_echo
+from phasegate.flows.boot_then_gate import boot_in_parallel, delete_with_latches, gate_on_readiness
+from phasegate.flows.queue_policy_migration import delete_with_migration, with_migration
+from phasegate.flows.rolling_update import with_rolls
+from phasegate.tasks.launch import StackChange, delete_stack, launch
+from phasegate.tasks.plan.desired_state import desired_state
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.stacks.deletion import Vet
+from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.outputs import shown_outputs
 from phasegate.tasks.state.records import StepState
 
-# Outermost first. Instances that a rollout launches need their gate released, and a failed
-# rollout's way back must itself be a safe migration.
-PATTERNS: tuple[Pattern, ...] = (Bootstrapping(), Rolling(), Migrating())
+# The state that a step has reached, and a few words on it.
+StepOutcome = tuple[StepState, str]
 
 
-def desire(work: Work) -> tuple[Desired, list[str]]:
-    """The state that the blueprint asks for, and what to tell the user about it."""
-    run, step = work.run, work.step
-    template = run.blueprint.template_to_send(work.name)
-    later: set[str] = set()
-
-    def known(name: str, value: str | Secret | None) -> str | None:
-        if isinstance(value, Secret):
-            return run.secrets.read(value, work.aws)
-        try:
-            return fill(value, run.lookup)
-        except KnownLater:
-            later.add(name)
-            return None
-
-    parameters = {name: known(name, value) for name, value in step.parameters.items()}
-    for name in no_echo(template):
-        run.secrets.hide(parameters.get(name) or "")
-    tags = {key: known(f"tag {key}", value) for key, value in step.tags.items()}
-    desired = Desired(
-        template,
-        parameters,
-        {key: value for key, value in tags.items() if value is not None},
-        tuple(step.capabilities),
-        known("service role", step.service_role),
-        later=frozenset(later),
-    )
-    for pattern in PATTERNS:
-        desired = pattern.shape(work, desired)
-    return keep_omitted(work, desired, work.look())
-
-
-def apply(work: Work, desired: Desired, innermost: Proceed | None = None) -> Stack:
-    proceed: Proceed = innermost or partial(converge, work)
-    for pattern in reversed(PATTERNS):
-        proceed = partial(pattern.apply, work, proceed=proceed)
-    stack = proceed(desired)
-    work.outputs = stack.outputs
-    return stack
-
-
-def deploy_step(work: Work) -> tuple[StepState, str]:
+def deploy_step(step: StepRun) -> StepOutcome:
     summary = ""
-    if work.step.stack:
-        work.task("launch", partial(_launch, work))
-        summary = "created" if work.record.created else "updated"
-        summary = summary if work.record.changed else "unchanged"
-    for entry in work.step.ready:
-        pass_gate(work, entry.gate)
+    if step.stack.name:
+        desired, warnings = desired_state(step)
+        for warning in warnings:
+            step.warn_unless_planned(warning)
+        stack = apply_patterns(step, desired, partial(launch, step))
+        step.record.outputs = shown_outputs(step, stack)
+        summary = "unchanged"
+        if step.record.changed:
+            summary = "created" if step.record.created else "updated"
+    gate_on_readiness(step)
     return "ready", summary
 
 
-def _launch(work: Work) -> None:
-    desired, notes = desire(work)
-    announced = work.run.plan.steps[work.name].warnings if work.run.plan else []
-    for note in notes:
-        if note not in announced:
-            work.warn(note)
-    work.record.outputs = work.shown_outputs(apply(work, desired))
+def apply_patterns(step: StepRun, desired: Desired, change_stack: StackChange) -> Stack:
+    """Bring a stack to a state, forwards or back. A pattern with no work passes straight through.
+
+    Boot is outermost, because the instances that a roll launches need their latch opened. The
+    migration is innermost, because the way back from a failed roll must be a safe migration too.
+    """
+
+    def migrate(desired: Desired) -> Stack:
+        return with_migration(step, desired, change_stack)
+
+    def migrate_then_roll(desired: Desired) -> Stack:
+        return with_rolls(step, desired, migrate)
+
+    stack = boot_in_parallel(step, desired, migrate_then_roll)
+    step.publish_outputs(stack.outputs)
+    return stack
 
 
-def remove_step(work: Work, vet: Callable[[Stack], None] | None = None) -> tuple[StepState, str]:
-    proceed: Callable[[], None] = partial(delete_stack, work, vet)
-    for pattern in reversed(PATTERNS):
-        proceed = partial(pattern.remove, work, proceed)
-    work.task("delete", proceed)
+def delete_step(step: StepRun, vet: Vet | None = None) -> StepOutcome:
+    """Delete a step's stack, if it is still there, and its latches."""
+
+    def delete() -> None:
+        step.task("delete", delete_stack, step, vet)
+
+    def release_queues_then_delete() -> None:
+        delete_with_migration(step, partial(launch, step), delete)
+
+    delete_with_latches(step, release_queues_then_delete)
     return "deleted", ""

@@ -7,8 +7,8 @@ from itertools import islice
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.rehearsal.copy import make_copy, new_copy_id
 from phasegate.reports.report import Report, build_report
+from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.run.run import Run
 from phasegate.tasks.state.journal import Journal
 from phasegate.tasks.state.lock import LockTable
 from phasegate.tasks.state.records import RunRecord
@@ -58,15 +58,23 @@ def real_report(
 def _deploys(
     blueprint: Blueprint, options: Options, *, any_environment: bool = False
 ) -> Iterator[_Entry]:
-    run = Run(blueprint, options)
-    records = run.journal.runs(None if any_environment else run.record.stacks)
-    return (_Entry(one, run.journal, run.locks) for one in records if one.kind != "rehearse")
+    environment = Environment(blueprint, options)
+    records = environment.journal.runs(None if any_environment else environment.stacks)
+    return (
+        _Entry(one, environment.journal, environment.locks)
+        for one in records
+        if one.kind != "rehearse"
+    )
 
 
 def _rehearsals(blueprint: Blueprint, options: Options) -> Iterator[_Entry]:
-    run = Run(make_copy(blueprint, new_copy_id()), options)
-    records = run.journal.runs()
-    return (_Entry(one, run.journal, run.locks) for one in records if one.kind == "rehearse")
+    environment = Environment(make_copy(blueprint, new_copy_id()), options)
+    records = environment.journal.runs()
+    return (
+        _Entry(one, environment.journal, environment.locks)
+        for one in records
+        if one.kind == "rehearse"
+    )
 
 
 def _newest_first(entries: list[_Entry]) -> list[_Entry]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from phasegate.reports.text import state_of
+from phasegate.tasks.state.notes import REHEARSAL_NOTES
 from phasegate.tasks.state.records import RunRecord, StepRecord
 
 _TITLES = {"deploy": "Deploy", "destroy": "Destroy", "recover": "Recovery", "rehearse": "Rehearsal"}
@@ -148,7 +149,7 @@ def _moments(record: RunRecord) -> Iterator[float]:
 
 
 def _verdict(record: RunRecord, alive: bool) -> str:
-    if record.notes.get("rehearsal", {}).get("rto_missed"):
+    if REHEARSAL_NOTES.read(record).rto_missed:
         return "RTO missed"
     return state_of(record, alive)
 
@@ -189,18 +190,19 @@ def _capacity(step: StepRecord, origin: float) -> Iterator[Capacity]:
 
 
 def _rehearsal(record: RunRecord, alive: bool) -> RehearsalResult | None:
-    if not (note := record.notes.get("rehearsal")):
+    if not REHEARSAL_NOTES.are_in(record):
         return None
-    clock = note.get("clock_started")
+    notes = REHEARSAL_NOTES.read(record)
+    clock = notes.clock_started
     return RehearsalResult(
         id=record.id,
         started=_when(record.started),
         verdict=_verdict(record, alive),
-        rto=note.get("rto"),
-        time_to_ready=note.get("time_to_ready"),
-        rto_missed=bool(note.get("rto_missed")),
+        rto=notes.rto,
+        time_to_ready=notes.time_to_ready,
+        rto_missed=notes.rto_missed,
         clock_start=_since(record.started, clock) if clock else None,
-        skipped_approvals=note.get("skipped_approvals", []),
-        retained=note.get("retained", []),
-        left=note.get("left", []),
+        skipped_approvals=notes.skipped_approvals,
+        retained=notes.retained,
+        left=notes.left,
     )

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from rich.text import Text
 
 from phasegate.blueprints.durations import spoken
-from phasegate.flows.commands.status import Status
 from phasegate.reports.tiers import tier_lines
 from phasegate.tasks.plan.model import Plan, StepPlan
+from phasegate.tasks.plan.status import Status
 from phasegate.tasks.stacks.diff import Change
+from phasegate.tasks.state.notes import SWEEP_NOTES
 from phasegate.tasks.state.records import RunRecord, StepRecord
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -114,7 +115,7 @@ def summary_lines(run: RunRecord) -> Iterator[Text]:
             chain = " > ".join(f"{step.name} ({_duration(step)})" for step in path)
             yield plain(f"Critical path: {chain}")
     verdict = run.state.replace("_", " ")
-    noun = "sweep" if "sweep" in run.notes else _NOUNS.get(run.kind, run.kind)
+    noun = "sweep" if SWEEP_NOTES.are_in(run) else _NOUNS.get(run.kind, run.kind)
     words = f"{noun.capitalize()} of {run.blueprint} {verdict}"
     # A rollback may come days after the deploy whose record it shares.
     words += "" if went_back else f" after {_duration(run)}"

@@ -5,6 +5,7 @@ from functools import cache
 
 from phasegate.blueprints.durations import spoken
 from phasegate.tasks.runtime.scheduler import reachable
+from phasegate.tasks.state.notes import BOOT_NOTES, LatchNote
 from phasegate.tasks.state.records import RunRecord, Span
 
 _PHASES = ("boot", "wait", "configure")
@@ -37,11 +38,9 @@ def _tiers(run: RunRecord) -> list[_Tier]:
         timed = {(span.label, span.kind): span for span in step.spans if span.end}
         for label in dict.fromkeys(label for label, _ in timed):
             if all((label, kind) in timed for kind in _PHASES):
-                noted = step.notes.get("bootstrap", {}).get(label, {})
+                noted = BOOT_NOTES.read(step).get(label, LatchNote())
                 spans = [timed[label, kind] for kind in _PHASES]
-                tiers.append(
-                    _Tier(step.name, label, spans, noted.get("opened"), noted.get("inside", []))
-                )
+                tiers.append(_Tier(step.name, label, spans, noted.opened, noted.inside))
     return sorted(tiers, key=lambda tier: tier.end)
 
 

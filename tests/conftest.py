@@ -2,9 +2,12 @@
 
 import os
 import subprocess
+import tempfile
 
 import pytest
 from hypothesis import settings
+
+_prefect_home = tempfile.TemporaryDirectory(prefix="phasegate-tests-")
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "PHASEGATE_"))]:
     if name != "PHASEGATE_TEST_THOROUGH":
@@ -18,6 +21,8 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     # A client that was not pointed at a sandbox meets a closed port, never AWS.
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    # Importing Prefect reads the user's profile, and makes this folder.
+    PREFECT_HOME=_prefect_home.name,
     DO_NOT_TRACK="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",

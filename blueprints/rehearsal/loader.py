@@ -14,8 +14,9 @@ from phasegate.blueprints.syntax.files import read_text
 
 
 def load_with_rehearsal_inputs(
-    path: Path | str, inputs: Mapping[str, object], *, partial: bool = False
+    path: Path | str, inputs: Mapping[str, object] | None = None, *, partial: bool = False
 ) -> Blueprint:
+    inputs = inputs or {}
     written = _written_inputs(Path(path, "blueprint.yaml") if os.path.isdir(path) else Path(path))
     own = {name: value for name, value in written.items() if not has_expression(str(value))}
     if own != written and (first := load(path, {**own, **inputs}, partial=True).rehearsal):

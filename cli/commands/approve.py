@@ -32,23 +32,23 @@ def approve(
     if approval is None and (reject or comment):
         remedy = "`phasegate approve` lists their ids."
         raise InputError(Problem("", None, "No approval is named.", remedy))
-    from phasegate.deployments import approvals as approving
+    from phasegate.deployments import approvals
     from phasegate.deployments.connection import connected
     from phasegate.flows.hosting.approval_records import Answer
     from phasegate.tasks.state.lock import actor
 
     with connected() as api:
-        waiting = approving.pending(api)
+        waiting = approvals.pending(api)
         if approval is None:
             document: dict[str, object] = {"approvals": [one.model_dump() for one in waiting]}
-            lines = [*map(approving.describe, waiting), "Answer with `phasegate approve ID`."]
+            lines = [*map(approvals.describe, waiting), "Answer with `phasegate approve ID`."]
             lines = lines if waiting else ["No approval is waiting."]
         else:
-            asked = approving.choose(waiting, approval)
+            asked = approvals.choose(waiting, approval)
             given = Answer(decision="reject" if reject else "approve", by=actor(), comment=comment)
-            approving.answer(api, asked, given)
+            approvals.answer(api, asked, given)
             document = asked.model_dump() | given.model_dump()
-            lines = [f"{'Rejected' if reject else 'Approved'} {approving.describe(asked)}"]
+            lines = [f"{'Rejected' if reject else 'Approved'} {approvals.describe(asked)}"]
     if json:
         print_json(document)
     else:

@@ -44,11 +44,12 @@ def deploy(
     loaded = read_blueprint(blueprint, input, inputs)
     print(f"{loaded.name} is valid. Making the plan.", file=sys.stderr)
     from phasegate.cli.session import open_session
-    from phasegate.flows.commands import deploy as deploying
 
     choices: dict[str, Any] = {"allow_data_loss": allow_data_loss or (), "on_failure": on_failure}
     private = sandbox or scenario is not None
     with open_session(yes=yes or private, as_json=json) as session, ExitStack() as cleanup:
+        from phasegate.flows.commands.deploy import deploy as run_deploy
+
         if private:
             choices |= cleanup.enter_context(private_sandbox(scenario)).choices
-        return session.finish(session.run(deploying.deploy, loaded, **choices), "deploy")
+        return session.finish(session.run(run_deploy, loaded, **choices), "deploy")

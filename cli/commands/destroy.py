@@ -37,9 +37,10 @@ def destroy(
     """
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.session import open_session
-    from phasegate.flows.commands import destroy as destroying
 
-    engine = partial(destroying.destroy, only=only or ())
     with open_session(yes=yes, as_json=json) as session:
+        from phasegate.flows.commands.destroy import destroy as run_destroy
+
+        engine = partial(run_destroy, only=only or ())
         record = session.run(engine, loaded, allow_data_loss=allow_data_loss or ())
         return session.finish(record, "destroy")

@@ -34,8 +34,8 @@ def plan(
     """Show what a deploy would change. It leaves nothing behind."""
     loaded = read_blueprint(blueprint, input, inputs)
     from phasegate.cli.display import show
-    from phasegate.cli.session import stopping_on_signals
-    from phasegate.flows.commands import plan as planning
+    from phasegate.cli.signals import stopping_on_signals
+    from phasegate.flows.commands.plan import plan as run_plan
     from phasegate.reports.text import plan_lines
     from phasegate.tasks.run.options import Options
 
@@ -43,7 +43,7 @@ def plan(
         choices: dict[str, Any] = {"stop": stop, "allow_data_loss": allow_data_loss or ()}
         if sandbox or scenario:
             choices |= cleanup.enter_context(private_sandbox(scenario)).choices
-        planned = planning.plan(loaded, Options(**choices))
+        planned = run_plan(loaded, Options(**choices))
     if json:
         print_json(planned.document())
     else:

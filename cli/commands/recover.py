@@ -35,8 +35,9 @@ def recover(
     """
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.session import open_session
-    from phasegate.flows.commands import recover as recovering
 
-    engine = partial(recovering.recover, skip=skip or ())
     with open_session(yes=yes, as_json=json) as session:
+        from phasegate.flows.commands.recover import recover as run_recover
+
+        engine = partial(run_recover, skip=skip or ())
         return session.finish(session.run(engine, loaded), "recover")

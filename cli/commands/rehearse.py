@@ -40,11 +40,13 @@ def rehearse(
 
     loaded = load_with_rehearsal_inputs(blueprint, read_inputs(input, inputs), partial=sweep)
     from phasegate.cli.session import open_session
-    from phasegate.flows.commands import rehearse as rehearsing
 
-    engine = rehearsing.sweep if sweep else rehearsing.rehearse
     private = sandbox or scenario is not None
     with open_session(yes=yes or private, as_json=json) as session, ExitStack() as cleanup:
+        from phasegate.flows.commands.rehearse import rehearse as run_rehearsal
+        from phasegate.flows.commands.rehearse import sweep as run_sweep
+
+        engine = run_sweep if sweep else run_rehearsal
         choices: dict[str, Any] = {}
         if private:
             choices = cleanup.enter_context(private_sandbox(scenario)).choices

@@ -25,8 +25,9 @@ def rollback(
     """Put back the stacks that the last deploy changed."""
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.session import open_session
-    from phasegate.flows.commands import rollback as rolling_back
 
     with open_session(yes=yes, as_json=json) as session:
-        record = session.run(rolling_back.rollback, loaded, allow_data_loss=allow_data_loss or ())
+        from phasegate.flows.commands.rollback import rollback as run_rollback
+
+        record = session.run(run_rollback, loaded, allow_data_loss=allow_data_loss or ())
         return session.finish(record, "rollback")

@@ -36,8 +36,8 @@ def serve(
         How many runs may be under way at once, counting those that wait.
     """
     offers = read_offers(blueprints, input, inputs)
-    from phasegate.deployments import runner as serving
+    from phasegate.deployments import runner
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    serving.serve(offers, host, port, limit, say)
+    runner.serve(offers, host, port, limit, say)
     return 0

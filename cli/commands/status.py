@@ -24,11 +24,11 @@ def status(
     """Show each stack's status and outputs, the lock, and anything left half done."""
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
     from phasegate.cli.display import show
-    from phasegate.flows.commands import status as inspecting
+    from phasegate.flows.commands.status import status as run_status
     from phasegate.reports.text import status_lines
     from phasegate.tasks.run.options import Options
 
-    found = inspecting.status(loaded, Options())
+    found = run_status(loaded, Options())
     if json:
         last = found.last_run
         print_json(

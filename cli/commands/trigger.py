@@ -43,18 +43,18 @@ def trigger(
     if key is not None and not key.strip():
         raise InputError(Problem("--key", None, "It is empty.", "Give a key, or leave it out."))
     command, name = _target(blueprint, flow)
-    from phasegate.deployments import names
-    from phasegate.deployments import trigger as triggering
     from phasegate.deployments.connection import connected
+    from phasegate.deployments.trigger import exit_status, follow, start_run
+    from phasegate.flows.hosting import names
 
     key = key or secrets.token_hex(8)
     with connected() as api:
-        run = triggering.start_run(api, command, name, given, key)
+        run = start_run(api, command, name, given, key)
         tell = say_aside if json or wait else say
         tell(f"{command.capitalize()} of {name}: flow run {run['name']} ({run['id']}), key {key}")
         if wait:
             try:
-                run = triggering.follow(api, run["id"], say_aside)
+                run = follow(api, run["id"], say_aside)
             except KeyboardInterrupt:
                 say_aside(f"The run goes on. `prefect flow-run cancel {run['id']}` stops it.")
                 raise
@@ -63,9 +63,9 @@ def trigger(
         found = {"flow_run": run["id"], "name": run["name"], "key": key, "state": state}
         result, run_id = run["labels"].get(names.RESULT), run["labels"].get(names.RUN) or None
         print_json(found | {"result": result, "run": run_id, "message": message})
-    elif wait or triggering.exit_status(run):
+    elif wait or exit_status(run):
         say(f"{state}. {message}".strip())
-    return triggering.exit_status(run)
+    return exit_status(run)
 
 
 def _target(blueprint: str, flow: str) -> tuple[str, str]:

@@ -26,17 +26,17 @@ def unlock(
 ) -> int:
     """Take the lock away from its holder. A last resort: a dead run's lock ends by itself."""
     loaded = read_blueprint(blueprint, input, inputs, partial=True)
-    from phasegate.cli.session import ask
+    from phasegate.cli.prompts import ask
+    from phasegate.tasks.run.environment import Environment
     from phasegate.tasks.run.options import Options
-    from phasegate.tasks.run.run import Run
 
-    run = Run(loaded, Options())
-    holders = run.locks.holders(run.record.stacks)
+    environment = Environment(loaded, Options())
+    holders = environment.locks.holders(environment.stacks)
     names = "; ".join(map(str, holders))
     question = f"The lock is held by {names}. If that run is alive, it will stop. Unlock?"
     if holders and not yes and not (sys.stdin.isatty() and ask(question, lambda: None)):
         raise InputError(Problem("", None, f"Still locked by {names}.", "Pass --yes to unlock."))
-    run.locks.evict(run.record.stacks, [holder.token for holder in holders])
+    environment.locks.evict(environment.stacks, [holder.token for holder in holders])
     if json:
         print_json({"unlocked": [holder.model_dump(exclude={"token"}) for holder in holders]})
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.syntax.files import read_text
-from phasegate.cli.commands.demo import EXAMPLES
+from phasegate.cli.demos import EXAMPLES
 from phasegate.cli.private_sandbox import private_sandbox
 from phasegate.cli.session import Session
 from phasegate.flows.commands.deploy import deploy

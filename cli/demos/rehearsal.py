@@ -4,11 +4,12 @@ import shlex
 import sys
 
 from phasegate.blueprints.language.loader import load
-from phasegate.cli.commands.demo import EXAMPLES
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
+from phasegate.cli.demos import EXAMPLES
 from phasegate.cli.private_sandbox import private_sandbox
 from phasegate.cli.session import Session
 from phasegate.flows.commands.deploy import deploy
-from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse
+from phasegate.flows.commands.rehearse import rehearse
 from phasegate.sandbox import Sandbox
 
 _EXAMPLE = EXAMPLES / "rehearsal"
@@ -22,7 +23,7 @@ def play(session: Session) -> int:
         if not record.went_well("deploy"):
             return session.finish(record, "deploy")
         _say(f"\nNow suppose that the region is lost. How long does {_REGIONS[1]} take?")
-        record = session.run(rehearse, load_for_rehearsal(_EXAMPLE), **private.choices)
+        record = session.run(rehearse, load_with_rehearsal_inputs(_EXAMPLE), **private.choices)
         stacks = {region: _stacks(private.box, region) for region in _REGIONS}
         touched = sum(
             moment.region == _REGIONS[0] and moment.time >= record.started

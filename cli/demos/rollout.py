@@ -3,7 +3,7 @@
 import sys
 
 from phasegate.blueprints.language.loader import load
-from phasegate.cli.commands.demo import EXAMPLES
+from phasegate.cli.demos import EXAMPLES
 from phasegate.cli.private_sandbox import private_sandbox
 from phasegate.cli.session import Session
 from phasegate.flows.commands.deploy import deploy

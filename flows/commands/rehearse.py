@@ -2,86 +2,90 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.rehearsal.copy import make_copy, new_copy_id, skipped_approvals
-from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.blueprints.rehearsal.model import Rehearsal
-from phasegate.flows.commands.teardown import Teardown, sweep_one, tear_down
-from phasegate.flows.lifecycle import approve, as_flow_run, describe, judge, locked, run_steps
-from phasegate.flows.step import deploy_step
-from phasegate.tasks.rehearsals.leftovers import NOTE, Leftover, survey
+from phasegate.flows.commands.deploy import deploy_steps
+from phasegate.flows.commands.teardown import sweep_one, tear_down
+from phasegate.flows.lifecycle import confirmed_plan, locked, perform
+from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.rehearsals.leftovers import Leftover, find_leftovers
 from phasegate.tasks.rehearsals.plan import plan_rehearsal, plan_sweep
+from phasegate.tasks.rehearsals.teardown import Teardown
+from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
+from phasegate.tasks.run.steps import Steps
+from phasegate.tasks.run.verdict import RunOutcome, describe
 from phasegate.tasks.runtime.errors import Stopped
-from phasegate.tasks.runtime.waits import Stop, start_thread
+from phasegate.tasks.runtime.threads import start_thread
+from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.state.notes import (
+    REHEARSAL_NOTES,
+    SWEEP_NOTES,
+    RehearsalNotes,
+    StackAddress,
+    SweepNotes,
+)
 from phasegate.tasks.state.records import RunRecord, RunState
 
+# The state that a rehearsal has reached, and the lines of its message.
 Ending = tuple[RunState, list[str]]
 _CUT_SHORT = "Another step failed."
 
 
-def load_for_rehearsal(path: Path | str, inputs: Mapping[str, object] | None = None) -> Blueprint:
-    """The blueprint, with the rehearsal's inputs under the caller's."""
-    return load_with_rehearsal_inputs(path, inputs or {})
-
-
 def rehearse(blueprint: Blueprint, options: Options) -> RunRecord:
-    """Raises InputError if nothing was changed. Otherwise the record tells."""
+    """Raises InputError if nothing was changed. Otherwise the record says how it went."""
     copy = new_copy_id()
     with _as_copy(blueprint, options, copy) as run:
-        rto = (blueprint.rehearsal or Rehearsal()).rto
-        run.record.notes[NOTE] = {
-            "rto": rto.total_seconds() if rto else None,
-            "time_to_ready": None,
-            "rto_missed": False,
-            "clock_started": None,
-            "copy": copy,
-            "stacks": {
-                name: {"stack": step.stack, "region": work.aws.region, "role_arn": step.role_arn}
-                for name, work in run.works.items()
-                if (step := work.step).stack
-            },
-            "skipped_approvals": [
-                run.secrets.scrub(f"{step}: {text}") for step, text in skipped_approvals(blueprint)
-            ],
-            "swept": [],
-            "retained": [],
-            "left": [],
-            "torn_down": False,
-        }
-        found = survey(run)
-        approve(run, partial(plan_rehearsal, run, blueprint, copy, found))
-        return _perform(run, partial(_rehearse, run, blueprint, copy, found.leftovers))
+        REHEARSAL_NOTES.write(run.record, _first_notes(run, blueprint, copy))
+        found = find_leftovers(run)
+        plan = confirmed_plan(run, partial(plan_rehearsal, run, blueprint, copy, found))
+        return _perform(run, plan, partial(_rehearse, run, plan, blueprint, copy, found.copies))
+
+
+def _first_notes(run: Run, original: Blueprint, copy: str) -> RehearsalNotes:
+    rto = (original.rehearsal or Rehearsal()).rto
+    return RehearsalNotes(
+        rto=rto.total_seconds() if rto else None,
+        copy=copy,
+        stacks={
+            name: StackAddress(stack=step.stack, region=step.region, role_arn=step.role_arn)
+            for name, step in run.step_records.items()
+            if step.stack
+        },
+        skipped_approvals=[
+            run.secrets.scrub(f"{step}: {text}") for step, text in skipped_approvals(original)
+        ],
+    )
 
 
 def sweep(blueprint: Blueprint, options: Options) -> RunRecord:
     """Delete what earlier rehearsals left, apart from those that are still running."""
     with _as_copy(blueprint, options, new_copy_id()) as run:
-        # A sweep is not a rehearsal, so it has no place in their history.
-        run.lease, run.record.steps, run.record.stacks = None, [], []
-        leftovers = survey(run).leftovers
+        # A sweep builds nothing. It is never recorded, since it is no part of the history.
+        run.record.steps, run.record.stacks = [], []
+        leftovers = find_leftovers(run).copies
         run.options.confirm(plan_sweep(run, leftovers))
 
         def act() -> Ending:
             run.enter("running")
             swept, spared = _sweep(run, blueprint, leftovers)
-            run.record.notes["sweep"] = vars(swept) | {"spared": spared}
+            SWEEP_NOTES.write(run.record, SweepNotes(**vars(swept), spared=spared))
             lines = [
                 f"Deleted {', '.join(swept.deleted)}." if swept.deleted else "Nothing deleted."
             ]
             lines += [f"Spared the copy {one}, which is still running." for one in spared]
             return "failed" if swept.left else "succeeded", [*lines, *swept.lines()]
 
-        return _perform(run, act)
+        return _perform(run, None, act)
 
 
 @contextmanager
@@ -107,6 +111,7 @@ def _as_copy(blueprint: Blueprint, options: Options, copy: str) -> Iterator[Run]
 
 @contextmanager
 def _meanwhile(check: Callable[[], None]) -> Iterator[None]:
+    """Call `check` ten times a second, in a thread, until the block ends."""
     over = threading.Event()
 
     def watch() -> None:
@@ -122,45 +127,54 @@ def _meanwhile(check: Callable[[], None]) -> Iterator[None]:
         thread.join()
 
 
-def _perform(run: Run, act: Callable[[], Ending]) -> RunRecord:
+def _perform(run: Run, plan: Plan | None, act: Callable[[], Ending]) -> RunRecord:
     """Unlike a deploy, a rehearsal that was stopped is never resumed: its time would be wrong."""
 
-    def once() -> tuple[RunState, str]:
+    def once() -> RunOutcome:
         try:
             state, lines = act()
         except (Stopped, InputError) as error:
             state, lines = "stopped", [str(error), "`phasegate rehearse --sweep` deletes the rest."]
         return state, "\n".join(filter(None, lines))
 
-    return as_flow_run(run, "rehearse", once)
+    return perform(run, "rehearse", plan, once)
 
 
-def _rehearse(run: Run, original: Blueprint, copy: str, leftovers: list[Leftover]) -> Ending:
-    note = run.record.notes[NOTE]
+def _rehearse(
+    run: Run, plan: Plan, original: Blueprint, copy: str, leftovers: list[Leftover]
+) -> Ending:
     run.record.inputs = run.secrets.scrub_values(original.inputs)
     run.enter("running")
     swept, _ = _sweep(run, original, leftovers)
-    note["swept"] = swept.deleted
+    with REHEARSAL_NOTES.editing(run.record) as notes:
+        notes.swept = swept.deleted
+
     try:
-        state, lines = _build(run, original.rehearsal or Rehearsal())
-    except Exception as error:
+        state, lines = _build(run, plan, original.rehearsal or Rehearsal())
+    except Exception as error:  # Whatever has happened, the copy must be torn down.
         state, lines = "failed", [describe(error)]
+
     run.events.emit("note", "", "Tearing the copy down.")
     teardown = tear_down(run, copy)
-    note |= run.secrets.scrub_values({"retained": teardown.retained, "left": teardown.left})
-    note["torn_down"] = not teardown.left
+    with REHEARSAL_NOTES.editing(run.record) as notes:
+        notes.retained = run.secrets.scrub_values(teardown.retained)
+        notes.left = run.secrets.scrub_values(teardown.left)
+        notes.torn_down = not teardown.left
     with suppress(Stopped):
-        for work in run.works.values():
-            work.save()
-    if teardown.left and state == "succeeded":
+        for step in run.step_records.values():
+            run.save_step(step)
+
+    if not teardown.left:
+        lines.append("The copy was torn down.")
+    elif state == "succeeded":
         state = "failed"
-    lines += ["The copy was torn down."] if not teardown.left else []
-    lines += [f"Skipped the approval in {one}" for one in note["skipped_approvals"]]
+    lines += [f"Skipped the approval in {one}" for one in notes.skipped_approvals]
     both = Teardown(retained=swept.retained + teardown.retained, left=swept.left + teardown.left)
     return state, [*lines, *both.lines()]
 
 
 def _sweep(run: Run, original: Blueprint, leftovers: list[Leftover]) -> tuple[Teardown, list[str]]:
+    """Returns what became of the leftovers, and the ids of the copies that were spared."""
     total, spared = Teardown(), []
     for leftover in leftovers:
         run.stop.check()
@@ -176,37 +190,50 @@ def _sweep(run: Run, original: Blueprint, leftovers: list[Leftover]) -> tuple[Te
     return total, spared
 
 
-def _build(run: Run, rehearsal: Rehearsal) -> Ending:
-    note, patience = run.record.notes[NOTE], rehearsal.patience
-    rto = note["rto"]
-    gave_up = f"Gave up after {spoken(patience or 0)}."
-    note["clock_started"], began = time.time(), time.monotonic()
+def _build(run: Run, plan: Plan, rehearsal: Rehearsal) -> Ending:
+    """Deploy the copy against the clock."""
+    patience, gave_up = rehearsal.patience, f"Gave up after {spoken(rehearsal.patience or 0)}."
+    with REHEARSAL_NOTES.editing(run.record) as notes:
+        rto, notes.clock_started = notes.rto, time.time()
+    began = time.monotonic()
     run.save()
 
     def watch_the_clock() -> None:
         elapsed = time.monotonic() - began
-        if rto and elapsed > rto and not note["rto_missed"]:
-            note["rto_missed"] = True
+        if rto and elapsed > rto and not notes.rto_missed:
+            notes.rto_missed = True
+            REHEARSAL_NOTES.write(run.record, notes)
             run.events.emit("warning", "", f"The RTO of {spoken(rto)} has run out.")
         if patience and elapsed > patience:
             run.stop.request(gave_up)
         # A deploy lets other creates finish. Here they would only cost time and money.
-        if any(work.record.state == "failed" for work in run.works.values()):
+        if any(step.state == "failed" for step in run.step_records.values()):
             run.stop.request(_CUT_SHORT)
 
-    order = {name: run.blueprint.needs(name) for name in run.works}
     with _meanwhile(watch_the_clock):
-        state, message = judge(run, run_steps(run, order, deploy_step))
+        state, message = deploy_steps(Steps.for_acting(run, Goal.DEPLOY, plan))
     took = time.monotonic() - began
-    missed = note["rto_missed"] = bool(rto and took > rto)
-    if state != "succeeded":
-        verdict = f"RTO missed: the copy was not ready within {spoken(rto)}." if missed else ""
-        message = message.replace(" The next deploy will offer to create it afresh.", "")
-        by_itself = run.stop.reason in (gave_up, _CUT_SHORT)
-        return "failed" if by_itself else state, [verdict, message.removesuffix(f"\n{_CUT_SHORT}")]
-    note["time_to_ready"] = round(took, 3)
-    if missed:
-        over = f"{spoken(took - rto)} over the RTO of {spoken(rto)}"
-        return "failed", [f"RTO missed: the copy was ready in {spoken(took)}, {over}."]
-    within = f", within the RTO of {spoken(rto)}" if rto else ""
-    return "succeeded", [f"The copy was ready in {spoken(took)}{within}."]
+    notes.rto_missed = bool(rto and took > rto)
+    notes.time_to_ready = round(took, 3) if state == "succeeded" else None
+    REHEARSAL_NOTES.write(run.record, notes)
+    if state == "succeeded":
+        return _against_rto(took, rto)
+
+    # A copy is never deployed again, and the step that was cut short has said enough.
+    message = message.replace(" The next deploy will offer to create it afresh.", "")
+    lines = [message.removesuffix(f"\n{_CUT_SHORT}")]
+    if rto and notes.rto_missed:
+        lines.insert(0, f"RTO missed: the copy was not ready within {spoken(rto)}.")
+    stopped_itself = run.stop.reason in (gave_up, _CUT_SHORT)
+    return "failed" if stopped_itself else state, lines
+
+
+def _against_rto(took: float, rto: float | None) -> Ending:
+    if not rto:
+        return "succeeded", [f"The copy was ready in {spoken(took)}."]
+    if took <= rto:
+        return "succeeded", [
+            f"The copy was ready in {spoken(took)}, within the RTO of {spoken(rto)}."
+        ]
+    over = f"{spoken(took - rto)} over the RTO of {spoken(rto)}"
+    return "failed", [f"RTO missed: the copy was ready in {spoken(took)}, {over}."]

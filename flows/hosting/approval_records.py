@@ -16,7 +16,9 @@ _ANSWER = "phasegate-answer-"
 
 class Asked(BaseModel):
     id: str
+    # The command's flow run, which is paused, and the run or subflow whose gate asks.
     flow_run: str
+    asked_in: str = ""
     blueprint: str
     inputs: Json
     step: str
@@ -35,7 +37,7 @@ class Records:
         self._api, self._path = api, f"/flow_runs/{flow_run}/input"
 
     def write(self, key: str, value: object) -> bool:
-        """False if the key is taken."""
+        """Returns False if the key has been written already."""
         try:
             self._api.call("POST", self._path, {"key": key, "value": json.dumps(value)})
         except ApiError as error:
@@ -62,7 +64,7 @@ class Records:
         return Answer.model_validate(stored) if stored else None
 
     def answer(self, approval: str, answer: Answer) -> Answer:
-        """The answer that stands, which is an earlier one if there is one."""
+        """Store an answer, and return the one that stands. That is the first that was given."""
         if self.write(_ANSWER + approval, answer.model_dump()):
             return answer
         return self.answer_to(approval) or answer

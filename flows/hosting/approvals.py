@@ -2,11 +2,13 @@
 
 Prefect gives a run one pause at a time, and its own wait neither obeys a stop nor says what was
 approved. So the pause is kept here: its form lists every open question, and an answer names one.
+It is always the top flow run that is paused, also for a question that a subflow asks.
 """
 
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,11 +16,9 @@ from datetime import UTC, datetime
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.flows.hosting.approval_records import Answer, Asked, Records
-from phasegate.flows.hosting.client import FINAL, Api, ApiError, Json
-from phasegate.flows.hosting.publisher import announce
+from phasegate.flows.hosting.client import FINAL, Api, ApiError, Json, this_flow_run
 from phasegate.reports.markdown import escape
-from phasegate.tasks.run.options import Question
-from phasegate.tasks.run.run import Run
+from phasegate.tasks.run.host import HostedRun, Question
 from phasegate.tasks.runtime.errors import Stopped
 from phasegate.tasks.runtime.waits import poll_interval
 
@@ -37,23 +37,26 @@ class _Pause:
 
 
 class Approvals:
-    """Those of one flow run. Each is asked from its step's thread."""
+    """The approvals of one command. Each is asked from its step's thread."""
 
-    def __init__(self, api: Api, flow_run: str, run: Run) -> None:
-        self._api, self._flow_run, self._run = api, flow_run, run
+    def __init__(
+        self, api: Api, flow_run: str, run: HostedRun, announce: Callable[..., None]
+    ) -> None:
+        self._api, self._flow_run, self._run, self._announce = api, flow_run, run, announce
         self._records = Records(api, flow_run)
         self._open: dict[str, Asked] = {}
         self._answered: set[str] = set()
         self._pause: _Pause | None = None
-        self._turn, self._changing_state = threading.Lock(), threading.Lock()
+        self._asking, self._changing_state = threading.Lock(), threading.Lock()
 
     def ask(self, question: Question) -> Verdict:
         run = self._run
         asked = Asked(
             id=f"{question.step}-{secrets.token_hex(3)}".lower().replace("_", "-"),
             flow_run=self._flow_run,
-            blueprint=run.blueprint.name,
-            inputs=run.secrets.scrub_values(run.blueprint.inputs),
+            asked_in=this_flow_run(),
+            blueprint=run.record.blueprint,
+            inputs=dict(run.inputs),
             step=question.step,
             text=question.text,
             expires=time.time() + question.timeout,
@@ -70,9 +73,10 @@ class Approvals:
         return Verdict("failed", f"rejected by {answer.by}{comment}")
 
     def close(self) -> None:
-        """Wait for a change of state that a stopped step has left on its way.
+        """Wait for any request to change the flow run's state that is still on its way.
 
-        Prefect lets a run go from Cancelled back to Running, so it must not arrive after the end.
+        Prefect lets a run go from Cancelled back to Running. A request that lifts a pause must
+        therefore not arrive after the run's last state.
         """
         with self._changing_state:
             pass
@@ -99,15 +103,14 @@ class Approvals:
 
     def _post(self, asked: Asked) -> None:
         self._records.post(asked)
-        with self._turn:
+        with self._asking:
             self._open[asked.id] = asked
         command = f"phasegate approve {asked.id}"
         self._run.events.emit("note", asked.step, f"{asked.text} Answer with `{command}`.")
-        details = {"approval": asked.id, "step": asked.step, "message": asked.text}
-        announce("awaiting-approval", asked.blueprint, self._run.record, **details)
+        self._announce("awaiting-approval", approval=asked.id, step=asked.step, message=asked.text)
 
     def _withdraw(self, asked: Asked) -> None:
-        with self._turn:
+        with self._asking:
             self._open.pop(asked.id, None)
         with suppress(ApiError):
             self._records.answer(asked.id, Answer(decision="withdrawn"))
@@ -117,12 +120,13 @@ class Approvals:
 
     def _keep_pause(self) -> None:
         """Have the run paused for exactly the open questions."""
-        with self._turn:
+        with self._asking:
             state = self._api.state_of(self._flow_run)
             if state in FINAL:
                 raise Stopped(f"The flow run is {state.lower()}, so nobody can approve it.")
-            current = self._pause and self._pause.approvals == self._open.keys() - self._answered
-            if state == "PAUSED" and not current:
+            unanswered_ids = self._open.keys() - self._answered
+            is_up_to_date = self._pause is not None and self._pause.approvals == unanswered_ids
+            if state == "PAUSED" and not is_up_to_date:
                 state = self._enter({"type": "RUNNING", "name": "Running"})
             if state == "RUNNING":
                 self._collect_form()

@@ -1,139 +1,110 @@
-"""Runs the engine inside Prefect: named task runs, the log, approvals and Prefect's cancel."""
+"""The Host that shows a run in Prefect: its subflows, task runs, logs, approvals and artifacts.
+
+Prefect only displays the work. Trouble with Prefect never fails a change, repeats it, or holds it
+up for long.
+"""
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import TypeVar
 
-from prefect import get_run_logger, task
-from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.states import Cancelled, Completed, Failed
+from prefect.states import Cancelled
 
+from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.flows.hosting.approvals import Approvals
 from phasegate.flows.hosting.client import Api, this_flow_run
+from phasegate.flows.hosting.flow_runs import FlowRuns
+from phasegate.flows.hosting.logs import RunLog
 from phasegate.flows.hosting.publisher import Publisher
-from phasegate.tasks.run.options import Host, Question
-from phasegate.tasks.run.run import Run
-from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
-from phasegate.tasks.runtime.events import Event
-from phasegate.tasks.runtime.waits import Stop, in_background, start_thread
+from phasegate.flows.hosting.stand_ins import Once, run_subflow, run_task, state_after
+from phasegate.tasks.run.host import Declaration, Host, HostedRun, Question
+from phasegate.tasks.runtime.threads import start_thread
 from phasegate.tasks.state.records import RunRecord
 
 T = TypeVar("T")
 
-_CANCEL_POLL_SECONDS = 2.0
-_TASK_NAME = "phasegate"
+# A subflow that Prefect has not started by then is done without it.
+_SUBFLOW_START_SECONDS = 15.0
+# At the end of a run, how long its subflows have to report their last states.
+_SUBFLOW_END_SECONDS = 30.0
+_SUBFLOW_END_SECONDS_AFTER_STOP = 5.0
 
 
-@task(name=_TASK_NAME, task_run_name="{label}", cache_policy=NO_CACHE, persist_result=False)
-def _named_task(label: str, work: Callable[[], State[None]]) -> State[None]:
-    return work()
+class PrefectHost(Host):
+    """For an engine that is called within a flow run."""
 
+    def __init__(self, api: Api, flow_runs: FlowRuns) -> None:
+        self._api, self._flow_runs = api, flow_runs
+        self._log = RunLog(flow_runs.top)
+        self._subflow_threads: list[threading.Thread] = []
 
-def _is_news(record: logging.LogRecord) -> bool:
-    own_task = getattr(record, "task_name", None) == _TASK_NAME
-    return not (own_task or "temporary server" in str(record.msg))
-
-
-for _logger in ("prefect", "prefect.task_runs", "prefect.server.api.server"):
-    logging.getLogger(_logger).addFilter(_is_news)
-
-
-class InsideFlow(Host):
-    """For an engine that is called from within a flow run."""
-
-    def __init__(self) -> None:
-        self._scrub: Callable[[str], str] = str
-        self._approvals: Approvals | None = None
-
-    def flow(self, run: Run, command: str, work: Callable[[], RunRecord]) -> RunRecord:
-        self._scrub = run.secrets.scrub
-        logger = get_run_logger()
-
-        def log(event: Event) -> None:
-            bad = event.kind == "warning" or "failed" in event.state
-            if event.kind != "progress":
-                logger.log(logging.WARNING if bad else logging.INFO, "%s", event)
-
-        api = Api()
-        self._approvals = Approvals(api, this_flow_run(), run)
-        run.events.listeners.append(log)
+    def flow(self, run: HostedRun, command: str, work: Callable[[], RunRecord]) -> RunRecord:
+        self._run = run
+        run.events.listeners.append(self._log.hear)
         try:
-            with (
-                closing(self._approvals),
-                _watching_for_cancel(api, run.stop),
-                closing(Publisher(api, run, command)) as told,
-            ):
-                record = work()
-                told.finish(record)
+            with closing(Publisher(self._api, run, command)) as publisher:
+                self._approvals = Approvals(self._api, self._flow_runs.top, run, publisher.announce)
+                with closing(self._approvals):
+                    record = work()
+                publisher.finish(record)
                 return record
         finally:
-            run.events.listeners.remove(log)
+            run.events.listeners.remove(self._log.hear)
+            self._wait_for_subflows()
 
     def ask(self, question: Question) -> Verdict:
-        return self._approvals.ask(question) if self._approvals else super().ask(question)
+        return self._approvals.ask(question)
 
-    def task(self, name: str, work: Callable[[], T]) -> T:
-        # Prefect stores results and exceptions, so it is given neither: only a scrubbed message.
-        outcome: Future[T] = Future()
+    def task(self, declared: Declaration[..., T], name: str, work: Callable[[], T]) -> T:
+        once = Once(work)
 
-        def attempt() -> State[None]:
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
-                message = self._scrub(str(error))
-                if isinstance(error, Stopped | Halted):
-                    return Cancelled(message=message)
-                return Failed(message=message, data=Failure(message))
-            return Completed()
+        def body() -> State[None]:
+            began = time.monotonic()
+            state = state_after(once.attempt(), self._run.scrub)
+            took = spoken(time.monotonic() - began)
+            level = logging.WARNING if state.is_failed() else logging.INFO
+            self._log.write(level, f"{name}: {str(state.name).lower()} after {took}.")
+            return state
 
-        # Prefect only displays the work. Trouble with that must not fail a deployment.
         with suppress(Exception):
-            _named_task(name, attempt, return_state=True)
-        if not outcome.done():
-            attempt()
-        return outcome.result()
+            run_task(declared, name, body)
+        return once.result()
 
+    def subflow(self, declared: Declaration[..., T], name: str, work: Callable[[], T]) -> T:
+        """Prefect's calls are made in a thread of their own, since they retry for minutes."""
+        once, begun_or_failed = Once(work), threading.Event()
 
-@contextmanager
-def _watching_for_cancel(api: Api, stop: Stop) -> Iterator[None]:
-    """A cancel does not interrupt a flow that no worker runs, so its state is polled."""
-    flow_run, over = this_flow_run(), threading.Event()
+        def body() -> State[None]:
+            subflow = this_flow_run()
+            with self._flow_runs.including(subflow):
+                error = once.attempt(on_begin=begun_or_failed.set)
+            # From Cancelling, Prefect accepts no state but Cancelled.
+            if self._flow_runs.is_cancelled(subflow):
+                return Cancelled(message=self._run.stop.reason)
+            return state_after(error, self._run.scrub)
 
-    def watch() -> None:
-        while not over.wait(_CANCEL_POLL_SECONDS):
-            with suppress(Exception):
-                if api.state_of(flow_run) in ("CANCELLING", "CANCELLED"):
-                    stop.request("The run was cancelled in Prefect.")
+        def run_in_prefect() -> None:
+            try:
+                with suppress(BaseException):  # Prefect's own signals are not Exceptions.
+                    run_subflow(declared, name, body)
+            finally:
+                begun_or_failed.set()
 
-    start_thread("cancel watch", watch)
-    try:
-        yield
-    finally:
-        over.set()
+        self._subflow_threads.append(start_thread(name, run_in_prefect))
+        give_up_at = time.monotonic() + _SUBFLOW_START_SECONDS
+        while time.monotonic() < give_up_at and not self._run.stop.requested:
+            if begun_or_failed.wait(0.2):
+                break
+        return once.result()
 
-
-def supervised(stop: Stop, work: Callable[[], T]) -> T:
-    """Work in another thread, so that a signal becomes an orderly stop and not a torn one."""
-    outcome = in_background("engine", work)
-    try:
-        outcome.exception()
-    except BaseException:  # KeyboardInterrupt, or Prefect's TerminationSignal
-        stop.request("The run was interrupted.")
-        with suppress(TimeoutError):
-            outcome.exception(timeout=20)
-        raise
-    return outcome.result()
-
-
-def final_state(record: RunRecord, command: str) -> State[None]:
-    if record.went_well(command):
-        return Completed()
-    if record.unfinished:
-        return Cancelled(message=record.message)
-    return Failed(message=record.message, data=Failure(record.message))
+    def _wait_for_subflows(self) -> None:
+        stopped = self._run.stop.requested
+        seconds = _SUBFLOW_END_SECONDS_AFTER_STOP if stopped else _SUBFLOW_END_SECONDS
+        give_up_at = time.monotonic() + seconds
+        for thread in self._subflow_threads:
+            thread.join(max(0.0, give_up_at - time.monotonic()))

@@ -6,13 +6,16 @@ None of it may fail a run or hold it up.
 import re
 import threading
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 
 from prefect.events import emit_event
 
 from phasegate.flows.hosting.client import Api, this_flow_run
 from phasegate.reports.markdown import plan_markdown, run_markdown
-from phasegate.tasks.run.run import Run
-from phasegate.tasks.runtime.waits import start_thread
+from phasegate.tasks.run.host import HostedRun
+from phasegate.tasks.runtime.threads import start_thread
+from phasegate.tasks.state.notes import REHEARSAL_NOTES
 from phasegate.tasks.state.records import RunRecord
 
 _PROGRESS_SECONDS = 2.0
@@ -43,27 +46,31 @@ def closing_events(record: RunRecord, command: str) -> list[str]:
         events = ["stopped"]
     if record.state == "rolled_back":
         events.append("rolled-back")
-    if record.notes.get("rehearsal", {}).get("rto_missed"):
+    if REHEARSAL_NOTES.read(record).rto_missed:
         events.append("rto-missed")
     return events
 
 
 class Publisher:
-    """Starts publishing when it is made."""
+    """Make it inside the command's flow run. It starts publishing at once."""
 
-    def __init__(self, api: Api, run: Run, command: str) -> None:
+    def __init__(self, api: Api, run: HostedRun, command: str) -> None:
         self._api, self._run, self._command = api, run, command
+        self._top_context = copy_context()
         self._over = threading.Event()
         self._progress_id, self._progress = "", -1
-        inputs = run.secrets.scrub_values(run.blueprint.inputs)
-        starting = run.record.model_copy(update={"inputs": inputs, "state": "running"})
-        announce("started", run.blueprint.name, starting, command=command)
+        starting = run.record.model_copy(update={"inputs": dict(run.inputs), "state": "running"})
+        announce("started", run.record.blueprint, starting, command=command)
         self._thread = start_thread("artifacts", self._attach_all)
 
+    def announce(self, what: str, **details: str) -> None:
+        """The event is the top flow run's, even if it comes from a subflow."""
+        record = self._run.record
+        self._top_context.copy().run(partial(announce, what, record.blueprint, record, **details))
+
     def finish(self, record: RunRecord) -> None:
-        name, message = self._run.blueprint.name, record.message
         for what in closing_events(record, self._command):
-            announce(what, name, record, command=self._command, message=message)
+            self.announce(what, command=self._command, message=record.message)
 
     def close(self) -> None:
         self._over.set()
@@ -73,16 +80,16 @@ class Publisher:
         run = self._run
         with suppress(Exception):
             if run.plan:
-                self._attach("plan", "markdown", run.secrets.scrub(plan_markdown(run.plan)))
+                self._attach("plan", "markdown", run.scrub(plan_markdown(run.plan)))
         self._show_progress()
         while not self._over.wait(_PROGRESS_SECONDS):
             self._show_progress()
         with suppress(Exception):
-            self._attach("summary", "markdown", run.secrets.scrub(run_markdown(run.record)))
+            self._attach("summary", "markdown", run.scrub(run_markdown(run.record)))
         self._show_progress()
 
     def _show_progress(self) -> None:
-        steps = [work.record for work in self._run.works.values()]
+        steps = self._run.steps
         percent = 100 * sum(step.state in _DONE for step in steps) // len(steps)
         if self._run.record.finished and self._run.record.went_well(self._command):
             percent = 100
@@ -94,7 +101,7 @@ class Publisher:
             self._progress = percent
 
     def _attach(self, what: str, kind: str, data: object) -> str:
-        name = self._run.blueprint.name
+        name = self._run.record.blueprint
         artifact = {
             "key": re.sub("[^a-z0-9]+", "-", f"{name}-{self._command}-{what}".lower()),
             "type": kind,

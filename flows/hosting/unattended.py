@@ -1,6 +1,6 @@
 """Refuses a run that would wait for an approval which nobody can give."""
 
-from importlib import import_module
+from prefect.settings import get_current_settings
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
@@ -24,18 +24,10 @@ def steps_that_ask(blueprint: Blueprint, plan: Plan) -> list[str]:
 def refuse_unanswerable(blueprint: Blueprint, plan: Plan) -> None:
     """For a run without a terminal. An embedded server is private to it, and has no UI."""
     asking = steps_that_ask(blueprint, plan)
-    if asking and not _has_shared_server():
+    if asking and not get_current_settings().api.url:
         message = (
             f"The step '{asking[0]}' needs an approval, and nobody could give it: there is no "
             "terminal and no shared Prefect server. Nothing was changed."
         )
         remedy = "Deploy from a terminal, or set PREFECT_API_URL and use `phasegate approve`."
         raise InputError(blueprint.problem("steps", asking[0], message=message, remedy=remedy))
-
-
-def _has_shared_server() -> bool:
-    # A command imports this module in the background. Going the same way cannot deadlock with it.
-    import_module("phasegate.flows.hosting.host")
-    from prefect.settings import get_current_settings
-
-    return bool(get_current_settings().api.url)

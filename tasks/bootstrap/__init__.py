@@ -1,1 +1,1 @@
-"""Releases that let booted instances configure."""
+"""The work behind `flows.boot_then_gate`: generations, latches, and what instances wait for."""

@@ -70,8 +70,8 @@ def serial_boots(blueprint: Blueprint, name: str) -> Iterator[str]:
                 )
 
 
-def update_warnings(template: Template, step: StepPlan) -> Iterator[str]:
-    changes = {change.resource: change for change in step.changes}
+def update_warnings(template: Template, planned: StepPlan) -> Iterator[str]:
+    changes = {change.resource: change for change in planned.changes}
     for name, change in changes.items():
         if (
             change.type == INSTANCE
@@ -88,8 +88,8 @@ def update_warnings(template: Template, step: StepPlan) -> Iterator[str]:
             continue
         handles = set(referenced_names(dig(condition, "Properties", "Handle")))
         for sender, script in _scripts(template).items():
-            its = changes.get(sender)
-            renewed = its and (its.action == "replace" or its.type == LAUNCH_TEMPLATE)
+            sending = changes.get(sender)
+            renewed = sending and (sending.action == "replace" or sending.type == LAUNCH_TEMPLATE)
             named = re.search(rf"\b{re.escape(name)}\b", str(script))
             if renewed and (named or handles & set(referenced_names(script))):
                 yield (

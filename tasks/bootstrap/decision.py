@@ -1,230 +1,137 @@
-"""Looking at a stack to choose each resource's generation. It leaves nothing changed."""
+"""Which generation each resource gets when its stack is updated. Pure.
 
-from contextlib import suppress
+A resource keeps its generation unless it is going to launch something else: other scripts, another
+image, or other values of its variables. Replacing one instance changes its address, which can put
+another resource's variables out of date, so the choice is repeated until nothing more follows.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from phasegate.blueprints.bootstrap.names import generation_parameter
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
-from phasegate.blueprints.cfn.template import Template, parse_template, referenced_names
-from phasegate.blueprints.language.values import Reference, references
-from phasegate.tasks.bootstrap.generations import (
-    NO_GENERATION,
-    Stamp,
-    awaited_inside,
-    can_pin,
-    is_group,
-    is_replaceable,
-    relaunches,
-    stamped,
-    stamped_resources,
-    user_data,
-)
-from phasegate.tasks.bootstrap.latch_store import Store, new_generation
-from phasegate.tasks.bootstrap.notes import memory_of, notes_of
-from phasegate.tasks.bootstrap.variables import wanted
-from phasegate.tasks.run.step_run import Work
-from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.stacks.change_sets import StackMoved, discard, propose
-from phasegate.tasks.stacks.converge import is_unchanged
-from phasegate.tasks.stacks.desired import Desired, from_ssm, no_echo, omitted_parameters
+from phasegate.tasks.bootstrap.generations import NO_GENERATION, BootPlan, Stamp
+from phasegate.tasks.bootstrap.latch import Latch, Variables
+from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.stacks.diff import Change
-from phasegate.tasks.stacks.facts import Stack, next_move
+from phasegate.tasks.state.notes import LatchNote
 
 
 @dataclass(frozen=True)
-class Decision:
-    desired: Desired
-    # Less the resources that a condition leaves out.
-    stamps: dict[str, Stamp]
-    # The resources that the change touches, or None for all.
-    touched: set[str] | None = None
-    # Those of them that are made anew.
-    renewing: set[str] = field(default_factory=set)
+class Sources:
+    """Where a variable whose value is not known yet will come from."""
+
+    # The resources of the same stack that it uses.
+    inside: frozenset[str] = frozenset()
+    uses_other_steps: bool = False
+    # Whether it is certain to change for a reason outside this stack.
+    moves: bool = False
 
 
-def deployed_template(work: Work, stack: Stack) -> Template:
-    returned = work.stacks.template(stack)
-    text = work.run.journal.restore_spelling(work.record.place, returned.text)
-    return returned if text == returned.text else parse_template(text, returned.file)
+@dataclass(frozen=True)
+class ResourceFacts:
+    """One resource with generated bootstrap, before the update."""
+
+    # Its stamp if nothing about it changes.
+    kept: Stamp
+    # The existing generation that it would go on with. In a rollback, that is the earlier one.
+    generation: str
+    # That generation's latch.
+    latch: Latch
+    # An unused generation, in case it needs a new one.
+    fresh_generation: str
+    # What its variables should be. They are read only if the latch is open.
+    variables: Variables = field(default_factory=dict)
+    sources: Mapping[str, Sources] = field(default_factory=dict)
+    is_deployed: bool = True
+    # For a group: whether the update changes what it launches, apart from the generation.
+    relaunches: bool = False
+    # For a single instance: whether its UserData differs from the deployed one, and whether a new
+    # generation replaces it under the new template and under the deployed one.
+    has_other_scripts: bool = False
+    is_replaceable: bool = False
+    was_replaceable: bool = False
+    awaited_inside: frozenset[str] = frozenset()
 
 
-def decide(work: Work, desired: Desired, stack: Stack | None, store: Store) -> Decision:
-    template = desired.template
-    evaluator = Evaluator(template, desired.values(stack), pseudo=_pseudo(work))
-    names = stamped_resources(template)
-    absent = []
-    with suppress(IntrinsicError):
-        absent = [name for name in names if evaluator.exists(name) is False]
-    unused = dict.fromkeys(map(generation_parameter, absent), NO_GENERATION)
-    desired = replace(desired, parameters={**desired.parameters, **unused})
-    names = [name for name in names if name not in absent]
-    if stack and stack.deployed:
-        return _Update(work, desired, stack, store, names).decide()
-    stamps = {
-        name: Stamp(name, is_group(template, name), new_generation(), opens=True, launches=True)
-        for name in names
-    }
-    return Decision(stamped(desired, None, stamps.values()), stamps, None, set(template.resources))
+def rollback_generation(stamp: Stamp, note: LatchNote | None) -> str:
+    """The generation that a rollback leads to.
+
+    That is the earlier one, unless an interrupted attempt at the rollback has deployed a new
+    generation in its place.
+    """
+    is_own = note is not None and (note.model, note.generation) == (stamp.model, stamp.previous)
+    return stamp.previous if is_own else stamp.model
 
 
-def _pseudo(work: Work) -> dict[str, str]:
-    return {
-        "AWS::Region": work.aws.region,
-        "AWS::AccountId": work.aws.account,
-        "AWS::Partition": work.aws.partition,
-        "AWS::StackName": work.step.stack,
-    }
+def decide(
+    resources: Sequence[ResourceFacts], changes: Mapping[str, Change], direction: Direction
+) -> BootPlan:
+    """`changes` are what the update would do if every resource kept its generation."""
+    renewing = frozenset(name for name, one in changes.items() if one.action in ("add", "replace"))
+    while True:
+        stamps = {one.kept.name: _stamp(one, changes, renewing, direction) for one in resources}
+        replaced = {name for name, one in stamps.items() if one.launches and not one.is_group}
+        if replaced <= renewing:
+            return BootPlan(stamps, renewing)
+        renewing |= replaced
 
 
-class _Update:
-    def __init__(
-        self, work: Work, desired: Desired, stack: Stack, store: Store, names: list[str]
-    ) -> None:
-        self._work, self._desired, self._stack, self._store = work, desired, stack, store
-        self._template, self._deployed = desired.template, deployed_template(work, stack)
-        self._restoring, self._planning = work.run.restoring, work.run.plan is None
-        self._kept = {name: self._as_it_is(name) for name in names}
-        self._changes = self._ask_what_changes()
-        self._renewing = {
-            name for name, one in self._changes.items() if one.action in ("add", "replace")
-        }
+def _stamp(
+    facts: ResourceFacts,
+    changes: Mapping[str, Change],
+    renewing: frozenset[str],
+    direction: Direction,
+) -> Stamp:
+    kept, going_back = facts.kept, direction is Direction.BACK
+    outdated, unknown = _compare_variables(facts, changes, renewing)
+    stamp = replace(kept, outdated=outdated, unknown=unknown)
+    never_opened = facts.generation != NO_GENERATION and facts.latch.state != "open"
 
-    def decide(self) -> Decision:
-        # Replacing one instance can put another that uses its address out of date.
-        stamps: dict[str, Stamp] = {}
-        known = None
-        while known != self._renewing:
-            known = set(self._renewing)
-            stamps = {name: self._stamp(kept) for name, kept in self._kept.items()}
-            self._renewing |= {n for n, one in stamps.items() if one.launches and not one.is_group}
-        for stamp in stamps.values():
-            self._check_is_not_restarted(stamp)
-        touched = {*self._changes, *(name for name, one in stamps.items() if one.launches)}
-        desired = stamped(self._desired, self._deployed, stamps.values())
-        return Decision(desired, stamps, touched, self._renewing)
+    is_new = kept.name in renewing or not facts.is_deployed
+    if not (is_new or _must_launch(facts, going_back=going_back, is_outdated=bool(outdated))):
+        if not kept.is_group:
+            change = changes.get(kept.name)
+            in_doubt = change is not None and change.action == "may replace"
+            stamp = replace(stamp, has_old_scripts=facts.has_other_scripts, in_doubt=in_doubt)
+        return replace(stamp, opens=never_opened)
 
-    def _as_it_is(self, name: str) -> Stamp:
-        parameter, group = generation_parameter(name), is_group(self._template, name)
-        current, model = self._stack.parameters.get(parameter, NO_GENERATION), ""
-        if self._restoring:
-            model = self._desired.parameters.get(parameter) or current
-        is_live = not group and name in self._deployed.resources
-        pinned = is_live and can_pin(self._template, self._deployed, name)
-        stamp = Stamp(name, group, current, current, pinned=pinned, model=model)
-        return replace(stamp, generation=self._earlier(stamp)) if model and group else stamp
+    stamp = replace(stamp, launches=True, pinned=False)
+    # A rollback can launch from the earlier generation, whose latch is open already. That will not
+    # do if the instances must wait for a resource that is made anew, or if going back to that
+    # generation would leave the outdated ones running.
+    must_wait = not renewing.isdisjoint(facts.awaited_inside)
+    leaves_outdated = bool(outdated) and (kept.is_group or facts.generation == kept.previous)
+    if going_back and not (must_wait or leaves_outdated):
+        return replace(stamp, generation=facts.generation, opens=never_opened)
+    return replace(stamp, generation=facts.fresh_generation, opens=True)
 
-    def _earlier(self, stamp: Stamp) -> str:
-        """What a rollback leads to: the earlier generation, unless it has made one of its own."""
-        noted = notes_of(self._work).get(stamp.name, {})
-        is_own = noted.get("model") == stamp.model and noted.get("generation") == stamp.previous
-        return stamp.previous if is_own else stamp.model
 
-    def _ask_what_changes(self) -> dict[str, Change]:
-        """Only CloudFormation knows what an update replaces, so it is asked before any stamp."""
-        work, stack = self._work, self._stack
-        probe = stamped(self._desired, self._deployed, self._kept.values())
-        if self._planning:
-            kept, _ = omitted_parameters(probe.template, probe.parameters, stack, self._deployed)
-            probe = replace(probe, parameters={**probe.parameters, **dict.fromkeys(kept)})
-        self._probe = probe
-        if next_move(stack) != "update" or is_unchanged(work, probe, stack):
-            return {}
-        try:
-            change_set = propose(work, probe, stack)
-        except (Failure, StackMoved):
-            if self._planning:
-                return {}  # The plan's own change set meets the same trouble, and explains it.
-            raise
-        if change_set is None:
-            return {}
-        discard(work, change_set.id)
-        return {change.resource: change for change in change_set.changes}
+def _must_launch(facts: ResourceFacts, *, going_back: bool, is_outdated: bool) -> bool:
+    """Whether a resource that CloudFormation would keep needs new instances all the same."""
+    kept = facts.kept
+    if kept.is_group:
+        return kept.previous == NO_GENERATION or facts.relaunches or is_outdated
+    differs = facts.has_other_scripts or facts.generation != kept.previous
+    if facts.is_replaceable:
+        return differs or is_outdated
+    # Rolling back `on_change: replace` takes the launch template away, which replaces it too.
+    return going_back and differs and facts.was_replaceable
 
-    def _stamp(self, kept: Stamp) -> Stamp:
-        name, template = kept.name, self._template
-        is_new = name in self._renewing or name not in self._deployed.resources
-        generation = self._earlier(kept) if self._restoring else kept.generation
-        release = self._store.get(name, generation)
-        outdated, unknown = self._compare(kept, generation) if release.state == "open" else ((), ())
-        stamp = replace(kept, outdated=outdated, unknown=unknown)
-        if kept.is_group:
-            differs = kept.previous == NO_GENERATION or is_new or self._relaunches(name)
-            launches = differs or bool(outdated)
-        else:
-            old_scripts = user_data(template, name) != user_data(self._deployed, name)
-            differs = old_scripts or generation != kept.previous
-            # Taking the launch template away replaces an instance just as well.
-            can_replace = is_replaceable(template, name) or (
-                self._restoring and differs and is_replaceable(self._deployed, name)
-            )
-            launches = is_new or (can_replace and (differs or bool(outdated)))
-            in_doubt = name in self._changes and self._changes[name].action == "may replace"
-            if not launches:
-                stamp = replace(stamp, has_old_scripts=old_scripts, in_doubt=in_doubt)
-        if not launches:
-            return replace(stamp, opens=release.state != "open" and generation != NO_GENERATION)
-        stamp = replace(stamp, launches=True, pinned=False)
-        # An earlier generation's open gate will do, unless its instances must wait or be renewed.
-        must_wait = not self._renewing.isdisjoint(awaited_inside(template, name))
-        must_renew = outdated and (kept.is_group or generation == kept.previous)
-        if self._restoring and not (must_wait or must_renew):
-            is_gated = generation != NO_GENERATION
-            return replace(stamp, generation=generation, opens=is_gated and release.state != "open")
-        return replace(stamp, generation=new_generation(), opens=True)
 
-    def _relaunches(self, name: str) -> bool:
-        stack, deployed = self._stack, self._deployed
-        hidden = dict.fromkeys(no_echo(deployed) | from_ssm(deployed), UNKNOWN)
-        pseudo: dict[str, Any] = _pseudo(self._work)
-        old = (deployed, stack.parameters | hidden | pseudo)
-        new = (self._probe.template, self._probe.values(stack) | pseudo)
-        return relaunches(name, self._changes, old, new)
-
-    def _compare(self, kept: Stamp, generation: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The variables that differ from what its instances hold or will, and those that may."""
-        work, name = self._work, kept.name
-        release = self._store.get(name, generation)
-        values = wanted(work, name, None, self._store.model(kept))
-        unknown = {key for key, value in values.items() if value is None}
-        env = work.step.bootstrap[name].env if unknown else {}
-        moving = {key for key in unknown if any(map(self._will_move, references(env[key])))}
-        planned = memory_of(work).planned.get(name)
-        if planned and planned.previous == generation and not self._restoring:
-            moving |= unknown & set(planned.outdated)
-        at_rest = {
-            key
-            for key in unknown
-            if all(one.step == work.name for one in references(env[key]))
-            and all(one.name not in self._changes for one in references(env[key]))
-        }
-        outdated = release.outdated(values) | moving
-        outdated |= {key for key in at_rest & release.entries.keys() if release.entries[key].held}
-        return tuple(sorted(outdated)), tuple(sorted(unknown - outdated - at_rest))
-
-    def _will_move(self, reference: Reference) -> bool:
-        """Whether the value comes from a resource that is certain to be made anew."""
-        work = self._work
-        if reference.step == work.name:
-            return reference.name in self._renewing
-        source, plan = work.run.works[reference.step], work.run.plan
-        if self._restoring:
-            return False
-        if plan:
-            changes = plan.steps[reference.step].changes
-            renewing = {one.resource for one in changes if one.action in ("add", "replace")}
-        elif (stack := source.look()) and stack.deployed:
-            renewing = memory_of(source).renewing
-        else:
-            return True
-        output = work.run.blueprint.templates[reference.step].outputs.get(reference.name)
-        used = referenced_names(output) if reference.kind == "outputs" else [reference.name]
-        return not renewing.isdisjoint(used)
-
-    def _check_is_not_restarted(self, stamp: Stamp) -> None:
-        if stamp.has_old_scripts and not stamp.pinned and not self._restoring:
-            raise Failure(
-                f"{stamp.name} is not being replaced, and its present UserData uses something that "
-                "has left the template. New UserData would restart it and still not be run. Put "
-                "that back, or set `on_change: replace` in its bootstrap."
-            )
+def _compare_variables(
+    facts: ResourceFacts, changes: Mapping[str, Change], renewing: frozenset[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The variables that differ from what the instances hold, and those that may turn out to."""
+    if facts.latch.state != "open":
+        return (), ()
+    outdated, unknown = facts.latch.outdated(facts.variables), set()
+    for key, sources in facts.sources.items():
+        is_at_rest = not sources.uses_other_steps and sources.inside.isdisjoint(changes)
+        stored = facts.latch.variables.get(key)
+        if sources.moves or not sources.inside.isdisjoint(renewing):
+            outdated.add(key)
+        elif not is_at_rest:
+            unknown.add(key)
+        elif stored and stored.held:
+            # The value will not change now, but it has changed since the instances configured.
+            outdated.add(key)
+    return tuple(sorted(outdated)), tuple(sorted(unknown - outdated))

@@ -1,4 +1,9 @@
-"""Which generation each resource gets, and the template that says so. Pure."""
+"""Generations, and the template that names them. Pure.
+
+A generation is one version of what an instance or a group launches. It is a parameter of the
+stack, which the UserData uses to find its latch. So a new generation makes new instances, and they
+wait at a latch of their own while the old ones can still be replaced from theirs.
+"""
 
 import copy
 from collections.abc import Collection, Iterable, Mapping
@@ -12,8 +17,9 @@ from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicErr
 from phasegate.blueprints.cfn.template import Template, referenced_names
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change
+from phasegate.tasks.stacks.facts import Stack
 
-# Of a resource that has never launched with generated bootstrap.
+# The generation of a resource that has never launched with generated bootstrap.
 NO_GENERATION = "none"
 _RELAUNCHING = {
     "LaunchConfigurationName",
@@ -25,20 +31,24 @@ _RELAUNCHING = {
 
 @dataclass(frozen=True)
 class Stamp:
+    """The generation that one resource gets in a stack change, and what follows from that."""
+
     name: str
     is_group: bool
     generation: str
-    # The one that the stack has now.
+    # The generation that the stack has now.
     previous: str = NO_GENERATION
-    # Whether its release is still to be opened.
+    # Whether its latch is still to be opened.
     opens: bool = False
-    # Whether instances are about to launch from it.
+    # Whether instances are about to launch from this generation.
     launches: bool = False
     # Whether it keeps the UserData that it has, because it is not being replaced.
     pinned: bool = False
     # CloudFormation cannot say whether it will replace the instance.
     in_doubt: bool = False
+    # Whether a single instance that is kept was launched with other scripts than today's.
     has_old_scripts: bool = False
+    # Variables whose values differ from those that its instances configured with.
     outdated: tuple[str, ...] = ()
     # Variables whose values may yet turn out to have changed.
     unknown: tuple[str, ...] = ()
@@ -46,8 +56,25 @@ class Stamp:
     model: str = ""
 
 
+@dataclass(frozen=True)
+class BootPlan:
+    """What a plan expects of one step's resources."""
+
+    stamps: Mapping[str, Stamp]
+    # The resources that will be made anew, and so get new addresses.
+    renewing: frozenset[str]
+
+
+def current_generations(stack: Stack | None) -> dict[str, str]:
+    """By logical id."""
+    parameters = stack.parameters.items() if stack else ()
+    return {
+        key.removeprefix(GENERATION): one for key, one in parameters if key.startswith(GENERATION)
+    }
+
+
 def stamped_resources(template: Template) -> list[str]:
-    """Those with generated bootstrap. An earlier template tells without its blueprint."""
+    """The resources with generated bootstrap. A rollback has only the template to tell by."""
     names = (
         key.removeprefix(GENERATION) for key in template.parameters if key.startswith(GENERATION)
     )
@@ -64,6 +91,7 @@ def is_replaceable(template: Template, name: str) -> bool:
 
 
 def awaited_inside(template: Template, name: str) -> set[str]:
+    """The resources of its own stack whose values a resource needs before it can configure."""
     marker = added(name, "Inside")
     return template.dependencies(marker) if marker in template.resources else set()
 
@@ -80,17 +108,22 @@ def can_pin(template: Template, deployed: Template, name: str) -> bool:
 
 
 def stamped(desired: Desired, deployed: Template | None, stamps: Iterable[Stamp]) -> Desired:
+    """The state to send: each resource has its generation, and pinned ones their old UserData."""
     template, parameters, pinned = desired.template, dict(desired.parameters), []
     for stamp in stamps:
         parameters[generation_parameter(stamp.name)] = stamp.generation
-        pinned += [stamp.name] * stamp.pinned
+        if stamp.pinned:
+            pinned.append(stamp.name)
     if deployed and pinned and (data := _pinned(template, deployed, pinned)) != template.data:
         template = template.rewritten(data)
     return replace(desired, template=template, parameters=parameters)
 
 
 def _pinned(template: Template, deployed: Template, names: Collection[str]) -> dict[str, Any]:
-    """New UserData would stop and start a live instance, and still not be run."""
+    """The template's data, with these instances as they are deployed.
+
+    New UserData would make CloudFormation stop and start a live instance, and still not be run.
+    """
     data = copy.deepcopy(template.data)
 
     def take(new: dict[str, Any], old: Any, key: str) -> None:

@@ -1,134 +1,99 @@
-"""Keeping the gates of a stack's resources while the stack changes."""
+"""Keeping the latches of a stack's resources during one change of the stack."""
 
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
-from functools import cache, partial
-from typing import TypeVar
+from dataclasses import asdict, replace
+from functools import cache
 
 from phasegate.blueprints.bootstrap.names import generation_parameter
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.bootstrap.decision import Decision
 from phasegate.tasks.bootstrap.generations import NO_GENERATION, Stamp, awaited_inside
-from phasegate.tasks.bootstrap.instance_reports import reasons
+from phasegate.tasks.bootstrap.instance_reports import failure_reasons
 from phasegate.tasks.bootstrap.latch import MIXED
-from phasegate.tasks.bootstrap.latch_store import Store
-from phasegate.tasks.bootstrap.latches import Publisher
-from phasegate.tasks.bootstrap.notes import memory_of, note
-from phasegate.tasks.bootstrap.readiness import describe, is_ready, points_of
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.bootstrap.latch_store import LatchStore
+from phasegate.tasks.bootstrap.latches import Latches
+from phasegate.tasks.bootstrap.readiness import awaited_points, describe, is_ready
+from phasegate.tasks.bootstrap.situation import Choice
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
 from phasegate.tasks.runtime.waits import LONGEST_POLL, SHORTEST_POLL, Pending, wait_for
+from phasegate.tasks.state.notes import BOOT_NOTES, LatchNote
 
-T = TypeVar("T")
+# After one of these, nobody will open the latches. After a stop, a resumed run will.
+FINAL_ERRORS = (Failure, Halted, InputError)
 
-_GAVE_UP = (Failure, Halted, InputError)
 
+class LatchKeeper:
+    """The step's thread changes the stack, while a thread for each resource waits and opens."""
 
-class Gatekeeper:
-    def __init__(self, work: Work, decision: Decision, store: Store) -> None:
-        self._work, self._store, self._memory = work, store, memory_of(work)
-        self._template, self._touched = decision.desired.template, decision.touched
-        self._publisher = Publisher(work, self._template, store)
+    def __init__(self, step: StepRun, choice: Choice, store: LatchStore) -> None:
+        self.step = step
+        self._template, self._touched = choice.desired.template, choice.touched
+        self.latches = Latches(step, self._template, store)
         self._stamps = {
-            name: one for name, one in decision.stamps.items() if one.generation != NO_GENERATION
+            name: one for name, one in choice.stamps.items() if one.generation != NO_GENERATION
         }
-        self._ended = threading.Event()
-        self._trouble: BaseException | None = None
+        self._change_ended = threading.Event()
+        self._change_error: BaseException | None = None
 
-    def during(self, change: Callable[[], T], *, is_last: bool = True) -> T:
-        """Returns once the change is made and every gate is open.
+    def close_latches(self, *, is_last: bool) -> list[Stamp]:
+        """Returns the resources that have something to wait for, or a latch to open.
 
         `is_last` is false for a change that is only seen to its end, before the one that is wanted.
         """
-        keeping = []
-        for stamp in self._prepare(is_last):
-            label = f"{'release' if stamp.opens else 'check the values of'} {stamp.name}"
-            keeping.append(self._work.alongside(label, partial(self._keep, stamp)))
-        try:
-            result = change()
-            self._memory.changed = True
-        except BaseException as trouble:
-            self._trouble = trouble
-        self._ended.set()
-        if error := self._first_error(keeping):
-            if isinstance(error, _GAVE_UP):
-                with suppress(Failure, InputError):
-                    self._leave_launchable()
-            raise error
-        for stamp in self._stamps.values():
-            self._publisher.refresh(stamp, settled=True)
-        return result
-
-    def _prepare(self, is_last: bool) -> list[Stamp]:
-        """Gives those that have something to wait for or to open."""
-        work, memory, stamps = self._work, self._memory, self._stamps.values()
-        waiting = [one for one in stamps if one.opens or points_of(work, one.name)]
-        memory.waiting = {one.name for one in waiting}
-        memory.shut = {one.name for one in stamps if one.opens}
-        memory.completed -= {one.name for one in stamps if one.launches} | (self._touched or set())
-        memory.stamps, memory.touched, memory.changed = self._stamps, self._touched, False
-        memory.again = set() if is_last else set(self._template.resources)
-        for name in memory.shut:
-            inside = sorted(awaited_inside(self._template, name))
-            note(work, name, **asdict(self._stamps[name]), inside=inside)
-        if memory.shut:
-            work.save()
+        step, stamps = self.step, self._stamps.values()
+        waiting = [one for one in stamps if one.opens or awaited_points(step, one.name)]
+        latched = [one for one in stamps if one.opens]
+        changing = {one.name for one in stamps if one.launches}.union(self._touched or ())
+        step.boot.publish(
+            lambda now: replace(
+                now,
+                stamps=self._stamps,
+                touched=self._touched,
+                completed=now.completed - changing,
+                waiting=frozenset(one.name for one in waiting),
+                latched=frozenset(one.name for one in latched),
+                changing_again=frozenset(() if is_last else self._template.resources),
+                finished=False,
+            )
+        )
+        for stamp in latched:
+            inside = sorted(awaited_inside(self._template, stamp.name))
+            note_latch(step, stamp.name, **asdict(stamp), inside=inside)
+        if latched:
+            step.journal.save()
         for stamp in stamps:
-            self._publisher.refresh(stamp, settled=False)
+            self.latches.refresh(stamp, settled=False)
             if stamp.opens:
-                # Without the right to write it, better to fail before anything waits.
-                self._publisher.shut(stamp)
+                # A missing latch counts as closed too. Writing it proves that we will be allowed
+                # to open it, before any instance waits there.
+                self.latches.close(stamp)
             elif stamp.launches and not stamp.is_group:
-                self._publisher.forget_held(stamp)
+                self.latches.forget_held(stamp)
         return waiting
 
-    def _first_error(self, keeping: list[Future[None]]) -> BaseException | None:
-        errors = [error for future in keeping if (error := future.exception())]
-        causes = [error for error in errors if not isinstance(error, Halted)]
-        if isinstance(self._trouble, Failure):
-            launched = (one for one in self._stamps.values() if one.launches or one.opens)
-            said = [text for one in launched for text in reasons(self._work, one)]
-            return Failure(" ".join([*map(str, causes), str(self._trouble), *said]))
-        return next(iter([*causes, *filter(None, [self._trouble]), *errors]), None)
-
-    def _keep(self, stamp: Stamp) -> None:
-        try:
-            self._wait(stamp)
-            if stamp.opens and not self._publisher.is_open(stamp):
-                self._open(stamp)
-            if not stamp.opens and self._publisher.is_due(stamp, settled=False):
-                self._memory.again.add(stamp.name)
-            self._memory.waiting.discard(stamp.name)
-        except _GAVE_UP as error:
-            if stamp.opens:
-                cause = "another part" if isinstance(error, Halted) else "this step"
-                self._publisher.shut(stamp, f"{cause} of the deployment failed")
-            raise
-        finally:
-            self._memory.shut.discard(stamp.name)
-
-    def _wait(self, stamp: Stamp) -> None:
-        work, name, points = self._work, stamp.name, points_of(self._work, stamp.name)
+    def wait_for_upstream(self, stamp: Stamp) -> None:
+        step, name = self.step, stamp.name
+        points = awaited_points(step, name)
         inside = sorted(awaited_inside(self._template, name)) if stamp.opens else []
 
         def look() -> bool | Pending:
-            has_ended = self._ended.is_set()
-            if isinstance(self._trouble, _GAVE_UP):
+            has_ended = self._change_ended.is_set()
+            if isinstance(self._change_error, FINAL_ERRORS):
                 raise Halted("its stack failed")
-            if self._trouble:
-                raise Stopped(str(self._trouble))
-            is_halted = work.run.halted.is_set()
-            points[:] = [point for point in points if not is_ready(work, point)]
-            self._publisher.refresh(stamp, settled=False)
+            if self._change_error:
+                raise Stopped(str(self._change_error))
+            # This is read first, so that what became ready before the halt still counts.
+            is_halted = step.halt.requested
+            points[:] = [point for point in points if not is_ready(step, point)]
+            self.latches.refresh(stamp, settled=False)
             if points:
-                # Looking at a whole step costs no call.
+                # Looking at a whole step costs no call to AWS, so that is done often.
                 is_free = not any(point.resource for point in points)
                 seen = Pending(describe(points), SHORTEST_POLL if is_free else LONGEST_POLL)
-            elif inside and not has_ended and self._store.inside(name)[0] != stamp.generation:
+            elif inside and not has_ended and not self._has_inside_values(stamp):
                 seen = Pending(", ".join(inside))
             else:
                 return True
@@ -136,44 +101,87 @@ class Gatekeeper:
                 raise Halted("another step failed")
             return seen
 
-        bootstrap = work.step.bootstrap.get(name)
-        given = bootstrap.wait_timeout if bootstrap and stamp.opens else None
-        usual = work.step.timeout.total_seconds()
-        if bootstrap:
-            usual = work.run.blueprint.waits.patience(work.name, name)
         wait_for(
             f"the gate of {name}",
             look,
-            timeout=(given + bootstrap.timeout).total_seconds() if given and bootstrap else usual,
-            stop=work.run.stop,
-            # Each thing is said once, since the stack's own progress has the same line.
-            report=cache(lambda seen: work.progress(f"{name} configures after {seen}")),
+            timeout=self._patience(stamp),
+            stop=step.options.stop,
+            # Each thing is said only once, or it would keep replacing the stack's own progress.
+            report=cache(lambda seen: step.log.progress(f"{name} configures after {seen}")),
         )
 
-    def _open(self, stamp: Stamp) -> None:
-        work = self._work
-        self._publisher.open(stamp)
-        if points := points_of(work, stamp.name):
-            note(work, stamp.name, opened=time.time())
+    def _has_inside_values(self, stamp: Stamp) -> bool:
+        written_for, _ = self.latches.store.inside(stamp.name)
+        return written_for == stamp.generation
+
+    def _patience(self, stamp: Stamp) -> float:
+        step = self.step
+        bootstrap = step.spec.bootstrap.get(stamp.name)
+        if bootstrap is None:
+            return step.spec.timeout.total_seconds()
+        if stamp.opens and bootstrap.wait_timeout:
+            return (bootstrap.wait_timeout + bootstrap.timeout).total_seconds()
+        return step.blueprint.waits.patience(step.name, stamp.name)
+
+    def open(self, stamp: Stamp) -> None:
+        if self.latches.is_open(stamp):
+            return
+        self.latches.open(stamp)
+        if points := awaited_points(self.step, stamp.name):
+            note_latch(self.step, stamp.name, opened=time.time())
             verb = "is" if len(points) == 1 else "are"
-            work.note(f"Released {stamp.name}: {describe(points)} {verb} ready.")
+            self.step.log.info(f"Released {stamp.name}: {describe(points)} {verb} ready.")
+
+    def end_change(self, error: BaseException | None) -> None:
+        """Tell the waiting threads how the stack's change has ended."""
+        if error is None:
+            self.step.boot.publish(lambda now: replace(now, finished=True))
+        self._change_error = error
+        self._change_ended.set()
+
+    def conclude(self, release_errors: Sequence[BaseException]) -> None:
+        """Once all threads have ended: raise the error that explains the others, if any."""
+        if error := self._first_error(release_errors):
+            if isinstance(error, FINAL_ERRORS):
+                with suppress(Failure, InputError):
+                    self._leave_launchable()
+            raise error
+        for stamp in self._stamps.values():
+            self.latches.refresh(stamp, settled=True)
+
+    def _first_error(self, release_errors: Sequence[BaseException]) -> BaseException | None:
+        causes = [error for error in release_errors if not isinstance(error, Halted)]
+        if isinstance(self._change_error, Failure):
+            launched = (one for one in self._stamps.values() if one.launches or one.opens)
+            said = [text for one in launched for text in failure_reasons(self.step, one)]
+            return Failure(" ".join([*map(str, causes), str(self._change_error), *said]))
+        if causes:
+            return causes[0]
+        return self._change_error or next(iter(release_errors), None)
 
     def _leave_launchable(self) -> None:
-        """After a failure, whatever the stack now launches must find an open gate."""
-        work, store = self._work, self._store
-        work.forget_look()
-        if not ((stack := work.look()) and stack.deployed):
+        """After a failure, whatever the stack's groups now launch must find an open latch."""
+        step, store = self.step, self.latches.store
+        step.stack.forget()
+        stack = step.stack.look()
+        if not (stack and stack.deployed):
             return
         for name, stamp in self._stamps.items():
             is_current = stack.parameters.get(generation_parameter(name)) == stamp.generation
-            if stamp.is_group and is_current and not (stack.busy or self._publisher.is_open(stamp)):
+            if stamp.is_group and is_current and not (stack.busy or self.latches.is_open(stamp)):
                 previous = store.get(name, stamp.previous)
                 outcome = "and fail, since it was never released"
                 if previous.state == "open":
                     store.put(name, stamp.generation, previous.held_as(MIXED))
                     outcome = "with the earlier version's values"
-                work.warn(
+                step.log.warn(
                     f"Until you deploy again or roll back, an instance that {name} launches will "
                     f"run the new version {outcome}."
                 )
-            self._publisher.refresh(stamp, settled=True)
+            self.latches.refresh(stamp, settled=True)
+
+
+def note_latch(step: StepRun, resource: str, /, **fields: object) -> None:
+    """Add to what the step's record says of a resource. It is stored at the next save."""
+    with step.journal.editing(BOOT_NOTES) as notes:
+        notes[resource] = notes.get(resource, LatchNote()).model_copy(update=fields)

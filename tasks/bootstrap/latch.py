@@ -1,7 +1,8 @@
-"""A release: whether one generation of a resource may configure, and with what. Pure.
+"""A latch: whether one generation of a resource may configure, and with which variables. Pure.
 
-Its text is read by the scripts of instances that may launch years later. The first line is
-`closed`, `open` or `failed:REASON`. Each other line is `KIND:NAME:BASE64:SOURCE:HELD`: base64,
+It is a parameter in Parameter Store, which booted instances poll. Its text is read by the scripts
+of instances that may launch years later, so the format never changes. The first line is `closed`,
+`open` or `failed:REASON`. Each other line is `KIND:NAME:BASE64:SOURCE:HELD`. Values are in base64,
 because Parameter Store refuses `{{` and shells disagree about much else.
 """
 
@@ -12,7 +13,7 @@ from typing import Literal, Self
 
 from phasegate.tasks.state.journal import digest
 
-# Stands for what instances hold when they do not all hold the same.
+# Stands in `held` when a group's instances did not all configure with the same value.
 MIXED = "mixed"
 
 
@@ -21,29 +22,32 @@ def short(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Variable:
     """One environment variable."""
 
+    # `value` or `secret`.
     kind: str
-    # For the kind `secret`, its reference.
+    # For a secret, its reference and never the secret itself.
     value: str
-    # Identifies the expression that gave it.
+    # A digest of the blueprint's expression that gave the value.
     source: str
-    # Identifies the value that instances configured with, if that is not this one.
+    # A digest of the value that running instances configured with. Empty if it is this value.
     held: str = ""
 
-    def is_held(self, wanted: "Entry") -> bool:
-        return self.kind == wanted.kind and (self.held or short(self.value)) == short(wanted.value)
+    def is_held(self, wanted: "Variable") -> bool:
+        """Whether running instances configured with the wanted value."""
+        held = self.held or short(self.value)
+        return self.kind == wanted.kind and held == short(wanted.value)
 
 
 # None for a value that is not known yet.
-Wanted = Mapping[str, Entry | None]
+Variables = Mapping[str, Variable | None]
 
 
 @dataclass(frozen=True)
-class Release:
+class Latch:
     state: Literal["closed", "open", "failed"]
-    entries: Mapping[str, Entry] = field(default_factory=dict)
+    variables: Mapping[str, Variable] = field(default_factory=dict)
     reason: str = ""
 
     @classmethod
@@ -53,13 +57,13 @@ class Release:
         if first.startswith("failed:"):
             return cls("failed", reason=first.partition(":")[2])
         try:
-            entries = {
-                name: Entry(kind, base64.b64decode(value).decode(), source, held)
+            variables = {
+                name: Variable(kind, base64.b64decode(value).decode(), source, held)
                 for kind, name, value, source, held in (line.split(":") for line in lines)
             }
         except ValueError:
             return cls("closed")
-        return cls("open" if first == "open" else "closed", entries)
+        return cls("open" if first == "open" else "closed", variables)
 
     def __str__(self) -> str:
         if self.state == "failed":
@@ -67,32 +71,34 @@ class Release:
         lines = (
             f"{one.kind}:{name}:{base64.b64encode(one.value.encode()).decode()}"
             f":{one.source}:{one.held}"
-            for name, one in self.entries.items()
+            for name, one in self.variables.items()
         )
         return "\n".join([self.state, *lines])
 
-    def outdated(self, wanted: Wanted) -> set[str]:
+    def outdated(self, wanted: Variables) -> set[str]:
         """The variables in which this generation's instances are known to differ."""
         differing = {
             name
-            for name, entry in self.entries.items()
-            if entry.held == MIXED or ((new := wanted.get(name)) and not entry.is_held(new))
+            for name, variable in self.variables.items()
+            if variable.held == MIXED or ((new := wanted.get(name)) and not variable.is_held(new))
         }
-        return differing | (self.entries.keys() ^ wanted.keys())
+        return differing | (self.variables.keys() ^ wanted.keys())
 
-    def refreshed(self, wanted: Wanted, *, is_group: bool) -> Self:
-        """With today's value of each expression, so that a later launch finds what exists.
+    def refreshed(self, wanted: Variables, *, is_group: bool) -> Self:
+        """The latch with each expression's present value, so that a later launch can use it.
 
-        A variable whose expression has changed belongs to a later version, and stays.
+        A variable whose expression has been edited keeps its value: the edit is for a later
+        generation.
         """
-        entries = dict(self.entries)
-        for name, old in self.entries.items():
+        variables = dict(self.variables)
+        for name, old in self.variables.items():
             new = wanted.get(name)
             if new and new.source == old.source and new.value != old.value:
                 held = MIXED if is_group else old.held or short(old.value)
-                entries[name] = replace(new, held="" if held == short(new.value) else held)
-        return replace(self, entries=entries)
+                variables[name] = replace(new, held="" if held == short(new.value) else held)
+        return replace(self, variables=variables)
 
     def held_as(self, held: str) -> Self:
-        entries = {name: replace(one, held=held) for name, one in self.entries.items()}
-        return replace(self, entries=entries)
+        """The latch with the same `held` for every variable."""
+        variables = {name: replace(one, held=held) for name, one in self.variables.items()}
+        return replace(self, variables=variables)

@@ -1,4 +1,4 @@
-"""A stack's releases in Parameter Store."""
+"""A stack's latches in Parameter Store."""
 
 import base64
 import secrets
@@ -7,12 +7,14 @@ from collections.abc import Collection
 from functools import cached_property
 
 from phasegate.blueprints.bootstrap.names import INSIDE, release_path
+from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.bootstrap.generations import NO_GENERATION, Stamp
-from phasegate.tasks.bootstrap.latch import Release
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.bootstrap.latch import Latch
 from phasegate.tasks.runtime.errors import AwsError, Failure
 
+# The most bytes that Parameter Store's two tiers take.
 _STANDARD, _ADVANCED = 4096, 8192
+# How many generations of a resource keep their latches, beside those in use.
 _KEPT = 10
 _DELETES_PER_CALL = 10
 
@@ -22,11 +24,11 @@ def new_generation() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
 
 
-class Store:
-    """It reads once. Only the holder of the stack's lock writes releases."""
+class LatchStore:
+    """It reads all latches once, since only the holder of the stack's lock writes them."""
 
-    def __init__(self, work: Work) -> None:
-        self._aws, self._stack = work.aws, work.step.stack
+    def __init__(self, aws: Aws, stack: str) -> None:
+        self._aws, self._stack = aws, stack
 
     @cached_property
     def _texts(self) -> dict[str, str]:
@@ -36,18 +38,18 @@ class Store:
         )
         return {one["Name"]: one["Value"] for one in found if one["Name"].startswith(f"{path}/")}
 
-    def get(self, resource: str, generation: str) -> Release:
-        return Release.parse(self._texts.get(release_path(self._stack, resource, generation), ""))
+    def get(self, resource: str, generation: str) -> Latch:
+        return Latch.parse(self._texts.get(release_path(self._stack, resource, generation), ""))
 
-    def model(self, stamp: Stamp) -> Release | None:
-        """In a rollback, the release whose variables it gets, unless that is lost."""
+    def model(self, stamp: Stamp) -> Latch | None:
+        """In a rollback, the earlier latch whose variables a stamp gets. None if that is lost."""
         if not stamp.model:
             return None
-        release = self.get(stamp.name, stamp.model)
-        return release if release.state == "open" or stamp.model == NO_GENERATION else None
+        latch = self.get(stamp.name, stamp.model)
+        return latch if latch.state == "open" or stamp.model == NO_GENERATION else None
 
-    def put(self, resource: str, generation: str, release: Release) -> None:
-        name, text = release_path(self._stack, resource, generation), str(release)
+    def put(self, resource: str, generation: str, latch: Latch) -> None:
+        name, text = release_path(self._stack, resource, generation), str(latch)
         if len(text) > _ADVANCED:
             raise Failure(
                 f"The env of {resource} comes to {len(text):,} bytes as a release, and Parameter "
@@ -63,7 +65,10 @@ class Store:
             self._texts[name] = text
 
     def inside(self, resource: str) -> tuple[str, dict[str, str]]:
-        """What CloudFormation last wrote: for which generation, and each `Resource.Attribute`."""
+        """The values that a resource needs from its own stack, as CloudFormation last wrote them.
+
+        Returns the generation that they are for, and the value of each `Resource.Attribute`.
+        """
         try:
             name = release_path(self._stack, resource, INSIDE)
             text = self._aws.call("ssm", "get_parameter", Name=name)["Parameter"]["Value"]
@@ -77,13 +82,13 @@ class Store:
 
     def prune(self, resource: str, in_use: Collection[str]) -> None:
         folder = release_path(self._stack, resource, "")
-        stored = sorted(name for name in self._releases() if name.startswith(folder))
+        stored = sorted(name for name in self._latch_names() if name.startswith(folder))
         self._delete([name for name in stored[:-_KEPT] if name.removeprefix(folder) not in in_use])
 
     def remove_all(self, apart_from: Collection[str]) -> None:
-        self._delete([name for name in self._releases() if name.split("/")[3] not in apart_from])
+        self._delete([name for name in self._latch_names() if name.split("/")[3] not in apart_from])
 
-    def _releases(self) -> list[str]:
+    def _latch_names(self) -> list[str]:
         return [name for name in list(self._texts) if not name.endswith(f"/{INSIDE}")]
 
     def _delete(self, names: list[str]) -> None:

@@ -1,67 +1,80 @@
-"""Keeping the values in a stack's releases true."""
+"""Closing and opening a stack's latches, and keeping the variables in them true."""
 
 from phasegate.blueprints.cfn.template import Template
 from phasegate.tasks.bootstrap.generations import Stamp, awaited_inside, is_replaceable
-from phasegate.tasks.bootstrap.latch import Release, Wanted
-from phasegate.tasks.bootstrap.latch_store import Store
-from phasegate.tasks.bootstrap.variables import wanted
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.bootstrap.latch import Latch, Variables
+from phasegate.tasks.bootstrap.latch_store import LatchStore
+from phasegate.tasks.bootstrap.variables import wanted_variables
+from phasegate.tasks.run.step_run import StepRun
 
 
-class Publisher:
+class Latches:
     """`settled` says that the stack's own resources are no longer changing."""
 
-    def __init__(self, work: Work, template: Template, store: Store) -> None:
-        self._work, self._template, self._store = work, template, store
+    def __init__(self, step: StepRun, template: Template, store: LatchStore) -> None:
+        self._step, self._template, self.store = step, template, store
+
+    def _latch(self, stamp: Stamp) -> Latch:
+        return self.store.get(stamp.name, stamp.generation)
 
     def is_open(self, stamp: Stamp) -> bool:
-        return self._store.get(stamp.name, stamp.generation).state == "open"
+        return self._latch(stamp).state == "open"
 
     def open(self, stamp: Stamp) -> None:
-        if stamp.model and self._store.model(stamp) is None:
-            self._work.warn(
+        if stamp.model and self.store.model(stamp) is None:
+            self._step.log.warn(
                 f"The earlier values of {stamp.name} are gone from Parameter Store, or were never "
                 "released. It gets those that the blueprint has now."
             )
-        entries = {key: one for key, one in self._values(stamp, settled=True).items() if one}
-        self._store.put(stamp.name, stamp.generation, Release("open", entries))
+        known = {key: one for key, one in self._variables(stamp, settled=True).items() if one}
+        self.store.put(stamp.name, stamp.generation, Latch("open", known))
 
-    def shut(self, stamp: Stamp, reason: str = "") -> None:
-        """With a reason, its waiters give up. A gate that has opened stays open."""
+    def close(self, stamp: Stamp) -> None:
+        self._put_unless_open(stamp, Latch("closed"))
+
+    def fail(self, stamp: Stamp, reason: str) -> None:
+        """Have the instances that wait at the latch give up, and signal FAILURE."""
+        self._put_unless_open(stamp, Latch("failed", reason=reason))
+
+    def _put_unless_open(self, stamp: Stamp, latch: Latch) -> None:
+        # A latch that has opened stays open, because a group may launch from it at any time.
         if not self.is_open(stamp):
-            release = Release("failed", reason=reason) if reason else Release("closed")
-            self._store.put(stamp.name, stamp.generation, release)
+            self.store.put(stamp.name, stamp.generation, latch)
 
     def refresh(self, stamp: Stamp, *, settled: bool) -> None:
-        """The old version may heal itself at any time, and needs addresses that exist."""
-        values = None
+        """Write the present values into the resource's open latches.
+
+        The previous generation's is included: Auto Scaling may replace one of its instances at any
+        time, and the new instance needs addresses that exist.
+        """
+        variables = None
         for generation in dict.fromkeys((stamp.generation, stamp.previous)):
-            release = self._store.get(stamp.name, generation)
-            if release.state == "open" and release.entries:
-                values = values or self._values(stamp, settled=settled)
-                release = release.refreshed(values, is_group=stamp.is_group)
-                self._store.put(stamp.name, generation, release)
+            latch = self.store.get(stamp.name, generation)
+            if latch.state == "open" and latch.variables:
+                variables = variables or self._variables(stamp, settled=settled)
+                latch = latch.refreshed(variables, is_group=stamp.is_group)
+                self.store.put(stamp.name, generation, latch)
 
     def forget_held(self, stamp: Stamp) -> None:
-        """For a single instance that is launched again from an open release."""
-        release = self._store.get(stamp.name, stamp.generation)
-        if release.state == "open":
-            self._store.put(stamp.name, stamp.generation, release.held_as(""))
+        """A single instance that is launched again from an open latch gets its present values."""
+        if self.is_open(stamp):
+            self.store.put(stamp.name, stamp.generation, self._latch(stamp).held_as(""))
 
     def outdated(self, stamp: Stamp, *, settled: bool = True) -> tuple[str, ...]:
+        """The variables in which the resource's running instances are out of date."""
         if not self.is_open(stamp):
             return ()
-        release = self._store.get(stamp.name, stamp.generation)
-        return tuple(sorted(release.outdated(self._values(stamp, settled=settled))))
+        return tuple(sorted(self._latch(stamp).outdated(self._variables(stamp, settled=settled))))
 
-    def is_due(self, stamp: Stamp, *, settled: bool) -> bool:
-        """Whether it holds outdated values, and is of a kind that is then launched anew."""
+    def needs_relaunch(self, stamp: Stamp, *, settled: bool) -> bool:
+        """Whether a resource holds outdated values, and is of a kind that is then launched anew."""
         is_renewable = stamp.is_group or is_replaceable(self._template, stamp.name)
         return is_renewable and bool(self.outdated(stamp, settled=settled))
 
-    def _values(self, stamp: Stamp, *, settled: bool) -> Wanted:
+    def _variables(self, stamp: Stamp, *, settled: bool) -> Variables:
         inside = None
-        if settled:
-            has_marker = awaited_inside(self._template, stamp.name)
-            inside = self._store.inside(stamp.name)[1] if has_marker else {}
-        return wanted(self._work, stamp.name, inside, self._store.model(stamp))
+        if settled and awaited_inside(self._template, stamp.name):
+            _, inside = self.store.inside(stamp.name)
+        elif settled:
+            inside = {}
+        return wanted_variables(self._step, stamp.name, inside, self.store.model(stamp))

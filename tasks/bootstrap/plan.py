@@ -1,130 +1,208 @@
-"""What a plan says about generated bootstrap."""
+"""What a plan and `status` say about generated bootstrap."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from phasegate.blueprints.bootstrap.machines import dig, rolls_itself
+from phasegate.blueprints.bootstrap.names import generation_parameter, release_path
 from phasegate.blueprints.bootstrap.timeouts import LONGEST_PAUSE
 from phasegate.blueprints.durations import spoken
-from phasegate.tasks.bootstrap.generations import NO_GENERATION, Stamp
-from phasegate.tasks.bootstrap.readiness import describe, is_rolled_by_phasegate, points_of
+from phasegate.tasks.bootstrap import advice
+from phasegate.tasks.bootstrap.generations import (
+    NO_GENERATION,
+    BootPlan,
+    Stamp,
+    current_generations,
+    stamped_resources,
+)
+from phasegate.tasks.bootstrap.latch_store import LatchStore
+from phasegate.tasks.bootstrap.readiness import awaited_points, describe, is_rolled_by_phasegate
+from phasegate.tasks.bootstrap.situation import choose_generations
+from phasegate.tasks.bootstrap.variables import wanted_variables
 from phasegate.tasks.plan.model import StepPlan
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.mode import Mode
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.runtime.errors import Failure
+from phasegate.tasks.stacks.desired import Desired
+from phasegate.tasks.stacks.facts import Stack
 
 _REPLACE = "To have it replaced, set `on_change: replace` in its bootstrap."
 
 
-def _is_live(work: Work, name: str) -> bool:
-    stack = work.look()
-    return bool(stack and stack.deployed and name in work.stacks.template(stack).resources)
+def with_generations(step: StepRun, desired: Desired) -> Desired:
+    """Give each resource a generation: its present one, or in a plan, the one that it will get."""
+    names = stamped_resources(desired.template) if step.spec.bootstrap else []
+    if not names:
+        return desired
+    stack = step.stack.look()
+    current = current_generations(stack)
+    kept = {generation_parameter(name): current.get(name, NO_GENERATION) for name in names}
+    desired = replace(desired, parameters={**desired.parameters, **kept})
+    if step.mode is Mode.ACTING:
+        return desired  # `boot_in_parallel` chooses, once the stack is at rest.
+    for name in names:
+        wanted_variables(step, name, None)  # This refuses a secret while nothing has been changed.
+    choice = choose_generations(step, desired, stack, LatchStore(step.aws, step.stack.name))
+    step.plan.boots[step.name] = BootPlan(choice.stamps, choice.renewing)
+    return choice.desired
 
 
-def _is_left_running(work: Work, stamp: Stamp) -> bool:
-    """A group that gets a new version, and whose instances nothing replaces."""
-    declared = work.run.blueprint.templates[work.name].resources[stamp.name]
-    is_rolled = rolls_itself(declared) or is_rolled_by_phasegate(work, stamp.name)
-    return stamp.is_group and stamp.launches and not is_rolled and _is_live(work, stamp.name)
+def review_boot(step: StepRun, desired: Desired) -> None:
+    """Add to a step's finished plan what its instances will do."""
+    planned, boot = step.planned, step.plan.boots.get(step.name)
+    if boot and boot.stamps:
+        try:
+            _review_stamps(step, planned, boot.stamps)
+        except Failure as error:
+            planned.refusals.append(str(error))
+    if planned.action == "unchanged":
+        return
+    planned.notes += advice.serial_boots(step.blueprint, step.name)
+    planned.warnings += advice.update_warnings(desired.template, planned)
+    planned.warnings += advice.offline_warnings(step.blueprint, step.name)
+    if not step.spec.bootstrap and current_generations(step.stack.look()):
+        planned.warnings.append(
+            f"Its releases under {release_path(step.stack.name)} in Parameter Store are "
+            "kept for a rollback. Delete them once you no longer need one."
+        )
 
 
-def delays(work: Work, stamps: Mapping[str, Stamp]) -> dict[str, str]:
+def boot_warnings(step: StepRun, stack: Stack) -> list[str]:
+    """What `status` says of a stack's latches."""
+    warnings, store = [], LatchStore(step.aws, step.stack.name)
+    for name, generation in current_generations(stack).items():
+        if generation == NO_GENERATION or not stack.deployed:
+            continue
+        latch = store.get(name, generation)
+        if latch.state != "open":
+            warnings.append(
+                f"The gate of {name} is {latch.state}, so no instance of it can configure. "
+                "Unless a run is at work on it, deploy again."
+            )
+        elif held := sorted(key for key, variable in latch.variables.items() if variable.held):
+            warnings.append(f"{name} was configured with outdated values of {', '.join(held)}.")
+    return warnings
+
+
+def _is_live(step: StepRun, name: str) -> bool:
+    stack = step.stack.look()
+    return bool(stack and stack.deployed and name in step.stack.template(stack).resources)
+
+
+def _is_left_running(step: StepRun, stamp: Stamp) -> bool:
+    """Whether it is a group that gets a new version, and whose instances nothing replaces."""
+    declared = step.blueprint.templates[step.name].resources[stamp.name]
+    is_rolled = rolls_itself(declared) or is_rolled_by_phasegate(step, stamp.name)
+    return stamp.is_group and stamp.launches and not is_rolled and _is_live(step, stamp.name)
+
+
+def delays(step: StepRun, stamps: Mapping[str, Stamp]) -> dict[str, str]:
     """For each resource that must not launch ahead of other steps, the reason."""
-    waits, reasons = work.run.blueprint.waits, {}
+    waits, reasons = step.blueprint.waits, {}
     for name, stamp in stamps.items():
-        if not waits.awaited_steps(work.name, name):
+        if not waits.awaited_steps(step.name, name):
             continue
         if stamp.in_doubt:
             reasons[name] = "CloudFormation may replace it, and its gate is open already"
-        elif _is_left_running(work, stamp):
+        elif _is_left_running(step, stamp):
             reasons[name] = "a closed gate would keep it from healing itself"
         elif stamp.launches:
-            reasons[name] = waits.reason_to_delay(work.name, name, updating=_is_live(work, name))
+            reasons[name] = waits.reason_to_delay(step.name, name, updating=_is_live(step, name))
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def refusals(work: Work, stamps: Mapping[str, Stamp]) -> list[str]:
+def refusals(step: StepRun, stamps: Mapping[str, Stamp]) -> list[str]:
+    """Why the stack could never complete: a resource would wait for a roll that comes after it."""
+
     def is_rolled_later(name: str) -> bool:
         launches = name in stamps and stamps[name].launches
-        return launches and is_rolled_by_phasegate(work, name) and _is_live(work, name)
+        return launches and is_rolled_by_phasegate(step, name) and _is_live(step, name)
 
     return [
         f"{name} would hold up the stack while it waits for {point.resource}, which phasegate "
         f"rolls only once the stack is complete. Move {name} to a step of its own, or give "
         f"{point.resource} an UpdatePolicy."
         for name, stamp in stamps.items()
-        for point in points_of(work, name)
-        if point.step == work.name and is_rolled_later(point.resource)
-        if stamp.launches and not (is_rolled_later(name) or _is_left_running(work, stamp))
+        for point in awaited_points(step, name)
+        if point.step == step.name and is_rolled_later(point.resource)
+        if stamp.launches and not (is_rolled_later(name) or _is_left_running(step, stamp))
     ]
 
 
-def outdated_warning(work: Work, stamp: Stamp) -> str:
-    """For a single instance that is left as it is."""
+def outdated_warning(step: StepRun, stamp: Stamp) -> str:
+    """The warning for a single instance that is out of date and is left as it is, or ""."""
     if stamp.is_group or stamp.launches or not (stamp.has_old_scripts or stamp.outdated):
         return ""
-    resource = work.resources().get(stamp.name)
+    resource = step.stack.resources().get(stamp.name)
     named = f"{stamp.name} ({resource.physical_id})" if resource else stamp.name
     if stamp.generation == NO_GENERATION:
         found = "was launched without these scripts"
     else:
-        values = [f"outdated values of {', '.join(stamp.outdated)}"] * bool(stamp.outdated)
-        found = "keeps " + " and ".join(["its old scripts"] * stamp.has_old_scripts + values)
+        kept = ["its old scripts"] if stamp.has_old_scripts else []
+        if stamp.outdated:
+            kept.append(f"outdated values of {', '.join(stamp.outdated)}")
+        found = f"keeps {' and '.join(kept)}"
     return (
         f"{named} {found}. UserData runs only at first launch, so the instance is left as it is "
         f"and nothing waits for its signal. {_REPLACE}"
     )
 
 
-def review_stamps(work: Work, step: StepPlan, stamps: Mapping[str, Stamp]) -> None:
-    waits = work.run.blueprint.waits
-    held, step.refusals = delays(work, stamps), step.refusals + refusals(work, stamps)
-    is_late = bool(held) and waits.can_delay(work.name)
+def _review_stamps(step: StepRun, planned: StepPlan, stamps: Mapping[str, Stamp]) -> None:
+    waits = step.blueprint.waits
+    held = delays(step, stamps)
+    planned.refusals += refusals(step, stamps)
+    is_late = bool(held) and waits.can_delay(step.name)
     for name, reason in held.items():
-        awaited = ", ".join(sorted(waits.awaited_steps(work.name, name)))
+        awaited = ", ".join(sorted(waits.awaited_steps(step.name, name)))
         if is_late:
-            step.warnings.append(f"{name} launches only once {awaited} is ready, because {reason}.")
+            planned.warnings.append(
+                f"{name} launches only once {awaited} is ready, because {reason}."
+            )
         else:
-            step.warnings.append(
+            planned.warnings.append(
                 f"{name} should launch only once {awaited} is ready, because {reason}. It cannot, "
                 "since the two steps wait for each other."
             )
     for name, stamp in stamps.items():
-        points, bootstrap = points_of(work, name), work.step.bootstrap[name]
+        points, bootstrap = awaited_points(step, name), step.spec.bootstrap[name]
         if stamp.launches and points and not is_late:
-            step.phases.append(f"{name} boots at once, and configures after {describe(points)}")
+            planned.phases.append(f"{name} boots at once, and configures after {describe(points)}")
         elif stamp.opens and not stamp.launches:
-            step.phases.append(f"{name} has a gate that was never opened, and is released")
+            planned.phases.append(f"{name} has a gate that was never opened, and is released")
         if stamp.launches and stamp.outdated:
-            step.notes.append(f"{name} is launched anew, for {', '.join(stamp.outdated)}.")
-        if warning := outdated_warning(work, stamp):
-            step.warnings.append(warning)
+            planned.notes.append(f"{name} is launched anew, for {', '.join(stamp.outdated)}.")
+        if warning := outdated_warning(step, stamp):
+            planned.warnings.append(warning)
         if stamp.unknown and not stamp.launches:
             renewed = stamp.is_group or bootstrap.on_change == "replace"
             fate = "is launched anew" if renewed else "keeps the old value, and is named"
-            step.notes.append(f"If {' or '.join(stamp.unknown)} changes, {name} {fate}.")
+            planned.notes.append(f"If {' or '.join(stamp.unknown)} changes, {name} {fate}.")
         if stamp.launches and stamp.is_group:
-            _review_group(work, step, name, waits_early=bool(points) and not is_late)
+            _review_group(step, planned, name, waits_early=bool(points) and not is_late)
 
 
-def _review_group(work: Work, step: StepPlan, name: str, *, waits_early: bool) -> None:
-    waits = work.run.blueprint.waits
-    own = work.step.bootstrap[name].timeout.total_seconds()
-    needed = waits.limit(work.name, name) if waits_early else own
-    if (grace := waits.grace(work.name, name)) is not None and grace < needed:
-        step.warnings.append(
+def _review_group(step: StepRun, planned: StepPlan, name: str, *, waits_early: bool) -> None:
+    waits = step.blueprint.waits
+    own = step.spec.bootstrap[name].timeout.total_seconds()
+    needed = waits.limit(step.name, name) if waits_early else own
+    if (grace := waits.grace(step.name, name)) is not None and grace < needed:
+        planned.warnings.append(
             f"{name} has a HealthCheckGracePeriod of {grace:.0f} s, and an instance may take "
             f"{spoken(needed)} to configure. One that takes longer than the grace period is "
             f"replaced, again and again. Set it to {needed:.0f}, or shorten the timeouts."
         )
-    declared = work.run.blueprint.templates[work.name].resources[name]
+    declared = step.blueprint.templates[step.name].resources[name]
     rolling = dig(declared, "UpdatePolicy", "AutoScalingRollingUpdate")
-    if rolling is None or not _is_live(work, name):
+    if rolling is None or not _is_live(step, name):
         return
     if needed > LONGEST_PAUSE:
-        step.warnings.append(
+        planned.warnings.append(
             f"An instance of {name} may take {spoken(needed)}, and PauseTime is at most 1 h. One "
             "that takes longer fails the update. With no UpdatePolicy, a `rollout` can wait."
         )
     if waits_early:
-        step.warnings.append(
+        planned.warnings.append(
             f"CloudFormation may terminate the first batch of {name} before its replacements have "
             "waited for upstream. Only MinInstancesInService is sure to serve meanwhile."
         )

@@ -1,45 +1,131 @@
-"""Whether what a resource waits for is ready in this run."""
+"""Whether what an instance configures after is ready in this run."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from phasegate.blueprints.bootstrap.machines import rolls_itself
 from phasegate.blueprints.language.graph import Point, configure_waits
 from phasegate.tasks.bootstrap.instance_reports import is_rolled_out
-from phasegate.tasks.bootstrap.notes import memory_of, notes_of
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.bulletins import BootProgress
+from phasegate.tasks.run.mode import Direction
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import StackEvent
+from phasegate.tasks.state.notes import BOOT_NOTES
 
 
-def points_of(work: Work, name: str) -> list[Point]:
-    """A rollback orders whole steps by itself."""
-    bootstrap = work.step.bootstrap.get(name)
-    if bootstrap is None or work.run.restoring:
-        return []
-    return list(dict.fromkeys(configure_waits(work.name, bootstrap)))
+class Answer(Enum):
+    READY = auto()
+    WAITING = auto()
+    # It is ready once all of the group's instances are of the new generation and have signalled.
+    ASK_INSTANCES = auto()
 
 
-def is_rolled_by_phasegate(work: Work, name: str) -> bool:
-    """Then its instances are replaced only after CloudFormation has called the group complete."""
-    declared = work.run.blueprint.templates[work.name].resources.get(name, {})
-    bootstrap = work.step.bootstrap.get(name)
-    is_asked = name in work.step.rollout or bool(bootstrap and bootstrap.env)
+@dataclass(frozen=True)
+class Awaited:
+    """A resource that an instance configures after."""
+
+    name: str
+    # What its step has published.
+    progress: BootProgress
+    is_in_waiters_stack: bool = False
+    # Whether its step, in turn, waits for something in the waiter's step.
+    waits_for_waiter: bool = False
+    # Whether it is a group that existed before the run, and whose instances phasegate's batches
+    # or an instance refresh replace. CloudFormation calls such a group complete too early.
+    is_rolled_by_phasegate: bool = False
+    is_refreshed: bool = False
+    # The generation whose latch the run has closed, perhaps before it was interrupted.
+    noted_generation: str = ""
+
+    @property
+    def is_applied(self) -> bool:
+        """Whether CloudFormation has nothing more to do to it in the change under way."""
+        touched = self.progress.touched
+        is_untouched = touched is not None and self.name not in touched
+        return is_untouched or self.name in self.progress.completed
+
+
+def judge(awaited: Awaited) -> Answer:
+    name, progress = awaited.name, awaited.progress
+    if name in progress.waiting:
+        return Answer.WAITING
+    # A resource that will be changed again is waited for, unless that would be a deadlock: the
+    # change under way may not be able to end until this waiter has signalled.
+    may_deadlock = awaited.is_in_waiters_stack or awaited.waits_for_waiter
+    if name in progress.changing_again and not may_deadlock:
+        return Answer.WAITING
+    if progress.finished:
+        return Answer.READY
+
+    stamp = progress.stamps.get(name)
+    if awaited.is_rolled_by_phasegate:
+        if stamp is None:
+            # Its roll comes after the stack's update, which a waiter in that stack holds up.
+            return Answer.READY if awaited.is_in_waiters_stack else Answer.WAITING
+        # A resumed run finds the latch open and the stack unchanged, with the roll half done.
+        if stamp.launches or stamp.opens or awaited.noted_generation == stamp.generation:
+            return Answer.ASK_INSTANCES
+    if awaited.is_refreshed and stamp and stamp.launches:
+        return Answer.ASK_INSTANCES
+    # Within one stack, the template itself makes the waiter wait for CloudFormation's part.
+    return Answer.READY if awaited.is_in_waiters_stack or awaited.is_applied else Answer.WAITING
+
+
+def is_ready(waiter: StepRun, point: Point) -> bool:
+    source, name = waiter.peers[point.step], point.resource
+    if not name:
+        return source.is_ready
+    existed, note = not source.record.created, BOOT_NOTES.read(source.record).get(name)
+    awaited = Awaited(
+        name,
+        source.boot.now,
+        is_in_waiters_stack=source is waiter,
+        waits_for_waiter=not source.blueprint.waits.can_delay(source.name),
+        is_rolled_by_phasegate=existed and is_rolled_by_phasegate(source, name),
+        is_refreshed=existed and _is_refreshed(source, name),
+        noted_generation=note.generation if note else "",
+    )
+    answer = judge(awaited)
+    if answer is Answer.ASK_INSTANCES:
+        return is_rolled_out(source, awaited.progress.stamps[name], is_applied=awaited.is_applied)
+    return answer is Answer.READY
+
+
+def is_rolled_by_phasegate(step: StepRun, name: str) -> bool:
+    declared = step.blueprint.templates[step.name].resources.get(name, {})
+    bootstrap = step.spec.bootstrap.get(name)
+    is_asked = name in step.spec.rollout or bool(bootstrap and bootstrap.env)
     return is_asked and str(declared.get("Type")).endswith("Group") and not rolls_itself(declared)
 
 
-def _is_refreshed(work: Work, name: str) -> bool:
-    """An instance refresh waits for no signals, so its end does not say that a group is ready."""
-    declared = work.run.blueprint.templates[work.name].resources[name]
-    is_declared = "AutoScalingInstanceRefresh" in str(declared.get("UpdatePolicy"))
-    return is_declared and not work.record.created
+def _is_refreshed(step: StepRun, name: str) -> bool:
+    declared = step.blueprint.templates[step.name].resources.get(name, {})
+    return "AutoScalingInstanceRefresh" in str(declared.get("UpdatePolicy"))
 
 
-def watch_resources(work: Work) -> None:
-    """Note each resource that completes, if anything waits for one."""
-    works = work.run.works.values()
+def awaited_points(step: StepRun, name: str) -> list[Point]:
+    """What a resource configures after. In a rollback that is nothing: whole steps are ordered."""
+    bootstrap = step.spec.bootstrap.get(name)
+    if bootstrap is None or step.direction is Direction.BACK:
+        return []
+    return list(dict.fromkeys(configure_waits(step.name, bootstrap)))
+
+
+def describe(points: list[Point]) -> str:
+    return ", ".join(f"{one.step}.{one.resource}".rstrip(".") for one in points)
+
+
+def publish_completions(step: StepRun) -> None:
+    """Tell the other steps of each resource that CloudFormation completes, if any waits for one."""
     points = (
-        point for one in works for name in one.step.bootstrap for point in points_of(one, name)
+        point
+        for peer in step.peers.values()
+        for name in peer.spec.bootstrap
+        for point in awaited_points(peer, name)
     )
-    if not any(point.step == work.name and point.resource for point in points):
+    if not any(point.step == step.name and point.resource for point in points):
         return
-    memory, going_back = memory_of(work), False
+    going_back = False
 
     def hear(event: StackEvent) -> None:
         nonlocal going_back
@@ -47,45 +133,10 @@ def watch_resources(work: Work) -> None:
             going_back = False
         elif "ROLLBACK" in event.status or event.status in ("CREATE_FAILED", "UPDATE_FAILED"):
             going_back = True
-            memory.completed.clear()
+            step.boot.publish(lambda now: replace(now, completed=frozenset()))
         elif event.status in ("CREATE_COMPLETE", "UPDATE_COMPLETE") and not going_back:
-            memory.completed.add(event.logical_id)
+            step.boot.publish(
+                lambda now: replace(now, completed=now.completed | {event.logical_id})
+            )
 
-    work.stack_listeners.append(hear)
-
-
-def is_ready(work: Work, point: Point) -> bool:
-    """Of the waiter's own stack, it tells only what CloudFormation cannot."""
-    source = work.run.works[point.step]
-    memory, name = memory_of(source), point.resource
-    if not name:
-        return source.ready.is_set()
-    if name in memory.waiting:
-        return False
-    # Where two steps wait for each other, the change under way may need this waiter to end.
-    if (
-        name in memory.again
-        and source is not work
-        and work.run.blueprint.waits.can_delay(point.step)
-    ):
-        return False
-    if memory.changed:
-        return True
-    stamp = memory.stamps.get(name)
-    untouched = memory.touched is not None and name not in memory.touched
-    is_applied = untouched or name in memory.completed
-    if not source.record.created and is_rolled_by_phasegate(source, name):
-        if stamp is None:
-            # Within one stack, the roll may come only after the waiter has signalled.
-            return source is work
-        # A resumed run finds the gate open and the stack unchanged, with the roll half done.
-        is_resumed = notes_of(source).get(name, {}).get("generation") == stamp.generation
-        if stamp.launches or stamp.opens or is_resumed:
-            return is_rolled_out(source, stamp, is_applied=is_applied)
-    if stamp and stamp.launches and _is_refreshed(source, name):
-        return is_rolled_out(source, stamp, is_applied=is_applied)
-    return source is work or is_applied
-
-
-def describe(points: list[Point]) -> str:
-    return ", ".join(f"{one.step}.{one.resource}".rstrip(".") for one in points)
+    step.stack.observers.listeners.append(hear)

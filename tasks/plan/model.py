@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from phasegate.blueprints.hazards import Finding
+from phasegate.tasks.bootstrap.generations import BootPlan
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import CONSENT_FLAG, Change
 
@@ -52,8 +53,11 @@ class Plan:
     blueprint: str
     steps: dict[str, StepPlan]
     notes: list[str] = field(default_factory=list)
-    # Holds secrets, so it is never shown.
+    # The rest is for the engine, and is never shown: `desired` holds secrets.
     desired: dict[str, Desired] = field(default_factory=dict, repr=False)
+    boots: dict[str, BootPlan] = field(default_factory=dict, repr=False)
+    # The steps in which instances are expected to be replaced.
+    rolling: set[str] = field(default_factory=set, repr=False)
 
     @property
     def verb(self) -> str:
@@ -69,7 +73,7 @@ class Plan:
 
     @property
     def blocked(self) -> bool:
-        """Refused for something that consent cannot mend."""
+        """Whether it is refused for something other than a lack of consent to lose data."""
         refusals = (text for step in self.steps.values() for text in step.refusals)
         return any(CONSENT_FLAG not in text for text in refusals)
 

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 
 from phasegate.tasks.queue_policies.documents import matches, read_document, render, statements
 from phasegate.tasks.queue_policies.ownership import Policy, Target, released_queues
-from phasegate.tasks.queue_policies.stack_policies import Deployed
+from phasegate.tasks.queue_policies.ownership_index import OwnershipIndex
+from phasegate.tasks.queue_policies.stack_policies import DeployedPolicies, stack_has_queue_policies
 from phasegate.tasks.queue_policies.strategy import Situation
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.stacks.facts import Stack
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,12 @@ class Drift:
         return f"The policy of {self.queue} differs from {self.policy.name} in the template."
 
 
-def find_drift(side: Deployed) -> Iterator[Drift]:
-    # While the stack changes, its template says nothing about the queues.
-    for policy in side.queue_policies.values() if not side.stack.busy else ():
+def find_drift(index: OwnershipIndex, side: DeployedPolicies) -> Iterator[Drift]:
+    if side.stack.busy:
+        return  # While the stack changes, its template says nothing about the queues.
+    for policy in side.queue_policies.values():
         for queue in sorted(policy.targets):
-            live = side.survey.live(side.work, queue)
+            live = index.live(side.step, queue)
             if live is not None and not matches(policy.document, live):
                 yield Drift(queue, policy, live)
 
@@ -39,9 +43,11 @@ def live_statements(live: str, *, secret: bool) -> list[str]:
 
 
 def with_repairs(now: Situation, queues: Collection[Target]) -> Situation:
-    """A document that only CloudFormation can fill in is repaired by creating its policy anew.
+    """The situation, with the policies that must be created anew in order to repair `queues`.
 
-    So is one whose migration failed, since the policy that was put back may read as a match.
+    phasegate writes a policy itself where it can work the document out. Otherwise only
+    CloudFormation can write it. The same goes for a policy whose migration failed, since the old
+    one that was put back may read as a match.
     """
     rewrite = frozenset(
         name
@@ -52,9 +58,13 @@ def with_repairs(now: Situation, queues: Collection[Target]) -> Situation:
     return replace(now, rewrite=rewrite)
 
 
-def status_warnings(side: Deployed) -> list[str]:
-    warnings = []
-    for drift in find_drift(side):
+def policy_warnings(step: StepRun, stack: Stack) -> list[str]:
+    """What `status` says of a stack's queue policies."""
+    if not stack_has_queue_policies(step, stack):
+        return []
+    index = OwnershipIndex(step.peers)
+    side, warnings = DeployedPolicies(index, step, stack), []
+    for drift in find_drift(index, side):
         has = "; ".join(live_statements(drift.live, secret=drift.policy.secret))
         detail = f" It has: {has}." if drift.live else ""
         warnings.append(f"{drift}{detail} `phasegate deploy` offers to repair it.")
@@ -67,5 +77,5 @@ def status_warnings(side: Deployed) -> list[str]:
         f"An unfinished migration let go of {side.queue_at(url)}. Deploy again, or roll back."
         for url in released_queues(side.template)
     ]
-    unreadable = side.survey.unreadable.items()
+    unreadable = index.unreadable.items()
     return warnings + [f"The policy of {queue} cannot be read. {why}" for queue, why in unreadable]

@@ -81,9 +81,9 @@ class Policy:
     unsure: bool = False
     # How the template gives its targets and condition. It tells whether an unknown list changed.
     spelling: Any = None
-    # Its DeletionPolicy, if that keeps the document.
+    # Whether its DeletionPolicy is Retain, so that removing it leaves the document on its queues.
     retained: bool = False
-    # Whether that is phasegate's doing and not the author's.
+    # Whether phasegate has pinned it, as opposed to its author having retained it.
     marked: bool = False
     # A migration that did not finish has left its mark on it.
     unfinished: bool = False
@@ -140,7 +140,7 @@ def read_policies(
 
 
 def value_of(evaluator: Evaluator, node: Any) -> Any:
-    """What CloudFormation would refuse is left for CloudFormation to explain."""
+    """UNKNOWN for a malformed function, which is left for CloudFormation to refuse and explain."""
     try:
         return evaluator.value(node)
     except (IntrinsicError, RecursionError):
@@ -153,7 +153,7 @@ def properties_of(template: Template, name: str) -> dict[str, Any]:
 
 
 def _declared(template: Template) -> Iterator[tuple[str, str, str, Any, Any]]:
-    """The resource that declares it, then a policy's name, type, targets and document."""
+    """For each policy: the resource that declares it, and its name, type, targets and document."""
     for name, resource in template.resources.items():
         kind, properties = resource["Type"], properties_of(template, name)
         if kind in _TYPES:

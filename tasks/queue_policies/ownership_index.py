@@ -1,11 +1,9 @@
 """Who owns which queue across a run's steps, now and once the run is over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
-from phasegate.tasks.plan.model import Plan
-from phasegate.tasks.queue_policies.notes import Ledger, originals
 from phasegate.tasks.queue_policies.ownership import (
     QUEUE,
     Policy,
@@ -15,147 +13,157 @@ from phasegate.tasks.queue_policies.ownership import (
     released_queues,
     targets_of,
 )
+from phasegate.tasks.queue_policies.saved_policies import SavedPolicies, originals
 from phasegate.tasks.queue_policies.sqs import read_policy
-from phasegate.tasks.queue_policies.stack_policies import Deployed, Side, Wanted
+from phasegate.tasks.queue_policies.stack_policies import (
+    DeployedPolicies,
+    DesiredPolicies,
+    StackPolicies,
+)
 from phasegate.tasks.queue_policies.strategy import Queues, Situation, may_gain
-from phasegate.tasks.run.run import Run
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.mode import Direction, Mode
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.runtime.scheduler import reachable
-from phasegate.tasks.stacks.converge import previous_state
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.snapshot import previous_state
 
 _SUBSCRIPTION = "AWS::SNS::Subscription"
 
 
-class Survey:
-    """One look at the cloud. Make another once something has changed."""
+class OwnershipIndex:
+    """It caches what it reads. Make another once something has changed."""
 
-    def __init__(self, run: Run, plan: Plan | None) -> None:
-        self.run, self._plan = run, plan
-        self._deployed: dict[str, Deployed | None] = {}
-        self._wanted: dict[str, Side | None] = {}
+    def __init__(self, steps: Mapping[str, StepRun]) -> None:
+        self.steps = steps
+        self._deployed: dict[str, DeployedPolicies | None] = {}
+        self._desired: dict[str, StackPolicies | None] = {}
         self._exports: dict[tuple[str, str], dict[str, str]] = {}
         self._live: dict[Target, str | None] = {}
         self.unreadable: dict[Target, AwsError] = {}
 
-    def knowing(self, work: Work, stack: Stack | None, desired: Desired | None) -> "Survey":
-        """A step knows its own stack, and its own values, better than the plan did."""
-        self._deployed[work.name] = self._side_of(work, stack, still=True)
-        self._wanted[work.name] = Wanted(self, work, desired) if desired else None
+    def knowing(
+        self, step: StepRun, stack: Stack | None, desired: Desired | None
+    ) -> "OwnershipIndex":
+        """Use a step's own fresh stack and values, which are better than what the plan knew."""
+        self._deployed[step.name] = self._side_of(step, stack, still=True)
+        self._desired[step.name] = DesiredPolicies(self, step, desired) if desired else None
         return self
 
-    def deployed(self, work: Work) -> Deployed | None:
-        if work.name not in self._deployed:
-            # While a step may be running, its last look is its own.
-            planning = self.run.plan is None or self.run.plan is not self._plan
-            still = planning or work.ready.is_set()
-            stack = work.look() if still else work.stacks.describe(work.step.stack)
-            self._deployed[work.name] = self._side_of(work, stack, still=still)
-        return self._deployed[work.name]
+    def deployed(self, step: StepRun) -> DeployedPolicies | None:
+        if step.name not in self._deployed:
+            # A step that may be running owns its cached look, so its stack is read past that.
+            still = step.mode is Mode.PLANNING or step.is_ready
+            stack = step.stack.look() if still else step.stack.reader.describe(step.stack.name)
+            self._deployed[step.name] = self._side_of(step, stack, still=still)
+        return self._deployed[step.name]
 
-    def _side_of(self, work: Work, stack: Stack | None, *, still: bool) -> Deployed | None:
-        return Deployed(self, work, stack, still=still) if stack and stack.deployed else None
+    def _side_of(
+        self, step: StepRun, stack: Stack | None, *, still: bool
+    ) -> DeployedPolicies | None:
+        return (
+            DeployedPolicies(self, step, stack, still=still) if stack and stack.deployed else None
+        )
 
-    def wanted(self, work: Work) -> Side | None:
+    def desired(self, step: StepRun) -> StackPolicies | None:
         """What the run leaves in this stack."""
-        if work.name not in self._wanted:
-            self._wanted[work.name] = self._end_state(work)
-        return self._wanted[work.name]
+        if step.name not in self._desired:
+            self._desired[step.name] = self._end_state(step)
+        return self._desired[step.name]
 
-    def _end_state(self, work: Work) -> Side | None:
-        plan, before = self._plan, work.record.before
-        action = plan.steps[work.name].action if plan else "keep"
-        if not work.step.stack or action in ("delete", "absent"):
+    def _end_state(self, step: StepRun) -> StackPolicies | None:
+        plan, action, before = step.plan, step.planned.action, step.record.before
+        if not step.stack.name or action in ("delete", "absent"):
             return None
-        if plan and work.name in plan.desired:
-            return Wanted(self, work, plan.desired[work.name])
+        if step.name in plan.desired:
+            return DesiredPolicies(self, step, plan.desired[step.name])
         if action == "restore" and before:
-            return Wanted(self, work, previous_state(work, before))
-        return self.deployed(work)
+            return DesiredPolicies(self, step, previous_state(step, before))
+        return self.deployed(step)
 
-    def exports(self, work: Work) -> dict[str, str]:
-        place = work.aws.account, work.aws.region
+    def exports(self, step: StepRun) -> dict[str, str]:
+        place = step.aws.account, step.aws.region
         if place not in self._exports:
             try:
-                listed = work.aws.items("cloudformation", "list_exports", "Exports")
+                listed = step.aws.items("cloudformation", "list_exports", "Exports")
             except AwsError:
                 listed = []
             self._exports[place] = {one["Name"]: one["Value"] for one in listed}
         return self._exports[place]
 
-    def live(self, work: Work, queue: Target) -> str | None:
-        """Its policy, empty if it has none, and None if it is not there or cannot be read."""
+    def live(self, step: StepRun, queue: Target) -> str | None:
+        """A queue's policy: empty if it has none, None if it is not there or cannot be read."""
         if queue not in self._live:
             try:
-                self._live[queue] = read_policy(work, queue)
+                self._live[queue] = read_policy(step, queue)
             except AwsError as error:
                 self._live[queue], self.unreadable[queue] = None, error
         return self._live[queue]
 
-    def may_be_secret(self, work: Work, queue: Target) -> bool:
+    def may_be_secret(self, step: StepRun, queue: Target) -> bool:
         """Whether its live policy may hold a value that this run has never been told."""
-        old = self.deployed(work)
+        old = self.deployed(step)
         owners = [one for one in (old.policies if old else {}).values() if queue in one.targets]
-        owners = owners or self._donors(work, queue)
+        owners = owners or self._donors(step, queue)
         # With no owner left to tell, the next owner's document is the best evidence.
         owners = owners or [one for _, one in self.heirs() if queue in one.targets]
         return any(owner.secret for owner in owners)
 
-    def _donors(self, work: Work, queue: Target) -> list[Policy]:
-        """Its owners in other steps. Only a step with phases in the plan can be giving it up."""
-        planned = self._plan.steps if self._plan else {}
+    def _donors(self, step: StepRun, queue: Target) -> list[Policy]:
+        """A queue's owners in other steps. Only one with planned phases can be giving it up."""
         return [
             policy
-            for other in self.run.works.values()
-            if other is not work and other.name in planned and planned[other.name].phases
+            for other in self.steps.values()
+            if other is not step and other.planned.phases
             if (side := self.deployed(other))
             for policy in side.queue_policies.values()
             if queue in policy.targets
         ]
 
-    def heirs(self, apart_from: Work | None = None) -> Iterator[tuple[Work, Policy]]:
+    def heirs(self, apart_from: StepRun | None = None) -> Iterator[tuple[StepRun, Policy]]:
         """The queue policies of the end state."""
-        for work in self.run.works.values():
-            side = self.wanted(work) if work is not apart_from else None
+        for step in self.steps.values():
+            side = self.desired(step) if step is not apart_from else None
             if side and has_queue_policies(side.written):
-                yield from ((work, policy) for policy in side.queue_policies.values())
+                yield from ((step, policy) for policy in side.queue_policies.values())
 
     def hiding_places(self) -> list[str]:
         """Nested stacks and Transforms that this run adds or alters."""
         found = []
-        for work in self.run.works.values():
-            side = self.wanted(work)
+        for step in self.steps.values():
+            side = self.desired(step)
             if side and (places := hiding_places(side.template)):
-                if work.record.before and not self.run.restoring:
-                    known = hiding_places(previous_state(work, work.record.before).template)
+                if step.record.before and step.direction is Direction.FORWARD:
+                    known = hiding_places(previous_state(step, step.record.before).template)
                 else:
-                    old = None if work.record.created else self.deployed(work)
+                    old = None if step.record.created else self.deployed(step)
                     known = hiding_places(old.template) if old else {}
                 changed = (place for place in places if places[place] != known.get(place))
-                found += [f"{place} in the step {work.name}" for place in changed]
+                found += [f"{place} in the step {step.name}" for place in changed]
         return found
 
-    def situation(self, work: Work) -> Situation:
-        old, new = self.deployed(work), self.wanted(work)
+    def situation(self, step: StepRun) -> Situation:
+        """All that `plan_migration` needs to know of one step."""
+        old, new = self.deployed(step), self.desired(step)
         before, after = (side.queue_policies if side else {} for side in (old, new))
-        released = set(Ledger.of(work).released)
+        saved = SavedPolicies(step)
+        released = set(saved.notes.released)
         released.update(released_queues(old.template) if old else ())
-        now = Situation(before, after, released=frozenset(map(Ledger.of(work).queue, released)))
+        now = Situation(before, after, released=frozenset(map(saved.queue, released)))
         if old and new:
             now = replace(now, doomed=_doomed(old, new))
 
         gained = {queue for policy in after.values() for queue in now.gained(policy)}
-        remembered = {queue for queue, text in originals(self.run).items() if text != ""}
+        remembered = {queue for queue, text in originals(self.steps).items() if text != ""}
         # A policy that was written a moment ago may not show yet.
         occupied = frozenset(
             one
             for one in gained
-            if one in remembered or self.live(work, one) or (one.exists and self._donors(work, one))
+            if one in remembered or self.live(step, one) or (one.exists and self._donors(step, one))
         )
         now = replace(now, occupied=occupied)
-        if new and work.step.queue_policies == "ordered":
+        if new and step.spec.queue_policies == "ordered":
             needs = {name: new.template.dependencies(name) for name in new.template.resources}
             now = replace(now, dependencies=needs)
         # Other steps matter only to a queue that leaves this one, and reading them costs calls.
@@ -163,34 +171,36 @@ class Survey:
         if not (leaving or any(one.unsure for one in before.values())):
             return now
 
-        heirs = list(self.heirs(apart_from=work))
+        heirs = list(self.heirs(apart_from=step))
         elsewhere = targets_of(policy for _, policy in heirs)
         # Going back, a queue gets the policy that it had, whether or not a stack owned that.
-        elsewhere |= remembered if self.run.restoring else set()
+        if step.direction is Direction.BACK:
+            elsewhere |= remembered
         subscribed, staying = (set(one.of_type(_SUBSCRIPTION) if one else ()) for one in (old, new))
         return replace(
             now,
             wanted_elsewhere=elsewhere - now.claimed,
-            attached_later=targets_of(one for heir, one in heirs if self._attaches(heir, work)),
+            attached_later=targets_of(one for heir, one in heirs if self._attaches(heir, step)),
             hidden_heir=bool(self.hiding_places()) or any(self._may_gain(*one) for one in heirs),
             unsubscribes=new is not None and bool(subscribed - staying),
         )
 
-    def _may_gain(self, work: Work, policy: Policy) -> bool:
+    def _may_gain(self, step: StepRun, policy: Policy) -> bool:
         if not policy.unsure:
             return False
-        old = None if work.record.changed else self.deployed(work)
+        old = None if step.record.changed else self.deployed(step)
         return may_gain(old.policies.get(policy.name) if old else None, policy)
 
-    def _attaches(self, heir: Work, donor: Work) -> bool:
-        blueprint = self.run.blueprint
-        if heir.step.queue_policies != "detach-attach" or self.run.restoring:
+    def _attaches(self, heir: StepRun, donor: StepRun) -> bool:
+        """Whether the heir has chosen detach-attach too, and is sure to run after the donor."""
+        blueprint = heir.blueprint
+        if heir.spec.queue_policies != "detach-attach" or heir.direction is Direction.BACK:
             return False
         needs = {name: blueprint.needs(name) for name in blueprint.steps}
         return donor.name in reachable(needs, [heir.name])
 
 
-def _doomed(old: Side, new: Side) -> Queues:
+def _doomed(old: StackPolicies, new: StackPolicies) -> Queues:
     """The queues that the update certainly deletes."""
     doomed, staying = set(), new.of_type(QUEUE)
     for name in old.of_type(QUEUE):

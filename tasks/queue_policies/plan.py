@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from phasegate.tasks.plan.model import Plan, StepPlan
+from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.queue_policies.documents import matches
 from phasegate.tasks.queue_policies.drift import find_drift, live_statements, with_repairs
-from phasegate.tasks.queue_policies.notes import originals
 from phasegate.tasks.queue_policies.ownership import (
     INLINE_POLICY,
     Policy,
@@ -17,104 +16,117 @@ from phasegate.tasks.queue_policies.ownership import (
     has_policies,
     hiding_places,
 )
-from phasegate.tasks.queue_policies.ownership_index import Survey
-from phasegate.tasks.queue_policies.stack_policies import Side
+from phasegate.tasks.queue_policies.ownership_index import OwnershipIndex
+from phasegate.tasks.queue_policies.saved_policies import originals
+from phasegate.tasks.queue_policies.stack_policies import StackPolicies
 from phasegate.tasks.queue_policies.strategy import (
     Migration,
     Situation,
     plan_migration,
     plan_removal,
 )
-from phasegate.tasks.run.run import Run
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.mode import Direction
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.diff import Change, ask_consent, estimate_changes, lacking_consent
 
-Owners = Mapping[Target, list[tuple[Work, Policy]]]
+Owners = Mapping[Target, list[tuple[StepRun, Policy]]]
 
 _RETYPED = re.compile(r"Update of resource type is not permitted.*\[(.*)\]")
 
 
-def review(run: Run, plan: Plan) -> None:
-    survey = Survey(run, plan)
+def review_policies(steps: Mapping[str, StepRun]) -> None:
+    """Add to a deploy's finished plan what becomes of each policy."""
+    index = OwnershipIndex(steps)
+    with_templates = [step for step in steps.values() if step.name in step.plan.desired]
     concerned = []
-    for work in (run.works[name] for name in plan.steps if name in plan.desired):
-        try:
-            if _has_policies(survey, work, plan.steps[work.name]):
-                concerned.append(work)
-        except Failure as error:
-            plan.steps[work.name].refusals.append(str(error))
-    before, after = _owners(concerned, survey.deployed), _owners(concerned, survey.wanted)
-    for work in concerned:
-        try:
-            _review_step(survey, work, plan.steps[work.name], before, after)
-        except Failure as error:
-            plan.steps[work.name].refusals.append(str(error))
-    for target, rivals in after.items():
-        if len(rivals) > 1:
-            step = plan.steps[rivals[-1][0].name]
-            (step.refusals if target.kind == "queue" else step.warnings).append(
-                conflict(target, rivals)
-            )
+    for step in with_templates:
+        with _as_refusal(step.planned):
+            if _has_policies(index, step):
+                concerned.append(step)
+    before, after = _owners(concerned, index.deployed), _owners(concerned, index.desired)
+    for step in concerned:
+        with _as_refusal(step.planned):
+            _review_step(index, step, before, after)
+    for target, owners in after.items():
+        last, _ = owners[-1]
+        if len(owners) > 1 and target.kind == "queue":
+            last.planned.refusals.append(conflict(target, owners))
+        elif len(owners) > 1:
+            last.planned.warnings.append(conflict(target, owners))
         elif target.kind != "queue":
-            plan.steps[rivals[0][0].name].warnings += _other_moves(target, before, rivals[0])
-    _say_what_is_hidden(survey, plan, any(target.kind == "queue" for target in [*before, *after]))
+            last.planned.warnings += _other_moves(target, before, owners[0])
+    any_queue_policy = any(target.kind == "queue" for target in [*before, *after])
+    for step in with_templates:
+        _say_what_is_hidden(index, step, any_queue_policy)
 
 
-def review_rollback(run: Run, plan: Plan) -> None:
+def review_policy_rollback(steps: Mapping[str, StepRun]) -> None:
     """Trouble is only a warning here, since a refusal would hold back every other stack too."""
-    survey = Survey(run, plan)
-    steps = [step for step in plan.steps.values() if step.action in ("restore", "delete")]
+    index = OwnershipIndex(steps)
     concerned = []
-    for step in steps:
-        with _as_warning(step):
-            if _has_policies(survey, run.works[step.step], step):
-                concerned.append(run.works[step.step])
-    for work in concerned:
-        with _as_warning(step := plan.steps[work.name]):
-            before = _owners(concerned, survey.deployed)
-            after = _owners(run.works.values(), survey.wanted)
-            now, deleting = with_repairs(survey.situation(work), ()), step.action == "delete"
+    for step in steps.values():
+        with _as_warning(step.planned):
+            if step.planned.action in ("restore", "delete") and _has_policies(index, step):
+                concerned.append(step)
+    for step in concerned:
+        planned = step.planned
+        with _as_warning(planned):
+            before = _owners(concerned, index.deployed)
+            after = _owners(steps.values(), index.desired)
+            now, deleting = with_repairs(index.situation(step), ()), planned.action == "delete"
             migration = plan_removal(now) if deleting else plan_migration(now, "handover")
             if migration.staged or not deleting:
                 for queue in sorted(migration.guarded | migration.dropped):
-                    step.phases += _before_and_after(survey, work, queue, migration, before, after)
-                step.phases += _phases(now, migration)
+                    planned.phases += _before_and_after(
+                        index, step, queue, migration, before, after
+                    )
+                planned.phases += _phases(now, migration)
             if not deleting:
-                step.changes = _with_retention(step.changes, migration)
-                step.warnings += filter(None, [migration.refusal])
+                planned.changes = _with_retention(planned.changes, migration)
+                if migration.refusal:
+                    planned.warnings.append(migration.refusal)
 
 
 @contextmanager
-def _as_warning(step: StepPlan) -> Iterator[None]:
+def _as_refusal(planned: StepPlan) -> Iterator[None]:
     try:
         yield
     except Failure as error:
-        step.warnings.append(f"What becomes of its queues' policies cannot be shown. {error}")
+        planned.refusals.append(str(error))
 
 
-def _has_policies(survey: Survey, work: Work, step: StepPlan) -> bool:
-    """It reads all that they depend on, so a Failure of that is this step's."""
-    wanted, changing = survey.wanted(work), ("update", "may update", "restore", "delete")
-    if not (step.action in changing or (wanted and has_policies(wanted.written))):
+@contextmanager
+def _as_warning(planned: StepPlan) -> Iterator[None]:
+    try:
+        yield
+    except Failure as error:
+        planned.warnings.append(f"What becomes of its queues' policies cannot be shown. {error}")
+
+
+def _has_policies(index: OwnershipIndex, step: StepRun) -> bool:
+    """It reads all that both sides depend on, so that a failed read is blamed on the right step."""
+    wanted, changing = index.desired(step), ("update", "may update", "restore", "delete")
+    if not (step.planned.action in changing or (wanted and has_policies(wanted.written))):
         return False
-    sides = [side for side in (survey.deployed(work), wanted) if side]
+    sides = [side for side in (index.deployed(step), wanted) if side]
     found = [bool(side.policies) or has_policies(side.written) for side in sides]
     return any(found)
 
 
-def _owners(works: Iterable[Work], side_of: Callable[[Work], Side | None]) -> Owners:
+def _owners(steps: Iterable[StepRun], side_of: Callable[[StepRun], StackPolicies | None]) -> Owners:
     owners = defaultdict(list)
-    for work in works:
-        for policy in side.policies.values() if (side := side_of(work)) else ():
+    for step in steps:
+        side = side_of(step)
+        for policy in side.policies.values() if side else ():
             for target in policy.targets:
-                owners[target].append((work, policy))
+                owners[target].append((step, policy))
     return owners
 
 
-def conflict(target: Target, rivals: Iterable[tuple[Work, Policy]]) -> str:
+def conflict(target: Target, rivals: Iterable[tuple[StepRun, Policy]]) -> str:
     claims = " and ".join(
-        f"{_called(work, policy)} ({'; '.join(policy.statements)})" for work, policy in rivals
+        f"{_called(step, policy)} ({'; '.join(policy.statements)})" for step, policy in rivals
     )
     outcome = (
         "the second to be created fails"
@@ -128,13 +140,14 @@ def conflict(target: Target, rivals: Iterable[tuple[Work, Policy]]) -> str:
     )
 
 
-def _called(work: Work, policy: Policy) -> str:
-    return f"{work.name}.{policy.name}" + ", which a Transform generates" * policy.generated
+def _called(step: StepRun, policy: Policy) -> str:
+    name = f"{step.name}.{policy.name}"
+    return f"{name}, which a Transform generates" if policy.generated else name
 
 
-def _other_moves(target: Target, before: Owners, heir: tuple[Work, Policy]) -> Iterator[str]:
-    for work, policy in before.get(target, []):
-        if (work, policy.name) != (heir[0], heir[1].name):
+def _other_moves(target: Target, before: Owners, heir: tuple[StepRun, Policy]) -> Iterator[str]:
+    for step, policy in before.get(target, []):
+        if (step, policy.name) != (heir[0], heir[1].name):
             outcome = (
                 "CloudFormation refuses to create a bucket policy where one exists. Keep the "
                 "logical id, or retain the policy and import it"
@@ -143,33 +156,32 @@ def _other_moves(target: Target, before: Owners, heir: tuple[Work, Policy]) -> I
                 "Keep the logical id, or deploy `DeletionPolicy: Retain` on the old one first"
             )
             yield (
-                f"The policy of {target} moves from {_called(work, policy)} to {_called(*heir)}, "
+                f"The policy of {target} moves from {_called(step, policy)} to {_called(*heir)}, "
                 f"and phasegate migrates only the policies of queues. {outcome}."
             )
 
 
-def _say_what_is_hidden(survey: Survey, plan: Plan, any_queue_policy: bool) -> None:
-    for name, desired in plan.desired.items():
-        template, step = desired.template, plan.steps[name]
-        side = survey.wanted(survey.run.works[name])
-        if side and step.action != "unchanged" and (any_queue_policy or "SQS" in template.text):
-            places = list(hiding_places(side.template))
-            if "AWS::Serverless-2016-10-31" in template.transforms:
-                places = list(dict.fromkeys([*places, "a Transform"]))
-            if places:
-                step.warnings.append(
-                    f"Queue policies may be hidden by {' and '.join(places)}. A move or a second "
-                    "owner there cannot be seen."
-                )
+def _say_what_is_hidden(index: OwnershipIndex, step: StepRun, any_queue_policy: bool) -> None:
+    template, side = step.plan.desired[step.name].template, index.desired(step)
+    if side and step.planned.action != "unchanged" and (any_queue_policy or "SQS" in template.text):
+        places = list(hiding_places(side.template))
+        if "AWS::Serverless-2016-10-31" in template.transforms:
+            places = list(dict.fromkeys([*places, "a Transform"]))
+        if places:
+            step.planned.warnings.append(
+                f"Queue policies may be hidden by {' and '.join(places)}. A move or a second "
+                "owner there cannot be seen."
+            )
 
 
-def _review_step(survey: Survey, work: Work, step: StepPlan, before: Owners, after: Owners) -> None:
-    old, now = survey.deployed(work), survey.situation(work)
+def _review_step(index: OwnershipIndex, step: StepRun, before: Owners, after: Owners) -> None:
+    planned = step.planned
+    old, now = index.deployed(step), index.situation(step)
     repairs = []
-    for drift in find_drift(old) if old else ():
+    for drift in find_drift(index, old) if old else ():
         new = now.successor(drift.policy)
         if new and drift.queue in new.targets and not matches(new.document, drift.live):
-            step.warnings.append(str(drift))
+            planned.warnings.append(str(drift))
             if not new.generated:
                 repairs.append(drift.queue)
     # Of two owners, the one that leaves may have written last, with a document that seems to match.
@@ -179,32 +191,37 @@ def _review_step(survey: Survey, work: Work, step: StepPlan, before: Owners, aft
         for queue in sorted(new.targets - now.gained(new))
         if len(before.get(queue, [])) > 1 and queue not in repairs and not new.generated
     ]
-    step.repairs = [queue.address for queue in repairs]
-    migration = plan_migration(with_repairs(now, repairs), work.step.queue_policies)
-    if step.action == "unchanged" and not (repairs or now.released):
+    planned.repairs = [queue.address for queue in repairs]
+    migration = plan_migration(with_repairs(now, repairs), step.spec.queue_policies)
+    if planned.action == "unchanged" and not (repairs or now.released):
         migration = Migration()
 
     shown = migration.guarded | migration.dropped | set(repairs)
     for queue in sorted(shown):
-        step.phases += _before_and_after(survey, work, queue, migration, before, after)
-    step.phases += _phases(now, migration)
-    step.phases += [f"repair: give {queue} the policy in its template" for queue in repairs]
-    step.warnings += _warnings(survey, work, now, migration, before)
-    step.refusals += _refusals(survey, work, migration, before)
-    if old and (wanted := survey.wanted(work)):
-        _correct_changes(work, step, old, wanted, migration)
+        planned.phases += _before_and_after(index, step, queue, migration, before, after)
+    planned.phases += _phases(now, migration)
+    planned.phases += [f"repair: give {queue} the policy in its template" for queue in repairs]
+    planned.warnings += _warnings(index, step, now, migration, before)
+    planned.refusals += _refusals(index, step, migration, before)
+    if old and (wanted := index.desired(step)):
+        _correct_changes(step, planned, old, wanted, migration)
 
 
 def _before_and_after(
-    survey: Survey, work: Work, queue: Target, migration: Migration, before: Owners, after: Owners
+    index: OwnershipIndex,
+    step: StepRun,
+    queue: Target,
+    migration: Migration,
+    before: Owners,
+    after: Owners,
 ) -> Iterator[str]:
-    old, new, live = before.get(queue, []), after.get(queue, []), survey.live(work, queue)
+    old, new, live = before.get(queue, []), after.get(queue, []), index.live(step, queue)
 
-    def named(owners: list[tuple[Work, Policy]]) -> str:
-        names = (one.name if at is work else f"{at.name}.{one.name}" for at, one in owners)
+    def named(owners: list[tuple[StepRun, Policy]]) -> str:
+        names = (one.name if at is step else f"{at.name}.{one.name}" for at, one in owners)
         return " and ".join(names)
 
-    restored = survey.run.restoring and originals(survey.run).get(queue)
+    restored = step.direction is Direction.BACK and originals(step.peers).get(queue)
     unknown = queue in migration.passed_on - migration.cleared and not restored
     unclaimed = "an owner that is not known yet" if unknown else "no owner"
     yield f"{queue}: {named(old) or 'no owner'} -> {named(new) or unclaimed}"
@@ -243,7 +260,7 @@ def _phases(now: Situation, migration: Migration) -> Iterator[str]:
 
 
 def _warnings(
-    survey: Survey, work: Work, now: Situation, migration: Migration, before: Owners
+    index: OwnershipIndex, step: StepRun, now: Situation, migration: Migration, before: Owners
 ) -> Iterator[str]:
     length = {
         "detach-attach": "from the detach until the attach",
@@ -254,7 +271,7 @@ def _warnings(
             f"There is a gap: {queue} has no policy {length[migration.strategy]}. Senders that it "
             "allows are refused, and Deny statements lapse. `handover` leaves no gap."
         )
-    chosen = work.step.queue_policies
+    chosen = step.spec.queue_policies
     if migration.staged and migration.strategy != chosen and not migration.refusal:
         yield f"`{chosen}` does not fit this change, so `handover` is used."
     for name in sorted(
@@ -270,7 +287,7 @@ def _warnings(
             f"Queue {queue.name} has a policy that no step owns, which is overwritten. If another "
             "stack owns it, that stack can still overwrite or clear it."
         )
-    if migration.passed_on and (places := survey.hiding_places()):
+    if migration.passed_on and (places := index.hiding_places()):
         yield (
             f"A queue that loses its owner keeps its policy, since {' or '.join(places)} may take "
             "it over. With `queue_policies: detach-attach` it is cleared."
@@ -280,39 +297,41 @@ def _warnings(
             f"AWS may refuse to create {name} on a queue that has a policy. The queue then keeps "
             "the old one."
         )
-    for queue in sorted(now.claimed & survey.unreadable.keys() - migration.guarded):
-        why = survey.unreadable[queue]
+    for queue in sorted(now.claimed & index.unreadable.keys() - migration.guarded):
+        why = index.unreadable[queue]
         yield f"The policy of {queue} cannot be read, so it is not checked. {why}"
 
 
-def _refusals(survey: Survey, work: Work, migration: Migration, before: Owners) -> Iterator[str]:
+def _refusals(
+    index: OwnershipIndex, step: StepRun, migration: Migration, before: Owners
+) -> Iterator[str]:
     if migration.refusal:
         yield migration.refusal
     for queue in sorted(migration.guarded):
-        donors = [other.name for other, _ in before.get(queue, []) if other is not work]
-        if donors and work.step.queue_policies == "ordered" and not migration.refusal:
+        donors = [other.name for other, _ in before.get(queue, []) if other is not step]
+        if donors and step.spec.queue_policies == "ordered" and not migration.refusal:
             yield (
                 f"`ordered` cannot work here: {queue} comes from the step {donors[0]}, and "
                 "DependsOn does not reach there. Use `queue_policies: handover`."
             )
-        if error := survey.unreadable.get(queue):
+        if error := index.unreadable.get(queue):
             yield f"The policy of {queue} must be saved before it moves. {error}"
 
 
 def _correct_changes(
-    work: Work, step: StepPlan, old: Side, new: Side, migration: Migration
+    step: StepRun, planned: StepPlan, old: StackPolicies, new: StackPolicies, migration: Migration
 ) -> None:
     """The plan's change set was for a single update, which is not what will happen."""
     leaving = migration.release | migration.detach.keys()
-    for refusal in list(step.refusals):
+    for refusal in list(planned.refusals):
         if (retyped := _RETYPED.search(refusal)) and leaving >= {*re.findall(r"\w+", retyped[1])}:
-            step.refusals.remove(refusal)
-            step.action = "update"
-            step.changes = estimate_changes(old.template, new.template, {}, ())
-            step.notes.append("The changes are estimated from the templates.")
-            lacking = lacking_consent(step.changes, work.name, work.consent)
-            step.refusals += [ask_consent(change, work.name) for change in lacking]
-    step.changes = _with_retention(step.changes, migration)
+            planned.refusals.remove(refusal)
+            planned.action = "update"
+            planned.changes = estimate_changes(old.template, new.template, {}, ())
+            planned.notes.append("The changes are estimated from the templates.")
+            lacking = lacking_consent(planned.changes, step.name, step.consent)
+            planned.refusals += [ask_consent(change, step.name) for change in lacking]
+    planned.changes = _with_retention(planned.changes, migration)
 
 
 def _with_retention(changes: list[Change], migration: Migration) -> list[Change]:

@@ -7,12 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
-from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.language.values import Reference, fill
 from phasegate.blueprints.problems import InputError
+from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.queue_policies.documents import PLANNED
 from phasegate.tasks.queue_policies.ownership import (
     INLINE_POLICY,
@@ -21,27 +22,35 @@ from phasegate.tasks.queue_policies.ownership import (
     Policy,
     Target,
     has_policies,
+    has_queue_policies,
     properties_of,
     read_policies,
     target_at,
     value_of,
 )
-from phasegate.tasks.run.step_run import KnownLater, Work
-from phasegate.tasks.runtime.errors import AwsError, TimedOut
-from phasegate.tasks.runtime.waits import Pending
+from phasegate.tasks.run.step_run import KnownLater, StepRun
+from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.desired import Desired, default_of, from_ssm, no_echo
 from phasegate.tasks.stacks.facts import Resource, Stack
-
-if TYPE_CHECKING:
-    from phasegate.tasks.queue_policies.ownership_index import Survey
 
 _TOPIC, _BUCKET = "AWS::SNS::Topic", "AWS::S3::Bucket"
 # Types whose Ref is the physical id, with the property whose change replaces them.
 _NAMED_BY = {QUEUE: "QueueName", _TOPIC: "TopicName", _BUCKET: "BucketName"}
-_LISTING_LAGS_SECONDS = 60.0
 
 
-class _Values(Mapping[str, Any]):
+class Neighbours(Protocol):
+    """What one stack's policies may need to know of the other stacks."""
+
+    def deployed(self, step: StepRun) -> "DeployedPolicies | None": ...
+
+    def desired(self, step: StepRun) -> "StackPolicies | None": ...
+
+    def exports(self, step: StepRun) -> dict[str, str]: ...
+
+
+class _LazyValues(Mapping[str, Any]):
+    """Parameter values that are worked out only when asked for, since some cost a call."""
+
     def __init__(self, names: Mapping[str, Any], value: Callable[[str], Any]) -> None:
         self._names, self._value = names, value
 
@@ -55,9 +64,11 @@ class _Values(Mapping[str, Any]):
         return len(self._names)
 
 
-class Side(ABC):
-    def __init__(self, survey: "Survey", work: Work, written: Template) -> None:
-        self.survey, self.work, self.written = survey, work, written
+class StackPolicies(ABC):
+    """A template's policy resources. `written` is the template with its loops as written."""
+
+    def __init__(self, index: Neighbours, step: StepRun, written: Template) -> None:
+        self.index, self.step, self.written = index, step, written
 
     @abstractmethod
     def parameter(self, name: str) -> Any: ...
@@ -69,7 +80,7 @@ class Side(ABC):
     def exists(self, name: str) -> bool | None: ...
 
     def imported(self, export: str) -> Any:
-        return self.survey.exports(self.work).get(export, UNKNOWN)
+        return self.index.exports(self.step).get(export, UNKNOWN)
 
     def exported(self, export: str) -> Any:
         for output in self.template.outputs.values():
@@ -85,33 +96,35 @@ class Side(ABC):
     def template(self) -> Template:
         """With its loops written out, so that each policy can be seen and edited."""
         try:
-            return expand_for_each(self.written, _Values(self.written.parameters, self.parameter))
+            return expand_for_each(
+                self.written, _LazyValues(self.written.parameters, self.parameter)
+            )
         except IntrinsicError:
             return self.written
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        """It treats secrets as unknown, so that nothing it works out can give one away."""
+        """It treats secrets as unknown, so that nothing it peers out can give one away."""
         return self._evaluator(lambda one: UNKNOWN if self.is_secret(one) else self.parameter(one))
 
     def is_secret(self, name: str) -> bool:
         if name in no_echo(self.written):
             return True
         value = self.parameter(name) if name in self.written.parameters else None
-        return isinstance(value, str) and self.work.run.secrets.found_in(value)
+        return isinstance(value, str) and self.step.secrets.found_in(value)
 
     def _evaluator(self, parameter: Callable[[str], Any]) -> Evaluator:
-        aws = self.work.aws
+        aws = self.step.aws
         pseudo = {
             "AWS::Region": aws.region,
             "AWS::AccountId": aws.account,
             "AWS::Partition": aws.partition,
-            "AWS::StackName": self.work.step.stack,
-            "AWS::URLSuffix": "amazonaws.com" + ".cn" * (aws.partition == "aws-cn"),
+            "AWS::StackName": self.step.stack.name,
+            "AWS::URLSuffix": "amazonaws.com.cn" if aws.partition == "aws-cn" else "amazonaws.com",
         }
         return Evaluator(
             self.template,
-            _Values(self.written.parameters, parameter),
+            _LazyValues(self.written.parameters, parameter),
             pseudo=pseudo,
             ref=self.ref,
             attribute=self._attribute,
@@ -122,7 +135,7 @@ class Side(ABC):
     def policies(self) -> dict[str, Policy]:
         if not has_policies(self.written):
             return {}
-        aws = self.work.aws
+        aws = self.step.aws
         return read_policies(
             self.template, self.evaluator, self.exists, self.is_secret, aws.account, aws.region
         )
@@ -136,7 +149,7 @@ class Side(ABC):
         return [name for name in declared if self.exists(name) is not False]
 
     def queue_at(self, address: str) -> Target:
-        return target_at("queue", address, self.work.aws.account, self.work.aws.region)
+        return target_at("queue", address, self.step.aws.account, self.step.aws.region)
 
     def _attribute(self, name: str, attribute: str) -> Any:
         kind, address = self.template.resources[name]["Type"], self.ref(name)
@@ -145,7 +158,7 @@ class Side(ABC):
         named = properties_of(self.template, name).get(_NAMED_BY[kind])
         if address.startswith(PLANNED) and not isinstance(value_of(self.evaluator, named), str):
             return UNKNOWN
-        queue, partition = self.queue_at(address), self.work.aws.partition
+        queue, partition = self.queue_at(address), self.step.aws.partition
         known = {
             (QUEUE, "QueueName"): queue.name,
             (QUEUE, "Arn"): f"arn:{partition}:sqs:{queue.region}:{queue.account}:{queue.name}",
@@ -154,36 +167,38 @@ class Side(ABC):
         return known.get((kind, attribute), UNKNOWN)
 
 
-class Deployed(Side):
-    def __init__(self, survey: "Survey", work: Work, stack: Stack, *, still: bool = True) -> None:
+class DeployedPolicies(StackPolicies):
+    """The policies that a stack has now."""
+
+    def __init__(
+        self, index: Neighbours, step: StepRun, stack: Stack, *, still: bool = True
+    ) -> None:
         """Unless it is `still`, the stack's own step may change it while it is being read."""
-        returned = work.stacks.template(stack)
-        super().__init__(survey, work, returned)
+        super().__init__(index, step, step.stack.template_as_sent(stack))
         self.stack, self._still = stack, still
-        if "?" in returned.text:
-            text = work.run.journal.restore_spelling(work.record.place, returned.text)
-            if text != returned.text:
-                self.written = parse_template(text, returned.file)
 
     @cached_property
     def resources(self) -> dict[str, Resource]:
         """A stale listing would hide a policy, or put it on a queue that has been replaced."""
+        if not (self._still and self.stack.status.endswith("_COMPLETE")):
+            return self._list_resources()
 
-        def look() -> dict[str, Resource] | Pending:
-            listed = self._list_resources()
+        def disagreement(listed: dict[str, Resource]) -> str:
             differing = ", ".join(self._differences(listed))
-            return Pending(f"they disagree on {differing}") if differing else listed
+            return f"they disagree on {differing}" if differing else ""
 
-        if self._still and self.stack.status.endswith("_COMPLETE"):
-            # A difference that outlasts any staleness is real: a macro may have made it.
-            with suppress(TimedOut):
-                what = "the stack's resources to match its template"
-                return self.work.wait(what, look, timeout=_LISTING_LAGS_SECONDS)
-        return self._list_resources()
+        # A difference that outlasts any staleness is real: a macro may have made it.
+        return read_until(
+            self.step.wait,
+            "the stack's resources to match its template",
+            self._list_resources,
+            [Expectation(disagreement, Lag.STACK_RESOURCES)],
+            timeout=self.step.spec.timeout.total_seconds() + Lag.STACK_RESOURCES,
+        )
 
     def _differences(self, listed: Mapping[str, Resource]) -> Iterator[str]:
-        # One that knows no resources, or it would ask for this very listing.
-        evaluator = Evaluator(self.template, _Values(self.written.parameters, self.parameter))
+        # This evaluator knows no resources. The usual one would ask for this very listing.
+        evaluator = Evaluator(self.template, _LazyValues(self.written.parameters, self.parameter))
         for name, declared in self.template.resources.items():
             if declared["Type"] not in (QUEUE, QUEUE_POLICY, INLINE_POLICY):
                 continue
@@ -197,7 +212,7 @@ class Deployed(Side):
                 yield name
 
     def _list_resources(self) -> dict[str, Resource]:
-        listed = self.work.stacks.resources(self.stack.id)
+        listed = self.step.stack.reader.resources(self.stack.id)
         absent = ("CREATE_FAILED", "DELETE_COMPLETE", "DELETE_SKIPPED")
         return {
             name: resource
@@ -207,7 +222,7 @@ class Deployed(Side):
 
     @cached_property
     def _read_from_ssm(self) -> dict[str, Any]:
-        reply = self.work.aws.call("cloudformation", "describe_stacks", StackName=self.stack.id)
+        reply = self.step.aws.call("cloudformation", "describe_stacks", StackName=self.stack.id)
         listed = reply["Stacks"][0].get("Parameters") or []
         return {one["ParameterKey"]: one.get("ResolvedValue", UNKNOWN) for one in listed}
 
@@ -227,15 +242,17 @@ class Deployed(Side):
         return name in self.resources
 
 
-class Wanted(Side):
-    def __init__(self, survey: "Survey", work: Work, desired: Desired) -> None:
-        super().__init__(survey, work, desired.template)
+class DesiredPolicies(StackPolicies):
+    """The policies that a stack will have."""
+
+    def __init__(self, index: Neighbours, step: StepRun, desired: Desired) -> None:
+        super().__init__(index, step, desired.template)
         self.desired = desired
         self._parameters: dict[str, Any] = {}
 
     @property
-    def _deployed(self) -> Deployed | None:
-        return self.survey.deployed(self.work)
+    def _deployed(self) -> DeployedPolicies | None:
+        return self.index.deployed(self.step)
 
     def parameter(self, name: str) -> Any:
         if name not in self._parameters:
@@ -248,7 +265,7 @@ class Wanted(Side):
     def _given(self, name: str) -> Any:
         if name in self.desired.later:
             try:
-                return fill(self.work.step.parameters[name], self._foresee)
+                return fill(self.step.spec.parameters[name], self._foresee)
             except (KnownLater, InputError):
                 return UNKNOWN
         if name not in self.desired.parameters:
@@ -260,14 +277,14 @@ class Wanted(Side):
 
     def _from_ssm(self, path: str) -> Any:
         with suppress(AwsError):
-            return self.work.aws.call("ssm", "get_parameter", Name=path)["Parameter"]["Value"]
+            return self.step.aws.call("ssm", "get_parameter", Name=path)["Parameter"]["Value"]
         return UNKNOWN
 
     def _foresee(self, reference: Reference) -> str:
-        """Follows a reference into the template of a step that may not have run yet."""
-        source = self.work.run.works[reference.step]
+        """A reference's value, from the template of a step that may not have run yet."""
+        source = self.step.peers[reference.step]
         value = source.outputs.get(reference.output or "", UNKNOWN)
-        if value is UNKNOWN and (side := self.survey.wanted(source)):
+        if value is UNKNOWN and (side := self.index.desired(source)):
             node: Any = {"Ref": reference.name}
             if reference.output:
                 node = side.template.outputs.get(reference.output, {}).get("Value")
@@ -277,10 +294,10 @@ class Wanted(Side):
         return value
 
     def imported(self, export: str) -> Any:
-        works, here = self.work.run.works, (self.work.aws.account, self.work.aws.region)
-        for source in (works[name] for name in self.work.record.upstream if name in works):
-            to_come = (source.aws.account, source.aws.region) == here and not source.ready.is_set()
-            side = self.survey.wanted(source) if to_come else None
+        peers, here = self.step.peers, (self.step.aws.account, self.step.aws.region)
+        for source in (peers[name] for name in self.step.record.upstream if name in peers):
+            to_come = (source.aws.account, source.aws.region) == here and not source.is_ready
+            side = self.index.desired(source) if to_come else None
             if side and (value := side.exported(export)) is not UNKNOWN:
                 return value
         return super().imported(export)
@@ -299,8 +316,8 @@ class Wanted(Side):
             unnamed = chosen is None and value_of(old.evaluator, old_node) is None
             if unnamed or str(chosen) == self.queue_at(address).name:
                 return address
-        label = chosen if isinstance(chosen, str) else f"{self.work.name}.{name}"
-        return f"{PLANNED}{self.work.aws.region}/{self.work.aws.account}/{label}"
+        label = chosen if isinstance(chosen, str) else f"{self.step.name}.{name}"
+        return f"{PLANNED}{self.step.aws.region}/{self.step.aws.account}/{label}"
 
     @cached_property
     def _knowing_secrets(self) -> Evaluator:
@@ -311,3 +328,7 @@ class Wanted(Side):
             return self._knowing_secrets.exists(name)
         except IntrinsicError:
             return None
+
+
+def stack_has_queue_policies(step: StepRun, stack: Stack | None) -> bool:
+    return bool(stack and stack.deployed and has_queue_policies(step.stack.template(stack)))

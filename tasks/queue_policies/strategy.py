@@ -18,21 +18,23 @@ Queues = frozenset[Target]
 
 @dataclass(frozen=True)
 class Situation:
+    """One stack's policies before and after an update, by logical id, and what surrounds them."""
+
     before: Mapping[str, Policy]
     after: Mapping[str, Policy]
-    # Those that hold a policy now, whoever wrote it.
+    # Queues that have a policy now, whoever wrote it.
     occupied: Queues = frozenset()
-    # Those that an earlier, unfinished migration of this stack let go of.
+    # Queues that an earlier, unfinished migration of this stack let go of.
     released: Queues = frozenset()
-    # Those that must have a policy afterwards, and will not get it from this stack.
+    # Queues that must have a policy afterwards, and will not get it from this stack.
     wanted_elsewhere: Queues = frozenset()
-    # Of those, the ones that a later step will attach, having also chosen detach-attach.
+    # Queues that a later step will attach a policy to, having also chosen detach-attach.
     attached_later: Queues = frozenset()
-    # Those that the update deletes.
+    # Queues that the update deletes.
     doomed: Queues = frozenset()
-    # Whether something that cannot be seen, here or in another step, may take a queue over.
+    # Whether a nested stack, a macro or an unknown value may take a queue over unseen.
     hidden_heir: bool = False
-    # A subscription is deleted too, and messages in flight need the policy until it has gone.
+    # Whether a subscription is deleted too. Messages in flight need the policy until it has gone.
     unsubscribes: bool = False
     # Policies that are to be written afresh although their template is the same.
     rewrite: frozenset[str] = frozenset()
@@ -60,11 +62,14 @@ class Situation:
 
     @property
     def claimed(self) -> Queues:
+        """The queues that this stack gives a policy afterwards."""
         return targets_of(self.after.values())
 
 
 @dataclass(frozen=True)
 class Migration:
+    """The phases that one stack needs, and what becomes of each queue."""
+
     strategy: Strategy = "handover"
     # Old policies that gain Retain, and those that then leave the stack.
     pin: frozenset[str] = frozenset()
@@ -75,28 +80,30 @@ class Migration:
     detach: Mapping[str, Queues] = field(default_factory=dict)
     # For ordered: the old owners that each new owner waits for.
     waits: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    # Saved first and watched throughout.
+    # Queues whose policies are saved first, and watched throughout.
     guarded: Queues = frozenset()
-    # Those that lose their policy for a while, by the user's choice.
+    # Queues that lose their policy for a while, because the user has chosen such a strategy.
     exposed: Queues = frozenset()
-    # Let go of with their document on them. Those that find no owner are cleared in the end.
+    # Queues that lose their owner and keep its document. One that finds no new owner is cleared.
     released: Queues = frozenset()
-    # Those with no policy yet, on which a failed adoption would leave its retained one.
+    # Queues that have no policy yet. A failed adoption would leave its retained one on them.
     fresh: Queues = frozenset()
-    # Those that another step takes over, or may.
+    # Queues that another step takes over, or may.
     passed_on: Queues = frozenset()
-    # Left with no owner: cleared by phasegate, or by CloudFormation in the ordinary way.
+    # Queues that end with no owner, and that phasegate must clear.
     cleared: Queues = frozenset()
+    # Queues that end with no owner, and that CloudFormation clears in the ordinary way.
     dropped: Queues = frozenset()
     refusal: str = ""
 
     @property
     def staged(self) -> bool:
+        """Whether it needs more than one plain update."""
         return bool(self.release or self.adopt or self.guarded)
 
 
 def may_gain(old: Policy | None, new: Policy) -> bool:
-    """Whether it may write to queues that it did not write to before, beyond those known."""
+    """Whether a policy may write to new queues that cannot be worked out here."""
     return new.unsure and not (old and old.unsure and old.spelling == new.spelling)
 
 
@@ -112,7 +119,7 @@ def plan_migration(situation: Situation, strategy: Strategy) -> Migration:
 
 
 def plan_removal(situation: Situation) -> Migration:
-    """For a stack that is deleted. Its queues are left to the end of the run to settle."""
+    """The migration before a stack is deleted. No queue is cleared until the end of the run."""
     migration = _handover(replace(situation, hidden_heir=False))
     return replace(migration, passed_on=migration.passed_on | migration.cleared)
 
@@ -134,7 +141,7 @@ def _handover(now: Situation) -> Migration:
             return True  # CloudFormation refuses to change a resource's type.
         if old.unsure and (new is None or new.spelling != old.spelling) and (wanted or maybe_heir):
             return True
-        # A list that grows is shrunk by a rollback, and that clears the queue.
+        # A rollback would take the added queue off the policy's list again, which clears it.
         if new and takes_over(new):
             return True
         return bool(lost & wanted or (lost and (maybe_heir or now.unsubscribes)))
@@ -145,9 +152,10 @@ def _handover(now: Situation) -> Migration:
     adopt = frozenset(name for name, new in now.after.items() if name in release or takes_over(new))
     released = targets_of(old for old in leaving if not now.kept_by_author(old)) | now.released
     unclaimed = released - now.claimed - now.doomed
-    passed_on = unclaimed if now.hidden_heir or unsure else unclaimed & now.wanted_elsewhere
+    may_have_unseen_heir = now.hidden_heir or bool(unsure)
+    passed_on = unclaimed if may_have_unseen_heir else unclaimed & now.wanted_elsewhere
     adopted = frozenset(q for q in targets_of(now.after[name] for name in adopt) if q.exists)
-    # An earlier pin that was never taken off would keep the document of a policy that goes.
+    # If an earlier migration left its pin on a policy that now goes, CloudFormation clears nothing.
     left_pinned = [old for old in staying if old.marked and old.name not in now.after]
     cleared = (unclaimed - passed_on) | (targets_of(left_pinned) - now.doomed)
     dropped = frozenset(
@@ -156,7 +164,7 @@ def _handover(now: Situation) -> Migration:
         if not (now.kept_by_author(old) or old.name in unsure)
         for queue in now.lost(old) - cleared
     )
-    stubborn = sorted(
+    generated = sorted(
         policy.name
         for policy in [*leaving, *(now.after[name] for name in adopt)]
         if policy.generated
@@ -171,12 +179,15 @@ def _handover(now: Situation) -> Migration:
         passed_on=passed_on,
         cleared=cleared,
         dropped=dropped,
-        refusal=(
-            f"A Transform generates {', '.join(stubborn)}, so phasegate cannot keep the queue's "
-            "policy in place while it moves. Declare the subscription and its QueuePolicy as "
-            "resources of their own, under the logical ids that the Transform gave them."
-        )
-        * bool(stubborn),
+        refusal=_refuse_generated(generated) if generated else "",
+    )
+
+
+def _refuse_generated(names: list[str]) -> str:
+    return (
+        f"A Transform generates {', '.join(names)}, so phasegate cannot keep the queue's "
+        "policy in place while it moves. Declare the subscription and its QueuePolicy as "
+        "resources of their own, under the logical ids that the Transform gave them."
     )
 
 
@@ -206,7 +217,7 @@ def _with_a_gap(now: Situation, handover: Migration, strategy: Strategy) -> Migr
 def _detach_attach(now: Situation, handover: Migration) -> Migration:
     migration = _with_a_gap(now, handover, "detach-attach")
     movers = [now.before[name] for name in handover.release]
-    # A clear that may land after another stack's write would be a loss and not a gap.
+    # If the clear could come after another stack's write, the queue would lose its policy for good.
     if (
         migration.exposed & now.wanted_elsewhere - now.attached_later
         or now.rewrite

@@ -26,7 +26,7 @@ def respelled(deployed: Template, like: Template) -> Template:
 
 
 def pinned(template: Template, names: Collection[str]) -> Template:
-    """The template itself if its author has already retained them all."""
+    """The template with Retain on these policies. It is the same object if they all have that."""
     names = [name for name in names if template.resources[name].get("DeletionPolicy") != "Retain"]
     if not names:
         return template
@@ -37,6 +37,7 @@ def pinned(template: Template, names: Collection[str]) -> Template:
 
 
 def ordered(template: Template, waits: Mapping[str, Collection[str]]) -> Template:
+    """The template with a DependsOn from each new owner to the old ones."""
     data = copy.deepcopy(template.data)
     for name, earlier in waits.items():
         already = as_list(template.resources[name].get("DependsOn"))
@@ -46,7 +47,7 @@ def ordered(template: Template, waits: Mapping[str, Collection[str]]) -> Templat
 
 
 def _marked(template: Template, name: str, why: str) -> dict[str, Any]:
-    """CloudFormation may see no change in a DeletionPolicy or DependsOn alone. Metadata is one."""
+    """CloudFormation may ignore a new DeletionPolicy or DependsOn unless Metadata changes too."""
     resource: dict[str, Any] = template.resources[name]
     return resource | {"Metadata": {**(resource.get("Metadata") or {}), MARK: why}}
 

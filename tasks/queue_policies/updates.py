@@ -6,8 +6,8 @@ from functools import partial
 
 from phasegate.blueprints.cfn.template import Template
 from phasegate.tasks.queue_policies.ownership import INLINE_POLICY, PLACEHOLDER, QUEUE_POLICY
-from phasegate.tasks.queue_policies.stack_policies import Deployed
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.queue_policies.stack_policies import DeployedPolicies
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change
@@ -18,15 +18,15 @@ Allowed = Mapping[str, Collection[str]]
 
 
 def intermediate(
-    old: Deployed, template: Template, final: Desired | None, allowed: Allowed
+    old: DeployedPolicies, template: Template, final: Desired | None, allowed: Allowed
 ) -> Desired:
-    """The stack as it stands, NoEcho values included, but for its queue policies."""
+    """An update that changes only queue policies. Every parameter keeps its present value."""
     stack = old.stack
     return Desired(
         template,
         parameters=dict.fromkeys(stack.parameters),
         tags={},
-        capabilities=tuple(sorted({*stack.capabilities, *old.work.step.capabilities})),
+        capabilities=tuple(sorted({*stack.capabilities, *old.step.spec.capabilities})),
         service_role=final.service_role if final else None,
         vet=partial(_only, allowed),
     )
@@ -57,14 +57,19 @@ def _only(allowed: Allowed, changes: list[Change]) -> list[Change]:
 
 
 def adoption(desired: Desired) -> Desired:
+    """The placeholder's removal is expected, and is not compared with the plan."""
+
     def vet(changes: list[Change]) -> list[Change]:
         return desired.vet([change for change in changes if change.resource != PLACEHOLDER])
 
     return replace(desired, vet=vet)
 
 
-def foreseen(work: Work, desired: Desired) -> Desired:
-    """A change set is never stale. It must not delete a policy that the template read lacks."""
+def with_deletion_guard(step: StepRun, desired: Desired) -> Desired:
+    """Refuse a change set that deletes a policy which the stack's template did not show.
+
+    That template was a stale read, so no migration was planned. A change set is never stale.
+    """
 
     def vet(changes: list[Change]) -> list[Change]:
         deleted = {
@@ -73,8 +78,8 @@ def foreseen(work: Work, desired: Desired) -> Desired:
             if change.type in (QUEUE_POLICY, INLINE_POLICY) and change.action == "delete"
             if "." not in change.resource
         }
-        if deleted and (stack := work.look()):
-            template = work.stacks.template(stack)
+        if deleted and (stack := step.stack.look()):
+            template = step.stack.template(stack)
             if not template.has_macros and (unseen := sorted(deleted - template.resources.keys())):
                 raise Failure(
                     f"The update would delete {', '.join(unseen)}, which the stack's template did "

@@ -1,4 +1,4 @@
-"""Finding the stacks of rehearsals, by their tags, their gate data and the journal."""
+"""Finding the stacks of rehearsals, by their tags, their latches and the journal."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,14 +9,16 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.rehearsal.copy import ANY_COPY, Mark, copy_id_in, make_copy
 from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.state.notes import REHEARSAL_NOTES
 from phasegate.tasks.state.records import RunRecord
 
-NOTE = "rehearsal"
-# Tags find the stacks of older ones.
+# The stacks of older rehearsals are still found by their tags.
 _RUNS_SEARCHED = 50
 
 
@@ -34,7 +36,7 @@ class Leftover:
     running: bool = False
 
     def blueprint(self, original: Blueprint) -> Blueprint:
-        """Today's steps give the order. Stacks of steps that have since been dropped go first."""
+        """A blueprint to delete it by. Stacks of steps that have since been dropped go first."""
         copy = make_copy(original, self.copy)
         stacks = {step.stack for step in self.steps.values()}
         steps = {
@@ -49,13 +51,14 @@ class Leftover:
 
 
 @dataclass
-class Survey:
-    leftovers: list[Leftover]
-    # `account/region/name` of every stack where the copy will be.
+class Leftovers:
+    copies: list[Leftover]
+    # The `account/region/name` of every stack in the regions where the new copy will be.
     places: set[str]
 
 
 def mark_of(aws: Aws, stack: Stack) -> Mark | None:
+    """Which blueprint, copy and step a stack's tags say that it belongs to."""
     if not copy_id_in(stack.name):
         return None
     if stack.status != "REVIEW_IN_PROGRESS":
@@ -76,49 +79,56 @@ def mark_of(aws: Aws, stack: Stack) -> Mark | None:
     return None
 
 
-def survey(run: Run) -> Survey:
-    """Look around the places of `run`, which is a copy's."""
-    found: dict[str, Leftover] = {}
-    for record in islice(past_rehearsals(run), _RUNS_SEARCHED):
-        if record.id != run.record.id and not record.notes[NOTE].get("torn_down"):
-            copy = record.notes[NOTE]["copy"]
-            found[copy] = Leftover(copy, places=set(record.stacks), record=record)
-            for name, step in record.notes[NOTE]["stacks"].items():
-                found[copy].steps[name] = Step(**step)
+def find_leftovers(run: Run) -> Leftovers:
+    """Look in each account and region where `run`, which is a copy's, will build."""
+    found = {one.copy: one for one in _from_journal(run)}
+    steps = Steps.for_planning(run, Goal.DEPLOY, "rehearse").values()
     places = set()
-    readers = {work.stacks: work.step for work in run.works.values() if work.step.stack}
-    for reader, step in readers.items():
+    readers = {step.stack.reader: step.spec for step in steps if step.stack.name}
+    for reader, spec in readers.items():
         aws = reader.aws
         listed = aws.items("cloudformation", "describe_stacks", "Stacks")
         for stack in map(Stack.from_reply, listed):
             if stack.status == "DELETE_COMPLETE":
                 continue
-            places.add(place := f"{aws.account}/{aws.region}/{stack.name}")
+            place = f"{aws.account}/{aws.region}/{stack.name}"
+            places.add(place)
             if (mark := mark_of(aws, stack)) and mark.blueprint == run.blueprint.name:
                 leftover = found.setdefault(mark.copy, Leftover(mark.copy))
-                reached = Step(stack=stack.name, region=aws.region, role_arn=step.role_arn)
+                reached = Step(stack=stack.name, region=aws.region, role_arn=spec.role_arn)
                 leftover.steps.setdefault(mark.step, reached)
                 leftover.places.add(place)
                 leftover.stack_ids.add(stack.id)
-    for work in run.works.values():
-        for name, copy in _with_gate_data(work):
+    for step in steps:
+        for name, copy in _copies_with_latches(step):
             leftover = found.setdefault(copy, Leftover(copy))
-            reached = Step(stack=name, region=work.aws.region, role_arn=work.step.role_arn)
-            leftover.steps.setdefault(work.name, reached)
-            leftover.places.add(f"{work.aws.account}/{work.aws.region}/{name}")
+            reached = Step(stack=name, region=step.aws.region, role_arn=step.spec.role_arn)
+            leftover.steps.setdefault(step.name, reached)
+            leftover.places.add(f"{step.aws.account}/{step.aws.region}/{name}")
     for leftover in found.values():
-        leftover.running = bool(run.locks.holders(leftover.places))
-    return Survey(list(found.values()), places)
+        leftover.running = bool(run.environment.locks.holders(leftover.places))
+    return Leftovers(list(found.values()), places)
 
 
-def _with_gate_data(work: Work) -> set[tuple[str, str]]:
-    """Each stack name and copy. Gate data is written before its stack, and deleted after it."""
-    if not (work.step.bootstrap and work.run.blueprint.generated(work.name)):
+def _from_journal(run: Run) -> Iterator[Leftover]:
+    for record in islice(past_rehearsals(run), _RUNS_SEARCHED):
+        notes = REHEARSAL_NOTES.read(record)
+        if record.id != run.record.id and not notes.torn_down:
+            steps = {
+                name: Step(stack=one.stack, region=one.region, role_arn=one.role_arn)
+                for name, one in notes.stacks.items()
+            }
+            yield Leftover(notes.copy_id, steps, places=set(record.stacks), record=record)
+
+
+def _copies_with_latches(step: StepRun) -> set[tuple[str, str]]:
+    """The stack name and id of each copy with latches, which can exist without their stack."""
+    if not (step.spec.bootstrap and step.blueprint.generated(step.name)):
         return set()
-    stem = work.step.stack[: -len(ANY_COPY)]
+    stem = step.stack.name[: -len(ANY_COPY)]
     start = release_path(stem)
     named = [{"Key": "Name", "Option": "BeginsWith", "Values": [start]}]
-    listed = work.aws.items(
+    listed = step.aws.items(
         "ssm", "describe_parameters", "Parameters", ParameterFilters=named, MaxResults=50
     )
     ids = {one["Name"].removeprefix(start).partition("/")[0] for one in listed}
@@ -127,4 +137,6 @@ def _with_gate_data(work: Work) -> set[tuple[str, str]]:
 
 def past_rehearsals(run: Run) -> Iterator[RunRecord]:
     """Newest first. They share no stack with any deploy, so no deploy's history shows them."""
-    return (one for one in run.journal.runs() if one.kind == "rehearse" and NOTE in one.notes)
+    return (
+        one for one in run.journal.runs() if one.kind == "rehearse" and REHEARSAL_NOTES.are_in(one)
+    )

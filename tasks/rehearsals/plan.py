@@ -7,33 +7,34 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.rehearsal.copied_stack import Place, Placement
 from phasegate.blueprints.rehearsal.copy import skipped_approvals
 from phasegate.blueprints.rehearsal.isolation import Breach, Isolation, looks_outside
-from phasegate.flows.commands.plan import plan_deploy
+from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.plan.deploy import plan_deploy
 from phasegate.tasks.plan.model import Plan, StepPlan
-from phasegate.tasks.rehearsals.leftovers import Leftover, Survey
+from phasegate.tasks.rehearsals.leftovers import Leftover, Leftovers
+from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
+from phasegate.tasks.run.steps import Steps
 
 
-def plan_rehearsal(run: Run, original: Blueprint, copy: str, found: Survey) -> Plan:
-    # First, and without a deploy's plan: that would read the very secrets that are refused.
+def plan_rehearsal(run: Run, original: Blueprint, copy: str, found: Leftovers) -> Plan:
+    # This comes before a deploy's plan, which would read the very secrets that are refused here.
     if breaches := _breaches(run, original, copy, found):
-        plan = Plan("rehearse", original.name, {})
-        for name, work in run.works.items():
-            step = plan.steps[name] = StepPlan(name, work.step.stack, work.aws.region)
-            step.action = "create" if step.stack else "checkpoint"
-            step.refusals = [str(one) for one in breaches if one.step == name]
+        plan = Steps.for_planning(run, Goal.DEPLOY, "rehearse").plan
+        for name, planned in plan.steps.items():
+            planned.action = "create" if planned.stack else "checkpoint"
+            planned.refusals = [str(one) for one in breaches if one.step == name]
         return plan
-    plan = plan_deploy(run)
-    plan.command = "rehearse"
-    for name, step in plan.steps.items():
-        step.irreversible = []
-        step.warnings += looks_outside(run.blueprint, name)
+    plan = plan_deploy(run, "rehearse")
+    for name, planned in plan.steps.items():
+        planned.irreversible = []
+        planned.warnings += looks_outside(run.blueprint, name)
         if original.steps[name].service_role and not run.blueprint.steps[name].service_role:
-            step.warnings.append("Its service_role is in another account, so it is not used.")
-        if step.stack and run.works[name].record.place in found.places:
-            step.refusals.append(f"There is a stack {step.stack} already. Rehearse again.")
+            planned.warnings.append("Its service_role is in another account, so it is not used.")
+        if planned.stack and run.step_records[name].place in found.places:
+            planned.refusals.append(f"There is a stack {planned.stack} already. Rehearse again.")
     for name, question in skipped_approvals(original):
         plan.steps[name].warnings.append(f"Its approval is skipped: {question}")
-    plan.notes += map(_fate, found.leftovers)
+    plan.notes += map(_fate, found.copies)
     rto = original.rehearsal.rto if original.rehearsal else None
     against = f" against an RTO of {spoken(rto.total_seconds())}" if rto else ""
     plan.notes.append(f"The copy is timed{against}, then deleted with all its data.")
@@ -60,29 +61,41 @@ def plan_sweep(run: Run, leftovers: list[Leftover]) -> Plan:
     return plan
 
 
-def _breaches(run: Run, original: Blueprint, copy: str, found: Survey) -> list[Breach]:
+def _breaches(run: Run, original: Blueprint, copy: str, found: Leftovers) -> list[Breach]:
     placements = {name: _placement(run, original, name, found) for name in original.templates}
     isolation = Isolation(run.blueprint, copy, placements)
-    doomed = {stack for one in found.leftovers if not one.running for stack in one.stack_ids}
+    doomed = {stack for one in found.copies if not one.running for stack in one.stack_ids}
     exports: dict[Place, set[str]] = {}
     taken = {}
     for name in isolation.fixed_exports():
         place = placements[name].copy
         if place not in exports:
-            listed = run.works[name].aws.items("cloudformation", "list_exports", "Exports")
+            listed = _aws(run, name).items("cloudformation", "list_exports", "Exports")
             exports[place] = {
                 one["Name"] for one in listed if one["ExportingStackId"] not in doomed
             }
         taken[name] = exports[place]
-    return isolation.breaches(taken, crowded=any(one.running for one in found.leftovers))
+    return isolation.breaches(taken, crowded=any(one.running for one in found.copies))
 
 
-def _placement(run: Run, original: Blueprint, name: str, found: Survey) -> Placement:
-    aws, step = run.works[name].aws, original.steps[name]
+def _aws(run: Run, step: str) -> Aws:
+    return run.reader(run.blueprint.steps[step]).aws
+
+
+def _placement(run: Run, original: Blueprint, name: str, found: Leftovers) -> Placement:
+    aws, step = _aws(run, name), original.steps[name]
     here = Place(aws.partition, aws.account, aws.region)
-    # A standby under the original's name is as much in the way as the original.
+    # A standby stack under the original's name collides with the copy as the original would.
     if f"{aws.account}/{aws.region}/{step.stack}" in found.places:
         return Placement(here, here)
-    # Where no region is set at all, assume the worst.
+    # Where no region is set at all, assume that the original is in the copy's.
     home = run.cloud.at(step.region or run.cloud.default_region or aws.region, step.role_arn)
     return Placement(here, replace(here, account=home.account, region=home.region))
+
+
+def plan_teardown(run: Run) -> Plan:
+    """Every stack of a copy is deleted, whatever it holds."""
+    plan = Steps.for_planning(run, Goal.DESTROY, "destroy").plan
+    for planned in plan.steps.values():
+        planned.action = "delete"
+    return plan

@@ -1,1 +1,1 @@
-"""Rolling Auto Scaling groups."""
+"""The work behind `flows.rolling_update`: reading, resizing and judging Auto Scaling groups."""

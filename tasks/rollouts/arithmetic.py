@@ -16,7 +16,7 @@ Outcome = Literal["passed", "waiting", "failed"]
 
 
 def batch_size(rollout: Rollout, done: int, size: int, outdated: int) -> int:
-    """Of the batch that follows `done` others, in a group whose live size is `size`."""
+    """The size of the batch that follows `done` others, in a group whose live size is `size`."""
     wanted = count_of(rollout.sizes[min(done, len(rollout.sizes) - 1)], size)
     if rollout.max_unavailable:
         wanted = min(wanted, count_of(rollout.max_unavailable, size))
@@ -33,7 +33,7 @@ def schedule(rollout: Rollout, size: int, outdated: int, done: int = 0) -> list[
 
 
 def judge(*, batch: int, unready: int, failed: int, percent: int, overdue: bool) -> Outcome:
-    """`unready` counts the `failed`, those still starting, and those not launched yet."""
+    """How a batch stands. `unready` counts failed, starting and unlaunched instances."""
     may_fail = batch * (100 - percent) // 100
     if failed > may_fail:
         return "failed"
@@ -43,15 +43,15 @@ def judge(*, batch: int, unready: int, failed: int, percent: int, overdue: bool)
 
 
 def choose(members: Sequence[Instance], ranks: Iterable[Collection[str]], count: int) -> list[str]:
-    """Up to `count` instances to terminate, from the first rank on, keeping the zones level."""
-    crowd = Counter(one.zone for one in members)
+    """Up to `count` instances to terminate: rank by rank, keeping the zones balanced."""
+    per_zone = Counter(one.zone for one in members)
     chosen: dict[str, None] = {}
     for rank in ranks:
         left = [one for one in members if one.id in rank and one.id not in chosen]
         while left and len(chosen) < count:
-            victim = max(left, key=lambda one: crowd[one.zone])
+            victim = max(left, key=lambda one: per_zone[one.zone])
             left.remove(victim)
-            crowd[victim.zone] -= 1
+            per_zone[victim.zone] -= 1
             chosen[victim.id] = None
     return list(chosen)
 
@@ -59,7 +59,7 @@ def choose(members: Sequence[Instance], ranks: Iterable[Collection[str]], count:
 def after_surge(
     members: Sequence[Instance], size: int, old: set[str], serving: set[str], unready: set[str]
 ) -> list[str]:
-    """Who goes once a batch has passed, to bring the group back to `size`."""
+    """The instances to terminate once a batch has passed, to bring the group back to `size`."""
     # If an old instance died and was replaced meanwhile, a new one can be left over.
     everyone = {one.id for one in members}
     ranks = [unready, old - serving, old, everyone - serving, everyone]
@@ -69,23 +69,25 @@ def after_surge(
 def abandoned(
     members: Sequence[Instance], size: int, fresh: set[str], serving: set[str], retiring: set[str]
 ) -> list[str]:
-    """Who goes when a batch is given up. `retiring` is not empty if it had already passed."""
+    """The instances to terminate when a batch is given up. `retiring` is set if it had passed."""
     return choose(members, [fresh - serving, retiring, fresh], len(members) - size)
 
 
 def before_launch(
     members: Sequence[Instance], size: int, old: set[str], serving: set[str], batch: int, limit: int
 ) -> list[str]:
-    """Who goes first where the group cannot surge, with at most `limit` out of service."""
+    """The instances to terminate first in a group that cannot surge, with at most `limit` out."""
     room = max(0, limit - max(0, size - len(serving)))
     idle = old - serving
     return choose(members, [idle, old], min(batch, len(idle) + room))
 
 
 def lowest_in_service(size: int, kept: int, batch: int, maximum: int) -> int:
-    """During CloudFormation's rolling update, which terminates first unless `kept` forbids it.
+    """The fewest instances in service during CloudFormation's rolling update.
 
-    Six instances, with 3 kept in service and batches of 6, grow to 9 and then dip to 3.
+    It terminates before it launches, and grows the group only as far as `kept`, its
+    MinInstancesInService, demands. Six instances, with 3 kept in service and batches of 6,
+    grow to 9 and then dip to 3.
     """
     batch = min(batch, size, maximum - kept)
     return min(size, max(size, kept + batch) - batch)

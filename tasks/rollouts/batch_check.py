@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.rollout import Rollout
-from phasegate.flows.boot_then_gate import is_released
-from phasegate.tasks.rollouts import arithmetic as planner
+from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import Group
-from phasegate.tasks.rollouts.group_changes import Hold
-from phasegate.tasks.rollouts.group_reader import Fleet
-from phasegate.tasks.rollouts.notes import Entry
+from phasegate.tasks.rollouts.group_changes import GroupChanges
+from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.runtime.waits import Pending
+from phasegate.tasks.state.notes import GroupNote
 
 # A group retries a failed launch, perhaps in another zone, so one failure proves nothing.
 _FAILED_LAUNCHES = 3
@@ -21,8 +20,8 @@ _NAMED = 3
 
 
 @dataclass(frozen=True)
-class Standing:
-    """The group at one look."""
+class BatchState:
+    """The group, and how its new instances stand, at one look."""
 
     group: Group
     old: set[str]
@@ -35,12 +34,14 @@ class Standing:
 
 
 def name_some(reasons: Mapping[str, str], first: Collection[str] = ()) -> str:
+    """A few instances with the reason for each, starting with those in `first`."""
     named = sorted(reasons, key=lambda one: (one not in first, one))[:_NAMED]
     more = f"; and {len(reasons) - _NAMED} more" if len(reasons) > _NAMED else ""
     return "; ".join(f"{one} {reasons[one]}" for one in named) + more
 
 
 def leaving(group: Group) -> dict[str, str]:
+    """The state of each instance that is being terminated, in words."""
     hooked = {"Terminating:Wait": ", held by a lifecycle hook"}
     return {
         one.id: f"is {one.lifecycle}{hooked.get(one.lifecycle, '')}"
@@ -50,67 +51,68 @@ def leaving(group: Group) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Readiness:
-    fleet: Fleet
-    hold: Hold
-    entry: Entry
+class BatchCheck:
+    reader: GroupReader
+    changes: GroupChanges
+    note: GroupNote
     rollout: Rollout
     expects_signal: bool
     # The members that are still to be replaced.
     old: Callable[[Group], set[str]]
 
-    def standing(self) -> Standing:
-        group = self.hold.look()
-        old, health = self.old(group), self.fleet.health(group)
+    def state(self) -> BatchState:
+        group = self.changes.look()
+        old, health = self.old(group), self.reader.health(group)
         # Earlier batches stay under watch, since an instance can pass and then fall over.
-        new = group.member_ids - old - self.entry.originals.keys()
+        new = group.member_ids - old - self.note.originals.keys()
         unready = {one: f"is {health.reasons[one]}" for one in new - health.serving}
         failed = set()
         if self.expects_signal:
-            signals = self.fleet.signals(new)
+            signals = self.reader.signals(new)
             failed = {one for one, signal in signals.items() if signal == "FAILURE"}
             unready |= dict.fromkeys(new - signals.keys(), "has not signalled")
             unready |= dict.fromkeys(failed, "signalled FAILURE")
-        wanted = max(group.desired, self.entry.surge.raised_to if self.entry.surge else 0)
+        wanted = max(group.desired, self.note.surge.raised_to if self.note.surge else 0)
         missing = max(0, wanted - len(group.members))
-        return Standing(group, old, health.serving, unready, failed, missing)
+        return BatchState(group, old, health.serving, unready, failed, missing)
 
-    def wait(self, label: str, batch: int, percent: int) -> Standing:
-        """Until enough of the batch is ready. Raises Failure once that can no longer be."""
-        work, timeout = self.fleet.work, self.rollout.timeout.total_seconds()
+    def wait(self, label: str, batch: int, percent: int) -> BatchState:
+        """Wait until enough of the batch is ready. Raises Failure once that can no longer be."""
+        step, timeout = self.reader.step, self.rollout.timeout.total_seconds()
         began, deadline = time.time(), time.monotonic() + timeout
 
-        def look() -> Standing | Pending:
+        def look() -> BatchState | Pending:
             nonlocal deadline
-            if not is_released(work, self.fleet.logical_id):
+            # Time spent at a closed latch is upstream's, and does not count against the batch.
+            if self.reader.logical_id in step.boot.now.latched:
                 deadline = time.monotonic() + timeout
             overdue = time.monotonic() >= deadline
-            now = self.standing()
+            now = self.state()
             unready = len(now.unready) + now.missing
-            outcome = planner.judge(
+            outcome = arithmetic.judge(
                 batch=batch,
                 unready=unready,
                 failed=len(now.failed),
                 percent=percent,
                 overdue=overdue,
             )
-            if self.entry.surge:
-                self._check_launches(label, now, set(self.entry.surge.present))
-                self.hold.keep_surge(now.group, self.entry.surge)
+            if self.note.surge:
+                self._check_launches(label, now, set(self.note.surge.present))
+                self.changes.keep_surge(now.group, self.note.surge)
             if outcome == "passed":
                 return now
-            launches = self.fleet.failed_launches(began) if now.missing else []
+            launches = self.reader.failed_launches(began) if now.missing else []
             seen = _describe(now, batch, launches)
             hopeless = len(launches) >= _FAILED_LAUNCHES and now.missing >= batch
             if outcome == "failed" or hopeless:
                 how = f"timed out after {spoken(timeout)}" if overdue else "failed"
                 raise Failure(f"{label} {how}: {seen}.")
-            self.hold.replace_dead(set(now.unready) - now.serving)
+            self.changes.replace_dead(set(now.unready) - now.serving)
             return Pending(seen, within=deadline - time.monotonic())
 
-        return work.wait(label, look, timeout=timeout + work.step.timeout.total_seconds())
+        return step.wait(label, look, timeout=timeout + step.spec.timeout.total_seconds())
 
-    def _check_launches(self, label: str, now: Standing, present: set[str]) -> None:
+    def _check_launches(self, label: str, now: BatchState, present: set[str]) -> None:
         if strays := now.old - present:
             raise Failure(
                 f"{label} failed: {min(strays)} was launched from another version than the roll's. "
@@ -118,7 +120,7 @@ class Readiness:
             )
 
 
-def _describe(now: Standing, batch: int, failed_launches: list[str]) -> str:
+def _describe(now: BatchState, batch: int, failed_launches: list[str]) -> str:
     parts = [f"{max(0, batch - len(now.unready) - now.missing)} of {batch} ready"]
     parts.append(name_some(now.unready, now.failed))
     if now.missing:

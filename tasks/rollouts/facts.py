@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 
-class Source(NamedTuple):
-    """A version of a launch template, or a launch configuration, which has no version."""
+class LaunchSource(NamedTuple):
+    """What instances launch from: a launch template's version, or a launch configuration."""
 
     name: str
+    # Empty for a launch configuration.
     version: str = ""
 
     @classmethod
-    def of(cls, holder: Mapping[str, Any], key: str = "LaunchTemplate") -> "Source | None":
+    def of(cls, holder: Mapping[str, Any], key: str = "LaunchTemplate") -> "LaunchSource | None":
         if template := holder.get(key):
             name = template.get("LaunchTemplateId") or template["LaunchTemplateName"]
             return cls(name, template.get("Version") or "$Default")
@@ -27,13 +28,13 @@ class Instance:
     zone: str
     lifecycle: str = "InService"
     # None once its launch configuration has been deleted.
-    source: Source | None = None
+    source: LaunchSource | None = None
     type: str = ""
     marked_unhealthy: bool = False
     protected: bool = False
 
     @property
-    def counts(self) -> bool:
+    def is_member(self) -> bool:
         """Whether it is part of the desired capacity: not leaving, detached or on standby."""
         return self.lifecycle.startswith(("Pending", "InService", "Replacing", "RootVolume"))
 
@@ -50,7 +51,7 @@ class Group:
     desired: int
     instances: tuple[Instance, ...]
     # What it launches from. The overrides of a MixedInstancesPolicy may each name their own.
-    sources: frozenset[Source]
+    sources: frozenset[LaunchSource]
     # The instance types that it launches, where it lists them itself.
     types: frozenset[str]
     classic_balancers: tuple[str, ...]
@@ -65,8 +66,10 @@ class Group:
     def from_reply(cls, group: Mapping[str, Any]) -> Self:
         mixed = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
         overrides = mixed.get("Overrides") or []
-        usual = Source.of(mixed, "LaunchTemplateSpecification") or Source.of(group)
-        sources = {Source.of(one, "LaunchTemplateSpecification") or usual for one in overrides}
+        usual = LaunchSource.of(mixed, "LaunchTemplateSpecification") or LaunchSource.of(group)
+        sources = {
+            LaunchSource.of(one, "LaunchTemplateSpecification") or usual for one in overrides
+        }
         types = {one.get("InstanceType") for one in overrides}
         return cls(
             name=group["AutoScalingGroupName"],
@@ -78,7 +81,7 @@ class Group:
                     one["InstanceId"],
                     one["AvailabilityZone"],
                     one["LifecycleState"],
-                    Source.of(one),
+                    LaunchSource.of(one),
                     one.get("InstanceType", ""),
                     one.get("HealthStatus", "").lower() == "unhealthy",
                     one.get("ProtectedFromScaleIn", False),
@@ -99,7 +102,7 @@ class Group:
     @cached_property
     def members(self) -> list[Instance]:
         """The instances that count towards the desired capacity."""
-        return [one for one in self.instances if one.counts]
+        return [one for one in self.instances if one.is_member]
 
     @cached_property
     def member_ids(self) -> set[str]:
@@ -110,6 +113,6 @@ class Group:
         return self.minimum, self.maximum, self.desired
 
     @property
-    def balanced(self) -> bool:
+    def has_balancer(self) -> bool:
         """Whether it is behind a load balancer."""
         return bool(self.classic_balancers or self.target_groups)

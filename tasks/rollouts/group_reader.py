@@ -1,20 +1,19 @@
-"""Reading one group. A look costs a call for each page, however many instances there are."""
+"""Reading one Auto Scaling group. A look costs a call for each page, not one for each instance."""
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from phasegate.blueprints.bootstrap.names import SIGNAL_TAG
 from phasegate.blueprints.gates.health import Member, classic_members, target_members
 from phasegate.tasks.rollouts.facts import Group, Instance
 from phasegate.tasks.rollouts.launches import Launches
-from phasegate.tasks.rollouts.notes import notes_of
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError, Failure
+from phasegate.tasks.state.notes import ROLL_NOTES
 from phasegate.tasks.state.records import Sample, StepRecord
 
 REFRESHING = ("Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress")
@@ -37,14 +36,14 @@ def chunks(ids: Sequence[str], size: int) -> Iterator[list[str]]:
     return (list(ids[start : start + size]) for start in range(0, len(ids), size))
 
 
-class Fleet:
-    def __init__(self, work: Work, logical_id: str, name: str) -> None:
-        self.work, self.logical_id, self.name = work, logical_id, name
-        self.launches = Launches(work.aws)
+class GroupReader:
+    def __init__(self, step: StepRun, logical_id: str, name: str) -> None:
+        self.step, self.logical_id, self.name = step, logical_id, name
+        self.launches = Launches(step.aws)
         self._signals: dict[str, str] = {}
 
     def look(self) -> Group:
-        groups = self.work.aws.items(
+        groups = self.step.aws.items(
             "autoscaling",
             "describe_auto_scaling_groups",
             "AutoScalingGroups",
@@ -58,13 +57,19 @@ class Fleet:
         """The launch content of the instances that the group launches now."""
         return {self.launches.content(source).digest for source in group.sources}
 
-    def marks(self, group: Group) -> set[str]:
-        """What tells a version: its content, and its image, which can stay when the rest moves."""
+    def version_digests(self, group: Group) -> set[str]:
+        """Digests of what the group launches, and of its image alone.
+
+        The image counts by itself because one from SSM stays as it is when the rest is rolled back.
+        """
         contents = [self.launches.content(source) for source in group.sources]
-        return {mark for one in contents for mark in (one.digest, one.image) if mark}
+        return {digest for one in contents for digest in (one.digest, one.image) if digest}
 
     def content(self, instance: Instance) -> str:
-        """A stack deletes a launch configuration that it replaces. Runs note what it held."""
+        """A digest of what an instance was launched from.
+
+        CloudFormation deletes a launch configuration that it replaces, so the journal is asked too.
+        """
         return (
             self.launches.content(instance.source).digest
             or self._noted.get(instance.id)
@@ -81,21 +86,18 @@ class Fleet:
 
     @cached_property
     def _noted(self) -> dict[str, str]:
-        return self._originals([self.work.record])
+        return self._originals([self.step.record])
 
     @cached_property
     def _recalled(self) -> dict[str, str]:
-        journal = self.work.run.journal
-        earlier = islice(journal.runs(self.work.run.record.stacks), _RUNS_REMEMBERED)
-        return self._originals(step for run in earlier for step in journal.with_steps(run).steps)
+        return self._originals(self.step.journal.recent_records(_RUNS_REMEMBERED))
 
-    def _originals(self, steps: Iterable[StepRecord]) -> dict[str, str]:
+    def _originals(self, records: Iterable[StepRecord]) -> dict[str, str]:
         return {
             instance: content
-            for step in steps
-            if step.place == self.work.record.place
-            and (entry := notes_of(step).groups.get(self.logical_id))
-            for instance, content in entry.originals.items()
+            for record in records
+            if (note := ROLL_NOTES.read(record).groups.get(self.logical_id))
+            for instance, content in note.originals.items()
             if content
         }
 
@@ -113,7 +115,7 @@ class Fleet:
         return Health(serving, reasons)
 
     def _balancers(self, group: Group) -> Iterator[tuple[str, list[Member]]]:
-        call = self.work.aws.call
+        call = self.step.aws.call
         for name in group.classic_balancers:
             reply = call("elb", "describe_instance_health", LoadBalancerName=name)
             yield name, classic_members(reply)
@@ -122,30 +124,30 @@ class Fleet:
             yield arn.split("/")[-2], target_members(reply)
 
     def _sample(self, serving: int) -> None:
-        series, samples = f"serving {self.logical_id}", self.work.record.samples
+        series, samples = f"serving {self.logical_id}", self.step.record.samples
         last = next((one.value for one in reversed(samples) if one.series == series), None)
         if serving != last:
             samples.append(Sample(series=series, time=time.time(), value=serving))
 
     def signals(self, ids: Collection[str]) -> Mapping[str, str]:
-        """What those of the instances that have signalled said."""
+        """SUCCESS or FAILURE, for each of the instances that has put its signal in a tag."""
         for silent in chunks(sorted(set(ids) - self._signals.keys()), _FILTER_VALUES):
             filters = [
                 {"Name": "key", "Values": [SIGNAL_TAG]},
                 {"Name": "resource-id", "Values": silent},
             ]
-            for tag in self.work.aws.items("ec2", "describe_tags", "Tags", Filters=filters):
+            for tag in self.step.aws.items("ec2", "describe_tags", "Tags", Filters=filters):
                 if tag["Value"].upper() in ("SUCCESS", "FAILURE"):
                     self._signals[tag["ResourceId"]] = tag["Value"].upper()
         return {one: self._signals[one] for one in ids if one in self._signals}
 
     def dead(self, ids: Collection[str]) -> list[str]:
-        """Those of the instances that EC2 has stopped or terminated."""
+        """The instances among these that EC2 has stopped or terminated."""
         states = ["shutting-down", "terminated", "stopping", "stopped"]
         return [
             instance["InstanceId"]
             for some in chunks(sorted(ids), _FILTER_VALUES)
-            for reservation in self.work.aws.items(
+            for reservation in self.step.aws.items(
                 "ec2",
                 "describe_instances",
                 "Reservations",
@@ -158,9 +160,9 @@ class Fleet:
         ]
 
     def failed_launches(self, since: float) -> list[str]:
-        """Newest first. No call reports a failed launch: it only shows among the activities."""
+        """Why launches failed, newest first. A failed launch shows only as a scaling activity."""
         with suppress(AwsError):
-            reply = self.work.aws.call(
+            reply = self.step.aws.call(
                 "autoscaling", "describe_scaling_activities", AutoScalingGroupName=self.name
             )
             return [
@@ -172,9 +174,9 @@ class Fleet:
             ]
         return []
 
-    def refresh(self) -> dict[str, Any]:
+    def latest_refresh(self) -> dict[str, Any]:
         """The latest instance refresh. Empty if there has been none."""
-        refreshes = self.work.aws.call(
+        refreshes = self.step.aws.call(
             "autoscaling",
             "describe_instance_refreshes",
             AutoScalingGroupName=self.name,

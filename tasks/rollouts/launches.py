@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.rollouts.facts import Source
+from phasegate.tasks.rollouts.facts import LaunchSource
 from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.state.journal import digest
 
@@ -25,17 +25,17 @@ class Content:
     digest: str = ""
     # Whether its UserData sends CloudFormation a signal.
     signals_stack: bool = False
-    # A digest too, since it may come from a NoEcho parameter.
+    # A digest of the image id, which may come from a NoEcho parameter.
     image: str = ""
 
 
 class Launches:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
-        self._read: dict[Source, Content] = {}
+        self._read: dict[LaunchSource, Content] = {}
 
-    def content(self, source: Source | None) -> Content:
-        """Its digest is empty if the source has been deleted."""
+    def content(self, source: LaunchSource | None) -> Content:
+        """What a source holds. The digest is empty if the source has been deleted."""
         if source is None:
             return Content()
         if source not in self._read:
@@ -47,7 +47,7 @@ class Launches:
         """`$Latest` and `$Default` are resolved at each launch, so they can move."""
         self._read = {key: one for key, one in self._read.items() if key.version[:1] != "$"}
 
-    def _template(self, source: Source) -> dict[str, Any] | None:
+    def _template(self, source: LaunchSource) -> dict[str, Any] | None:
         key = "LaunchTemplateId" if source.name.startswith("lt-") else "LaunchTemplateName"
         try:
             versions = self._aws.call(
@@ -62,11 +62,13 @@ class Launches:
             raise
         return dict(versions[0].get("LaunchTemplateData", {})) if versions else None
 
-    def _configuration(self, source: Source) -> dict[str, Any] | None:
+    def _configuration(self, source: LaunchSource) -> dict[str, Any] | None:
         found = self._aws.call(
             "autoscaling", "describe_launch_configurations", LaunchConfigurationNames=[source.name]
         )["LaunchConfigurations"]
-        return {k: v for k, v in found[0].items() if k not in _NOT_CONTENT} if found else None
+        if not found:
+            return None
+        return {key: value for key, value in found[0].items() if key not in _NOT_CONTENT}
 
 
 def _content(data: dict[str, Any]) -> Content:

@@ -1,284 +1,194 @@
-"""One step's change from end to end: the stack, its rolls, and the way back if they fail."""
+"""Changing a stack that has groups, and keeping the notes that its rolls rely on."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from phasegate.tasks.launch import StackChange
 from phasegate.tasks.rollouts.facts import Group
-from phasegate.tasks.rollouts.group_reader import Fleet
-from phasegate.tasks.rollouts.live_size import keep_live_sizes
-from phasegate.tasks.rollouts.native.events import Story
-from phasegate.tasks.rollouts.native.refresh import await_rest, follow_refresh, latest_refresh
+from phasegate.tasks.rollouts.group_reader import GroupReader
+from phasegate.tasks.rollouts.group_specs import GroupSpec
+from phasegate.tasks.rollouts.live_groups import find_after_update, find_group
+from phasegate.tasks.rollouts.native.events import RollEvents
+from phasegate.tasks.rollouts.native.refresh import await_rest, follow_refresh, latest_refresh_id
 from phasegate.tasks.rollouts.native.supervisor import Supervisor
-from phasegate.tasks.rollouts.notes import Entry, Ledger, Refresh, Undoing
 from phasegate.tasks.rollouts.plan import refusals
+from phasegate.tasks.rollouts.relaunch import may_relaunch
 from phasegate.tasks.rollouts.roll import Roll
-from phasegate.tasks.rollouts.targets import (
-    Subject,
-    find,
-    find_after_update,
-    may_relaunch,
-    subjects,
-)
-from phasegate.tasks.run.pattern import Proceed
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.mode import Direction
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.stacks.converge import is_unchanged, previous_state
+from phasegate.tasks.stacks.converge import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.state.notes import ROLL_NOTES, GroupNote, RefreshNote
+from phasegate.tasks.watch import watch_roll
 
 
-class _Stuck(Failure):
-    def __init__(self, groups: Sequence[str]) -> None:
-        super().__init__(
-            f"The stack has its earlier template and parameters, but {', '.join(groups)} STILL "
-            "LAUNCHES THE FAILED VERSION: it comes from an earlier run, or from an SSM or NoEcho "
-            "parameter, which cannot be put back. Deploy a good version."
+class StackUpdate:
+    def __init__(self, step: StepRun, change_stack: StackChange) -> None:
+        self.step, self._change_stack = step, change_stack
+        self.notes = ROLL_NOTES.read(step.record)
+        # Why a supervisor wanted the last stack operation undone. Empty if none did.
+        self.objection = ""
+
+    def save(self) -> None:
+        self.step.journal.save_notes(ROLL_NOTES, self.notes)
+
+    def expects_roll(self) -> bool:
+        """Whether instances are likely to be replaced. It reads nothing from AWS."""
+        step, notes = self.step, self.notes
+        if step.record.created:
+            return False
+        stamps = step.boot.now.stamps.values()
+        has_new_generation = any(one.is_group and one.launches and one.outdated for one in stamps)
+        has_begun = notes.undoing or any(
+            one.batches or one.brought for one in notes.groups.values()
         )
+        return step.name in step.plan.rolling or has_new_generation or bool(has_begun)
 
-
-class Update:
-    def __init__(self, work: Work, proceed: Proceed) -> None:
-        self._work, self._proceed = work, proceed
-        self._ledger = Ledger(work)
-        self._notes = self._ledger.notes
-        # What the supervisors held against the last stack operation.
-        self._objections: list[str] = []
-
-    def forwards(self, desired: Desired) -> Stack:
-        work = self._work
-        if undoing := self._notes.undoing:
-            told = self._undo(undoing)
-            if undoing.fingerprint == work.run.record.fingerprint:
-                raise Failure(told)
-        # Again, since bootstrap may have turned an unchanged stack into a changed one.
-        desired = keep_live_sizes(work, desired)
-        groups = subjects(work, desired)
-        try:
-            stack = self._change_stack(desired, groups, back=False)
-        except Failure as error:
-            if self._objections and self._ended_as("UPDATE_COMPLETE"):  # It outran the cancel.
-                raise self._give_up(self._objections[0]) from None
-            raise Failure(f"{error}{self._clear_up(groups)}") from None
-        try:
-            if self._objections:
-                raise Failure(self._objections[0])
-            self._roll_forwards(groups)
-        except Failure as error:
-            raise self._give_up(str(error)) from None
-        return stack
-
-    def backwards(self, desired: Desired) -> Stack:
-        work, stack = self._work, self._work.look()
-        if not (stack and is_unchanged(work, desired, stack)):
-            desired = keep_live_sizes(work, desired)
-        groups = subjects(work, desired)
-        for subject in groups:
-            entry = self._notes.groups.get(subject.name)
-            # The run ended before it could look at what it had brought.
-            if entry and entry.brought is None and (live := find(work, subject.name)):
-                entry.note_version(live[0].marks(live[1]))
-                self._ledger.save()
-        self._drop_refreshes()
-        stack = self._change_stack(desired, groups, back=True)
-        self._roll_back(groups)
-        return stack
-
-    def _ended_as(self, outcome: str) -> bool:
-        operation = self._work.record.operation
+    def ended_as(self, outcome: str) -> bool:
+        operation = self.step.record.operation
         return operation is not None and operation.outcome == outcome
 
-    def _change_stack(self, desired: Desired, groups: Sequence[Subject], *, back: bool) -> Stack:
-        work, stack = self._work, self._work.look()
-        operation = work.record.operation
-        in_flight = operation is not None and not operation.outcome
-        if stack and stack.deployed and not stack.busy and is_unchanged(work, desired, stack):
-            return self._proceed(desired)
-        for subject in groups:
-            followed = subject.rollout or subject.declared.policy == "refresh"
-            if stack and followed and not in_flight and (live := find(work, subject.name)):
-                deployed, moving = work.stacks.template(stack), changed_parameters(desired, stack)
-                moves = may_relaunch(deployed, desired.template, moving, subject.name)
-                self._prepare(subject, *live, moves=moves, back=back)
-        with self._supervised([one for one in groups if one.declared.policy], back=back):
-            stack = self._proceed(desired)
-        if work.record.operation is operation and not in_flight:
-            self._expect_no_change()
+    def change_stack(
+        self, desired: Desired, specs: Sequence[GroupSpec], direction: Direction
+    ) -> Stack:
+        """Note each group as it is, then change the stack and watch CloudFormation's rolls."""
+        step, stack = self.step, self.step.stack.look()
+        operation, was_in_flight = step.record.operation, step.record.in_flight
+        if stack and stack.deployed and not stack.busy and is_unchanged(step, desired, stack):
+            return self._change_stack(desired)
+        if stack and not was_in_flight:
+            for spec in specs:
+                self._note_before_update(spec, stack, desired, direction)
+        with self._supervised([one for one in specs if one.declared.policy], direction):
+            stack = self._change_stack(desired)
+        if step.record.operation is operation and not was_in_flight:
+            self.expect_no_change()  # The change set turned out to be empty.
         return stack
 
-    def _prepare(
-        self, subject: Subject, fleet: Fleet, group: Group, *, moves: bool, back: bool
+    def _note_before_update(
+        self, spec: GroupSpec, stack: Stack, desired: Desired, direction: Direction
     ) -> None:
-        """Write down what tells the update's work from what was there before."""
+        """Write down what tells the update's instances and refreshes from those already there."""
+        step, is_refreshed = self.step, spec.declared.policy == "refresh"
+        live = find_group(step, spec.name) if spec.rollout or is_refreshed else None
+        if live is None:
+            return
+        reader, group = live
+        going_forward = direction is Direction.FORWARD
+        moving = changed_parameters(desired, stack)
+        moves = may_relaunch(step.stack.template(stack), desired.template, moving, spec.name)
         # The plan may not have known every value. A group with no rollout entry is left to
         # CloudFormation's own checks, as this update may not touch it.
-        if subject.rollout and not back and (reasons := refusals(subject, (fleet, group))):
-            raise Failure(f"The stack {self._work.step.stack} was left as it is. {reasons[0]}")
-        if subject.declared.policy == "refresh":
-            owed = Refresh(after=latest_refresh(fleet), expected=moves and bool(group.members))
-            self._notes.refreshes.setdefault(subject.name, owed)
-        if subject.rollout:
-            entry = self._enter(subject, fleet, group)
-            entry.settled = sorted(one.id for one in group.instances)
-            entry.superseded = sorted(fleet.target(group)) if moves else []
-            entry.gates_owed = bool(subject.declared.policy) and not back
-            if not back:
-                entry.brought = None
-        self._ledger.save()
+        if spec.rollout and going_forward and (reasons := refusals(spec, live)):
+            raise Failure(f"The stack {step.stack.name} was left as it is. {reasons[0]}")
+        if is_refreshed:
+            owed = RefreshNote(
+                after=latest_refresh_id(reader), expected=moves and bool(group.members)
+            )
+            self.notes.refreshes.setdefault(spec.name, owed)
+        if spec.rollout:
+            note = self._note_of(spec, reader, group)
+            note.settled = sorted(one.id for one in group.instances)
+            note.superseded = sorted(reader.target(group)) if moves else []
+            note.gates_owed = bool(spec.declared.policy) and going_forward
+            if going_forward:
+                note.brought = None
+        self.save()
 
-    def _expect_no_change(self) -> None:
-        for entry in self._notes.groups.values():
-            entry.superseded = []
-        for refresh in self._notes.refreshes.values():
+    def expect_no_change(self) -> None:
+        """The groups launch what they did before, so a read that says so is not stale."""
+        for note in self.notes.groups.values():
+            note.superseded = []
+        for refresh in self.notes.refreshes.values():
             refresh.expected = False
-        if self._notes.groups or self._notes.refreshes:
-            self._ledger.save()
+        if self.notes.groups or self.notes.refreshes:
+            self.save()
 
-    def _enter(self, subject: Subject, fleet: Fleet, group: Group) -> Entry:
-        """Note the instances as the run first finds them."""
-        known = self._notes.groups.get(subject.name)
+    def note_versions_brought(self, specs: Sequence[GroupSpec]) -> None:
+        """Catch up on this for a run that ended between its stack's update and its first look."""
+        for spec in specs:
+            note = self.notes.groups.get(spec.name)
+            if note and note.brought is None and (live := find_group(self.step, spec.name)):
+                reader, group = live
+                note.note_version(reader.version_digests(group))
+                self.save()
+
+    def _note_of(self, spec: GroupSpec, reader: GroupReader, group: Group) -> GroupNote:
+        """A group's note. The first one records the instances as the run found them."""
+        known = self.notes.groups.get(spec.name)
         if known and known.name == group.name:
             return known
-        if known:  # The group was replaced: all of it is new.
-            entry = known.model_copy(update={"name": group.name, "originals": {}, "target": []})
+        if known:  # The group was replaced, so all of its instances are new.
+            note = known.model_copy(update={"name": group.name, "originals": {}, "target": []})
         else:
-            entry = Entry(
+            note = GroupNote(
                 name=group.name,
-                originals={one.id: fleet.content(one) for one in group.members},
-                originals_signalled=subject.expects_signal
-                and bool(fleet.signals(group.member_ids)),
-                earlier=sorted(fleet.marks(group)),
+                originals={one.id: reader.content(one) for one in group.members},
+                originals_signalled=spec.expects_signal and bool(reader.signals(group.member_ids)),
+                earlier=sorted(reader.version_digests(group)),
             )
-        self._notes.groups[subject.name] = entry
-        return entry
+        self.notes.groups[spec.name] = note
+        return note
 
     @contextmanager
-    def _supervised(self, groups: Sequence[Subject], *, back: bool) -> Iterator[None]:
-        work = self._work
-        stories = {one.name: Story(work, one.name) for one in groups}
-        supervisors = []
-        for subject in groups:
-            entry = self._notes.groups.get(subject.name)
-            settled = set(entry.settled if entry else ())
-            supervisors.append(Supervisor(work, subject, stories[subject.name], settled, back=back))
-        listeners = [story.hear for story in stories.values()]
-        work.stack_listeners += listeners
-        watches = [
-            work.alongside(f"watch {subject.name}", supervisor.watch)
-            for subject, supervisor in zip(groups, supervisors, strict=True)
-        ]
-        try:
-            yield
-        finally:
-            for supervisor, watch, listener in zip(supervisors, watches, listeners, strict=True):
-                supervisor.over.set()
-                watch.exception()
-                work.stack_listeners.remove(listener)
-            # An objection that came too late to cancel this update must not cancel the next.
-            work.cancel_because = ""
-            self._objections = [one.objection for one in supervisors if one.objection]
-        for subject, supervisor, watch in zip(groups, supervisors, watches, strict=True):
-            watch.result()
+    def _supervised(self, specs: Sequence[GroupSpec], direction: Direction) -> Iterator[None]:
+        step, supervisors, listeners = self.step, {}, []
+        for spec in specs:
+            note, events = self.notes.groups.get(spec.name), RollEvents(step, spec.name)
+            settled = set(note.settled if note else ())
+            supervisors[spec.name] = Supervisor(step, spec, events, settled, direction)
+            listeners.append(events.hear)
+
+        def first_objection() -> str:
+            return next((one.objection for one in supervisors.values() if one.objection), "")
+
+        with step.stack.observers.listening(listeners):
+            watches = {
+                name: step.task_alongside(f"watch {name}", watch_roll, supervisor)
+                for name, supervisor in supervisors.items()
+            }
+            try:
+                yield
+            finally:
+                for name, supervisor in supervisors.items():
+                    supervisor.over.set()
+                    watches[name].exception()  # This waits for it, and raises nothing.
+                self.objection = first_objection()
+        for name, supervisor in supervisors.items():
+            watches[name].result()
             supervisor.await_gates()
-            if supervisor.passed_gates and (entry := self._notes.groups.get(subject.name)):
-                entry.gates_owed = False
-        self._objections = [one.objection for one in supervisors if one.objection]
+            if supervisor.passed_gates and name in self.notes.groups:
+                self.notes.groups[name].gates_owed = False
+        self.objection = first_objection()
 
-    def _rolls(self, groups: Sequence[Subject], *, back: bool) -> Iterator[tuple[Subject, Roll]]:
-        for subject in groups:
-            if subject.rollout and (live := find_after_update(self._work, subject.name)):
-                self._enter(subject, *live)
-                yield subject, Roll(live[0], subject, self._ledger, back=back)
+    def rolls(self, specs: Sequence[GroupSpec], direction: Direction) -> Iterator[Roll]:
+        """One for each live group that has a rollout."""
+        for spec in specs:
+            if spec.rollout and (live := find_after_update(self.step, spec.name)):
+                reader, group = live
+                yield Roll(reader, spec, self._note_of(spec, reader, group), self.save, direction)
 
-    def _roll_forwards(self, groups: Sequence[Subject]) -> None:
-        rolls = list(self._rolls(groups, back=False))
-        for _, roll in rolls:
-            roll.note_version()
-        self._follow_refreshes()
-        for subject, roll in rolls:
-            if subject.declared.policy:
-                roll.verify()
-            # What CloudFormation's own rolling update left undone is finished here too.
-            if subject.declared.policy in (None, "rolling"):
-                roll.run()
-
-    def _roll_back(self, groups: Sequence[Subject]) -> None:
-        self._follow_refreshes()
-        stuck = []
-        for subject, roll in self._rolls(groups, back=True):
-            # Rolling it would finish, with no gates, the very roll that is being undone.
-            if roll.is_stuck():
-                stuck.append(subject.name)
-            elif subject.declared.policy in (None, "rolling"):
-                roll.run()
-        if stuck:
-            raise _Stuck(stuck)
-
-    def _follow_refreshes(self) -> None:
-        for name, owed in list(self._notes.refreshes.items()):
-            if live := find(self._work, name):
+    def follow_refreshes(self) -> None:
+        """An instance refresh can outlast the stack operation that started it."""
+        for name, owed in list(self.notes.refreshes.items()):
+            if live := find_group(self.step, name):
                 follow_refresh(live[0], owed)
-            del self._notes.refreshes[name]
-            self._ledger.save()
+            del self.notes.refreshes[name]
+            self.save()
 
-    def _drop_refreshes(self) -> None:
+    def drop_refreshes(self) -> None:
         """Their outcome no longer matters, but no other can start until they have ended."""
-        for name in self._notes.refreshes:
-            if live := find(self._work, name):
+        for name in self.notes.refreshes:
+            if live := find_group(self.step, name):
                 await_rest(live[0])
-        self._notes.refreshes = {}
+        self.notes.refreshes = {}
 
-    def _clear_up(self, groups: Sequence[Subject]) -> str:
-        """After a failed update: a rollback under no policy leaves the new instances running."""
-        if not self._ended_as("UPDATE_ROLLBACK_COMPLETE"):
-            return ""
-        self._expect_no_change()
-        try:
-            self._drop_refreshes()
-            self._roll_back([one for one in groups if one.name in self._notes.groups])
-        except Failure as error:
-            return f" Replacing the instances that it had launched failed too: {error}"
-        return ""
-
-    def _give_up(self, cause: str) -> Failure:
-        run = self._work.run
-        undoing = Undoing(cause=run.secrets.scrub(cause), fingerprint=run.record.fingerprint)
-        self._notes.undoing = undoing
-        self._ledger.save()
-        return Failure(self._undo(undoing))
-
-    def _undo(self, undoing: Undoing) -> str:
-        """Go back to the stack and the instances of before the run, and say how that went."""
-        work = self._work
-        work.run.halt()
-        work.committed = True
-        try:
-            if work.record.before:
-                work.warn(f"{undoing.cause} Going back to the earlier version.")
-                rejected = self._targets()
-                self.backwards(previous_state(work, work.record.before))
-                outcome = self._outcome(rejected)
-            else:
-                outcome = (
-                    "This run did not change the stack, so it still launches that version. Deploy "
-                    "a good one, or run `phasegate rollback` to undo the run that brought it."
-                )
-        except _Stuck as stuck:
-            outcome = str(stuck)
-        except Failure as error:
-            outcome = f"Going back failed too: {error} Mend that, then run `phasegate rollback`."
-        self._notes.undoing = None
-        self._ledger.save()
-        return f"{undoing.cause} {outcome}"
-
-    def _targets(self) -> dict[str, list[str]]:
-        """What each group was being rolled to, where its instances had been something else."""
+    def targets(self) -> dict[str, list[str]]:
+        """What each group is being rolled to, where its instances had been something else."""
         return {
-            name: entry.target
-            for name, entry in self._notes.groups.items()
-            if entry.target and not set(entry.originals.values()) <= set(entry.target)
+            name: note.target
+            for name, note in self.notes.groups.items()
+            if note.target and not set(note.originals.values()) <= set(note.target)
         }
-
-    def _outcome(self, rejected: dict[str, list[str]]) -> str:
-        if stuck := [name for name, now in self._targets().items() if rejected.get(name) == now]:
-            return str(_Stuck(stuck))
-        return f"The stack {self._work.step.stack} and its instances are back on the old version."

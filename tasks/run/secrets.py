@@ -4,6 +4,7 @@ import json
 import os
 import re
 import threading
+import uuid
 from typing import Any
 from urllib.parse import quote
 
@@ -17,7 +18,7 @@ MASK = "****"
 _SHORTEST_MASKED = 4
 # A wait condition's handle is a presigned URL: whoever has it can signal.
 _SIGNATURE = re.compile(r"((?:Signature|Security-Token)=)[^&\s\"']+", re.IGNORECASE)
-_HIDING = threading.Lock()
+_WITHHELD = "withheld:"
 
 
 class Secrets:
@@ -26,6 +27,8 @@ class Secrets:
         self._read: dict[tuple[str, str, str], str] = {}
         self._hidden: frozenset[str] = frozenset()
         self._spellings: list[str] = []
+        self._hiding = threading.Lock()
+        self._withheld: dict[str, str] = {}
         self.made_up: set[str] = set()
 
     def read(self, secret: Secret, aws: Aws) -> str:
@@ -47,7 +50,7 @@ class Secrets:
     def hide(self, value: str) -> None:
         if len(value) < _SHORTEST_MASKED or value in self._hidden:
             return
-        with _HIDING:
+        with self._hiding:
             self._hidden |= {value}
             spellings = {value, json.dumps(value)[1:-1], repr(value)[1:-1], quote(value, safe="")}
             self._spellings = sorted({*self._spellings, *spellings}, key=len, reverse=True)
@@ -68,6 +71,20 @@ class Secrets:
         if isinstance(document, list):
             return [self.scrub_values(value) for value in document]
         return self.scrub(document) if isinstance(document, str) else document
+
+    def withhold(self, text: str) -> str:
+        """Keep a text that holds a secret in memory, and give a token to store in its place."""
+        token = _WITHHELD + uuid.uuid4().hex
+        self._withheld[token] = text
+        return token
+
+    def recall(self, stored: str) -> str | None:
+        """The text behind a token, or None if another process withheld it. Other text is kept."""
+        return self._withheld.get(stored) if is_withheld(stored) else stored
+
+
+def is_withheld(stored: str) -> bool:
+    return stored.startswith(_WITHHELD)
 
 
 def _fetch(secret: Secret, aws: Aws) -> str:

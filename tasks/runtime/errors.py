@@ -2,11 +2,11 @@
 
 
 class Failure(Exception):
-    """The deployment went wrong. This is what `on_failure` answers."""
+    """The deployment went wrong. With `on_failure: rollback`, this starts a rollback."""
 
 
 class TimedOut(Failure):
-    pass
+    """A wait passed its deadline."""
 
 
 class AwsError(Failure):

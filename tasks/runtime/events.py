@@ -32,11 +32,11 @@ class Events:
     def __init__(self, scrub: Callable[[str], str], listeners: Iterable[Listener]) -> None:
         self._scrub = scrub
         self._last_progress: dict[str, str] = {}
-        self._turn = threading.RLock()
+        self._emitting = threading.RLock()
         self.listeners = list(listeners)
 
     def emit(self, kind: Kind, step: str, text: str, state: str = "") -> None:
-        with self._turn:
+        with self._emitting:
             if kind == "progress":
                 if self._last_progress.get(step) == text:
                     return

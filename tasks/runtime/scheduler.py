@@ -7,7 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from queue import Empty, SimpleQueue
 
 from phasegate.tasks.runtime.errors import Stopped
-from phasegate.tasks.runtime.waits import Stop, start_thread
+from phasegate.tasks.runtime.threads import start_thread
+from phasegate.tasks.runtime.waits import Stop
 
 Graph = Mapping[str, Collection[str]]
 

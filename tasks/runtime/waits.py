@@ -3,9 +3,8 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,7 +15,7 @@ T = TypeVar("T")
 
 SHORTEST_POLL = 0.25
 LONGEST_POLL = 10.0
-_LONGEST_BLINDNESS = 900.0
+_LONGEST_OUTAGE = 900.0
 _grace_ends: ContextVar[float] = ContextVar("grace_ends", default=0.0)
 
 
@@ -26,10 +25,16 @@ class Stop:
     def __init__(self) -> None:
         self._requested = threading.Event()
         self.reason = ""
+        # Whether a person asked for it, with a signal or with a cancel in Prefect.
+        self.cancelled = False
 
     def request(self, reason: str) -> None:
         self.reason = self.reason or reason
         self._requested.set()
+
+    def cancel(self, reason: str) -> None:
+        self.cancelled = True
+        self.request(reason)
 
     @property
     def requested(self) -> bool:
@@ -42,6 +47,7 @@ class Stop:
     def sleep(self, seconds: float) -> None:
         wake = time.monotonic() + seconds
         if self._requested.wait(seconds):
+            # A thread that is tidying up sleeps on, until it is due or its grace has ended.
             time.sleep(max(0.0, min(wake, _grace_ends.get()) - time.monotonic()))
             self.check()
 
@@ -78,10 +84,10 @@ def wait_for(
     report: Callable[[str], None] = lambda seen: None,
     last_news: Callable[[], float] = lambda: 0.0,
 ) -> T:
-    """Look until the answer is not Pending. Raises TimedOut with what was last seen.
+    """Poll `look` until its answer is not Pending. Raises TimedOut with what was last seen.
 
-    Looks come quickly again after `last_news`, a monotonic time: a gate that has just opened is
-    soon followed by its signal.
+    Polls grow further apart as the wait goes on. They start again from the shortest interval at
+    `last_news`, a monotonic time, because one event is often soon followed by the next.
     """
     started = answered = time.monotonic()
     while True:
@@ -91,8 +97,8 @@ def wait_for(
             answer = look()
             answered = time.monotonic()
         except Unreachable as error:
-            # Not being able to look says nothing about what is awaited.
-            if overdue or time.monotonic() - answered > _LONGEST_BLINDNESS:
+            # An outage of AWS's API says nothing about what is awaited, so the wait goes on.
+            if overdue or time.monotonic() - answered > _LONGEST_OUTAGE:
                 raise
             answer = Pending(str(error))
         if not isinstance(answer, Pending):
@@ -105,23 +111,3 @@ def wait_for(
         now = time.monotonic()
         interval = poll_interval(now - max(started, last_news()))
         stop.sleep(max(0.01, min(interval, answer.within, started + timeout - now)))
-
-
-def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
-    """A thread that carries this one's context, so that Prefect sees its tasks in the same flow."""
-    thread = threading.Thread(target=copy_context().run, args=(work,), name=name, daemon=True)
-    thread.start()
-    return thread
-
-
-def in_background(name: str, work: Callable[[], T]) -> Future[T]:
-    outcome: Future[T] = Future()
-
-    def deliver() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    start_thread(name, deliver)
-    return outcome

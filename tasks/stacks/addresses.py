@@ -1,5 +1,9 @@
-"""A rollback makes a replaced resource yet again. Its dependents get the new address, and
-nothing else of the blueprint that failed."""
+"""New addresses for the stacks that a rollback restores.
+
+If the run replaced a database, rolling it back makes a third one, with a third address. Restoring
+a dependent's earlier parameters would point it at the first, which is gone. So it gets the present
+address, and nothing else of the blueprint that failed.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -9,72 +13,84 @@ from functools import partial
 from phasegate.blueprints.language.values import Late, Reference, fill
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.run.secrets import MASK
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
+from phasegate.tasks.stacks.outputs import referenced_ids, shown_outputs
 
 # A shorter value, such as a version number, could be in a parameter by chance.
 _SHORTEST_ADDRESS = len("10.0.0.1")
 
 
-def note_superseded(work: Work) -> None:
-    """Call it before restoring a step whose addresses may change."""
-    if not work.record.superseded and (stack := work.look()):
-        work.record.superseded = work.shown_outputs(stack) | work.wanted_ids()
+def record_superseded(step: StepRun) -> None:
+    """Record a step's addresses just before a rollback that may change them."""
+    if not step.record.superseded and (stack := step.stack.look()):
+        step.record.superseded = shown_outputs(step, stack) | referenced_ids(step)
 
 
 def readdressed(
-    work: Work, parameters: Mapping[str, str | None], stale: Collection[str]
+    step: StepRun, parameters: Mapping[str, str | None], moved: Collection[str]
 ) -> dict[str, str | None]:
-    """The earlier `parameters`, with the present addresses of the `stale` steps."""
-    upstream = [work.run.works[name] for name in work.record.upstream if name in stale]
+    """The earlier `parameters`, with the present addresses of the `moved` steps."""
+    upstream = [step.peers[name] for name in step.record.upstream if name in moved]
     remade = {source.name: source for source in upstream if not source.record.created}
     moves = {old: new for source in remade.values() for old, new in _moves(source).items()}
-    found = {}
+    found: dict[str, str | None] = {}
     for name, earlier in parameters.items():
-        value, fresh = work.step.parameters.get(name), None
-        if isinstance(value, Late) and any(one.step in remade for one in value.references):
-            try:
-                if earlier is None or _may_have_given(work, value, earlier):
-                    fresh = fill(value, partial(_after_rollback, work, remade))
-            except (Failure, InputError) as error:
-                work.warn(f"{name} may name something now gone. {error}")
-        found[name] = earlier and _substitute(earlier, moves) if fresh is None else fresh
+        fresh = _evaluated_afresh(step, name, earlier, remade)
+        if fresh is not None:
+            found[name] = fresh
+        elif earlier:
+            found[name] = _substitute(earlier, moves)
+        else:
+            found[name] = earlier
     return found
+
+
+def _evaluated_afresh(
+    step: StepRun, name: str, earlier: str | None, remade: Collection[str]
+) -> str | None:
+    """A parameter's expression with the present addresses, if that is what gave its old value."""
+    value = step.spec.parameters.get(name)
+    if not (isinstance(value, Late) and any(one.step in remade for one in value.references)):
+        return None
+    try:
+        if earlier is None or _may_have_given(step, value, earlier):
+            return fill(value, partial(_after_rollback, step, remade))
+    except (Failure, InputError) as error:
+        step.log.warn(f"{name} may name something now gone. {error}")
+    return None
 
 
 def _key(reference: Reference) -> str:
     return reference.output or f"{reference.name}.id"
 
 
-def _before_run(source: Work) -> dict[str, str]:
+def _before_run(source: StepRun) -> dict[str, str]:
     before = source.record.before
     return before.outputs | before.ids if before else source.record.superseded
 
 
-def _before_rollback(source: Work) -> dict[str, str]:
+def _before_rollback(source: StepRun) -> dict[str, str]:
     return _before_run(source) | source.record.superseded
 
 
-def _present(source: Work, reference: Reference) -> str:
-    if not source.outputs and (stack := source.look()):
-        source.outputs = stack.outputs
-    return source.value_of(reference)
+def _after_rollback(step: StepRun, remade: Collection[str], reference: Reference) -> str:
+    """What a reference will come to once the rollback is over.
 
-
-def _after_rollback(work: Work, remade: Collection[str], reference: Reference) -> str:
-    """Other sources are restored after their dependents, so what they hold now will not last."""
-    source = work.run.works[reference.step]
+    A `remade` step has been restored already, so its present value holds. Any other is restored
+    after its dependents, and will get back the value that it had before the run.
+    """
+    source = step.peers[reference.step]
     if source.record.created:
         raise Failure(f"{reference} is from a stack that the run created.")
     old = MASK if source.name in remade else _before_run(source).get(_key(reference), MASK)
-    return _present(source, reference) if MASK in old else old
+    return source.lookup_live(reference) if MASK in old else old
 
 
-def _may_have_given(work: Work, value: Late, earlier: str) -> bool:
+def _may_have_given(step: StepRun, value: Late, earlier: str) -> bool:
     """Whether today's expression accounts for the earlier value, or that cannot be told."""
-
-    sources = {one: work.run.works[one.step] for one in value.references}
-    # Someone may have pointed it at the run's address by hand.
+    sources = {one: step.peers[one.step] for one in value.references}
+    # Someone may have set the parameter by hand to the address that the run made.
     for moment in (_before_run, _before_rollback):
         with suppress(KeyError, Failure, InputError):
             then = {one: _value_in(moment(source), source, one) for one, source in sources.items()}
@@ -83,17 +99,17 @@ def _may_have_given(work: Work, value: Late, earlier: str) -> bool:
     return False
 
 
-def _value_in(known: Mapping[str, str], source: Work, reference: Reference) -> str:
+def _value_in(known: Mapping[str, str], source: StepRun, reference: Reference) -> str:
     if not (known or source.record.before):
-        return _present(source, reference)
+        return source.lookup_live(reference)
     # An output that is not there did not exist. An id may only have gone unrecorded.
     return known[reference.output] if reference.output else known.get(_key(reference), MASK)
 
 
-def _moves(source: Work) -> dict[str, str]:
-    """From each dead address to its successor."""
-    stack = source.look() if source.step.stack else None
-    now = stack.outputs | source.wanted_ids() if stack else {}
+def _moves(source: StepRun) -> dict[str, str]:
+    """Each address that no longer exists, with the one that has taken its place."""
+    stack = source.stack.look() if source.stack.name else None
+    now = stack.outputs | referenced_ids(source) if stack else {}
     return {
         old: now[key]
         for key, old in _before_run(source).items()

@@ -2,24 +2,28 @@
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped
-from phasegate.tasks.runtime.waits import Pending, tidying_up
+from phasegate.tasks.runtime.waits import Pending, poll_interval, tidying_up
 from phasegate.tasks.stacks.desired import Desired, has_nested_stacks
 from phasegate.tasks.stacks.diff import Change, is_retained, read_change
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, next_move
 from phasegate.tasks.stacks.inventory import inventory
+
+T = TypeVar("T")
 
 _EMPTY = ("didn't contain changes", "No updates are to be performed")
 _OUT_OF_DATE = re.compile(
     r"state and can ?not be updated|Stack .*(does not exist|already exists)|in OBSOLETE"
 )
 _LONGEST_CREATION = 1800.0
+_ATTEMPTS = 10
 
 
 class StackMoved(Failure):
@@ -33,36 +37,48 @@ class ChangeSet:
     changes: list[Change]
 
 
-def new_token(work: Work) -> str:
-    """Names a change set or an operation as this run's."""
-    return f"{_prefix(work)}{secrets.token_hex(4)}"
+def until_stack_holds_still(step: StepRun, attempt: Callable[[], T]) -> T:
+    """Call `attempt` again, with a fresh look, for as long as it raises StackMoved."""
+    for number in range(_ATTEMPTS):
+        try:
+            return attempt()
+        except StackMoved as error:
+            surprise = error
+            step.stack.forget()
+            step.options.stop.sleep(poll_interval(2.0**number))
+    raise Failure(f"The stack {step.stack.name} would not hold still: {surprise}")
 
 
-def _prefix(work: Work) -> str:
-    return f"phasegate-{work.run.record.id}-"
+def new_token(step: StepRun) -> str:
+    """An idempotency token, or a change set's name, that shows which run it belongs to."""
+    return f"{_prefix(step)}{secrets.token_hex(4)}"
 
 
-def propose(work: Work, desired: Desired, stack: Stack | None) -> ChangeSet | None:
+def _prefix(step: StepRun) -> str:
+    return f"phasegate-{step.journal.run_id}-"
+
+
+def propose(step: StepRun, desired: Desired, stack: Stack | None) -> ChangeSet | None:
     """None if nothing would change. Only a change set that is returned is left in AWS."""
-    name = new_token(work)
+    name = new_token(step)
     request = _request(desired, stack) | {"ChangeSetName": name, "ClientToken": name}
     created: Mapping[str, str] = {}
     try:
-        with work.run.uploads.source(
-            work.aws, desired.template.text, work.step.template_bucket
+        with step.stack.uploads.source(
+            step.aws, desired.template.text, step.spec.template_bucket
         ) as source:
-            created = _create(work, request | source)
-            reply = _await_creation(work, created["Id"])
+            created = _create(step, request | source)
+            reply = _await_creation(step, created["Id"])
         if reply["Status"] == "CREATE_COMPLETE":
-            return ChangeSet(created["Id"], created["StackId"], _changes(work, reply, stack))
+            return ChangeSet(created["Id"], created["StackId"], _changes(step, reply, stack))
         reason = reply.get("StatusReason", reply["Status"])
         if not any(phrase in reason for phrase in _EMPTY):
-            raise Failure(_explain(work, reason + _validation_errors(work, created["Id"], reason)))
+            raise Failure(_explain(step, reason + _validation_errors(step, created["Id"], reason)))
     except BaseException:
         if created:
-            abandon(work, ChangeSet(created["Id"], created["StackId"], []), stack)
+            abandon(step, ChangeSet(created["Id"], created["StackId"], []), stack)
         raise
-    discard(work, created["Id"])
+    discard(step, created["Id"])
     return None
 
 
@@ -90,71 +106,76 @@ def _request(desired: Desired, stack: Stack | None) -> dict[str, Any]:
     return request
 
 
-def _create(work: Work, request: dict[str, Any]) -> Mapping[str, str]:
-    stack = work.step.stack
+def _create(step: StepRun, request: dict[str, Any]) -> Mapping[str, str]:
+    stack = step.stack.name
     try:
-        return work.aws.call("cloudformation", "create_change_set", StackName=stack, **request)
+        return step.aws.call("cloudformation", "create_change_set", StackName=stack, **request)
     except AwsError as error:
         if error.code == "AlreadyExistsException" and request["ChangeSetName"] in error.message:
             # The name is unique, so this is our own first try, whose reply was lost.
-            reply = _describe(work, request["ChangeSetName"], StackName=stack)
+            reply = _describe(step, request["ChangeSetName"], StackName=stack)
             return {"Id": reply["ChangeSetId"], "StackId": reply["StackId"]}
         if _OUT_OF_DATE.search(error.message):
             raise StackMoved(str(error)) from None
-        raise Failure(_explain(work, error.message)) from None
+        raise Failure(_explain(step, error.message)) from None
 
 
-def _describe(work: Work, change_set: str, **more: str) -> dict[str, Any]:
-    return work.aws.call("cloudformation", "describe_change_set", ChangeSetName=change_set, **more)
+def _describe(step: StepRun, change_set: str, **more: str) -> dict[str, Any]:
+    return step.aws.call("cloudformation", "describe_change_set", ChangeSetName=change_set, **more)
 
 
-def _await_creation(work: Work, change_set_id: str) -> dict[str, Any]:
-    misses = 0
-
-    def look() -> dict[str, Any] | Pending:
-        nonlocal misses
+def _await_creation(step: StepRun, change_set_id: str) -> dict[str, Any]:
+    def read() -> dict[str, Any] | Pending | None:
         try:
-            reply = _describe(work, change_set_id)
+            reply = _describe(step, change_set_id)
         except AwsError as error:
             if not error.code.startswith("ChangeSetNotFound"):
                 raise
-            if (misses := misses + 1) > 6:
-                raise StackMoved("Another operation removed the change set.") from None
-            return Pending("not visible yet")
+            return None
         busy = reply["Status"] in ("CREATE_PENDING", "CREATE_IN_PROGRESS")
         return Pending("being computed") if busy else reply
 
-    return work.wait("the change set", look, timeout=_LONGEST_CREATION)
+    def is_missing(reply: dict[str, Any] | None) -> str:
+        return "not visible yet" if reply is None else ""
+
+    visible = Expectation(is_missing, Lag.CHANGE_SET)
+    reply = read_until(step.wait, "the change set", read, [visible], timeout=_LONGEST_CREATION)
+    if reply is None:
+        raise StackMoved("Another operation removed the change set.")
+    return reply
 
 
-def _changes(work: Work, reply: Mapping[str, Any], stack: Stack | None) -> list[Change]:
+def _changes(step: StepRun, reply: Mapping[str, Any], stack: Stack | None) -> list[Change]:
     listed = list(reply.get("Changes") or [])
     page = reply
     while token := page.get("NextToken"):
-        page = _describe(work, reply["ChangeSetId"], NextToken=token)
+        page = _describe(step, reply["ChangeSetId"], NextToken=token)
         listed += page.get("Changes") or []
     changes = []
     for raw in (entry["ResourceChange"] for entry in listed if "ResourceChange" in entry):
-        unsaid = raw["Action"] == "Remove" and not raw.get("PolicyAction")
-        deployed = work.stacks.template(stack, "Processed") if stack and unsaid else None
-        retained = deployed is not None and is_retained(deployed, raw["LogicalResourceId"])
-        changes.append(change := read_change(raw, retained=retained))
+        retained = False
+        # Without a PolicyAction, only the template says whether a removed resource is retained.
+        if stack and raw["Action"] == "Remove" and not raw.get("PolicyAction"):
+            deployed = step.stack.reader.template(stack, "Processed")
+            retained = is_retained(deployed, raw["LogicalResourceId"])
+        change = read_change(raw, retained=retained)
+        changes.append(change)
         inner: list[Change] = []
         if change.type == NESTED_STACK and change.action in ("delete", "replace"):
-            nested = work.stacks.describe(raw["PhysicalResourceId"])
-            inner = inventory(work.stacks, nested) if nested else []
+            nested = step.stack.reader.describe(raw["PhysicalResourceId"])
+            inner = inventory(step.stack.reader, nested) if nested else []
         elif raw.get("ChangeSetId"):
-            inner = _changes(work, _describe(work, raw["ChangeSetId"]), None)
+            inner = _changes(step, _describe(step, raw["ChangeSetId"]), None)
         changes += [replace(one, resource=f"{change.resource}.{one.resource}") for one in inner]
     return changes
 
 
-def _validation_errors(work: Work, change_set_id: str, reason: str) -> str:
+def _validation_errors(step: StepRun, change_set_id: str, reason: str) -> str:
     if "AWS::EarlyValidation" not in reason:
         return ""
     # Older versions of botocore lack the call.
     with suppress(AwsError, AttributeError):
-        events = work.aws.items(
+        events = step.aws.items(
             "cloudformation", "describe_events", "OperationEvents", ChangeSetName=change_set_id
         )
         return "".join(
@@ -165,53 +186,53 @@ def _validation_errors(work: Work, change_set_id: str, reason: str) -> str:
     return ""
 
 
-def _explain(work: Work, reason: str) -> str:
-    message = f"CloudFormation refused the change to {work.step.stack}: {reason.rstrip('.')}."
+def _explain(step: StepRun, reason: str) -> str:
+    message = f"CloudFormation refused the change to {step.stack.name}: {reason.rstrip('.')}."
     if needed := re.findall(r"CAPABILITY_\w+", reason):
         return f"{message} If you accept that, add {', '.join(needed)} to the step's capabilities."
     return message
 
 
-def discard(work: Work, change_set_id: str) -> bool:
-    """False if it is being executed."""
+def discard(step: StepRun, change_set_id: str) -> bool:
+    """Delete a change set. Returns False if that is too late, because it is being executed."""
     try:
         with tidying_up():
-            work.aws.call("cloudformation", "delete_change_set", ChangeSetName=change_set_id)
+            step.aws.call("cloudformation", "delete_change_set", ChangeSetName=change_set_id)
     except AwsError as error:
         if error.code.startswith("InvalidChangeSetStatus"):
             return False
         if not error.code.startswith("ChangeSetNotFound"):
-            work.warn(f"The change set {change_set_id} is left behind: {error}")
+            step.log.warn(f"The change set {change_set_id} is left behind: {error}")
     return True
 
 
-def abandon(work: Work, change_set: ChangeSet, stack: Stack | None) -> None:
-    """Discard it, and with it the empty stack that a first change set brings into being."""
+def abandon(step: StepRun, change_set: ChangeSet, stack: Stack | None) -> None:
+    """Discard a change set. A stack's first one makes an empty stack, which is deleted too."""
     with suppress(AwsError, Stopped), tidying_up():
-        if discard(work, change_set.id) and stack is None:
-            shell = work.stacks.describe(change_set.stack_id)
+        if discard(step, change_set.id) and stack is None:
+            shell = step.stack.reader.describe(change_set.stack_id)
             if shell and shell.status == "REVIEW_IN_PROGRESS":
-                work.aws.call("cloudformation", "delete_stack", StackName=shell.id)
-    work.forget_look()
+                step.aws.call("cloudformation", "delete_stack", StackName=shell.id)
+    step.stack.forget()
 
 
-def sweep(work: Work, stack: Stack) -> None:
-    """Discard what an interrupted attempt at this run left."""
+def discard_leftovers(step: StepRun, stack: Stack) -> None:
+    """Discard the change sets that an interrupted attempt at this run left."""
     with suppress(AwsError):
-        for summary in work.aws.items(
+        for summary in step.aws.items(
             "cloudformation", "list_change_sets", "Summaries", StackName=stack.id
         ):
             executed = summary.get("ExecutionStatus", "").startswith("EXECUTE")
-            if summary["ChangeSetName"].startswith(_prefix(work)) and not executed:
-                discard(work, summary["ChangeSetId"])
+            if summary["ChangeSetName"].startswith(_prefix(step)) and not executed:
+                discard(step, summary["ChangeSetId"])
 
 
-def was_executed(work: Work, change_set_id: str) -> bool | None:
-    """None if it is gone. One that was not executed is discarded, so that it never can be."""
+def was_executed(step: StepRun, change_set_id: str) -> bool:
+    """False also if it is gone. One that was not executed is discarded, so that it never can be."""
     try:
-        status = _describe(work, change_set_id)["ExecutionStatus"]
+        status = _describe(step, change_set_id)["ExecutionStatus"]
     except AwsError as error:
         if error.code.startswith("ChangeSetNotFound") or "does not exist" in error.message:
-            return None
+            return False
         raise
-    return True if status.startswith("EXECUTE") or not discard(work, change_set_id) else None
+    return status.startswith("EXECUTE") or not discard(step, change_set_id)

@@ -2,20 +2,32 @@
 
 from collections.abc import Callable
 
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.operations import follow, start
 from phasegate.tasks.stacks.settle import settle
 
+# Sees the stack at the last moment, and raises Failure to keep it.
+Vet = Callable[[Stack], None]
 
-def delete_stack(work: Work, vet: Callable[[Stack], None] | None = None) -> None:
-    """`vet` sees the stack at the last moment, and raises Failure to keep it."""
-    stack, earlier = work.look(), work.record.operation
-    # Our own create may be waiting hours for signals that nobody wants any more.
-    own_create = earlier and stack and earlier.stack_id == stack.id and earlier.kind == "CREATE"
-    if not (own_create and stack and stack.status == "CREATE_IN_PROGRESS"):
-        stack = settle(work)
+
+def delete_stack(step: StepRun, vet: Vet | None = None) -> None:
+    stack = step.stack.look()
+    # Our own create may be waiting hours for signals that nobody wants any more, so it is cut
+    # short. Any other operation is waited for.
+    if not (stack and _is_own_create(step, stack)):
+        stack = settle(step)
     if stack:
         if vet:
             vet(stack)
-        follow(work, start(work, stack, "DELETE", "delete_stack"), {})
+        follow(step, start(step, stack, "DELETE", "delete_stack"), {})
+
+
+def _is_own_create(step: StepRun, stack: Stack) -> bool:
+    if stack.status != "CREATE_IN_PROGRESS":
+        return False
+    operation = step.record.operation
+    if operation:
+        return operation.kind == "CREATE" and operation.stack_id == stack.id
+    # A teardown has no operation on record, and marks the stacks that its copy created.
+    return step.record.created and step.record.stack_id == stack.id

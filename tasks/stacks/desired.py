@@ -20,8 +20,8 @@ class Desired:
     tags: Mapping[str, str]
     capabilities: tuple[str, ...]
     service_role: str | None
-    # Whether tags that are not listed are removed. Only a rollback does that.
-    exact_tags: bool = False
+    # Whether it is the state from before the run. Then tags that are not listed are removed.
+    restores: bool = False
     # In a plan: the parameters whose values are known only later.
     later: frozenset[str] = frozenset()
     # Sees the very change set that would be executed, and raises Failure to refuse it.
@@ -29,12 +29,12 @@ class Desired:
     vet: Callable[[list[Change]], list[Change]] = field(default=list, repr=False, compare=False)
 
     def tags_over(self, stack: Stack | None) -> dict[str, str]:
-        kept = stack.own_tags if stack and not self.exact_tags else {}
+        kept = stack.own_tags if stack and not self.restores else {}
         return {**kept, **self.tags}
 
     @property
     def aim(self) -> str:
-        """Identifies this state without holding a secret."""
+        """A digest that identifies this state. NoEcho parameters are left out of it."""
         hidden = no_echo(self.template)
         shown = {name: value for name, value in self.parameters.items() if name not in hidden}
         return digest(json.dumps([self.template.text, shown, dict(self.tags)], sort_keys=True))
@@ -70,6 +70,7 @@ def has_nested_stacks(template: Template) -> bool:
 
 
 def visible_parameters(template: Template, stack: Stack) -> dict[str, str]:
+    """The stack's parameters, without the NoEcho ones, which CloudFormation returns as stars."""
     hidden = no_echo(template)
     return {
         name: value
@@ -84,7 +85,7 @@ def revealing_outputs(
 ) -> dict[str, str]:
     """Stars for each output made from a NoEcho parameter, which CloudFormation does not mask.
 
-    Those that are `known` can be scrubbed instead.
+    Parameters in `known` are passed over: the run has their values, and masks just those.
     """
     hidden = no_echo(template).difference(known)
     return {
@@ -140,7 +141,7 @@ def omitted_parameters(
 
 
 def changed_parameters(desired: Desired, stack: Stack) -> set[str]:
-    """Those that differ from the stack's, or may."""
+    """The parameters that differ from the stack's, or may."""
     changed = set(desired.later) | from_ssm(desired.template)
     visible = visible_parameters(desired.template, stack)
     for name in desired.template.parameters:

@@ -8,12 +8,11 @@ from typing import Any
 from phasegate.blueprints.cfn.intrinsics import Evaluator, IntrinsicError
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.durations import parse_duration, spoken
+from phasegate.tasks.aws.consistency import Lag
 from phasegate.tasks.stacks.facts import Stack, StackEvent
 from phasegate.tasks.state.records import Operation
 
 _SUCCESS = re.compile(r"Received SUCCESS signal with UniqueId (\S+)")
-# How long a read that disagrees with the event log is taken to be merely stale.
-_DOUBT_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def signal_waits(template: Template, values: Mapping[str, Any]) -> dict[str, Sig
 
 
 def events_of(token: str, events: Sequence[StackEvent]) -> list[StackEvent]:
-    """From the operation's first event to its last. After a cancel, they carry another token."""
+    """An operation's events. Only the first is found by its token, since a cancel has another."""
     own: list[StackEvent] = []
     for event in events:
         if own or event.token == token:
@@ -60,10 +59,12 @@ def outcome_of(
 ) -> str | None:
     """The status in which the operation ended, or None while that is not certain.
 
-    Just after an operation starts, the stack can still read as it was before.
+    Just after an operation starts, the stack can still read as it was before. `doubted` is for
+    how many seconds it has read as being at rest.
     """
+    is_believed = doubted > Lag.STACK_BEHIND_EVENTS
     if stack is None or stack.status == "DELETE_COMPLETE":
-        gone = operation.kind == "DELETE" or doubted > _DOUBT_SECONDS or stack
+        gone = operation.kind == "DELETE" or is_believed or stack is not None
         return "DELETE_COMPLETE" if gone else None
     if stack.busy or stack.status == "REVIEW_IN_PROGRESS":
         return None
@@ -75,13 +76,13 @@ def outcome_of(
         # After a success the outputs are needed, so the stack must have caught up too.
         names_another = stack.change_set_id and operation.change_set_id
         caught_up = moved and stack.status == logged and not names_another
-        if logged != f"{operation.kind}_COMPLETE" or caught_up or doubted > _DOUBT_SECONDS:
+        if logged != f"{operation.kind}_COMPLETE" or caught_up or is_believed:
             return logged
-    return stack.status if moved and doubted > _DOUBT_SECONDS else None
+    return stack.status if moved and is_believed else None
 
 
 def first_failure(events: Sequence[StackEvent]) -> StackEvent | None:
-    """The resource that failed first. Those cancelled because of it are no cause."""
+    """The resource that failed first. Resources that were cancelled because of it do not count."""
     for event in events:
         side_effect = re.search(r"^Resource \w+ cancelled|^cancelled$", event.reason, re.IGNORECASE)
         if event.status.endswith("_FAILED") and not event.of_stack_itself and not side_effect:
@@ -104,7 +105,8 @@ def describe_progress(
     ]
     if telling or not busy:
         return "; ".join(telling)
-    return ", ".join(busy[:3]) + (f" and {len(busy) - 3} more" if len(busy) > 3 else "")
+    named = ", ".join(busy[:3])
+    return f"{named} and {len(busy) - 3} more" if len(busy) > 3 else named
 
 
 def _describe_resource(history: Sequence[StackEvent], wait: SignalWait | None, now: float) -> str:

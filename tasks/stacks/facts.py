@@ -45,7 +45,7 @@ class Stack:
     name: str
     status: str
     reason: str
-    # Differs after every operation.
+    # The status, then the times of creation, last update and deletion. Every operation changes it.
     revision: str
     change_set_id: str
     # NoEcho values read as stars.
@@ -85,7 +85,7 @@ class Stack:
 
     @property
     def own_tags(self) -> dict[str, str]:
-        """Without those that AWS adds, which nobody else may set."""
+        """The tags, without the `aws:` ones that AWS adds and nobody else may set."""
         return {key: value for key, value in self.tags.items() if not key.startswith("aws:")}
 
     @property

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.mode import Direction
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
 from phasegate.tasks.runtime.waits import Pending
 from phasegate.tasks.stacks.change_sets import new_token
@@ -17,135 +18,148 @@ from phasegate.tasks.stacks.events import (
     outcome_of,
 )
 from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, StackEvent
-from phasegate.tasks.state.records import Operation
+from phasegate.tasks.stacks.outputs import shown_outputs
+from phasegate.tasks.state.records import OVERTAKEN, Operation
 
 # Events that only feed the display are read no oftener than this.
 _DISPLAY_SECONDS = 3.0
+# For a stack that is at rest, and shows no sign of an operation that AWS accepted.
 _LONGEST_DOUBT = 300.0
 _LONGEST_ROLLBACK = 12 * 3600.0
 
 
 def start(
-    work: Work, stack: Stack, kind: Literal["DELETE", "UPDATE_ROLLBACK"], call: str, **more: object
+    step: StepRun,
+    stack: Stack,
+    kind: Literal["DELETE", "UPDATE_ROLLBACK"],
+    call: str,
+    **more: object,
 ) -> Operation:
     """Write down, then ask for, an operation that needs no change set."""
-    operation = work.record.operation = Operation(
+    operation = step.record.operation = Operation(
         kind=kind,
-        token=new_token(work),
+        token=new_token(step),
         stack_id=stack.id,
         revision=stack.revision,
         started=time.time(),
-        restoring=work.run.restoring,
+        restoring=step.direction is Direction.BACK,
     )
-    work.save()
+    step.journal.save()
     try:
         # By id, so that a retry can never reach a new stack of the same name.
-        work.aws.call(
+        step.aws.call(
             "cloudformation", call, StackName=stack.id, ClientRequestToken=operation.token, **more
         )
     except AwsError:
-        work.record.operation = None
+        step.record.operation = None
         raise
     return operation
 
 
 def follow(
-    work: Work, operation: Operation, waits: Mapping[str, SignalWait], *, fatal: bool = True
+    step: StepRun, operation: Operation, waits: Mapping[str, SignalWait], *, fatal: bool = True
 ) -> Stack | None:
     """Wait for the end and record it. If it failed and that is `fatal`, raise the first cause."""
-    follower = _Follower(work, operation, waits, fatal)
-    what = f"{operation.kind.lower().replace('_', ' ')} of {work.step.stack}"
-    with work.span("stack", what):
+    follower = _Follower(step, operation, waits, fatal)
+    what = f"{operation.kind.lower().replace('_', ' ')} of {step.stack.name}"
+    with step.journal.span("stack", what):
         try:
-            outcome = work.wait(what, follower.look, timeout=work.step.timeout.total_seconds())
+            outcome = step.wait(what, follower.look, timeout=step.spec.timeout.total_seconds())
         except TimedOut as error:
             if operation.kind != "UPDATE":
                 raise TimedOut(f"{error} It goes on in AWS; run this again to follow it.") from None
-            work.cancel_because = str(error)
-            outcome = work.wait(what, follower.look, timeout=_LONGEST_ROLLBACK)
+            step.stack.observers.request_cancel(str(error))
+            outcome = step.wait(what, follower.look, timeout=_LONGEST_ROLLBACK)
         finally:
-            work.forget_look()
+            step.stack.forget()
         stack = follower.stack if outcome != "DELETE_COMPLETE" else None
-        _record(work, operation, outcome, stack, follower.was_overtaken())
-        cancelled, work.cancel_because = work.cancel_because, ""
-        succeeded = outcome == f"{operation.kind}_COMPLETE"
+        _record(step, operation, outcome, stack, follower.was_overtaken())
+        cancelled, succeeded = step.stack.observers.take_cancel(), operation.succeeded
         if succeeded:
-            work.saw(stack)
+            step.stack.remember(stack)
             follower.report_failed_cleanup()
         if fatal and cancelled:
             fate = "could not be" if succeeded else "was"
-            raise Failure(f"{cancelled} The update {fate} cancelled. {_aftermath(work, outcome)}")
+            raise Failure(f"{cancelled} The update {fate} cancelled. {_aftermath(step, outcome)}")
         if fatal and not succeeded:
-            raise Failure(f"{follower.cause()} {_aftermath(work, outcome)}")
+            raise Failure(f"{follower.cause()} {_aftermath(step, outcome)}")
     return stack
 
 
 def _record(
-    work: Work, operation: Operation, outcome: str, stack: Stack | None, overtaken: bool
+    step: StepRun, operation: Operation, outcome: str, stack: Stack | None, overtaken: bool
 ) -> None:
-    record = work.record
+    record = step.record
     operation.outcome = outcome
-    record.left_at = "" if stack is None else "overtaken" if overtaken else stack.revision
-    if stack and outcome == f"{operation.kind}_COMPLETE" and not operation.restoring:
+    if stack is None:
+        record.left_at = ""
+    else:
+        # If another operation has followed ours, the revision that ours left was never seen.
+        record.left_at = OVERTAKEN if overtaken else stack.revision
+    if stack and operation.succeeded and not operation.restoring:
         record.replaced = sorted({*record.replaced, *operation.replaces})
-        record.outputs = work.shown_outputs(stack)
-    work.save()
+        record.outputs = shown_outputs(step, stack)
+    step.journal.save()
 
 
-def _aftermath(work: Work, outcome: str) -> str:
+def _aftermath(step: StepRun, outcome: str) -> str:
     advice = {
         "UPDATE_ROLLBACK_FAILED": " Mend the cause, then run `phasegate recover`.",
         "ROLLBACK_COMPLETE": " The next deploy will offer to create it afresh.",
         "DELETE_FAILED": " Mend the cause, then run `phasegate destroy`.",
     }
-    return f"The stack {work.step.stack} is {outcome}.{advice.get(outcome, '')}"
+    return f"The stack {step.stack.name} is {outcome}.{advice.get(outcome, '')}"
 
 
 class _Follower:
+    """Polls one operation. `look` gives the status in which it ended."""
+
     def __init__(
-        self, work: Work, operation: Operation, waits: Mapping[str, SignalWait], fatal: bool
+        self, step: StepRun, operation: Operation, waits: Mapping[str, SignalWait], fatal: bool
     ) -> None:
-        self._work, self._operation, self._waits, self._fatal = work, operation, waits, fatal
+        self._step, self._operation, self._waits, self._fatal = step, operation, waits, fatal
         self._began = self._read_at = time.monotonic()
         self._doubted_since: float | None = None
+        # All of the stack's events since the operation began, and the operation's own among them.
         self._log: list[StackEvent] = []
         self._events: list[StackEvent] = []
         self._cancelled = self._cause_told = False
         self.stack: Stack | None = None
 
     def look(self) -> str | Pending:
-        work, operation = self._work, self._operation
+        step, operation = self._step, self._operation
         try:
-            status = work.stacks.status_in_flight(operation.stack_id, self._began)
+            status = step.stack.reader.status_in_flight(operation.stack_id, self._began)
             if status is None:
-                self.stack = work.stacks.describe(operation.stack_id)
+                self.stack = step.stack.reader.describe(operation.stack_id)
                 if not (self.stack and self.stack.busy):
                     return self._conclude()
                 status = self.stack.status
         except AwsError as error:
-            raise Stopped(f"The stack {work.step.stack} can no longer be read: {error}") from None
+            raise Stopped(f"The stack {step.stack.name} can no longer be read: {error}") from None
         self._doubted_since = None
-        if work.cancel_because and status == "UPDATE_IN_PROGRESS":
+        if step.stack.observers.cancel_reason and status == "UPDATE_IN_PROGRESS":
             self._cancel()
         if "ROLLBACK" in status and operation.kind != "UPDATE_ROLLBACK":
-            self._raise_the_alarm()
+            self._announce_rollback()
         if self._events_are_due():
             self._read_events()
-        status = f"{operation.kind}_{status}" if status == "IN_PROGRESS" else status
+        if status == "IN_PROGRESS":
+            status = f"{operation.kind}_IN_PROGRESS"
         detail = describe_progress(self._events, self._waits, time.time())
-        return Pending(
-            f"{status}, {detail}" if detail and "ROLLBACK" in status else detail or status
-        )
+        if detail and "ROLLBACK" in status:
+            return Pending(f"{status}, {detail}")
+        return Pending(detail or status)
 
     def _conclude(self) -> str | Pending:
         self._doubted_since = self._doubted_since or time.monotonic()
         doubted = time.monotonic() - self._doubted_since
         outcome = outcome_of(self._operation, self.stack, self._events, doubted)
-        if outcome is None or self._work.stack_listeners:
+        if outcome is None or self._step.stack.observers.listeners:
             self._read_events()
             outcome = outcome_of(self._operation, self.stack, self._events, doubted)
         if outcome is None and doubted > _LONGEST_DOUBT:
-            raise Stopped(f"The stack {self._work.step.stack} shows no sign of the operation.")
+            raise Stopped(f"The stack {self._step.stack.name} shows no sign of the operation.")
         return outcome or Pending("waiting for the stack to show it")
 
     def was_overtaken(self) -> bool:
@@ -153,16 +167,16 @@ class _Follower:
         return bool(self._events) and self._events[-1] is not self._log[-1]
 
     def _events_are_due(self) -> bool:
-        if self._work.stack_listeners:
+        if self._step.stack.observers.listeners:
             return True
-        if self._work.aws.budget("cloudformation").congested:
+        if self._step.aws.budget("cloudformation").congested:
             return False
         return time.monotonic() - self._read_at > (1.0 if self._waits else _DISPLAY_SECONDS)
 
     def _read_events(self, attempts: int = 1) -> None:
-        # The event log is commentary: trouble with it says nothing about the deployment.
+        # Trouble with reading the events says nothing about the deployment, so it is ignored.
         with suppress(AwsError, Unreachable):
-            self._log += self._work.stacks.events(
+            self._log += self._step.stack.reader.events(
                 self._operation.stack_id,
                 since=self._operation.started,
                 after=self._log[-1].id if self._log else "",
@@ -171,7 +185,7 @@ class _Follower:
         self._read_at = time.monotonic()
         told, self._events = len(self._events), events_of(self._operation.token, self._log)
         for event in self._events[told:]:
-            for listener in self._work.stack_listeners:
+            for listener in self._step.stack.observers.listeners:
                 listener(event)
 
     def _cancel(self) -> None:
@@ -180,7 +194,7 @@ class _Follower:
             if self._events and self._events[-1].ends_operation:
                 return  # the update in progress is someone else's
             try:
-                self._work.aws.call(
+                self._step.aws.call(
                     "cloudformation",
                     "cancel_update_stack",
                     StackName=self._operation.stack_id,
@@ -189,10 +203,12 @@ class _Follower:
             except AwsError as error:
                 # Any other refusal means that the update has just ended by itself.
                 if error.denied:
-                    self._work.warn(f"The update goes on, since it cannot be cancelled. {error}")
+                    self._step.log.warn(
+                        f"The update goes on, since it cannot be cancelled. {error}"
+                    )
             self._cancelled = True
 
-    def _raise_the_alarm(self) -> None:
+    def _announce_rollback(self) -> None:
         """A rollback can take an hour. Other steps, and the user, should know now."""
         if self._fatal and not self._cause_told:
             self._read_events()
@@ -200,8 +216,10 @@ class _Follower:
             if own and not any("ROLLBACK" in status for status in own):
                 return  # a stale status, or that of someone else's operation
             self._cause_told = True
-            self._work.run.halt()
-            self._work.warn(f"Rolling back. {self._work.cancel_because or self.cause()}")
+            self._step.halt.request()
+            self._step.log.warn(
+                f"Rolling back. {self._step.stack.observers.cancel_reason or self.cause()}"
+            )
 
     def report_failed_cleanup(self) -> None:
         """CloudFormation gives up on a delete after three tries, and still reports success."""
@@ -211,12 +229,13 @@ class _Follower:
         last = {event.physical_id: event for event in self._events}
         for event in last.values():
             if event.status == "DELETE_FAILED":
-                self._work.warn(
+                self._step.log.warn(
                     f"{event.logical_id} ({event.physical_id}) could not be deleted and is no "
                     f"longer part of the stack: {event.reason}. Delete it yourself."
                 )
 
     def cause(self) -> str:
+        """Why the operation failed: its first failed resource, followed into nested stacks."""
         self._read_events(attempts=6)
         events, path = self._events, ""
         cause = ""
@@ -229,12 +248,14 @@ class _Follower:
         if cause:
             return cause
         reasons = [event.reason for event in self._events[1:] if event.of_stack_itself]
-        reason = next(filter(None, [*reasons, self.stack and self.stack.reason]), "")
+        if self.stack:
+            reasons.append(self.stack.reason)
+        reason = next(filter(None, reasons), "")
         return f"{reason.rstrip('.')}." if reason else "CloudFormation gave no reason."
 
     def _nested_events(self, failure: StackEvent) -> list[StackEvent]:
         with suppress(AwsError, Unreachable):
             began = self._events[0].time
-            events = self._work.stacks.events(failure.physical_id, since=began)
+            events = self._step.stack.reader.events(failure.physical_id, since=began)
             return [event for event in events if event.time >= began]
         return []

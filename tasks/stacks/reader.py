@@ -35,7 +35,7 @@ class StackReader:
         self._templates: dict[tuple[str, str, str], Template] = {}
 
     def describe(self, name_or_id: str) -> Stack | None:
-        """A read made after this call began. Threads that ask together share one listing."""
+        """The stack, from a call made after this one began. Threads that ask together share one."""
         answer: Future[Stack | None] = Future()
         self._wanted.append(request := (name_or_id, answer))
         with self._describing:
@@ -80,21 +80,22 @@ class StackReader:
         return None if stack.status == "DELETE_COMPLETE" and name_or_id != stack.id else stack
 
     def status_in_flight(self, stack_id: str, since: float) -> str | None:
-        """Its status if it is busy, from one listing that serves every stack being watched.
+        """A busy stack's status, from one ListStacks call that serves every stack being watched.
 
-        None means that it is worth describing. `since` is when it was last known to be busy.
+        None means that it may have come to rest, and should be described. `since` is when its
+        operation began: a listing from before that says nothing of it, and gives "IN_PROGRESS".
         """
         budget = self.aws.budget("cloudformation")
-        # Watching may use a fifth of a budget that is known to be tight.
+        # Once the rate limit is known, these listings may use a fifth of it.
         fresh_for = max(SHORTEST_POLL * 0.8, 5 / budget.rate if budget.limit_found else 0)
         with self._listing:
             if self._may_list and time.monotonic() - self._listed_until > fresh_for:
                 self._list_in_flight()
             if not self._may_list:
                 return None
-            return self._in_flight.get(
-                stack_id, "IN_PROGRESS" if self._listed_from < since else None
-            )
+            if stack_id in self._in_flight:
+                return self._in_flight[stack_id]
+            return "IN_PROGRESS" if self._listed_from < since else None
 
     def _list_in_flight(self) -> None:
         began = time.monotonic()
@@ -129,7 +130,7 @@ class StackReader:
         return (stack.id, stack.revision, "Original") in self._templates
 
     def remember_template(self, stack: Stack, template: Template) -> None:
-        """What was just deployed. Asking for it so soon could return the one before."""
+        """Cache a template that was just deployed. GetTemplate may still return the old one."""
         self._templates[stack.id, stack.revision, "Original"] = template
 
     def resources(self, name_or_id: str) -> dict[str, Resource]:
@@ -142,7 +143,7 @@ class StackReader:
     def events(
         self, stack_id: str, *, since: float, after: str = "", attempts: int = 6
     ) -> list[StackEvent]:
-        """Oldest first: those that follow the event `after`, going back to about `since`."""
+        """The events after the one with the id `after`, and from about `since` on. Oldest first."""
         aws = replace(self.aws, attempts=attempts)
         found: list[StackEvent] = []
         for page in aws.pages("cloudformation", "describe_stack_events", StackName=stack_id):

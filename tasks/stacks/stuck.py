@@ -2,9 +2,15 @@
 
 from contextlib import suppress
 
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.facts import Resource, Stack
+
+# The statuses that `phasegate recover` can mend, each with the call that does it.
+RECOVERY_CALLS = {
+    "UPDATE_ROLLBACK_FAILED": "continue_update_rollback",
+    "UPDATE_FAILED": "rollback_stack",
+}
 
 _STILL_LIVE = (
     "It still has live resources, so a deploy will not delete it. "
@@ -21,19 +27,19 @@ _WAYS_OUT = {
 }
 
 
-def failed_resources(work: Work, stack: Stack) -> list[Resource]:
-    work.learn_secrets()
+def failed_resources(step: StepRun, stack: Stack) -> list[Resource]:
+    step.learn_secrets()
     with suppress(AwsError):
-        resources = work.stacks.resources(stack.id).values()
+        resources = step.stack.reader.resources(stack.id).values()
         return [resource for resource in resources if resource.status.endswith("_FAILED")]
     return []
 
 
-def explain_stuck(work: Work, stack: Stack) -> str:
+def explain_stuck(step: StepRun, stack: Stack) -> str:
     causes = [
         f"{resource.logical_id} is {resource.status}: {resource.reason.rstrip('.')}."
-        for resource in failed_resources(work, stack)
+        for resource in failed_resources(step, stack)
     ]
     way_out = _WAYS_OUT.get(stack.status, "It needs a person: see its events in CloudFormation.")
     parts = [f"The stack {stack.name} is {stack.status}.", *(causes or [stack.reason])]
-    return " ".join(filter(None, [*parts, way_out.format(step=work.name)]))
+    return " ".join(filter(None, [*parts, way_out.format(step=step.name)]))

@@ -28,7 +28,7 @@ class Uploads:
         if len(text.encode()) <= INLINE_LIMIT:
             yield {"TemplateBody": text}
             return
-        # Anyone could have taken a name as predictable as the default.
+        # The default bucket's name is predictable, so another account could have created it.
         owner = {} if bucket else {"ExpectedBucketOwner": aws.account}
         bucket = bucket or self._own_bucket(aws)
         key = f"phasegate/templates/{secrets.token_hex(12)}.template"
@@ -50,7 +50,7 @@ class Uploads:
         return bucket
 
     def remove_new_buckets(self) -> None:
-        """A plan leaves nothing behind."""
+        """Delete the buckets that were made for a plan, which must leave nothing behind."""
         for bucket, aws in self._made.items():
             with tidying_up(), suppress(AwsError, Stopped):
                 aws.call("s3", "delete_bucket", Bucket=bucket)
@@ -70,7 +70,7 @@ def _exists(aws: Aws, bucket: str) -> bool:
 
 
 def _create(aws: Aws, bucket: str) -> None:
-    # us-east-1 refuses to be named.
+    # S3 refuses us-east-1 as a LocationConstraint.
     where = {"CreateBucketConfiguration": {"LocationConstraint": aws.region}}
     try:
         aws.call(

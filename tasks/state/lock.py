@@ -22,7 +22,8 @@ from pydantic import Field
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.runtime.errors import Locked, Stopped
-from phasegate.tasks.runtime.waits import Stop, start_thread
+from phasegate.tasks.runtime.threads import start_thread
+from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.records import FORMAT, Record, decode
 from phasegate.tasks.state.stores import Store
 

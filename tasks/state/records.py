@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from phasegate.blueprints.problems import InputError, Problem
 
 FORMAT = 1
+# Stands for a revision that the run never saw, because another operation followed its own.
+OVERTAKEN = "overtaken"
 
 RunKind = Literal["deploy", "destroy", "recover", "rehearse"]
 RunState = Literal[
@@ -58,7 +60,7 @@ class Remark(Record):
 class Snapshot(Record):
     """A stack as it was before the run first changed it."""
 
-    # The key of its text in the journal.
+    # The key under which the journal keeps the template's text.
     template: str
     # None where the value is secret.
     parameters: dict[str, str | None]
@@ -76,18 +78,24 @@ class Operation(Record):
     kind: Literal["CREATE", "UPDATE", "DELETE", "UPDATE_ROLLBACK"]
     token: str
     stack_id: str
-    # The stack's revision beforehand, which tells a stale read from the result.
+    # The stack's revision before the operation. A later read that still shows it is stale.
     revision: str
     started: float
     change_set_id: str = ""
-    # Identifies the state that it leads to.
+    # A digest of the template, parameters and tags that it sends.
     aim: str = ""
-    # The key of its template's text in the journal.
+    # The key under which the journal keeps the template's text.
     template: str = ""
     # The resources that it replaces or deletes.
     replaces: list[str] = Field(default_factory=list)
+    # Whether a rollback or a recovery asked for it.
     restoring: bool = False
+    # The stack's status at its end. Empty until the run has seen that.
     outcome: str = ""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome == f"{self.kind}_COMPLETE"
 
 
 class StepRecord(Record):
@@ -105,17 +113,17 @@ class StepRecord(Record):
     outputs: dict[str, str] = Field(default_factory=dict)
     spans: list[Span] = Field(default_factory=list)
     samples: list[Sample] = Field(default_factory=list)
-    # The stack that the run changed. Another may have its name by now.
+    # The id of the stack that the run changed. Another stack may have the same name by now.
     stack_id: str = ""
     created: bool = False
     before: Snapshot | None = None
     operation: Operation | None = None
     replaced: list[str] = Field(default_factory=list)
-    # Its outputs and ids as a rollback found them, where restoring may give it new addresses.
+    # The stack's outputs and physical ids just before a rollback that may change them again.
     superseded: dict[str, str] = Field(default_factory=dict)
-    # The stack's revision after the run's last operation on it.
+    # The stack's revision after the run's last operation on it, or OVERTAKEN.
     left_at: str = ""
-    # What bootstrap, rollouts and policy migrations need in order to resume, each under its key.
+    # What each pattern needs in order to resume. Read and write it through `state.notes`.
     notes: dict[str, Any] = Field(default_factory=dict)
 
     @property
@@ -125,6 +133,11 @@ class StepRecord(Record):
     @property
     def changed(self) -> bool:
         return self.created or self.before is not None
+
+    @property
+    def in_flight(self) -> bool:
+        """Whether the run has written down a stack operation, and has not seen it end."""
+        return self.operation is not None and not self.operation.outcome
 
 
 class RunRecord(Record):
@@ -146,7 +159,7 @@ class RunRecord(Record):
     attempts: int = 1
     remarks: list[Remark] = Field(default_factory=list)
     notes: dict[str, Any] = Field(default_factory=dict)
-    # Each is stored on its own, so that a write does not grow with the blueprint.
+    # Each step is stored in a file of its own, so that a write does not grow with the blueprint.
     steps: list[StepRecord] = Field(default_factory=list)
 
     @property
@@ -166,7 +179,8 @@ class RunRecord(Record):
         path: list[StepRecord] = []
         candidates = list(ended.values())
         while candidates:
-            path.append(last := max(candidates, key=lambda step: step.finished or 0))
+            last = max(candidates, key=lambda step: step.finished or 0)
+            path.append(last)
             del ended[last.name]
             candidates = [ended[name] for name in last.upstream if name in ended]
         return path[::-1]

@@ -11,8 +11,9 @@ from phasegate.blueprints.language.loader import load
 from phasegate.cli.session import Session
 from phasegate.flows.commands.deploy import deploy
 from phasegate.tasks.aws.sessions import Endpoint
-from phasegate.tasks.run.options import Host
-from phasegate.tasks.runtime.waits import Stop, in_background
+from phasegate.tasks.run.host import Host
+from phasegate.tasks.runtime.threads import in_background
+from phasegate.tasks.runtime.waits import Stop
 from support import fleets
 from support.site import eventually
 from support.stacks import value

@@ -90,6 +90,12 @@ class Service:
         found = self.site.cloudformation.describe_stacks()["Stacks"]
         return {one["StackName"]: one for one in found if one["StackName"].startswith(prefix)}
 
+    def kill_the_run_on(self, stack):
+        (locks,) = self.site.home.rglob("locks.json")
+        holders = json.loads(locks.read_text())["holders"]
+        (pid,) = (one["pid"] for one in holders if one["stacks"][0].endswith(f"/{stack}"))
+        os.kill(pid, signal.SIGKILL)
+
     def history(self, stack):
         """The operations that the sandbox began on a stack."""
         return [moment for moment in self.site.operations() if moment.stack == stack]
@@ -122,6 +128,19 @@ def service(tmp_path_factory):
             except subprocess.TimeoutExpired:
                 process.kill()
             pool.shutdown(wait=False)
+
+
+@scenario
+def a_kill_in_mid_roll_leaves_no_subflow_running(service):
+    """Prefect's runner marks only the run that it started. The subflow's heartbeat does the rest."""
+    api, fleet = service.api, service.fleet("killed")
+    run = api.start("fleet", {"env": "killed", "image": NEW})
+    api.paused(run)
+    (roll,) = api.subflows(run)
+    service.kill_the_run_on("fleet-killed-web")
+    assert api.ended(run)["state_type"] == "CRASHED"
+    assert api.ended(roll["id"])["state_type"] == "CRASHED"
+    assert fleet.fewest_serving() == 2
 
 
 @scenario
@@ -209,6 +228,7 @@ def a_cancel_ends_a_run_that_awaits_approval_and_the_fleet_serves_on(service):
     assert api.ended(run)["state_type"] == "CANCELLED"
     # Only a run that ended in order, and was not killed for taking too long, can say this.
     assert api.events(run, "stopped")["stopped"]["state"] == "stopped"
+    assert [one["state_type"] for one in api.subflows(run)] == ["CANCELLED"]
     assert OLD in fleet.images()
     assert fleet.fewest_serving() == 2
 
@@ -239,10 +259,7 @@ def runs_wait_in_order_and_one_that_is_killed_does_not_stay_running(service):
     later = [api.start("plain", {"env": "queue", "version": version}) for version in "23"]
     patiently(lambda: all("Waiting for the earlier run" in api.log(run) for run in later))
 
-    (locks,) = site.home.rglob("locks.json")
-    holders = json.loads(locks.read_text())["holders"]
-    (pid,) = (one["pid"] for one in holders if one["stacks"][0].endswith("/plain-queue-a"))
-    os.kill(pid, signal.SIGKILL)
+    service.kill_the_run_on("plain-queue-a")
     assert api.ended(first)["state_type"] == "CRASHED"
     hold.release()
     assert [api.ended(run)["state_type"] for run in later] == ["COMPLETED", "COMPLETED"]

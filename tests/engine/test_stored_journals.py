@@ -7,8 +7,8 @@ import pytest
 
 from phasegate.reports.html import report_html
 from phasegate.reports.report import build_report
-from phasegate.tasks.rollouts.notes import notes_of
 from phasegate.tasks.state.journal import Journal
+from phasegate.tasks.state.notes import ROLL_NOTES
 from phasegate.tasks.state.records import FORMAT
 from phasegate.tasks.state.stores import FolderStore
 
@@ -37,5 +37,5 @@ def test_a_create_then_a_roll_and_a_migration(number):
     web = next(step for step in update.steps if step.name == "web")
     assert web.before.parameters["ImageId"] == "ami-1"
     assert "AWS::AutoScaling::AutoScalingGroup" in journal.template(web.before.template)
-    assert notes_of(web).groups["Group"].batches == 3
+    assert ROLL_NOTES.read(web).groups["Group"].batches == 3
     assert "Group batch 1" in report_html(build_report(update))

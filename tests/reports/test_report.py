@@ -12,9 +12,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.cli.private_sandbox import private_sandbox
 from phasegate.flows.commands.deploy import deploy
-from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse
+from phasegate.flows.commands.rehearse import rehearse
 from phasegate.reports.charts import lanes, ticks
 from phasegate.reports.html import report_html
 from phasegate.reports.markdown import escape, plan_markdown, run_markdown
@@ -158,7 +159,7 @@ def test_the_latest_run_is_the_default_and_rehearsals_make_a_trend(site, command
 
     def rehearsed(rto):
         site.blueprint({"a": value("1")}, rehearsal={"region": "eu-west-1", "rto": rto})
-        return rehearse(load_for_rehearsal(site.path), site.options())
+        return rehearse(load_with_rehearsal_inputs(site.path), site.options())
 
     first, second = rehearsed(300), rehearsed(0.01)
     latest = reported()

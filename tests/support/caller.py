@@ -83,6 +83,17 @@ class Caller:
     def cancel(self, run):
         return self.post(f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
 
+    def subflows(self, run):
+        query = {"flow_runs": {"parent_flow_run_id": {"any_": [run]}}}
+        return self.post("/flow_runs/filter", query)
+
+    def task_runs(self, run):
+        return self.post("/task_runs/filter", {"flow_runs": {"id": {"any_": [run]}}})
+
+    def task_log(self, task_run):
+        lines = self.post("/logs/filter", {"logs": {"task_run_id": {"any_": [task_run]}}})
+        return "\n".join(line["message"] for line in lines)
+
     def log(self, run):
         lines = self.post("/logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
         return "\n".join(line["message"] for line in lines)

@@ -1,11 +1,9 @@
-"""A relay on loopback that lets a flow run's last state overtake an earlier change of state.
-
-A server on SQLite does that by chance when it is busy: writers get their turn in no order.
-"""
+"""Relays on loopback that stand between phasegate and a Prefect server, and make trouble."""
 
 import json
 import threading
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -16,15 +14,12 @@ _PASSED_ON = ("authorization", "content-type", "x-prefect-api-version")
 _LONGEST_HOLD = 20.0
 
 
-class Overtaking:
-    """Once `armed` is set, a request to enter Running is held until a final state has passed."""
+class Relay:
+    """`meddle(method, path, body, send)` gives the reply. Calling `send` gets the server's."""
 
-    def __init__(self, api_url):
-        self.armed, self.holding, self._ended = (threading.Event() for _ in range(3))
-        self._in_flight = threading.Lock()
+    def __init__(self, api_url, meddle):
         origin = api_url.removesuffix("/api")
-        self._http = httpx.Client(base_url=origin, timeout=120, trust_env=False)
-        relay = self
+        http = httpx.Client(base_url=origin, timeout=120, trust_env=False)
 
         class Handler(BaseHTTPRequestHandler):
             def pass_on(self):
@@ -32,7 +27,10 @@ class Overtaking:
                 headers = {name: self.headers[name] for name in _PASSED_ON if name in self.headers}
                 # Either side may have hung up. A client that is still there tries again.
                 with suppress(OSError, httpx.TransportError):
-                    reply = relay._forward(self.command, self.path, headers, body)
+                    send = partial(
+                        http.request, self.command, self.path, headers=headers, content=body
+                    )
+                    reply = meddle(self.command, self.path, body, send)
                     self.send_response(reply.status_code)
                     self.send_header("Content-Length", str(len(reply.content)))
                     self.end_headers()
@@ -51,15 +49,27 @@ class Overtaking:
         return self
 
     def __exit__(self, *error):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Overtaking(Relay):
+    """Once `armed` is set, a request to enter Running is held until a final state has passed.
+
+    A server on SQLite does that by chance when it is busy: writers get their turn in no order.
+    """
+
+    def __init__(self, api_url):
+        super().__init__(api_url, self._forward)
+        self.armed, self.holding, self._ended = (threading.Event() for _ in range(3))
+        self._in_flight = threading.Lock()
+
+    def __exit__(self, *error):
         """Returns once a held request has arrived."""
         with self._in_flight:
-            self._server.shutdown()
-            self._server.server_close()
+            super().__exit__(*error)
 
-    def _forward(self, method, path, headers, body):
-        def send():
-            return self._http.request(method, path, headers=headers, content=body)
-
+    def _forward(self, method, path, body, send):
         state = json.loads(body)["state"]["type"] if path.endswith("/set_state") else None
         if state == "RUNNING" and self.armed.is_set():
             with self._in_flight:

@@ -22,7 +22,7 @@ from phasegate.flows.commands.status import status
 from phasegate.sandbox import Sandbox, Scenario
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.runtime.waits import in_background
+from phasegate.tasks.runtime.threads import in_background
 
 PHASEGATE = str(Path(sys.executable).with_name("phasegate"))
 QUICK = {

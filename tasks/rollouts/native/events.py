@@ -2,24 +2,30 @@
 
 import re
 
-from phasegate.tasks.run.step_run import Work
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import StackEvent
 from phasegate.tasks.state.records import Span
 
 _SIGNAL = re.compile(r"Received (SUCCESS|FAILURE) signal with UniqueId (\S+)")
 _TERMINATING = "Terminating instance(s)"
 _ADDED = "New instance(s) added"
-_TOLD = ("Rolling update initiated", "Temporarily setting", "Failed to receive", "Instance refresh")
+_WORTH_TELLING = (
+    "Rolling update initiated",
+    "Temporarily setting",
+    "Failed to receive",
+    "Instance refresh",
+)
 
 
-class Story:
-    """One group's part in a stack operation. No verdict rests on the wording of events."""
+class RollEvents:
+    """One group's part in a stack operation. Success or failure never rests on events' wording."""
 
-    def __init__(self, work: Work, logical_id: str) -> None:
-        self._work, self._name = work, logical_id
+    def __init__(self, step: StepRun, logical_id: str) -> None:
+        self._step, self._name = step, logical_id
         self._span: Span | None = None
+        # Whether the batch under way began with a termination, before its instances were added.
         self._announced = False
-        # The group that is being updated or built, while CloudFormation is at work on it.
+        # The group's physical name, while CloudFormation is updating or creating it.
         self.group = ""
         self.rolling_back = False
         self.signalled: set[str] = set()
@@ -40,7 +46,7 @@ class Story:
         elif signal := _SIGNAL.match(event.reason):
             self.signalled.add(signal[2])
             if self._span or signal[1] == "FAILURE":
-                self._work.note(f"{self._label}: {signal[2]} signalled {signal[1]}.")
+                self._step.log.info(f"{self._label}: {signal[2]} signalled {signal[1]}.")
         elif event.reason.startswith(_TERMINATING):
             self._begin_batch(event)
             self._announced = True
@@ -49,8 +55,8 @@ class Story:
             if not self._announced:
                 self._begin_batch(event)
             self._announced = False
-        elif event.reason.startswith(_TOLD):
-            self._work.note(f"{self._name}: {event.reason}")
+        elif event.reason.startswith(_WORTH_TELLING):
+            self._step.log.info(f"{self._name}: {event.reason}")
 
     @property
     def _label(self) -> str:
@@ -60,12 +66,12 @@ class Story:
         self._end_batch(event, "done")
         self.batches += 1
         label = f"{self._name} {'rollback ' if self.rolling_back else ''}batch {self.batches}"
-        spans = self._work.record.spans
+        spans = self._step.record.spans
         # A resumed run hears the operation's events again.
         spans[:] = [one for one in spans if (one.label, one.start) != (label, event.time)]
-        spans.append(span := Span(kind="batch", label=label, start=event.time))
-        self._span = span
-        self._work.note(f"{label}: {event.reason}")
+        self._span = Span(kind="batch", label=label, start=event.time)
+        spans.append(self._span)
+        self._step.log.info(f"{label}: {event.reason}")
 
     def _end_batch(self, event: StackEvent, outcome: str) -> None:
         if self._span:

@@ -1,13 +1,13 @@
 """Following an instance refresh, which may outlast the stack operation that started it."""
 
-import time
+from functools import partial
 from typing import Any
 
-from phasegate.tasks.rollouts.group_changes import STALE_SECONDS
-from phasegate.tasks.rollouts.group_reader import REFRESHING, Fleet
-from phasegate.tasks.rollouts.notes import Refresh
+from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.rollouts.group_reader import REFRESHING, GroupReader
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.runtime.waits import Pending
+from phasegate.tasks.state.notes import RefreshNote
 
 _LONGEST_REFRESH = 7 * 24 * 3600.0
 
@@ -18,37 +18,47 @@ def describe_refresh(refresh: dict[str, Any]) -> str:
     return f"{done}: {reason}" if reason else done
 
 
-def latest_refresh(fleet: Fleet) -> str:
-    return str(fleet.refresh().get("InstanceRefreshId", ""))
+def latest_refresh_id(reader: GroupReader) -> str:
+    return str(reader.latest_refresh().get("InstanceRefreshId", ""))
 
 
-def await_rest(fleet: Fleet) -> None:
-    """Until no refresh is in progress, however it ends. A group has one at a time."""
+def await_rest(reader: GroupReader) -> None:
+    """Wait until no refresh is in progress, however it ends. A group has one at a time."""
 
     def look() -> bool | Pending:
-        refresh = fleet.refresh()
+        refresh = reader.latest_refresh()
         return Pending(describe_refresh(refresh)) if refresh.get("Status") in REFRESHING else True
 
-    fleet.work.wait(fleet.logical_id, look, timeout=_LONGEST_REFRESH)
+    reader.step.wait(reader.logical_id, look, timeout=_LONGEST_REFRESH)
 
 
-def follow_refresh(fleet: Fleet, owed: Refresh) -> None:
+def follow_refresh(reader: GroupReader, owed: RefreshNote) -> None:
     """Raises Failure if the update started a refresh, and that does not succeed."""
-    began, seen = time.monotonic(), False
+    has_started = False
 
-    def look() -> bool | Pending:
-        nonlocal seen
-        refresh = fleet.refresh()
-        if refresh.get("InstanceRefreshId", "") == owed.after:
-            may_be_stale = seen or (owed.expected and time.monotonic() - began < STALE_SECONDS)
-            return Pending("it shows no new instance refresh yet") if may_be_stale else True
-        if not refresh:  # The group was replaced.
-            return True
-        seen = True
-        if refresh["Status"] in REFRESHING:
-            return Pending(describe_refresh(refresh))
-        if refresh["Status"] != "Successful":
-            raise Failure(f"{fleet.logical_id}: {describe_refresh(refresh)}.")
-        return True
+    def is_new(refresh: dict[str, Any]) -> bool:
+        return bool(refresh.get("InstanceRefreshId", "") != owed.after)
 
-    fleet.work.wait(fleet.logical_id, look, timeout=_LONGEST_REFRESH)
+    def read() -> dict[str, Any] | Pending:
+        nonlocal has_started
+        refresh = reader.latest_refresh()
+        if refresh and is_new(refresh):
+            has_started = True
+            if refresh["Status"] in REFRESHING:
+                return Pending(describe_refresh(refresh))
+        return refresh
+
+    def is_missing(refresh: dict[str, Any], *, when: bool) -> str:
+        return "it shows no new instance refresh yet" if when and not is_new(refresh) else ""
+
+    # Once the refresh has been seen, a read without it is stale however long that lasts.
+    expectations = [
+        Expectation[dict[str, Any]](lambda refresh: is_missing(refresh, when=has_started)),
+        Expectation(partial(is_missing, when=owed.expected), Lag.GROUP),
+    ]
+    refresh = read_until(
+        reader.step.wait, reader.logical_id, read, expectations, timeout=_LONGEST_REFRESH
+    )
+    # A group that has been replaced has no refresh at all.
+    if refresh and is_new(refresh) and refresh["Status"] != "Successful":
+        raise Failure(f"{reader.logical_id}: {describe_refresh(refresh)}.")

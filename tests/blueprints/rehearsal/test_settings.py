@@ -9,7 +9,7 @@ from phasegate.blueprints.checks.rehearsal import cron_fault
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.rehearsal.copy import make_copy
-from phasegate.flows.commands.rehearse import load_for_rehearsal
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from support.stacks import VALUE
 
 GOOD = ["0 6 * * 1", "*/5 0-6,22 1,L jan-MAR Mon#2", "05 06 * * 7", "0 0 * * L5", "@weekly"]
@@ -48,7 +48,7 @@ def test_cron_is_judged_as_prefect_judges_it():
 )
 def test_a_mistake_is_named_once_with_its_line(tmp_path, rehearsal, said):
     with pytest.raises(InputError) as error:
-        load_for_rehearsal(write(tmp_path, rehearsal), {"env": "x"})
+        load_with_rehearsal_inputs(write(tmp_path, rehearsal), {"env": "x"})
     [problem] = error.value.problems
     assert said in str(problem) and problem.line
 
@@ -57,10 +57,13 @@ def test_the_rehearsals_inputs_lie_under_the_callers(tmp_path):
     write(tmp_path, {"inputs": {"env": "drill", "size": "small"}})
     with pytest.raises(InputError):
         load(tmp_path)
-    assert load_for_rehearsal(tmp_path).inputs == {"env": "drill", "size": "small"}
-    assert load_for_rehearsal(tmp_path, {"size": "9"}).inputs == {"env": "drill", "size": "9"}
+    assert load_with_rehearsal_inputs(tmp_path).inputs == {"env": "drill", "size": "small"}
+    assert load_with_rehearsal_inputs(tmp_path, {"size": "9"}).inputs == {
+        "env": "drill",
+        "size": "9",
+    }
     write(tmp_path, {"inputs": {"env": "drill", "size": "${{ inputs.env }}-sized"}})
-    assert load_for_rehearsal(tmp_path).inputs["size"] == "drill-sized"
+    assert load_with_rehearsal_inputs(tmp_path).inputs["size"] == "drill-sized"
 
 
 def test_the_longest_stack_name_still_fits(tmp_path):

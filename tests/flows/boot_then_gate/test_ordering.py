@@ -6,7 +6,7 @@ import time
 import pytest
 
 from phasegate.blueprints.language.loader import load
-from phasegate.cli.commands.demo import EXAMPLES
+from phasegate.cli.demos import EXAMPLES
 from phasegate.reports.tiers import seconds_saved, tier_lines
 from support.killing import kill_everywhere
 from support.site import eventually

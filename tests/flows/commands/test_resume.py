@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from phasegate.tasks.runtime.waits import Stop, in_background
+from phasegate.tasks.runtime.threads import in_background
+from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.stacks.reader import StackReader
 from support.killing import kill_everywhere, run_and_kill
 from support.site import eventually

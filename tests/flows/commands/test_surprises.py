@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 
 from phasegate.blueprints.problems import InputError
+from phasegate.tasks.aws.consistency import Lag
 from phasegate.tasks.runtime.errors import Stopped
-from phasegate.tasks.stacks import settle as settling
 from support.site import Site, eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, value, values
 
@@ -203,7 +203,7 @@ def outcomes(request, tmp_path_factory):
 
     chosen = [item for item in request.session.items if item.path == request.path]
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(8) as pool:
-        patch.setattr(settling, "_STALE_SECONDS", 0)  # no read here is stale
+        patch.setattr(Lag, "STACK", 0)  # no read here is stale
         return {
             name: pool.submit(attempt, tmp_path_factory.mktemp("site"), *CASES[name])
             for name in (item.callspec.params["name"] for item in chosen)

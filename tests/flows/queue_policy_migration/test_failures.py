@@ -8,10 +8,11 @@ import pytest
 
 from phasegate.sandbox.cloudformation import operations, provisioner
 from phasegate.sandbox.resources.queues import QueuePolicy
-from phasegate.tasks.queue_policies import migrator as migration
-from phasegate.tasks.queue_policies import sqs as live_policies
-from phasegate.tasks.queue_policies import templates as rewriting
-from phasegate.tasks.runtime.waits import Stop, in_background
+from phasegate.tasks.aws.consistency import Lag
+from phasegate.tasks.queue_policies import checks as phase_checks
+from phasegate.tasks.queue_policies import sqs, templates
+from phasegate.tasks.runtime.threads import in_background
+from phasegate.tasks.runtime.waits import Stop
 from support.killing import kill_everywhere, run_and_kill
 from support.queues import (
     APART,
@@ -203,7 +204,7 @@ def test_a_policy_that_vanishes_is_put_back_while_the_update_still_runs(site):
 
 
 def test_a_release_that_would_delete_is_never_executed(site, monkeypatch):
-    monkeypatch.setattr(rewriting, "pinned", lambda template, names: template)
+    monkeypatch.setattr(templates, "pinned", lambda template, names: template)
     naively(site, SHARED)
     one_step(site, RENAMED)
     assert "would delete First" in site.deploy().message
@@ -270,13 +271,13 @@ def test_a_policy_put_back_over_one_that_cannot_be_told_from_it_does_not_stay(si
 
 
 def test_a_policy_put_back_after_the_last_read_is_no_success(site, monkeypatch):
-    def confirm(work, checks, *, last=True):
-        live_policies.confirm(work, checks, last=last)
+    def confirm(step, checks, *, last=True):
+        sqs.confirm(step, checks, last=last)
         if checks and last:
             overwrite(site, "b", "")
             eventually(lambda: live(site) == ["Old", "Old"])
 
-    monkeypatch.setattr(migration, "confirm", confirm)
+    monkeypatch.setattr(phase_checks, "confirm", confirm)
     naively(site, SHARED)
     one_step(site, SPLIT)
     record = site.deploy()
@@ -296,7 +297,7 @@ def test_a_failure_before_the_adoption_clears_nothing(site):
 
 def test_a_write_that_never_shows_fails_the_read_back(site, monkeypatch):
     naively(site, SHARED)
-    monkeypatch.setattr(live_policies, "PROPAGATION_SECONDS", 0.5)
+    monkeypatch.setattr(Lag, "QUEUE_POLICY", 0.5)
     monkeypatch.setattr(QueuePolicy, "_write", lambda self, job: None)
     one_step(site, SPLIT)
     record = site.deploy()

@@ -10,7 +10,7 @@ from phasegate.blueprints.problems import InputError
 from phasegate.cli.demos.queues import play
 from phasegate.cli.session import Session
 from phasegate.tasks.iam.queue_policies import statements
-from phasegate.tasks.run.options import Host
+from phasegate.tasks.run.host import Host
 from phasegate.tasks.runtime.waits import Stop
 from support.queues import (
     BY_PARAMETER,

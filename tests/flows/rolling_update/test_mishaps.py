@@ -6,7 +6,7 @@ import pytest
 
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.run.options import Host
+from phasegate.tasks.run.host import Host
 from phasegate.tasks.runtime.waits import Stop
 from support import fleets
 from support.fleets import BAD, NEW, OLD
@@ -23,7 +23,7 @@ class Approver(Host):
         self.asked, self.answer, self.verdict = threading.Event(), threading.Event(), verdict
         self.tasks = []
 
-    def task(self, name, work):
+    def task(self, declared, name, work):
         self.tasks.append(name)
         return work()
 

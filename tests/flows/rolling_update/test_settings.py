@@ -8,7 +8,7 @@ import pytest
 from phasegate.blueprints.hazards.steps import blueprint_hazards
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
-from phasegate.cli.commands.demo import EXAMPLES
+from phasegate.cli.demos import EXAMPLES
 from phasegate.tasks.iam.rollouts import statements
 from support import fleets
 from support.paths import ROOT

@@ -1,6 +1,6 @@
 """Rolls that CloudFormation calls complete, and that phasegate must still judge."""
 
-from phasegate.tasks.rollouts.group_reader import Fleet
+from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.runtime.waits import Stop
 from support import fleets
 from support.fleets import BAD, NEW, OLD, PLAIN, SIGNALLING, rolling
@@ -119,17 +119,17 @@ def test_what_cloudformation_calls_complete_is_still_judged(tmp_path):
 
 def test_a_read_from_the_middle_of_cloudformations_roll_starts_no_other(site, monkeypatch):
     """The sandbox repeats only its last reply, and this takes an older one."""
-    look, surged = Fleet.look, []
+    look, surged = GroupReader.look, []
 
-    def lagging(fleet):
-        group, operation = look(fleet), fleet.work.record.operation
+    def lagging(reader):
+        group, operation = look(reader), reader.step.record.operation
         if group.desired == 3:
             surged.append(group)
         noticed = "still shows outdated" in site.said() or site.calls("UpdateAutoScalingGroup")
         return surged[0] if surged and operation.outcome and not noticed else group
 
     fleets.start(site, fleets.template(2, script=PLAIN, policy=rolling(2, 1), MaxSize=3), {})
-    monkeypatch.setattr(Fleet, "look", lagging)
+    monkeypatch.setattr(GroupReader, "look", lagging)
     site.deployed({"image": NEW})
     assert surged and site.calls("UpdateAutoScalingGroup") == []
     assert (fleets.running(site), fleets.settings(site)) == ([NEW] * 2, (2, 3, 2, []))

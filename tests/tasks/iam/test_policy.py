@@ -9,8 +9,9 @@ import botocore.session
 import pytest
 
 from phasegate.blueprints.language.loader import load
-from phasegate.cli.commands.demo import EXAMPLES
-from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
+from phasegate.cli.demos import EXAMPLES
+from phasegate.flows.commands.rehearse import rehearse
 from phasegate.tasks.iam.policy import permissions
 from support.site import Site
 from support.stacks import VALUE, value
@@ -105,7 +106,7 @@ def live_through(example, folder):
         assert any(step.changed for step in site.deployed(sandboxed=True).steps)
         site.status()
         blueprint = load(example)
-        rehearsed = load_for_rehearsal(example) if blueprint.rehearsal else None
+        rehearsed = load_with_rehearsal_inputs(example) if blueprint.rehearsal else None
         if rehearsed:
             assert rehearse(rehearsed, site.options(sandboxed=True)).notes["rehearsal"]["torn_down"]
         assert site.destroy(allow_data_loss=["all"], sandboxed=True).state == "succeeded"

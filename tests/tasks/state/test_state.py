@@ -10,7 +10,8 @@ from phasegate.blueprints.problems import InputError
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.runtime.errors import Locked, Stopped
-from phasegate.tasks.runtime.waits import Stop, in_background
+from phasegate.tasks.runtime.threads import in_background
+from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state import lock
 from phasegate.tasks.state.lock import Lease, LockTable
 from phasegate.tasks.state.stores import FolderStore, S3Store

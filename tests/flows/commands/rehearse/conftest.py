@@ -1,7 +1,8 @@
 import pytest
 
-from phasegate.flows.commands.rehearse import load_for_rehearsal, rehearse, sweep
-from phasegate.tasks.runtime.waits import in_background
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
+from phasegate.flows.commands.rehearse import rehearse, sweep
+from phasegate.tasks.runtime.threads import in_background
 from support.site import Site
 
 
@@ -9,14 +10,14 @@ class Stage(Site):
     """A Site that can rehearse."""
 
     def rehearse(self, inputs=None, **choices):
-        blueprint = load_for_rehearsal(self.path, inputs)
+        blueprint = load_with_rehearsal_inputs(self.path, inputs)
         return rehearse(blueprint, self.options(**choices))
 
     def start_rehearsal(self, **choices):
         return in_background("rehearsal", lambda: self.rehearse(**choices))
 
     def sweep(self, **choices):
-        return sweep(load_for_rehearsal(self.path), self.options(**choices))
+        return sweep(load_with_rehearsal_inputs(self.path), self.options(**choices))
 
     def stacks(self, region="us-east-1", account=None):
         listed = self.box.client("cloudformation", region, account).describe_stacks()["Stacks"]

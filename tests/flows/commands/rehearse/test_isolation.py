@@ -9,7 +9,7 @@ from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.rehearsal.copied_stack import Place, Placement
 from phasegate.blueprints.rehearsal.copy import make_copy
 from phasegate.blueprints.rehearsal.isolation import Isolation
-from phasegate.flows.commands.rehearse import load_for_rehearsal
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from support.stacks import VALUE, value
 
 HOME = Place("aws", "111111111111", "us-east-1")
@@ -49,7 +49,7 @@ def refused(folder, body, place=HOME, inputs=None, crowded=False, allow=(), **st
         "rehearsal": {"inputs": {"env": "drill"}, "allow": list(allow)},
     }
     (folder / "blueprint.yaml").write_text(yaml.safe_dump(blueprint))
-    copy = make_copy(load_for_rehearsal(folder, inputs), "abc123")
+    copy = make_copy(load_with_rehearsal_inputs(folder, inputs), "abc123")
     isolation = Isolation(copy, "abc123", {"a": Placement(place, HOME)})
     return [breach.key for breach in isolation.breaches({}, crowded=crowded)]
 

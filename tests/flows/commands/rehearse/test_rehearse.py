@@ -6,7 +6,7 @@ import time
 import pytest
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.run.options import Host
+from phasegate.tasks.run.host import Host
 from phasegate.tasks.runtime.waits import Stop
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, value, waiting

@@ -1,0 +1,29 @@
+"""Turning Ctrl-C and SIGTERM into an orderly stop."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from phasegate.tasks.runtime.waits import Stop
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[Stop]:
+    stop = Stop()
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if stop.requested and number == signal.SIGINT:
+            os._exit(130)  # as safe as a kill: the journal is written ahead
+        os.write(2, b"\nStopping. Ctrl-C again ends it at once.\n")
+        stop.cancel(f"The run was stopped by {signal.Signals(number).name}.")
+
+    earlier = {
+        number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,73 @@
+"""The one way to run a command in a flow run: from a terminal, from Python or as a deployment."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from prefect.client.schemas.objects import State
+from prefect.states import Cancelled, Completed, Failed
+
+from phasegate.blueprints.problems import InputError
+from phasegate.flows.hosting.client import Api
+from phasegate.flows.hosting.flow_runs import FlowRuns
+from phasegate.flows.hosting.host import PrefectHost
+from phasegate.tasks.run.host import Host
+from phasegate.tasks.runtime.errors import Failure, Locked, Stopped
+from phasegate.tasks.runtime.threads import in_background
+from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.state.records import RunRecord
+
+Refusal = InputError | Locked | Failure | Stopped
+
+# Prefect kills a cancelled run's process 30 seconds after it has signalled it.
+_SECONDS_TO_STOP = 20.0
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a command ended: with its run's record, or with an error before the run began to act."""
+
+    result: RunRecord | Refusal
+    went_well: bool
+    # Whether a person stopped it.
+    cancelled: bool
+
+    @property
+    def message(self) -> str:
+        return self.result.message if isinstance(self.result, RunRecord) else str(self.result)
+
+    def final_state(self) -> State[None]:
+        if self.went_well:
+            return Completed(message=self.message or None)
+        if self.cancelled:
+            return Cancelled(message=self.message)
+        return Failed(message=self.message, data=Failure(self.message))
+
+
+def conduct(command: str, stop: Stop, engine: Callable[[Host], RunRecord]) -> Ending:
+    """Call it inside the command's flow run."""
+    api = Api()
+    result: RunRecord | Refusal
+    with FlowRuns(api, stop) as flow_runs:
+        try:
+            result = _in_its_own_thread(stop, partial(engine, PrefectHost(api, flow_runs)))
+        except (InputError, Locked, Failure, Stopped) as error:
+            result = error
+    if isinstance(result, RunRecord) and result.went_well(command):
+        return Ending(result, went_well=True, cancelled=False)
+    cancelled = stop.cancelled or flow_runs.is_cancelled(flow_runs.top)
+    return Ending(result, went_well=False, cancelled=cancelled)
+
+
+def _in_its_own_thread(stop: Stop, engine: Callable[[], RunRecord]) -> RunRecord:
+    """A signal raises in the main thread. The engine gets it as an orderly stop instead."""
+    outcome = in_background("engine", engine)
+    try:
+        outcome.exception()
+    except BaseException:  # KeyboardInterrupt, or Prefect's TerminationSignal
+        stop.cancel("The run was interrupted.")
+        with suppress(TimeoutError):
+            outcome.exception(timeout=_SECONDS_TO_STOP)
+        raise
+    return outcome.result()

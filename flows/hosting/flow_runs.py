@@ -1,0 +1,102 @@
+"""A command's flow run and its open subflows: noticing a cancel, and sending heartbeats."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import TracebackType
+from typing import Self
+
+from prefect.context import FlowRunContext
+from prefect.events import emit_event
+
+from phasegate.flows.hosting import names
+from phasegate.flows.hosting.client import Api, ApiError, this_flow_run
+from phasegate.tasks.runtime.threads import start_thread
+from phasegate.tasks.runtime.waits import Stop
+
+_CANCEL_POLL_SECONDS = 2.0
+_HEARTBEAT_SECONDS = 15.0
+_CANCELLED = ["CANCELLING", "CANCELLED"]
+
+
+class FlowRuns:
+    """Enter it inside the command's flow run."""
+
+    def __init__(self, api: Api, stop: Stop) -> None:
+        self._api, self._stop = api, stop
+        self.top = this_flow_run()
+        self._subflows: frozenset[str] = frozenset()
+        self._changing = threading.Lock()
+        self._over = threading.Event()
+        # Only where deployments are registered is there an automation that ends silent runs.
+        context = FlowRunContext.get()
+        self._has_heartbeat = bool(context and context.flow_run and context.flow_run.deployment_id)
+
+    def __enter__(self) -> Self:
+        # Prefect does not interrupt a subflow, or a flow that no worker runs, so we poll for that.
+        self._repeat("cancel watch", _CANCEL_POLL_SECONDS, self._look_for_cancel)
+        if self._has_heartbeat:
+            self._repeat("heartbeat", _HEARTBEAT_SECONDS, self._beat)
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # A heartbeat that came after a run's last state would have it marked as crashed.
+        with self._changing:
+            self._over.set()
+
+    def _repeat(self, name: str, seconds: float, act: Callable[[], None]) -> None:
+        def loop() -> None:
+            while True:
+                with suppress(Exception):
+                    act()
+                if self._over.wait(seconds):
+                    return
+
+        start_thread(name, loop)
+
+    @contextmanager
+    def including(self, subflow: str) -> Iterator[None]:
+        """Watch a subflow as well, until the block ends."""
+        with self._changing:
+            self._subflows |= {subflow}
+            if self._has_heartbeat:
+                _emit_heartbeat(subflow)
+        try:
+            yield
+        finally:
+            with self._changing:
+                self._subflows -= {subflow}
+
+    def is_cancelled(self, flow_run: str) -> bool:
+        """Ask Prefect now. A cancel of any of the flow runs stops the whole run."""
+        with suppress(ApiError):
+            if self._api.state_of(flow_run) in _CANCELLED:
+                self._stop.cancel("The run was cancelled in Prefect.")
+                return True
+        return False
+
+    def _look_for_cancel(self) -> None:
+        query = {
+            "id": {"any_": [self.top, *self._subflows]},
+            "state": {"type": {"any_": _CANCELLED}},
+        }
+        if self._api.call("POST", "/flow_runs/count", {"flow_runs": query}):
+            self._stop.cancel("The run was cancelled in Prefect.")
+
+    def _beat(self) -> None:
+        with self._changing:
+            if self._over.is_set():
+                return
+            for flow_run in (self.top, *self._subflows):
+                _emit_heartbeat(flow_run)
+        # The runs that are queued behind this one go by the time of its last update.
+        self._api.call("PATCH", f"/flow_runs/{self.top}/labels", {names.LAST_SEEN: time.time()})
+
+
+def _emit_heartbeat(flow_run: str) -> None:
+    """Prefect has heartbeats too, but registered automations listen for this one."""
+    with suppress(Exception):
+        emit_event(names.HEARTBEAT, {"prefect.resource.id": f"prefect.flow-run.{flow_run}"})

@@ -1,0 +1,63 @@
+"""A run's events as Prefect's logs. Each line goes to the task run or flow run that caused it."""
+
+import logging
+from contextlib import suppress
+
+from prefect import get_run_logger
+from prefect.context import FlowRunContext
+from prefect.exceptions import MissingContextError
+
+from phasegate.tasks.runtime.errors import Failure
+from phasegate.tasks.runtime.events import Event
+
+# Marks the log records that are ours, and not Prefect's.
+_OURS = "from_phasegate"
+
+
+class RunLog:
+    """Make it inside the command's flow run."""
+
+    def __init__(self, top_flow_run: str) -> None:
+        self._top, self._top_logger = top_flow_run, get_run_logger()
+
+    def hear(self, event: Event) -> None:
+        if event.kind != "progress":
+            is_bad = event.kind == "warning" or "failed" in event.state
+            level = logging.WARNING if is_bad else logging.INFO
+            self.write(level, str(event))
+            self._repeat_in_top_flow_run(level, str(event))
+
+    def write(self, level: int, text: str) -> None:
+        try:
+            logger = get_run_logger()
+        except MissingContextError:  # This thread was started before the flow run.
+            logger = self._top_logger
+        logger.log(level, "%s", text, extra={_OURS: True})
+
+    def _repeat_in_top_flow_run(self, level: int, text: str) -> None:
+        """Prefect keeps a subflow's log apart, and `trigger --wait` reads only the top one."""
+        context = FlowRunContext.get()
+        if not (context and context.flow_run) or str(context.flow_run.id) == self._top:
+            return
+        logger = logging.getLogger("prefect.flow_runs")
+        if logger.isEnabledFor(level):
+            extra = {"flow_run_id": self._top}
+            record = logger.makeRecord(logger.name, level, "", 0, "%s", (text,), None, extra=extra)
+            # These handlers send it to the API. The console's is the root logger's, and has had it.
+            for handler in logger.handlers:
+                with suppress(Exception):
+                    handler.handle(record)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Drops Prefect's own lines where they repeat ours, or only get in the way."""
+    if getattr(record, _OURS, False):
+        return True
+    about_our_task = str(getattr(record, "task_name", "")).startswith("phasegate-")
+    # Prefect raises a Failed state's error again, and logs that as unexpected.
+    about_our_failure = bool(record.exc_info and isinstance(record.exc_info[1], Failure))
+    return not (about_our_task or about_our_failure or "temporary server" in str(record.msg))
+
+
+for _name in ("prefect", "prefect.flow_runs", "prefect.task_runs", "prefect.server.api.server"):
+    logging.getLogger(_name).addFilter(_is_news)

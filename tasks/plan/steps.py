@@ -1,0 +1,49 @@
+"""What all plans share: going over the steps in parallel, and masking secrets."""
+
+from collections.abc import Callable
+
+from phasegate.blueprints.problems import InputError
+from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.run.secrets import Secrets
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.run.steps import Steps
+from phasegate.tasks.runtime.errors import Failure
+from phasegate.tasks.runtime.scheduler import Graph, reachable, run_graph
+
+
+def each_step(steps: Steps, order: Graph, read: Callable[[StepRun], object]) -> dict[str, str]:
+    """Call `read` for all steps in parallel. Returns what AWS refused, by step."""
+    refused = {}
+
+    def attempt(name: str) -> None:
+        try:
+            read(steps[name])
+        except (Failure, InputError) as error:
+            refused[name] = str(error)
+
+    everything = {name: order.get(name, ()) for name in steps}
+    for error in run_graph(everything, attempt, steps.run.stop, lambda: True).values():
+        raise error
+    return refused
+
+
+def plan_steps(steps: Steps, order: Graph, plan_step: Callable[[StepRun], None]) -> None:
+    """What AWS refuses while a step is planned becomes a refusal of that step."""
+    for name, reason in each_step(steps, order, plan_step).items():
+        steps.plan.steps[name].refusals.append(reason)
+
+
+def keep_upstream_of_kept(plan: Plan, upstream: Graph, warning: Callable[[str], str]) -> None:
+    """A stack is not deleted from under one that is kept. `warning` is given that one's step."""
+    for kept in [name for name, planned in plan.steps.items() if planned.action == "keep"]:
+        for name in reachable(upstream, [kept]):
+            planned = plan.steps[name]
+            if planned.action == "delete":
+                planned.action, planned.changes = "keep", []
+                planned.warnings.append(warning(kept))
+
+
+def scrub_plan(plan: Plan, secrets: Secrets) -> None:
+    for step in plan.steps.values():
+        for lines in (step.phases, step.gates, step.notes, step.warnings, step.refusals):
+            lines[:] = map(secrets.scrub, lines)

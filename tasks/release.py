@@ -1,0 +1,30 @@
+"""The task that lets booted instances configure."""
+
+from dataclasses import replace
+
+from prefect import task
+
+from phasegate.tasks.bootstrap.generations import Stamp
+from phasegate.tasks.bootstrap.keeper import FINAL_ERRORS, LatchKeeper
+from phasegate.tasks.runtime.errors import Halted
+
+
+@task(name="phasegate-release")
+def release(keeper: LatchKeeper, stamp: Stamp) -> None:
+    """Wait until all that a resource configures after is ready, then open its latch in SSM."""
+    boot, this = keeper.step.boot, {stamp.name}
+    try:
+        keeper.wait_for_upstream(stamp)
+        if stamp.opens:
+            keeper.open(stamp)
+        elif keeper.latches.needs_relaunch(stamp, settled=False):
+            # The resource launches nothing now, but upstream has turned out to change its values.
+            boot.publish(lambda now: replace(now, changing_again=now.changing_again | this))
+        boot.publish(lambda now: replace(now, waiting=now.waiting - this))
+    except FINAL_ERRORS as error:
+        if stamp.opens:
+            cause = "another part" if isinstance(error, Halted) else "this step"
+            keeper.latches.fail(stamp, f"{cause} of the deployment failed")
+        raise
+    finally:
+        boot.publish(lambda now: replace(now, latched=now.latched - this))

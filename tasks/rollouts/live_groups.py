@@ -1,0 +1,68 @@
+"""Finding a stack's live group, and what would stand in the way of rolling it."""
+
+from contextlib import suppress
+from functools import partial
+
+from phasegate.blueprints.checks.rollout import unsafe_to_roll
+from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.rollouts.facts import Group
+from phasegate.tasks.rollouts.group_reader import REFRESHING, GroupGone, GroupReader
+from phasegate.tasks.run.step_run import StepRun
+
+_NEEDED_PROCESSES = {"Launch", "Terminate", "AddToLoadBalancer"}
+
+
+def find_group(step: StepRun, logical_id: str) -> tuple[GroupReader, Group] | None:
+    """The live group, if the stack has one."""
+    stack = step.stack.look()
+    resource = step.stack.resources().get(logical_id) if stack and stack.deployed else None
+    if resource and resource.physical_id:
+        reader = GroupReader(step, logical_id, resource.physical_id)
+        with suppress(GroupGone):
+            return reader, reader.look()
+    return None
+
+
+def find_after_update(step: StepRun, logical_id: str) -> tuple[GroupReader, Group] | None:
+    """Like `find_group`. A stale listing of the stack may name a group that has been replaced."""
+
+    def names_missing_group(live: tuple[GroupReader, Group] | None) -> str:
+        is_missing = live is None and logical_id in step.stack.resources()
+        return "the stack names a group that is gone" if is_missing else ""
+
+    live = read_until(
+        step.wait,
+        logical_id,
+        partial(find_group, step, logical_id),
+        [Expectation(names_missing_group, Lag.GROUP)],
+        timeout=step.spec.timeout.total_seconds(),
+        forget=step.stack.forget,
+    )
+    if names_missing_group(live):
+        step.log.warn(f"The stack lists the group {logical_id}, but it no longer exists.")
+    return live
+
+
+def obstacles(reader: GroupReader, group: Group) -> list[str]:
+    """Why phasegate's own batches would not be safe in this group."""
+    reasons = [
+        f"{reason}. Give it an UpdatePolicy, so that CloudFormation replaces its instances"
+        for reason in unsafe_to_roll(weighted=group.weighted, warm_pool=group.has_warm_pool)
+    ]
+    if stopped := sorted(group.suspended & _NEEDED_PROCESSES):
+        reasons.append(f"someone has suspended {' and '.join(stopped)}. Resume that first")
+    if (refresh := reader.latest_refresh()).get("Status") in REFRESHING:
+        reasons.append(
+            f"the instance refresh {refresh['InstanceRefreshId']} is {refresh['Status']}. "
+            "Wait for it, or cancel it"
+        )
+    return [f"phasegate cannot roll {reader.logical_id} safely: {reason}." for reason in reasons]
+
+
+def what_is_checked(group: Group, signal: bool) -> str:
+    if not (signal or group.has_balancer):
+        return "With no signal and no load balancer, only launch is being checked."
+    checks = ["signal"] if signal else []
+    if group.has_balancer:
+        checks.append("be healthy in every load balancer")
+    return f"Each new instance must {' and '.join(checks)}."

@@ -1,0 +1,58 @@
+"""What the steps of a run tell each other. It is lost with the process, and worked out again."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from phasegate.tasks.bootstrap.generations import Stamp
+
+T = TypeVar("T")
+
+
+class Bulletin(Generic[T]):
+    """An immutable snapshot. Only its own step publishes a new one, and any thread may read it."""
+
+    def __init__(self, first: T) -> None:
+        self._now = first
+        self._publishing = threading.Lock()
+
+    @property
+    def now(self) -> T:
+        return self._now
+
+    def publish(self, change: Callable[[T], T]) -> None:
+        with self._publishing:
+            self._now = change(self._now)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a step has come to so far."""
+
+    # Whether it has passed all of its gates.
+    ready: bool = False
+    # Its stack's outputs. While planning, only those that the run cannot alter.
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    # While planning, the resources whose physical ids will change. None stands for all of them.
+    replacing: frozenset[str] | None = frozenset()
+
+
+@dataclass(frozen=True)
+class BootProgress:
+    """How far a step's resources are, for the instances that configure after them."""
+
+    # The stamps of the stack change that is under way.
+    stamps: Mapping[str, Stamp] = field(default_factory=dict)
+    # The resources which that change touches. None if that is not known, or if it is all of them.
+    touched: frozenset[str] | None = None
+    # The resources that CloudFormation has completed in this run.
+    completed: frozenset[str] = frozenset()
+    # The resources that are themselves still waiting for something upstream.
+    waiting: frozenset[str] = frozenset()
+    # The waiting resources whose new instances are held at a closed latch.
+    latched: frozenset[str] = frozenset()
+    # The resources that the step is likely to change once more, after the change under way.
+    changing_again: frozenset[str] = frozenset()
+    # Whether the stack change and its rolls are finished.
+    finished: bool = False

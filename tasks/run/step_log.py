@@ -1,0 +1,38 @@
+"""What one step tells the user, also while it waits."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from phasegate.tasks.runtime.events import Events
+from phasegate.tasks.runtime.waits import Pending, Stop, wait_for
+
+T = TypeVar("T")
+
+
+class StepLog:
+    def __init__(self, step: str, events: Events, stop: Stop) -> None:
+        self._step, self._events, self._stop = step, events, stop
+        self._last_info_at = 0.0
+
+    def info(self, text: str) -> None:
+        self._last_info_at = time.monotonic()
+        self._events.emit("note", self._step, text)
+
+    def warn(self, text: str) -> None:
+        self._events.emit("warning", self._step, text)
+
+    def progress(self, text: str) -> None:
+        """Unlike the other two, this is only displayed, and not kept in the run's record."""
+        self._events.emit("progress", self._step, text)
+
+    def wait(self, what: str, look: Callable[[], T | Pending], *, timeout: float) -> T:
+        """`wait_for`, with each thing that it sees shown as the step's progress."""
+        return wait_for(
+            what,
+            look,
+            timeout=timeout,
+            stop=self._stop,
+            report=lambda seen: self.progress(f"{what}: {seen}"),
+            last_news=lambda: self._last_info_at,
+        )

@@ -1,0 +1,113 @@
+"""The I/O behind the kinds of gate in `blueprints.gates`."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from phasegate.blueprints.gates.base import Verdict
+from phasegate.tasks.run.host import Question
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.runtime.errors import Failure
+
+_LONGEST_BODY = 1 << 20
+_HTTP_SECONDS = 5.0
+
+
+class CannotLook(Exception):
+    """The gate could not be looked at this time. It is not known to have failed."""
+
+
+class StepSurroundings:
+    """What one gate of one step reads through."""
+
+    def __init__(self, step: StepRun, timeout: float) -> None:
+        self._step, self._timeout = step, timeout
+        self._started = time.monotonic()
+        # Few attempts: the wait around the gate tries again, and keeps to its deadline.
+        self._aws = replace(step.aws, attempts=5)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def read(self, service: str, operation: str, **parameters: Any) -> dict[str, Any]:
+        return self._aws.call(service, operation, **parameters)
+
+    def resource(self, logical_id: str) -> Mapping[str, Any]:
+        detail: Mapping[str, Any] = self.read(
+            "cloudformation",
+            "describe_stack_resource",
+            StackName=self._step.stack.name,
+            LogicalResourceId=logical_id,
+        )["StackResourceDetail"]
+        return detail
+
+    def physical_id(self, name: str) -> str:
+        if not (self._step.stack.name and name.isalnum()):
+            return name
+        resource = self._step.stack.resources().get(name)
+        return resource.physical_id if resource else name
+
+    def fetch(self, url: str, headers: Mapping[str, str]) -> tuple[int, str]:
+        import httpx  # slow to import, and few runs need it
+
+        give_up_at = time.monotonic() + _HTTP_SECONDS
+        body = b""
+        try:
+            with httpx.stream("GET", url, headers=headers, timeout=_HTTP_SECONDS) as reply:
+                for chunk in reply.iter_bytes():
+                    body += chunk
+                    if len(body) > _LONGEST_BODY or time.monotonic() > give_up_at:
+                        break
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            raise CannotLook(f"no answer ({type(error).__name__}: {error})") from None
+        return reply.status_code, body.decode(errors="replace")
+
+    def execute(self, arguments: Sequence[str], env: Mapping[str, str]) -> tuple[int, str]:
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = subprocess.Popen(
+                    arguments,
+                    cwd=self._step.blueprint.path.parent,
+                    env={**os.environ, **env},
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+            except (OSError, ValueError) as error:
+                raise Failure(
+                    f"The command {arguments[0]} cannot be started: {error}. "
+                    "Check that it is installed and executable."
+                ) from None
+            status = self._await_exit(process)
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _LONGEST_BODY))
+            # Scrub before cutting, or half of a secret could survive.
+            text = self._step.secrets.scrub(output.read().decode(errors="replace"))
+        return status, " ".join(text.split())[-300:]
+
+    def _await_exit(self, process: "subprocess.Popen[bytes]") -> int:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(0.2)
+                self._step.halt.check()
+                if self.elapsed() > self._timeout + 1:
+                    raise CannotLook("it was still running, and was killed")
+        finally:
+            if process.poll() is None:
+                if hasattr(os, "killpg"):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.kill()
+                process.wait()
+
+    def ask(self, question: str) -> Verdict:
+        step = self._step
+        text = step.secrets.scrub(question)
+        step.log.progress(f"awaiting approval: {text}")
+        return step.options.host.ask(Question(step.name, text, self._timeout, step.halt.check))

@@ -1,0 +1,37 @@
+"""A stack as it was before the run changed it, which is what a rollback goes back to."""
+
+from phasegate.blueprints.cfn.template import parse_template
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.stacks.desired import Desired, revealing_outputs, visible_parameters
+from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.outputs import referenced_ids
+from phasegate.tasks.state.records import Snapshot
+
+
+def take_snapshot(step: StepRun, stack: Stack) -> Snapshot:
+    template = step.stack.template(stack)
+    visible = visible_parameters(template, stack)
+    return Snapshot(
+        template=step.journal.keep_template(step.stack.template_as_sent(stack).text),
+        parameters={
+            name: value if name in visible and not step.secrets.found_in(value) else None
+            for name, value in stack.parameters.items()
+        },
+        tags=stack.own_tags,
+        capabilities=stack.capabilities,
+        service_role=stack.service_role,
+        outputs=step.secrets.scrub_values(stack.outputs) | revealing_outputs(template, stack),
+        ids=referenced_ids(step),
+    )
+
+
+def previous_state(step: StepRun, before: Snapshot) -> Desired:
+    text = step.journal.template(before.template)
+    return Desired(
+        parse_template(text, f"the earlier template of {step.stack.name}"),
+        before.parameters,
+        before.tags,
+        tuple(sorted({*before.capabilities, *step.spec.capabilities})),
+        before.service_role,
+        restores=True,
+    )

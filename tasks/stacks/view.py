@@ -1,0 +1,97 @@
+"""A step's stack as it was last read."""
+
+import time
+
+from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.tasks.aws.consistency import Expectation, Lag, Wait, read_until
+from phasegate.tasks.run.step_journal import StepJournal
+from phasegate.tasks.stacks.facts import Resource, Stack
+from phasegate.tasks.stacks.observers import Observers
+from phasegate.tasks.stacks.reader import StackReader
+from phasegate.tasks.stacks.uploads import Uploads
+
+# One read serves the several decisions that are made before the first change.
+_CACHE_SECONDS = 30.0
+
+
+class StackView:
+    def __init__(
+        self, name: str, reader: StackReader, uploads: Uploads, journal: StepJournal, wait: Wait
+    ) -> None:
+        # Empty for a step that has only gates.
+        self.name = name
+        self.reader, self.uploads = reader, uploads
+        self.observers = Observers()
+        self._journal, self._wait = journal, wait
+        self._seen: tuple[float, Stack | None] | None = None
+        self._resources: dict[str, Resource] | None = None
+
+    def look(self) -> Stack | None:
+        """The stack, as read moments ago unless something has happened since."""
+        seen = self._seen
+        if seen and time.monotonic() - seen[0] <= _CACHE_SECONDS:
+            return seen[1]
+        current = Expectation(self._predates_last_update)
+        stack = read_until(
+            self._wait, "the stack", self._describe, [current], timeout=Lag.STACK_BEHIND_UPDATE
+        )
+        if stack:
+            self._recall_template(stack)
+        return self.remember(stack)
+
+    def _describe(self) -> Stack | None:
+        stack, record = self.reader.describe(self.name), self._journal.last_change()
+        if (
+            stack is None
+            and record.operation
+            and record.left_at
+            and record.operation.kind != "DELETE"
+        ):
+            return self.reader.unless_deleted(record.operation.stack_id)
+        return stack
+
+    def _predates_last_update(self, stack: Stack | None) -> str:
+        # A step can make several updates, and a stale read may be from before any of them.
+        record = self._journal.last_change()
+        is_same_stack = stack and record.operation and stack.id == record.operation.stack_id
+        if stack and is_same_stack and stack.predates(record.left_at):
+            return "it still reads as it did before its last update"
+        return ""
+
+    def _recall_template(self, stack: Stack) -> None:
+        """GetTemplate can be stale even when DescribeStacks is not, so use the journal's copy."""
+        record = self._journal.last_change()
+        last = record.operation
+        if not (last and last.template and last.succeeded) or self.reader.knows_template(stack):
+            return
+        if (stack.id, stack.revision) == (last.stack_id, record.left_at):
+            text = self._journal.template(last.template)
+            template = parse_template(text, f"the deployed template of {stack.name}")
+            self.reader.remember_template(stack, template)
+
+    def remember(self, stack: Stack | None) -> Stack | None:
+        self._seen = (time.monotonic(), stack)
+        return stack
+
+    def forget(self) -> None:
+        """Have the next look read the stack and its resources afresh."""
+        self._seen = self._resources = None
+
+    def resources(self) -> dict[str, Resource]:
+        """The stack's resources, cached until it next changes."""
+        resources = self._resources
+        if resources is None:
+            resources = self._resources = self.reader.resources(self.name)
+        return resources
+
+    def template(self, stack: Stack) -> Template:
+        """As GetTemplate returns it, with a question mark for each character outside ASCII."""
+        return self.reader.template(stack)
+
+    def template_as_sent(self, stack: Stack) -> Template:
+        """With its text outside ASCII restored from the journal, if phasegate deployed it."""
+        returned = self.template(stack)
+        if "?" not in returned.text:
+            return returned
+        text = self._journal.restore_spelling(returned.text)
+        return returned if text == returned.text else parse_template(text, returned.file)
