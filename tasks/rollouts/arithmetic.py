@@ -48,9 +48,13 @@ def choose(members: Sequence[Instance], ranks: Iterable[Collection[str]], count:
     chosen: dict[str, None] = {}
     for rank in ranks:
         left = [one for one in members if one.id in rank and one.id not in chosen]
+        # Going by a zone's size alone could leave all of one zone's old instances for the last
+        # batches, which would then empty that zone.
+        left_per_zone = Counter(one.zone for one in left)
         while left and len(chosen) < count:
-            victim = max(left, key=lambda one: per_zone[one.zone])
+            victim = max(left, key=lambda one: (left_per_zone[one.zone], per_zone[one.zone]))
             left.remove(victim)
+            left_per_zone[victim.zone] -= 1
             per_zone[victim.zone] -= 1
             chosen[victim.id] = None
     return list(chosen)

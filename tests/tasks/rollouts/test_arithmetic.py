@@ -2,9 +2,10 @@
 
 from collections import Counter
 from itertools import count
+from random import Random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from phasegate.blueprints.language.rollout import Rollout, count_of
@@ -37,6 +38,7 @@ class Group:
 
 
 @settings(max_examples=200)
+@example(size=30, batches=["5"], percent=100, odds=0, luck=Random(0))
 @given(
     size=st.integers(0, 60),
     batches=st.lists(SIZES, min_size=1, max_size=3),
