@@ -162,8 +162,8 @@ class Evaluator:
     def _parameter(self, name: str) -> Any:
         declared = self._template.parameters[name]
         kind = str(declared.get("Type"))
-        # The default of this type names an SSM parameter; it is not the value.
-        default = None if kind.startswith("AWS::SSM::Parameter::Value") else declared.get("Default")
+        # The default of an SSM parameter type is a name in Parameter Store, not the value.
+        default = None if name in self._template.ssm_parameters else declared.get("Default")
         value = self._parameters.get(name, default)
         if value is None or value is UNKNOWN or isinstance(value, dict):
             return UNKNOWN

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from phasegate.blueprints.cfn.data import has_dynamic_reference, is_true
+from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.syntax.documents import Document, parse, to_data
 from phasegate.blueprints.syntax.files import read_text
@@ -64,6 +66,33 @@ class Template:
     def has_macros(self) -> bool:
         """Whether CloudFormation will expand the template, so that resources may be hidden."""
         return bool(self.transforms) or _holds_macro(self.data)
+
+    @property
+    def has_nested_stacks(self) -> bool:
+        return bool(self.of_type(NESTED_STACK))
+
+    @property
+    def has_dynamic_references(self) -> bool:
+        return has_dynamic_reference(self.text)
+
+    @cached_property
+    def no_echo_parameters(self) -> frozenset[str]:
+        """The parameters whose values CloudFormation masks."""
+        declared = self.parameters.items()
+        return frozenset(name for name, one in declared if is_true(one.get("NoEcho")))
+
+    @cached_property
+    def ssm_parameters(self) -> frozenset[str]:
+        """The parameters that are given a name in Parameter Store, and take the value there."""
+        return frozenset(
+            name
+            for name, one in self.parameters.items()
+            if str(one.get("Type")).startswith("AWS::SSM::Parameter::Value")
+        )
+
+    def of_type(self, *types: str) -> list[str]:
+        """The logical ids of the resources of these types, whatever their conditions."""
+        return [name for name, resource in self.resources.items() if resource["Type"] in types]
 
     def rewritten(self, data: dict[str, Any]) -> "Template":
         """A template whose text means exactly `data`, in this one's format."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.problems import Problem
-from phasegate.blueprints.syntax.documents import Document
+from phasegate.blueprints.syntax.documents import Document, Keys
 
-Keys = tuple[str | int, ...]
+__all__ = ["Keys", "Source"]
 
 
 @dataclass

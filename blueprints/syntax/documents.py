@@ -12,6 +12,9 @@ import yaml
 from phasegate.blueprints.problems import Problem
 from phasegate.blueprints.syntax.nodes import PLAIN, Node, TreeBuilder
 
+# A path into a document: mapping keys and list indexes.
+Keys = tuple[str | int, ...]
+
 _NULLS = ("", "~", "null")
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}\n]|\r(?!\n)|[^\s\[\]{},:"]+', re.DOTALL)
 _NOT_YAML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
