@@ -24,8 +24,8 @@ from phasegate.blueprints.bootstrap.machines import (
 )
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.bootstrap.pieces import Piece, joined
-from phasegate.blueprints.bootstrap.timeouts import LONGEST_PAUSE, LONGEST_SIGNAL
 from phasegate.blueprints.bootstrap.user_data import generated_user_data, offline_user_data
+from phasegate.blueprints.cfn.signals import LONGEST_PAUSE, LONGEST_SIGNAL
 from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
 from phasegate.blueprints.durations import parse_duration
 from phasegate.blueprints.language.graph import configure_waits

@@ -5,17 +5,18 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from phasegate.blueprints.bootstrap.machines import GROUP, dig, rolls_itself
-from phasegate.blueprints.cfn.intrinsics import IntrinsicError
+from phasegate.blueprints.bootstrap.machines import rolls_itself
+from phasegate.blueprints.cfn.data import as_count, dig
+from phasegate.blueprints.cfn.signals import LONGEST_PAUSE as LONGEST_PAUSE
+from phasegate.blueprints.cfn.signals import LONGEST_SIGNAL, SIGNAL_TIMEOUT, WAIT_CONDITION_TIMEOUT
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import GROUP, WAIT_CONDITION
 from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.blueprints.gates.entry import GateEntry
-from phasegate.blueprints.language.exports import evaluator
 from phasegate.blueprints.language.graph import Needs, configure_waits
 from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.step_view import step_view
 
-LONGEST_SIGNAL = 12 * 3600
-LONGEST_PAUSE = 3600
 # Allowed for the resources of a stack that has no timeout to go by: a database can take this long.
 _PLAIN_STACK = 3600
 _AROUND_INSTANCES = 600
@@ -79,14 +80,14 @@ class Waits:
         rolling = dig(policy, "AutoScalingRollingUpdate")
         if dig(policy, "Fn::If"):
             return "its UpdatePolicy depends on a condition"
-        needed = _number(self._value(step, dig(rolling, "MinSuccessfulInstancesPercent")))
+        needed = as_count(self._value(step, dig(rolling, "MinSuccessfulInstancesPercent")))
         if needed == 0 or dig(policy, "AutoScalingInstanceRefresh") is not None:
             return "its UpdatePolicy may replace old instances without waiting for signals"
         if rolling is None:
             return ""
         if limit > LONGEST_PAUSE:
             return f"it could take {spoken(limit)}, and PauseTime is at most 1 h"
-        if _number(self._value(step, dig(rolling, "MinInstancesInService") or 0)) == 0:
+        if as_count(self._value(step, dig(rolling, "MinInstancesInService") or 0)) == 0:
             return "its rolling update keeps no instance in service while new ones wait"
         return ""
 
@@ -99,12 +100,10 @@ class Waits:
         properties = dig(self._templates[step].resources[resource], "Properties")
         if "ELB" not in str(self._value(step, dig(properties, "HealthCheckType"))):
             return None
-        return _number(self._value(step, dig(properties, "HealthCheckGracePeriod") or 0))
+        return as_count(self._value(step, dig(properties, "HealthCheckGracePeriod") or 0))
 
     def _value(self, step: str, node: Any) -> Any:
-        with suppress(IntrinsicError):
-            return evaluator(self._steps[step], self._templates[step]).value(node)
-        return None
+        return step_view(self._steps[step], self._templates[step]).value(node)
 
     def _before(self, step: str, *, with_waits: bool) -> set[str]:
         entries = self._steps[step].bootstrap.values() if with_waits else ()
@@ -161,9 +160,9 @@ class Waits:
     def _hand_written(self, name: str) -> float:
         total = 0.0
         for logical_id, declared in self._templates[name].resources.items():
-            timeout = dig(declared, "CreationPolicy", "ResourceSignal", "Timeout")
-            if declared["Type"] == "AWS::CloudFormation::WaitCondition":
-                timeout = timeout or dig(declared, "Properties", "Timeout")
+            timeout = dig(declared, *SIGNAL_TIMEOUT)
+            if declared["Type"] == WAIT_CONDITION:
+                timeout = timeout or dig(declared, *WAIT_CONDITION_TIMEOUT)
             if timeout and logical_id not in self._steps[name].bootstrap:
                 with suppress(ValueError):
                     total += parse_duration(self._value(name, timeout)).total_seconds()
@@ -174,10 +173,10 @@ class Waits:
             return 0.0
         step, declared = self._steps[name], self._templates[name].resources.get(group, {})
         rollout, bootstrap = step.rollout.get(group), step.bootstrap.get(group)
-        size = _number(self._value(name, dig(declared, "Properties", "MaxSize")))
+        size = as_count(self._value(name, dig(declared, "Properties", "MaxSize")))
         rolling = dig(declared, "UpdatePolicy", "AutoScalingRollingUpdate")
         if bootstrap and not rollout and rolling is not None:
-            count = _number(self._value(name, dig(rolling, "MaxBatchSize"))) or 1
+            count = as_count(self._value(name, dig(rolling, "MaxBatchSize"))) or 1
             turns = math.ceil(size / count) if size else _USUAL_BATCHES
             return (turns - 1) * bootstrap.timeout.total_seconds()  # `limit` has the first.
         is_left = declared.get("Type") == GROUP and not rolls_itself(declared)
@@ -188,14 +187,11 @@ class Waits:
         batches = _USUAL_BATCHES
         if size and rollout.batches:
             last = rollout.batches[-1]
-            count = (_number(last.rstrip("%")) or 1) * (size / 100 if last.endswith("%") else 1)
-            batches = len(rollout.batches) - 1 + math.ceil(size / max(1, math.floor(count)))
+            unit = size / 100 if last.endswith("%") else 1
+            count = math.floor(int(last.rstrip("%")) * unit)
+            batches = len(rollout.batches) - 1 + math.ceil(size / max(1, count))
         return batches * (rollout.timeout.total_seconds() + _seconds(rollout.between))
 
 
 def _seconds(gates: Iterable[GateEntry]) -> float:
     return sum(one.gate.expected_seconds() + one.gate.timeout.total_seconds() for one in gates)
-
-
-def _number(value: Any) -> float | None:
-    return float(value) if str(value).isdecimal() else None

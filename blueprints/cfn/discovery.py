@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from phasegate.blueprints.cfn.data import dig
 from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.syntax.files import read_text
 
@@ -51,9 +53,9 @@ def _candidates(folder: Path) -> Iterator[Path]:
 
 
 def _nests(template: Template, file_name: str) -> bool:
-    for resource in template.resources.values():
-        match resource:
-            case {"Type": "AWS::CloudFormation::Stack", "Properties": {"TemplateURL": url}}:
-                if url == file_name or f"/{file_name}'" in repr(url):
-                    return True
+    for name in template.of_type(NESTED_STACK):
+        url = dig(template.resources, name, "Properties", "TemplateURL")
+        # The repr finds the name at the end of any string inside an Fn::Sub or an Fn::Join.
+        if url == file_name or f"/{file_name}'" in repr(url):
+            return True
     return False

@@ -1,28 +1,35 @@
-"""What a template says about an Auto Scaling group's size, and who replaces its instances."""
+"""What a template declares about an Auto Scaling group: its sizes and its UpdatePolicy."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
+from phasegate.blueprints.cfn.data import Json, as_count, dig, is_true
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import GROUP as GROUP
+from phasegate.blueprints.cfn.types import WARM_POOL
+from phasegate.blueprints.cfn.view import TemplateView
 
-GROUP = "AWS::AutoScaling::AutoScalingGroup"
-
-Kind = Literal["rolling", "replacing", "refresh"]
-POLICY_NAMES: dict[Kind, str] = {
+PolicyKind = Literal["rolling", "replacing", "refresh"]
+POLICY_NAMES: dict[PolicyKind, str] = {
     "rolling": "AutoScalingRollingUpdate",
     "replacing": "AutoScalingReplacingUpdate",
     "refresh": "AutoScalingInstanceRefresh",
 }
 
+# Paths within a resource.
+ROLLING_UPDATE = ("UpdatePolicy", POLICY_NAMES["rolling"])
+PAUSE_TIME = (*ROLLING_UPDATE, "PauseTime")
+INSTANCE_REFRESH = ("UpdatePolicy", POLICY_NAMES["refresh"])
+WILL_REPLACE = ("UpdatePolicy", POLICY_NAMES["replacing"], "WillReplace")
+
 
 @dataclass(frozen=True)
-class Declared:
-    """A number is None where the template leaves it out, or it cannot be worked out yet."""
+class DeclaredGroup:
+    """A number is None where the template leaves it out, or where it is not known yet."""
 
     # How CloudFormation replaces the instances. None if it leaves them running.
-    policy: Kind | None = None
+    policy: PolicyKind | None = None
     minimum: int | None = None
     maximum: int | None = None
     desired: int | None = None
@@ -42,68 +49,88 @@ class Declared:
         return ""
 
 
-def groups_in(template: Template) -> list[str]:
-    return [name for name, one in template.resources.items() if one.get("Type") == GROUP]
+def read_group(view: TemplateView, name: str) -> DeclaredGroup:
+    def value(*keys: str) -> Any:
+        return view.value(dig(view.template.resources, name, *keys))
 
-
-def declared(template: Template, evaluator: Evaluator, name: str) -> Declared:
-    resource = template.resources.get(name, {})
-
-    def value(node: Any) -> Any:
-        with suppress(IntrinsicError):
-            return evaluator.value(node)
-        return UNKNOWN
-
-    written = _mapping(resource.get("Properties"))
-    policies = value(resource.get("UpdatePolicy"))
-    kind = _kind(policies, resource.get("UpdatePolicy"))
-    rolling = _mapping(_mapping(policies).get(POLICY_NAMES["rolling"]))
-    creation = _mapping(value(resource.get("CreationPolicy")))
-    percent = _number(rolling.get("MinSuccessfulInstancesPercent"))
-    waits = _may_be_true(rolling.get("WaitOnResourceSignals")) and percent != 0
+    kind = policy_kind(view, name)
+    rolling = _mapping(dig(value("UpdatePolicy"), POLICY_NAMES["rolling"]))
     if kind == "replacing":
+        # A replacing update creates a new group, so the CreationPolicy says what it waits for.
+        creation = _mapping(value("CreationPolicy"))
+        settings = creation.get("AutoScalingCreationPolicy")
+        percent = as_count(dig(settings, "MinSuccessfulInstancesPercent"))
         waits = "ResourceSignal" in creation
-        share = _mapping(creation.get("AutoScalingCreationPolicy"))
-        percent = _number(share.get("MinSuccessfulInstancesPercent"))
-    return Declared(
+    else:
+        percent = as_count(rolling.get("MinSuccessfulInstancesPercent"))
+        waits = _may_be_true(rolling.get("WaitOnResourceSignals")) and percent != 0
+    has_weights = "WeightedCapacity" in str(value("Properties", "MixedInstancesPolicy"))
+    has_other_unit = value("Properties", "DesiredCapacityType") in ("vcpu", "memory-mib")
+    return DeclaredGroup(
         policy=kind,
-        minimum=_number(value(written.get("MinSize"))),
-        maximum=_number(value(written.get("MaxSize"))),
-        desired=_number(value(written.get("DesiredCapacity"))),
-        batch=_number(rolling.get("MaxBatchSize", 1)),
-        kept_in_service=_number(rolling.get("MinInstancesInService", 0)),
+        minimum=as_count(value("Properties", "MinSize")),
+        maximum=as_count(value("Properties", "MaxSize")),
+        desired=as_count(value("Properties", "DesiredCapacity")),
+        batch=as_count(rolling.get("MaxBatchSize", 1)),
+        kept_in_service=as_count(rolling.get("MinInstancesInService", 0)),
         successful_percent=percent or 100,
         waits_for_signals=waits,
-        weighted="WeightedCapacity" in str(value(written.get("MixedInstancesPolicy")))
-        or value(written.get("DesiredCapacityType")) in ("vcpu", "memory-mib"),
-        has_warm_pool=any(
-            one.get("Type") == "AWS::AutoScaling::WarmPool"
-            and _mapping(one.get("Properties")).get("AutoScalingGroupName") == {"Ref": name}
-            and evaluator.exists(pool)
-            for pool, one in template.resources.items()
-        ),
+        weighted=has_weights or has_other_unit,
+        has_warm_pool=_has_warm_pool(view, name),
     )
 
 
-def _kind(policies: Any, written: Any) -> Kind | None:
+def policy_kind(view: TemplateView, name: str) -> PolicyKind | None:
+    """The UpdatePolicy by which CloudFormation replaces the group's instances, if there is one.
+
+    A policy that depends on an unknown value is taken to apply, so that phasegate never rolls a
+    group that CloudFormation may be rolling too.
+    """
+    written = dig(view.template.resources, name, "UpdatePolicy")
+    policies = view.value(written)
     if policies is UNKNOWN:
         return next((kind for kind, key in POLICY_NAMES.items() if key in str(written)), None)
     policies = _mapping(policies)
-    # A replacing update outranks a rolling one.
-    if _may_be_true(_mapping(policies.get(POLICY_NAMES["replacing"])).get("WillReplace")):
+    # CloudFormation prefers a replacing update to a rolling one.
+    if _may_be_true(dig(policies, POLICY_NAMES["replacing"], "WillReplace")):
         return "replacing"
     if POLICY_NAMES["rolling"] in policies:
         return "rolling"
     return "refresh" if POLICY_NAMES["refresh"] in policies else None
 
 
-def _mapping(value: Any) -> dict[str, Any]:
+def has_certain_rolling_update(view: TemplateView, name: str) -> bool:
+    """Whether `policy_kind` is "rolling" with nothing unknown that could override it."""
+    is_declared = isinstance(view.find(name, *ROLLING_UPDATE).node, dict)
+    return is_declared and not _may_be_true(view.value_at(name, *WILL_REPLACE))
+
+
+def _has_warm_pool(view: TemplateView, name: str) -> bool:
+    resources = view.template.resources
+    return any(
+        view.exists(pool)
+        for pool in view.template.of_type(WARM_POOL)
+        if dig(resources, pool, "Properties", "AutoScalingGroupName") == {"Ref": name}
+    )
+
+
+def _mapping(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _number(value: Any) -> int | None:
-    return int(str(value)) if str(value).isdecimal() else None
-
-
 def _may_be_true(value: Any) -> bool:
-    return value is UNKNOWN or str(value).lower() == "true"
+    return value is UNKNOWN or is_true(value)
+
+
+# Deprecated: use DeclaredGroup, Template.of_type and read_group.
+Declared = DeclaredGroup
+
+
+def groups_in(template: Template) -> list[str]:
+    return template.of_type(GROUP)
+
+
+def declared(template: Template, evaluator: Evaluator, name: str) -> DeclaredGroup:
+    view = TemplateView(template)
+    view._evaluator = evaluator
+    return read_group(view, name)

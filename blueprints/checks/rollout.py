@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from phasegate.blueprints.cfn.update_policy import POLICY_NAMES, Declared, declared
+from phasegate.blueprints.cfn.update_policy import POLICY_NAMES, DeclaredGroup, read_group
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.exports import evaluator
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.blueprints.problems import Problem
 
@@ -14,15 +13,14 @@ Fault = tuple[tuple[str | int, ...], str, str]
 
 
 def problems(blueprint: Blueprint, step: str) -> Iterator[Problem]:
-    template, settings = blueprint.templates[step], blueprint.steps[step]
-    for name, rollout in settings.rollout.items():
-        group = declared(template, evaluator(settings, template), name)
+    for name, rollout in blueprint.steps[step].rollout.items():
+        group = read_group(blueprint.view(step), name)
         for keys, message, remedy in faults(name, rollout, group):
             place = ("steps", step, "rollout", name, *keys)
             yield blueprint.problem(*place, message=message, remedy=remedy)
 
 
-def faults(name: str, rollout: Rollout, group: Declared) -> Iterator[Fault]:
+def faults(name: str, rollout: Rollout, group: DeclaredGroup) -> Iterator[Fault]:
     """The key within the entry, the message and the remedy."""
     if group.policy is None:
         for reason in unsafe_to_roll(weighted=group.weighted, warm_pool=group.has_warm_pool):

@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import ALARM, COMPOSITE_ALARM, GROUP, INSTANCE, TARGET_GROUP
 from phasegate.blueprints.gates.base import Gate
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.source import Keys
@@ -22,7 +23,6 @@ _FORMS = {
     "template_bucket": (r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "my-bucket"),
 }
 _NEED_A_TEMPLATE = ("stack", "parameters", "bootstrap", "rollout", "allow_data_loss")
-_GROUP = "AWS::AutoScaling::AutoScalingGroup"
 
 
 def suggest_file(file: Path) -> str:
@@ -111,9 +111,8 @@ def _resource_exists(
 
 
 def _of_type(template: Template, *types: str) -> list[str]:
-    return [
-        name for name, one in template.resources.items() if not types or one.get("Type") in types
-    ]
+    """With no types, every resource fits."""
+    return template.of_type(*types) if types else list(template.resources)
 
 
 def own_references(blueprint: Blueprint, name: str) -> Iterator[Problem]:
@@ -158,10 +157,10 @@ def logical_ids(blueprint: Blueprint, name: str) -> Iterator[Problem]:
     step = blueprint.steps[name]
     for resource in step.bootstrap:
         keys: Keys = ("steps", name, "bootstrap", resource)
-        yield from _resource_exists(blueprint, keys, name, resource, "AWS::EC2::Instance", _GROUP)
+        yield from _resource_exists(blueprint, keys, name, resource, INSTANCE, GROUP)
     for resource in step.rollout:
         keys = ("steps", name, "rollout", resource)
-        yield from _resource_exists(blueprint, keys, name, resource, _GROUP)
+        yield from _resource_exists(blueprint, keys, name, resource, GROUP)
     # Consent to delete a resource names one that has left the template, so only a near miss
     # can be called a mistake.
     known = blueprint.templates[name].resources
@@ -215,10 +214,10 @@ def gate_resources(blueprint: Blueprint, name: str) -> Iterator[Problem]:
             if isinstance(resource, Late):
                 continue
             types = [kind] if kind else []
-            if kind == "AWS::CloudWatch::Alarm":
-                types.append("AWS::CloudWatch::CompositeAlarm")
+            if kind == ALARM:
+                types.append(COMPOSITE_ALARM)
             # A target group has no plain name that a gate could use.
-            is_logical = kind is None or (kind.endswith("::TargetGroup") and ":" not in resource)
+            is_logical = kind is None or (kind == TARGET_GROUP and ":" not in resource)
             if template and not is_logical:
                 is_logical = resource in template.resources or (
                     re.fullmatch(r"[A-Z][A-Za-z0-9]*", resource) is not None

@@ -8,10 +8,10 @@ from datetime import timedelta
 from typing import Any
 
 from phasegate.blueprints.cfn.capabilities import needed_capability
-from phasegate.blueprints.cfn.intrinsics import IntrinsicError
+from phasegate.blueprints.cfn.data import dig, has_dynamic_reference, is_true
+from phasegate.blueprints.cfn.signals import WAIT_CONDITION_TIMEOUT, timeout_limits
 from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.exports import evaluator
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.blueprints.problems import Problem, suggest
@@ -19,14 +19,6 @@ from phasegate.blueprints.problems import Problem, suggest
 _LARGEST_TEMPLATE = 1024 * 1024
 _LONGEST_PARAMETER = 4096
 _MOST_OUTPUTS = 200
-_SIGNAL_TIMEOUT = ("CreationPolicy", "ResourceSignal", "Timeout")
-_PAUSE_TIME = ("UpdatePolicy", "AutoScalingRollingUpdate", "PauseTime")
-_WAIT_TIMEOUT = ("Properties", "Timeout")
-
-
-def is_hidden(declaration: object) -> bool:
-    """Whether a template's parameter is NoEcho."""
-    return isinstance(declaration, dict) and str(declaration.get("NoEcho")).lower() == "true"
 
 
 def parameter_names(blueprint: Blueprint, name: str) -> Iterator[Problem]:
@@ -56,13 +48,14 @@ def parameter_values(blueprint: Blueprint, name: str) -> Iterator[Problem]:
         declaration = template.parameters.get(key)
         if not isinstance(declaration, dict) or isinstance(value, Late):
             continue
+        is_no_echo = key in template.no_echo_parameters
         if isinstance(value, Secret):
-            if not is_hidden(declaration):
+            if not is_no_echo:
                 message = f"'{key}' is given a secret, which DescribeStacks would show to anyone."
                 remedy = f"Add 'NoEcho: true' to the parameter in {template.file}."
                 yield blueprint.problem(*keys, message=message, remedy=remedy)
         elif remedy := broken_constraint(value, declaration):
-            shown = "this value" if is_hidden(declaration) or len(value) > 200 else repr(value)
+            shown = "this value" if is_no_echo or len(value) > 200 else repr(value)
             message = f"{template.file} does not allow {shown} for '{key}'."
             yield blueprint.problem(*keys, message=message, remedy=remedy)
 
@@ -72,7 +65,7 @@ def broken_constraint(value: str, declaration: Mapping[str, Any]) -> str:
     kind = str(declaration.get("Type"))
     if len(value.encode(errors="replace")) > _LONGEST_PARAMETER:
         return "CloudFormation takes at most 4,096 bytes."
-    if kind.startswith("AWS::SSM::") or "{{resolve:" in value:
+    if kind.startswith("AWS::SSM::") or has_dynamic_reference(value):
         return ""
     is_list = kind == "CommaDelimitedList" or kind.startswith("List<")
     items = [item.strip() for item in value.split(",")] if is_list else [value]
@@ -119,17 +112,11 @@ def _misses(pattern: str, value: str) -> bool:
 
 
 def signal_timeouts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
-    template = blueprint.templates[name]
+    view, template = blueprint.view(name), blueprint.templates[name]
     for logical_id, resource in template.resources.items():
-        limits: dict[tuple[str, ...], int] = {_SIGNAL_TIMEOUT: 12, _PAUSE_TIME: 1}
-        if resource.get("Type") == "AWS::CloudFormation::WaitCondition":
-            limits[_WAIT_TIMEOUT] = 12
-        for keys, hours in limits.items():
-            node: Any = resource
-            for key in keys:
-                node = node.get(key) if isinstance(node, dict) else None
-            if node is not None and (fault := _timeout_fault(blueprint, name, node, hours)):
-                example = "43200" if keys == _WAIT_TIMEOUT else f"PT{hours}H"
+        for keys, hours in timeout_limits(resource["Type"]).items():
+            if fault := _timeout_fault(view.value(dig(resource, *keys)), hours):
+                example = "43200" if keys == WAIT_CONDITION_TIMEOUT else f"PT{hours}H"
                 yield Problem(
                     template.file,
                     template.line("Resources", logical_id, *keys),
@@ -138,12 +125,8 @@ def signal_timeouts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
                 )
 
 
-def _timeout_fault(blueprint: Blueprint, name: str, node: object, hours: int) -> str:
-    try:
-        value = evaluator(blueprint.steps[name], blueprint.templates[name]).value(node)
-    except IntrinsicError:
-        return ""
-    if not isinstance(value, str | int) or "{{resolve:" in str(value):
+def _timeout_fault(value: object, hours: int) -> str:
+    if not isinstance(value, str | int) or has_dynamic_reference(value):
         return ""
     try:
         length = parse_duration(value)
@@ -181,3 +164,8 @@ def size(blueprint: Blueprint, name: str) -> Iterator[Problem]:
     if not template.resources and not template.has_macros:
         message = f"{template.file} has no resources."
         yield blueprint.problem(*keys, message=message, remedy="Add one, or remove 'template'.")
+
+
+# Deprecated: use Template.no_echo_parameters.
+def is_hidden(declaration: object) -> bool:
+    return is_true(dig(declaration, "NoEcho"))

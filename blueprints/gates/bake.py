@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from phasegate.blueprints.cfn.types import ALARM
 from phasegate.blueprints.durations import Duration, spoken
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
 from phasegate.blueprints.language.values import Text
@@ -21,7 +22,7 @@ class Bake(Gate):
         return f"bake for {spoken(self.expected_seconds())}"
 
     def named_resources(self) -> list[tuple[str, str | None]]:
-        return [(alarm, "AWS::CloudWatch::Alarm") for alarm in self.alarms]
+        return [(alarm, ALARM) for alarm in self.alarms]
 
     def expected_seconds(self) -> float:
         return self.duration.total_seconds()

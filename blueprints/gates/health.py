@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from phasegate.blueprints.cfn.types import CLASSIC_LOAD_BALANCER, TARGET_GROUP
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
 from phasegate.blueprints.language.values import Text
 
@@ -74,7 +75,7 @@ class TargetHealth(Gate):
         return f"target health of {self.group}"
 
     def named_resources(self) -> list[tuple[str, str | None]]:
-        return [(self.group, "AWS::ElasticLoadBalancingV2::TargetGroup")]
+        return [(self.group, TARGET_GROUP)]
 
     def look(self, world: Surroundings) -> Verdict:
         arn = world.physical_id(self.group)
@@ -97,7 +98,7 @@ class InstanceHealth(Gate):
         return f"instance health of {self.load_balancer}"
 
     def named_resources(self) -> list[tuple[str, str | None]]:
-        return [(self.load_balancer, "AWS::ElasticLoadBalancing::LoadBalancer")]
+        return [(self.load_balancer, CLASSIC_LOAD_BALANCER)]
 
     def look(self, world: Surroundings) -> Verdict:
         name = world.physical_id(self.load_balancer)

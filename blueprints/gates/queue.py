@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from phasegate.blueprints.cfn.types import QUEUE
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
 from phasegate.blueprints.language.values import Text
 
@@ -41,7 +42,7 @@ class Queue(Gate):
         return f"queue {self.name}"
 
     def named_resources(self) -> list[tuple[str, str | None]]:
-        return [(self.name, "AWS::SQS::Queue")]
+        return [(self.name, QUEUE)]
 
     def look(self, world: Surroundings) -> Verdict:
         url = world.physical_id(self.name)

@@ -6,18 +6,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from phasegate.blueprints.cfn.data import is_true
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.signals import RESOURCE_SIGNAL, SUCCESSFUL_PERCENT
 from phasegate.blueprints.cfn.template import as_list, referenced_names
+from phasegate.blueprints.cfn.types import (
+    GROUP,
+    INIT,
+    INSTANCE,
+    LAUNCH_CONFIGURATION,
+    LAUNCH_TEMPLATE,
+    LIFECYCLE_HOOK,
+    WAIT_CONDITION,
+)
+from phasegate.blueprints.cfn.update_policy import ROLLING_UPDATE, has_certain_rolling_update
+from phasegate.blueprints.cfn.view import Found
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.shell.scripts import Call, Script, language_of, user_data_scripts
-from phasegate.blueprints.hazards.stack import GROUP, INSTANCE, WAIT_CONDITION, Path, Stack, flag
 from phasegate.blueprints.hazards.texts import PLACEHOLDER, text_of
+from phasegate.blueprints.syntax.documents import Keys
 
-LAUNCH_TEMPLATE = "AWS::EC2::LaunchTemplate"
-LAUNCH_CONFIGURATION = "AWS::AutoScaling::LaunchConfiguration"
-ROLLING = ("UpdatePolicy", "AutoScalingRollingUpdate")
 OWN_STACK = ("⟦AWS::StackName⟧", "⟦AWS::StackId⟧")
 SIGNALLERS = "cfn-signal|signal-resource|Send-CFNResourceSignal"
-_INIT = "AWS::CloudFormation::Init"
 
 
 @dataclass(frozen=True)
@@ -32,26 +42,26 @@ class Signal:
 class Machine:
     """An instance, a group, or a launch template that neither uses."""
 
-    def __init__(self, stack: Stack, name: str) -> None:
+    def __init__(self, stack: CheckedStack, name: str) -> None:
         self.stack, self.name = stack, name
         self.type = stack.types[name]
         launches = [
             other
             for key in ("LaunchConfigurationName", "LaunchTemplate", "MixedInstancesPolicy")
-            for other in referenced_names(stack.find(name, "Properties", key)[0], stack.condition)
+            for other in referenced_names(stack.find(name, "Properties", key).node, stack.condition)
             if stack.types.get(other) in (LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)
         ]
         self.sources = list(dict.fromkeys([name, *(launches or _named_launch(stack, name))]))
         """The resources that say how it launches, the one that prevails first."""
 
-    def setting(self, *keys: str) -> tuple[Any, Path]:
+    def setting(self, *keys: str) -> Found:
         """A launch setting as written, and its path."""
         for source in self.sources:
             inner = ("LaunchTemplateData",) if self.stack.types[source] == LAUNCH_TEMPLATE else ()
-            node, path = self.stack.find(source, "Properties", *inner, *keys)
-            if node is not None:
-                return node, path
-        return None, ()
+            found = self.stack.find(source, "Properties", *inner, *keys)
+            if found.node is not None:
+                return found
+        return Found(None, ())
 
     @cached_property
     def user_data(self) -> list[Script]:
@@ -101,7 +111,7 @@ class Machine:
             named = call.option("-r", "--resource")
             sets = call.option("-c", "--configsets", "--configset") or "default"
             for holder in [named] if named in self.stack.types else self.sources:
-                for config in _configs(self.stack.find(holder, "Metadata", _INIT)[0], sets):
+                for config in _configs(self.stack.find(holder, "Metadata", INIT).node, sets):
                     configs[holder, config] = None
         return self.user_data + [it for key in configs for it in self._config_scripts(*key)]
 
@@ -113,7 +123,7 @@ class Machine:
         return self.scripts + [
             script
             for holder in self.sources
-            for config in _configs(self.stack.find(holder, "Metadata", _INIT)[0], "")
+            for config in _configs(self.stack.find(holder, "Metadata", INIT).node, "")
             for script in self._config_scripts(holder, config)
         ]
 
@@ -154,29 +164,29 @@ class Machine:
 
     @property
     def rolls(self) -> bool:
-        replace = ("UpdatePolicy", "AutoScalingReplacingUpdate", "WillReplace")
-        replaces = self.stack.value(self.name, *replace)
-        policy = self.stack.find(self.name, *ROLLING)[0]
-        return isinstance(policy, dict) and not flag(replaces) and replaces is not UNKNOWN
+        """Whether it has a rolling update. The rules stay quiet where that is not certain."""
+        return has_certain_rolling_update(self.stack, self.name)
 
     @property
     def rolls_on_signals(self) -> bool:
-        return self.rolls and flag(self.stack.value(self.name, *ROLLING, "WaitOnResourceSignals"))
+        return self.rolls and is_true(
+            self.stack.value_at(self.name, *ROLLING_UPDATE, "WaitOnResourceSignals")
+        )
 
     @property
     def has_launch_hook(self) -> bool:
         """A launch hook keeps an instance out of service until it reports."""
         stack = self.stack
-        hooks = [stack.find(self.name, "Properties", "LifecycleHookSpecificationList")[0]]
-        for hook in stack.of_type("AWS::AutoScaling::LifecycleHook"):
+        hooks = [stack.find(self.name, "Properties", "LifecycleHookSpecificationList").node]
+        for hook in stack.of_type(LIFECYCLE_HOOK):
             if self.name in stack.dependencies(hook):
-                hooks.append(stack.value(hook, "Properties", "LifecycleTransition"))
+                hooks.append(stack.value_at(hook, "Properties", "LifecycleTransition"))
         return "EC2_INSTANCE_LAUNCHING" in str(hooks)
 
     @property
     def image(self) -> str:
         """Whatever the template says about the image's name, in lower case."""
-        node = self.setting("ImageId")[0]
+        node = self.setting("ImageId").node
         names = [name for name in referenced_names(node) if name in self.stack.template.parameters]
         values = [
             self.stack.given.get(name, self.stack.template.parameters[name].get("Default"))
@@ -202,8 +212,8 @@ class Machine:
         stack = self.stack
         windows = any(script.language in ("powershell", "batch") for script in self.user_data)
         for section, keys in (("commands", ("test", "command")), ("files", ("content",))):
-            place = ("Metadata", _INIT, config, section)
-            entries = stack.find(holder, *place)[0]
+            place = ("Metadata", INIT, config, section)
+            entries = stack.find(holder, *place).node
             for entry in sorted(entries) if isinstance(entries, dict) else ():
                 for key in keys:
                     node, path = stack.find(holder, *place, entry, key)
@@ -223,37 +233,38 @@ class Machine:
                         yield Script(holder, text, "batch", "command")
 
 
-def machines_of(stack: Stack) -> list[Machine]:
+def machines_of(stack: CheckedStack) -> list[Machine]:
     machines = [Machine(stack, name) for name in stack.of_type(INSTANCE, GROUP)]
     used = {source for machine in machines for source in machine.sources}
     spare = stack.of_type(LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)
     return machines + [Machine(stack, name) for name in spare if name not in used]
 
 
-def handles_of(stack: Stack, condition: str) -> set[str]:
-    return set(referenced_names(stack.find(condition, "Properties", "Handle")[0], stack.condition))
+def handles_of(stack: CheckedStack, condition: str) -> set[str]:
+    return set(
+        referenced_names(stack.find(condition, "Properties", "Handle").node, stack.condition)
+    )
 
 
-def signal_count(stack: Stack, name: str) -> int | None:
+def signal_count(stack: CheckedStack, name: str) -> int | None:
     """How many signals creation waits for, or None if that is not known."""
-    if stack.find(name, "CreationPolicy", "ResourceSignal")[0] is not None:
-        share = ("CreationPolicy", "AutoScalingCreationPolicy", "MinSuccessfulInstancesPercent")
-        if stack.number(name, *share) == 0:
+    if stack.find(name, *RESOURCE_SIGNAL).node is not None:
+        if stack.number(name, *SUCCESSFUL_PERCENT) == 0:
             return 0
-        return stack.number(name, "CreationPolicy", "ResourceSignal", "Count", default=1)
+        return stack.number(name, *RESOURCE_SIGNAL, "Count", default=1)
     if stack.types[name] == WAIT_CONDITION:
         return stack.number(name, "Properties", "Count", default=1)
     return 0
 
 
-def _named_launch(stack: Stack, name: str) -> list[str]:
+def _named_launch(stack: CheckedStack, name: str) -> list[str]:
     """The launch template that is chosen by its name, with no Ref."""
     keys = ("Properties", "LaunchTemplate", "LaunchTemplateName")
-    wanted = stack.find(name, *keys)[0]
+    wanted = stack.find(name, *keys).node
     if wanted is None or wanted is UNKNOWN:
         return []
     own = ("Properties", "LaunchTemplateName")
-    return [it for it in stack.of_type(LAUNCH_TEMPLATE) if stack.find(it, *own)[0] == wanted]
+    return [it for it in stack.of_type(LAUNCH_TEMPLATE) if stack.find(it, *own).node == wanted]
 
 
 def _is_settings(script: Script) -> bool:
@@ -267,7 +278,7 @@ def _is_settings(script: Script) -> bool:
     )
 
 
-def _branches(stack: Stack, node: Any, path: Path) -> Iterator[tuple[Any, Path]]:
+def _branches(stack: CheckedStack, node: Any, path: Keys) -> Iterator[tuple[Any, Keys]]:
     """Each whole script that an undecided Fn::If may choose."""
     node, path = stack.branch(node, path)
     match node:

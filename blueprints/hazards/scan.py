@@ -8,10 +8,10 @@ from pathlib import Path
 
 from phasegate.blueprints.cfn.template import template_of
 from phasegate.blueprints.hazards import find_hazards
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.rules.catalog import in_order
 from phasegate.blueprints.hazards.rules.policies import policy_moves
-from phasegate.blueprints.hazards.stack import Stack
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.syntax.documents import Document, parse
 from phasegate.blueprints.syntax.files import MAX_BYTES, read_text
@@ -61,7 +61,7 @@ class _Reading:
     """The stacks that some paths hold, by the file that defines them."""
 
     def __init__(self, paths: Sequence[Path], inputs: Mapping[str, object], skip: bool) -> None:
-        self.stacks: dict[str, list[Stack]] = {}
+        self.stacks: dict[str, list[CheckedStack]] = {}
         self.blueprints: set[str] = set()
         self.findings: list[Finding] = []
         self.problems: list[Problem] = []
@@ -117,7 +117,7 @@ class _Reading:
             text = read_text(path)
             document = parse(text, str(path))
             if document.root.child("Resources"):
-                self.stacks[key] = [Stack(template_of(document, text), name=name)]
+                self.stacks[key] = [CheckedStack(template_of(document, text), name=name)]
             elif _is_blueprint(document, optional):
                 self._read_blueprint(path, key)
             elif optional:

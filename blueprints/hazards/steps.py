@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from phasegate.blueprints.cfn.update_policy import ROLLING_UPDATE
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.rules.catalog import in_order, stack_hazards
 from phasegate.blueprints.hazards.rules.commands import bashism_under_sh, metadata_without_token
 from phasegate.blueprints.hazards.rules.policies import policy_conflicts
 from phasegate.blueprints.hazards.shell.scripts import Script, language_of
-from phasegate.blueprints.hazards.stack import Stack
 from phasegate.blueprints.hazards.texts import Text, rows
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
@@ -18,9 +19,9 @@ from phasegate.blueprints.syntax.files import read_script
 _BY_ROLLOUT = ("signal-before-healthy",)
 
 
-def stacks_of(blueprint: Blueprint) -> list[Stack]:
+def stacks_of(blueprint: Blueprint) -> list[CheckedStack]:
     return [
-        Stack(blueprint.template_to_send(name), step.parameters, name, step.region or "")
+        CheckedStack(blueprint.template_to_send(name), step.parameters, name, step.region or "")
         for name, step in blueprint.steps.items()
         if name in blueprint.templates
     ]
@@ -40,12 +41,12 @@ def blueprint_hazards(blueprint: Blueprint) -> list[Finding]:
     return in_order(findings)
 
 
-def _remedied(found: Finding, step: Step, stack: Stack) -> bool:
+def _remedied(found: Finding, step: Step, stack: CheckedStack) -> bool:
     # Where CloudFormation rolls, it acts on the instance's own signal, whatever phasegate sees.
     return (
         found.rule in _BY_ROLLOUT
         and found.resource in step.rollout
-        and not stack.value(found.resource, "UpdatePolicy", "AutoScalingRollingUpdate")
+        and not stack.value_at(found.resource, *ROLLING_UPDATE)
     )
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.template import SUB_VARIABLE
-from phasegate.blueprints.hazards.stack import Path, Stack
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
+from phasegate.blueprints.syntax.documents import Keys
 from phasegate.blueprints.syntax.scalars import as_text
 
 # A value that only a deployment knows stands in the text as its name in these brackets.
@@ -54,11 +55,11 @@ def rows(text: str, first_line: int) -> Iterator[Piece]:
         yield row, line
 
 
-def text_of(stack: Stack, node: Any, path: Path) -> Text:
+def text_of(stack: CheckedStack, node: Any, path: Keys) -> Text:
     return Text.of(_pieces(stack, node, stack.source_path(path)))
 
 
-def _pieces(stack: Stack, node: Any, path: Path) -> Iterator[Piece]:
+def _pieces(stack: CheckedStack, node: Any, path: Keys) -> Iterator[Piece]:
     node, path = stack.branch(node, path)
     line = stack.template.line(*path)
     match node:
@@ -96,15 +97,15 @@ def _pieces(stack: Stack, node: Any, path: Path) -> Iterator[Piece]:
             yield _evaluated(stack, node), line
 
 
-def _evaluated(stack: Stack, node: Any) -> str:
-    value = stack.evaluate(node)
+def _evaluated(stack: CheckedStack, node: Any) -> str:
+    value = stack.value(node)
     if value is not UNKNOWN and not isinstance(value, dict | list):
         return "" if value is None else as_text(value)
     name = node.get("Ref") if isinstance(node, dict) else None
     return placeholder(name) if isinstance(name, str) else OPAQUE
 
 
-def _literal(stack: Stack, text: str, path: Path) -> Iterator[Piece]:
+def _literal(stack: CheckedStack, text: str, path: Keys) -> Iterator[Piece]:
     written, line = stack.template.source.locate(*path)
     if written is None or written.value != text:
         yield text, line
@@ -114,7 +115,7 @@ def _literal(stack: Stack, text: str, path: Path) -> Iterator[Piece]:
         yield text, written.line + (written.style == ">")
 
 
-def _sub(stack: Stack, text: str, variables: dict[str, Any], path: Path) -> Iterator[Piece]:
+def _sub(stack: CheckedStack, text: str, variables: dict[str, Any], path: Keys) -> Iterator[Piece]:
     for row, line in _literal(stack, text, path):
         for index, part in enumerate(SUB_VARIABLE.split(row)):
             name = part.strip()

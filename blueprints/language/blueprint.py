@@ -10,10 +10,12 @@ from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.bootstrap.names import generation_parameter
 from phasegate.blueprints.bootstrap.timeouts import Waits
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.language import graph
 from phasegate.blueprints.language.attributes import add_attribute_outputs, wanted_attributes
 from phasegate.blueprints.language.model import Input, Step
 from phasegate.blueprints.language.source import Source
+from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Reference
 from phasegate.blueprints.problems import Problem
 from phasegate.blueprints.rehearsal.model import Rehearsal
@@ -40,6 +42,10 @@ class Blueprint:
     def upstream(self, step: str) -> frozenset[str]:
         """`needs`, and the steps that its instances wait for. These never form a cycle."""
         return self._upstream[step]
+
+    def view(self, step: str) -> TemplateView:
+        """The step's template as the user wrote it, with the values that are known before a run."""
+        return step_view(self.steps[step], self.templates[step])
 
     def template_to_send(self, step: str) -> Template:
         """The user's template, byte for byte unless the blueprint needs a change in it."""

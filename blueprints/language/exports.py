@@ -1,26 +1,20 @@
-"""What a step's template visibly exports and imports."""
+"""The names that a step's template exports and imports, where they are known before a run."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.view import Resolvers, TemplateView
 from phasegate.blueprints.language.model import Step
-from phasegate.blueprints.language.values import Late, Secret
+from phasegate.blueprints.language.step_view import step_view
 
-# Unknown here, but the same on both sides of an import.
-_SHARED = {name: f"${{{name}}}" for name in ("AWS::Region", "AWS::AccountId", "AWS::Partition")}
-
-
-def evaluator(step: Step, template: Template, pseudo: Mapping[str, str] | None = None) -> Evaluator:
-    """Works out as much of the template as is known before a run."""
-    parameters = {
-        name: UNKNOWN if isinstance(value, Late | Secret) else value
-        for name, value in step.parameters.items()
+# An export can be imported only in its own account and region. So these have one value in both
+# templates, and a placeholder for each is enough to compare two names.
+_PLACEHOLDERS = Resolvers(
+    pseudo_parameters={
+        name: f"${{{name}}}" for name in ("AWS::Region", "AWS::AccountId", "AWS::Partition")
     }
-    known = {"AWS::StackName": step.stack} | ({"AWS::Region": step.region} if step.region else {})
-    return Evaluator(template, parameters, pseudo={**(pseudo or {}), **known})
+)
 
 
 def exported_names(step: Step, template: Template) -> set[str]:
@@ -35,33 +29,29 @@ def imported_names(step: Step, template: Template) -> set[str]:
 def _names(step: Step, template: Template, key: str, tree: object) -> set[str]:
     if key.removeprefix("Fn::") not in template.text:
         return set()
-    naming = evaluator(step, template, _SHARED)
+    # Conditions are decided without the placeholders, which would make an Fn::Equals false.
+    view = step_view(step, template)
+    with_placeholders = TemplateView(template, view.values, view.place, _PLACEHOLDERS)
     names = set()
-    for node in _found(tree, key, evaluator(step, template)):
-        with suppress(IntrinsicError):
-            name = naming.value(node.get("Name", node) if isinstance(node, dict) else node)
-            if isinstance(name, str):
-                names.add(name)
+    for node in _nodes_under(tree, key, view):
+        name = with_placeholders.value(node.get("Name", node) if isinstance(node, dict) else node)
+        if isinstance(name, str):
+            names.add(name)
     return names
 
 
-def _found(node: object, key: str, known: Evaluator) -> Iterator[Any]:
-    """The values under `key`, apart from those that a condition rules out."""
-
-    def holds(condition: str) -> bool | None:
-        with suppress(IntrinsicError):
-            return known.condition(condition)
-        return None
-
+def _nodes_under(node: object, key: str, view: TemplateView) -> Iterator[Any]:
+    """The values under `key` at any depth, apart from those that a condition rules out."""
     match node:
-        case {"Condition": str(condition)} if holds(condition) is False:
+        case {"Condition": str(name)} if view.condition(name) is False:
             pass
-        case {"Fn::If": [str(condition), yes, no]} if holds(condition) is not None:
-            yield from _found(yes if holds(condition) else no, key, known)
+        case {"Fn::If": [str(name), yes, no]} if (holds := view.condition(name)) is not None:
+            yield from _nodes_under(yes if holds else no, key, view)
         case dict():
             for name, part in node.items():
-                yield from [part] if name == key else []
-                yield from _found(part, key, known)
+                if name == key:
+                    yield part
+                yield from _nodes_under(part, key, view)
         case list():
             for part in node:
-                yield from _found(part, key, known)
+                yield from _nodes_under(part, key, view)

@@ -9,7 +9,7 @@ from typing import Any
 
 from phasegate.blueprints.cfn.capabilities import needed_capability
 from phasegate.blueprints.cfn.template import Template
-from phasegate.blueprints.checks.template import is_hidden
+from phasegate.blueprints.cfn.types import GROUP, LISTENER
 from phasegate.blueprints.language.expressions import as_text
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -49,9 +49,7 @@ class Scaffold:
         yield f"    template: {_quoted(file)}"
         if capabilities := _capabilities(template):
             yield f"    capabilities: [{', '.join(capabilities)}]"
-        if any(
-            one.get("Type") == "AWS::CloudFormation::Stack" for one in template.resources.values()
-        ):
+        if template.has_nested_stacks:
             yield "    # If its nested stacks hold IAM resources, it needs CAPABILITY_NAMED_IAM."
         parameters = [
             f"      {_quoted(key)}: {value}"
@@ -65,11 +63,12 @@ class Scaffold:
         yield ""
 
     def _value(self, step: str, key: str, declaration: Mapping[str, Any]) -> str | None:
-        if not is_hidden(declaration) and (output := self._wire(step, key)):
+        is_no_echo = key in self._templates[step].no_echo_parameters
+        if not is_no_echo and (output := self._wire(step, key)):
             return f"${{{{ {output} }}}}"
         if "Default" in declaration:
             return None
-        if is_hidden(declaration):
+        if is_no_echo:
             variable = _WORD_BREAK.sub("_", key).upper()
             self.secrets += [] if variable in self.secrets else [variable]
             return f'{{secret: "env:{variable}"}}'
@@ -155,12 +154,12 @@ def _health_gates(template: Template) -> Iterator[str]:
     routed = {
         target
         for name, one in always.items()
-        if str(one.get("Type")).startswith("AWS::ElasticLoadBalancingV2::Listener")
+        if one["Type"].startswith(LISTENER)
         for target in template.dependencies(name)
     }
     for resource in always.values():
         match resource:
-            case {"Type": "AWS::AutoScaling::AutoScalingGroup", "Properties": dict(group)}:
+            case {"Properties": dict(group)} if resource["Type"] == GROUP:
                 if str(group.get("DesiredCapacity", group.get("MinSize"))) == "0":
                     continue
                 for key, (kind, field) in _BALANCERS.items():

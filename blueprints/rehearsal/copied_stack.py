@@ -1,14 +1,17 @@
 """One stack of a copy, with as much of its template worked out as can be known beforehand."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.data import is_intrinsic
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.place import Place as Place
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.view import Resolvers, TemplateView
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.values import Late, Secret
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.step_view import step_values
 from phasegate.blueprints.rehearsal.resource_names import Scope, naming_properties, scope_of
 
 # Stands for whatever comes from the copy's own resources. Unlike UNKNOWN, it spoils no string.
@@ -16,55 +19,33 @@ OWN = "<own>"
 
 
 @dataclass(frozen=True)
-class Place:
-    partition: str
-    account: str
-    region: str
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where a step's copy goes, and where its original is."""
+class CopyPlaces:
+    """Where a step's copy goes, and where its original is. Neither names a stack."""
 
     copy: Place
     original: Place
 
 
+# Deprecated: use CopyPlaces.
+Placement = CopyPlaces
+
+
 class CopiedStack:
-    def __init__(self, blueprint: Blueprint, name: str, placement: Placement) -> None:
-        self.name, self.step, self.placement = name, blueprint.steps[name], placement
-        self.template = blueprint.template_to_send(name)
-        values: dict[str, Any] = {
-            key: UNKNOWN if isinstance(value, Late | Secret) else value
-            for key, value in self.step.parameters.items()
-        }
-        from_ssm = {}
-        for key, declared in self.template.parameters.items():
-            # Its value is whatever SSM holds, which is not the copy's doing.
-            if str(declared.get("Type")).startswith("AWS::SSM::Parameter::Value"):
-                path = values.get(key, declared.get("Default"))
-                values[key] = path if path is UNKNOWN else f"{{{{resolve:ssm:{path}}}}}"
-                from_ssm[key] = UNKNOWN
-        with suppress(IntrinsicError):
-            self.template = expand_for_each(self.template, values)
+    def __init__(self, blueprint: Blueprint, name: str, places: CopyPlaces) -> None:
+        self.name, self.step, self.places = name, blueprint.steps[name], places
+        # The names of the exports that the values worked out so far have imported.
         self.imports: set[str] = set()
-        evaluator = partial(
-            Evaluator,
-            self.template,
-            pseudo={
-                "AWS::StackName": self.step.stack,
-                "AWS::Partition": placement.copy.partition,
-                "AWS::AccountId": placement.copy.account,
-                "AWS::Region": placement.copy.region,
-                "AWS::URLSuffix": "amazonaws.com",
-            },
-            ref=lambda _: OWN,
-            attribute=lambda *_: OWN,
-            import_value=self._import,
+        sent = blueprint.template_to_send(name)
+        values = _values(self.step, sent)
+        place = replace(places.copy, stack=self.step.stack)
+        resolvers = Resolvers(
+            ref=lambda _: OWN, attribute=lambda *_: OWN, import_value=self._import
         )
-        self._evaluator = evaluator(values)
-        # A condition on a value from SSM may go either way.
-        self._condition = evaluator(values | from_ssm).condition
+        self._view = TemplateView(sent, values, place, resolvers).expanded
+        self.template = self._view.template
+        # A condition on a value from Parameter Store may go either way.
+        undecided = values | dict.fromkeys(sent.ssm_parameters, UNKNOWN)
+        self._condition = TemplateView(self.template, undecided, place, resolvers).condition
         self.resources = {
             key: resource
             for key, resource in self.template.resources.items()
@@ -73,13 +54,13 @@ class CopiedStack:
 
     def _import(self, name: str) -> str:
         self.imports.add(name)
-        return OWN  # an import from outside is reported once, as an import
+        # An import from outside the copy is reported once, and not at each place that uses it.
+        return OWN
 
     def applies(self, entry: Mapping[str, Any]) -> bool:
-        with suppress(IntrinsicError):
-            condition = entry.get("Condition")
-            return not isinstance(condition, str) or self._condition(condition) is not False
-        return True
+        """Whether the Condition of a resource or an output may hold."""
+        condition = entry.get("Condition")
+        return not isinstance(condition, str) or self._condition(condition) is not False
 
     def texts(self, node: Any, path: str = "") -> Iterator[str]:
         """The known strings at a dotted path. Where a condition is unknown, both branches'."""
@@ -92,11 +73,10 @@ class CopiedStack:
             case dict() if path:
                 key, _, rest = path.partition(".")
                 yield from self.texts(node.get(key), rest)
-            case dict() if not _is_function(node):
+            case dict() if not is_intrinsic(node):
                 yield from self.texts(list(node.values()))
             case dict():
-                with suppress(IntrinsicError):
-                    yield from self.texts(self._evaluator.value(node))
+                yield from self.texts(self._view.value(node))
             case str() if node and not path:
                 yield node
 
@@ -110,7 +90,7 @@ class CopiedStack:
                     yield from self.all_texts(part)
             case {"Fn::If": [str(condition), yes, no]}:
                 yield from self.all_texts(self._branches(condition, yes, no))
-            case dict() if not _is_function(node):
+            case dict() if not is_intrinsic(node):
                 yield from self.all_texts(list(node.values()))
             case dict():
                 parts = (one for one in self.all_texts([*node.values()]) if "${" not in one)
@@ -119,10 +99,10 @@ class CopiedStack:
                 yield node
 
     def _branches(self, condition: str, yes: Any, no: Any) -> list[Any]:
-        with suppress(IntrinsicError):
-            if (holds := self._condition(condition)) is not None:
-                return [yes if holds else no]
-        return [yes, no]
+        holds = self._condition(condition)
+        if holds is None:
+            return [yes, no]
+        return [yes if holds else no]
 
     def names(self) -> Iterator[tuple[str, str, Scope, Any]]:
         """Each name that the template chooses: logical id, name, scope and how it was written."""
@@ -140,5 +120,13 @@ class CopiedStack:
                     yield key, name, output.get("Export")
 
 
-def _is_function(node: Mapping[str, Any]) -> bool:
-    return len(node) == 1 and all(key == "Ref" or key.startswith("Fn::") for key in node)
+def _values(step: Step, template: Template) -> dict[str, Any]:
+    """The step's parameters, with a dynamic reference for each that Parameter Store supplies.
+
+    Such a value is not made by the copy, so it has to count as something outside it.
+    """
+    values = step_values(step)
+    for key in template.ssm_parameters:
+        path = values.get(key, template.parameters[key].get("Default"))
+        values[key] = path if path is UNKNOWN else f"{{{{resolve:ssm:{path}}}}}"
+    return values

@@ -6,10 +6,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from phasegate.blueprints.cfn.data import DYNAMIC_REFERENCE
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late, Secret
-from phasegate.blueprints.rehearsal.copied_stack import OWN, CopiedStack, Place, Placement
+from phasegate.blueprints.rehearsal.copied_stack import OWN, CopiedStack, CopyPlaces
 from phasegate.blueprints.rehearsal.resource_names import (
     Scope,
     attaching_properties,
@@ -33,9 +35,9 @@ class Breach:
 
 
 class Isolation:
-    def __init__(self, copy: Blueprint, copy_id: str, placements: Mapping[str, Placement]) -> None:
+    def __init__(self, copy: Blueprint, copy_id: str, places: Mapping[str, CopyPlaces]) -> None:
         self._copy, self._id = copy, copy_id
-        self._stacks = [CopiedStack(copy, name, placements[name]) for name in copy.templates]
+        self._stacks = [CopiedStack(copy, name, places[name]) for name in copy.templates]
         self._own_names = {
             (service_of(str(stack.resources[key].get("Type"))), name)
             for stack in self._stacks
@@ -71,9 +73,7 @@ class Isolation:
         def rival(name: str, scope: Scope, written: Any) -> str:
             if self._is_unique(name):
                 return ""
-            if _clashes(name, scope, stack.placement) and not self._is_set_apart(
-                stack, name, written
-            ):
+            if _clashes(name, scope, stack.places) and not self._is_set_apart(stack, name, written):
                 return "the original's"
             return "that of a rehearsal that is still running" if crowded else ""
 
@@ -104,7 +104,7 @@ class Isolation:
         # The copy's queue `shop` does not make the bucket or the role `shop` its own.
         names = (name for owner, name in self._own_names if owner == service)
         own = any(re.search(rf"(^|[:/]){re.escape(name)}($|:)", target) for name in names)
-        return self._is_unique(target) or (own and not target.startswith("{{resolve:"))
+        return self._is_unique(target) or (own and not target.startswith(DYNAMIC_REFERENCE))
 
     def _attachments(self, stack: CopiedStack) -> Iterator[Breach]:
         for key, resource in stack.resources.items():
@@ -112,7 +112,7 @@ class Isolation:
             for path in attaching_properties(kind):
                 for target in stack.texts(resource.get("Properties"), path):
                     inside = self._is_inside(target, target_service(kind, target))
-                    if not (inside and _is_in(target, stack.placement.copy)):
+                    if not (inside and _is_in(target, stack.places.copy)):
                         finding = f"{key} ({kind}) acts on '{target}', which is outside the copy."
                         remedy = "Point it at the copy or leave it out with a condition"
                         yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
@@ -127,7 +127,7 @@ class Isolation:
         exported = {
             name
             for other in self._stacks
-            if other.placement.copy == stack.placement.copy
+            if other.places.copy == stack.places.copy
             for _, name, _ in other.exports()
         }
         for name in sorted(stack.imports - exported):
@@ -149,10 +149,13 @@ def _is_in(target: str, place: Place) -> bool:
     return all(part in (place.region, place.account) for part in named)
 
 
-def _clashes(name: str, scope: Scope, placement: Placement) -> bool:
-    copy, original = placement.copy, placement.original
-    other_region = copy.region != original.region and (scope == "region" or copy.region in name)
-    other_account = copy.account != original.account and (scope != "world" or copy.account in name)
+def _clashes(name: str, scope: Scope, places: CopyPlaces) -> bool:
+    """Whether a fixed name must be unique in a scope that holds both the copy and the original."""
+    copy, original = places.copy, places.original
+    is_regional = scope == "region" or str(copy.region) in name
+    is_per_account = scope != "world" or str(copy.account) in name
+    other_region = is_regional and copy.region != original.region
+    other_account = is_per_account and copy.account != original.account
     return not (other_region or other_account)
 
 

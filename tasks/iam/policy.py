@@ -3,21 +3,18 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from phasegate.blueprints.cfn.intrinsics import IntrinsicError
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.exports import evaluator
 from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.blueprints.rehearsal.copy import ANY_COPY, account_in, make_copy
 from phasegate.tasks.iam import bootstrap, rollouts
 from phasegate.tasks.iam import queue_policies as policies
-from phasegate.tasks.stacks.desired import from_ssm, has_nested_stacks
 from phasegate.tasks.stacks.uploads import INLINE_LIMIT, default_bucket
 
 Statement = dict[str, Any]
@@ -132,7 +129,7 @@ def _stack(step: Step, template: Template, where: _Where, *, is_copy: bool) -> I
     # A change set that is named by its ARN may be authorised as itself, not as its stack.
     change_sets = where.arn("cloudformation", "changeSet/phasegate-*")
     yield _allow("cloudformation", _READ_CHANGE_SET, change_sets)
-    if has_nested_stacks(template) or template.has_macros:
+    if template.has_nested_stacks or template.has_macros:
         nested = where.stack(f"{step.stack}-*")
         yield _allow("cloudformation", [*_READ_STACK, *_READ_CHANGE_SET], nested)
     for transform in template.transforms:
@@ -214,10 +211,10 @@ def _queue_arn(name: str, step: Step, template: Template | None, where: _Where) 
         return _Where(where.partition, account, where.region).arn("sqs", name)
     if template is None:
         return where.arn("sqs", name)
-    chosen: Any = "*"
-    with suppress(IntrinsicError, AttributeError):
-        written = (template.resources[name].get("Properties") or {}).get("QueueName")
-        chosen = evaluator(step, template).value(written)
+    properties = template.resources[name].get("Properties") or {}
+    if not isinstance(properties, dict):
+        return where.arn("sqs", "*")
+    chosen = step_view(step, template).value(properties.get("QueueName"))
     # CloudFormation shortens both parts of a name that it makes up, so only its start is sure.
     chosen = f"{step.stack[:20]}*" if chosen is None else chosen
     return where.arn("sqs", chosen if isinstance(chosen, str) else "*")
@@ -231,7 +228,7 @@ def _step_notes(blueprint: Blueprint, name: str) -> Iterator[str]:
     kinds = sorted({str(resource.get("Type")) for resource in template.resources.values()})
     needs = [kind for kind in kinds if "::WaitCondition" not in kind]
     needs += ["whatever its macros add"] if template.has_macros else []
-    if from_ssm(template) or "{{resolve:" in template.text:
+    if template.ssm_parameters or template.has_dynamic_references:
         needs.append("the parameters and secrets that the template resolves")
     if needs:
         who = (

@@ -4,7 +4,6 @@ from typing import Any
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.tasks.queue_policies.ownership import has_queue_policies
-from phasegate.tasks.stacks.desired import from_ssm
 
 
 def statements(
@@ -23,7 +22,7 @@ def statements(
     }
     if "ImportValue" in template.text:
         needed["*"] = ["cloudformation:ListExports"]
-    if from_ssm(template):
+    if template.ssm_parameters:
         needed[f"arn:{partition}:ssm:{region}:{account}:parameter/*"] = ["ssm:GetParameter"]
     return [
         {"Effect": "Allow", "Action": actions, "Resource": [resource]}

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from phasegate.blueprints.cfn.update_policy import declared, groups_in
+from phasegate.blueprints.cfn.types import GROUP
+from phasegate.blueprints.cfn.update_policy import policy_kind
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.exports import evaluator
 
 # AWS offers no way to limit these to a resource.
 _READS = [
@@ -33,16 +33,14 @@ def statements(
     blueprint: Blueprint, step: str, *, partition: str, account: str, region: str
 ) -> list[dict[str, Any]]:
     settings, template = blueprint.steps[step], blueprint.templates.get(step)
-    if template is None or not (settings.rollout or groups_in(template)):
+    if template is None or not (settings.rollout or template.of_type(GROUP)):
         return []
-    values = evaluator(settings, template)
-    refreshed = [
-        name
-        for name in blueprint.generated(step)
-        if declared(template, values, name).policy == "refresh"
-    ]
+    view = blueprint.view(step)
+    refreshed = [name for name in blueprint.generated(step) if policy_kind(view, name) == "refresh"]
     with_env = [name for name, bootstrap in settings.bootstrap.items() if bootstrap.env]
-    rolled = sorted({*settings.rollout, *refreshed, *(set(with_env) & set(groups_in(template)))})
+    rolled = sorted(
+        {*settings.rollout, *refreshed, *(set(with_env) & set(template.of_type(GROUP)))}
+    )
     found = [_allow(sorted(_READS + (_ROLLOUT_READS if rolled else [])), ["*"])]
 
     def group_arn(name: str) -> str:
@@ -57,7 +55,7 @@ def statements(
 
     if rolled:
         found.append(_allow(_CHANGES, sorted(set(map(group_arn, rolled)))))
-    if refreshed or any(declared(template, values, name).policy for name in settings.rollout):
+    if refreshed or any(policy_kind(view, name) for name in settings.rollout):
         stack = f"arn:{partition}:cloudformation:{region}:{account}:stack/{settings.stack}/*"
         found.append(_allow(["cloudformation:SignalResource"], [stack]))
     return found

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from phasegate.blueprints.cfn.types import GROUP
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.machines import Machine, machines_of
 from phasegate.blueprints.hazards.rules import groups
@@ -11,10 +13,9 @@ from phasegate.blueprints.hazards.rules.polling_loops import unbounded_wait
 from phasegate.blueprints.hazards.rules.timeouts import timeout_limit
 from phasegate.blueprints.hazards.rules.unquoted_values import yaml_retyped
 from phasegate.blueprints.hazards.shell.failures import failure_not_signalled
-from phasegate.blueprints.hazards.stack import GROUP, Stack
 
 
-def stack_hazards(stack: Stack) -> Iterator[Finding]:
+def stack_hazards(stack: CheckedStack) -> Iterator[Finding]:
     machines = machines_of(stack)
     for found in _all_hazards(stack, machines):
         # A script's finding is on the launch template, and its group may suppress it too.
@@ -32,7 +33,7 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
     )
 
 
-def _all_hazards(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def _all_hazards(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     yield from yaml_retyped(stack)
     yield from timeout_limit(stack)
     yield from waits.bootstrap_not_awaited(stack, machines)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding, Severity, finding
 from phasegate.blueprints.hazards.machines import Machine
 from phasegate.blueprints.hazards.shell.parser import Command
 from phasegate.blueprints.hazards.shell.scripts import Script
-from phasegate.blueprints.hazards.stack import Stack
 
 _METADATA = re.compile(
     r"(?:169\.254\.169\.254|\[fd00:ec2::254\]|//instance-data[\w.]*)(?::80)?/+(?:latest|[\d.-]+)/"
@@ -35,8 +35,8 @@ _BASH_WORDS = (
 )
 
 
-def script_hazards(stack: Stack, machine: Machine) -> Iterator[Finding]:
-    tokens = stack.evaluate(machine.setting("MetadataOptions", "HttpTokens")[0])
+def script_hazards(stack: CheckedStack, machine: Machine) -> Iterator[Finding]:
+    tokens = stack.value(machine.setting("MetadataOptions", "HttpTokens").node)
     required = tokens == "required" or (tokens is None and "al2023" in machine.image)
     file, sh_is_bash = stack.template.file, _sh_is_bash(machine)
     for script in machine.scripts:

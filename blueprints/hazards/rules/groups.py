@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.signals import SIGNAL_TIMEOUT
+from phasegate.blueprints.cfn.update_policy import PAUSE_TIME, ROLLING_UPDATE
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding, Severity
-from phasegate.blueprints.hazards.machines import ROLLING, Machine, signal_count
+from phasegate.blueprints.hazards.machines import Machine, signal_count
 from phasegate.blueprints.hazards.rules.signals import is_awaited
-from phasegate.blueprints.hazards.rules.timeouts import PAUSE_TIME, SIGNAL_TIMEOUT, duration_seconds
-from phasegate.blueprints.hazards.stack import Stack
+from phasegate.blueprints.hazards.rules.timeouts import duration_seconds
 
 _HEALTH_CHECK = re.compile(
     r"describe.?(?:instance|target).?health|(?:instance|target).in.service"
@@ -19,16 +21,16 @@ _LARGE_GROUP = 10
 _SHORTEST_BOOT = 60
 
 
-def roll_without_signals(stack: Stack, group: Machine) -> Iterator[Finding]:
+def roll_without_signals(stack: CheckedStack, group: Machine) -> Iterator[Finding]:
     name = group.name
     if not group.rolls or group.has_launch_hook:
         return
-    if stack.value(name, *ROLLING, "WaitOnResourceSignals") is UNKNOWN:
+    if stack.value_at(name, *ROLLING_UPDATE, "WaitOnResourceSignals") is UNKNOWN:
         return
     if not group.rolls_on_signals:
-        pause = stack.value(name, *PAUSE_TIME)
+        pause = stack.value_at(name, *PAUSE_TIME)
         cause = "does not wait between batches" if pause is None else "only pauses between batches"
-    elif stack.number(name, *ROLLING, "MinSuccessfulInstancesPercent") == 0:
+    elif stack.number(name, *ROLLING_UPDATE, "MinSuccessfulInstancesPercent") == 0:
         cause = "needs 0% of its signals"
     else:
         return
@@ -36,16 +38,18 @@ def roll_without_signals(stack: Stack, group: Machine) -> Iterator[Finding]:
         f"The rolling update of {name} {cause}, so it replaces every instance even if no new one "
         "works."
     )
-    yield stack.report("roll-without-signals", "warning", name, stack.line(name, *ROLLING), message)
+    yield stack.report(
+        "roll-without-signals", "warning", name, stack.line(name, *ROLLING_UPDATE), message
+    )
 
 
-def roll_drops_capacity(stack: Stack, group: Machine) -> Iterator[Finding]:
+def roll_drops_capacity(stack: CheckedStack, group: Machine) -> Iterator[Finding]:
     name, desired = group.name, group.capacity
     if not group.rolls:
         return
-    kept_at, largest_at = (*ROLLING, "MinInstancesInService"), ("Properties", "MaxSize")
+    kept_at, largest_at = (*ROLLING_UPDATE, "MinInstancesInService"), ("Properties", "MaxSize")
     kept, largest = stack.number(name, *kept_at, default=0), stack.number(name, *largest_at)
-    same = stack.find(name, *kept_at)[0] == stack.find(name, *largest_at)[0] is not None
+    same = stack.find(name, *kept_at).node == stack.find(name, *largest_at).node is not None
     severity: Severity = "warning"
     if largest != 0 and (same or (kept is not None and largest is not None and kept >= largest)):
         sizes = "" if kept is None else f" ({kept} against {largest})"
@@ -62,7 +66,7 @@ def roll_drops_capacity(stack: Stack, group: Machine) -> Iterator[Finding]:
             "batch before the replacements launch."
         )
     elif desired is not None and kept < desired:
-        batch = stack.number(name, *ROLLING, "MaxBatchSize", default=1) or desired
+        batch = stack.number(name, *ROLLING_UPDATE, "MaxBatchSize", default=1) or desired
         message = (
             f"The rolling update of {name} terminates before it launches, so as few as "
             f"{max(kept, desired - batch)} of {desired} instance(s) serve during each batch."
@@ -72,9 +76,9 @@ def roll_drops_capacity(stack: Stack, group: Machine) -> Iterator[Finding]:
     yield stack.report("roll-drops-capacity", severity, name, stack.line(name, *kept_at), message)
 
 
-def signal_before_healthy(stack: Stack, group: Machine) -> Iterator[Finding]:
+def signal_before_healthy(stack: CheckedStack, group: Machine) -> Iterator[Finding]:
     attachments = ("LoadBalancerNames", "TargetGroupARNs", "TrafficSources")
-    if not any(stack.value(group.name, "Properties", key) for key in attachments):
+    if not any(stack.value_at(group.name, "Properties", key) for key in attachments):
         return
     if not (is_awaited(group) or group.rolls_on_signals) or group.has_launch_hook:
         return
@@ -96,9 +100,9 @@ def signal_before_healthy(stack: Stack, group: Machine) -> Iterator[Finding]:
     yield stack.report("signal-before-healthy", "warning", group.name, signal.call.line, message)
 
 
-def grace_too_short(stack: Stack, group: Machine) -> Iterator[Finding]:
+def grace_too_short(stack: CheckedStack, group: Machine) -> Iterator[Finding]:
     name = group.name
-    if "ELB" not in str(stack.value(name, "Properties", "HealthCheckType")):
+    if "ELB" not in str(stack.value_at(name, "Properties", "HealthCheckType")):
         return
     grace = stack.number(name, "Properties", "HealthCheckGracePeriod", default=0)
     # Even an image with no UserData takes longer to start than no grace at all.
@@ -106,7 +110,7 @@ def grace_too_short(stack: Stack, group: Machine) -> Iterator[Finding]:
         return
     waits = {SIGNAL_TIMEOUT: signal_count(stack, name) != 0, PAUSE_TIME: group.rolls_on_signals}
     allowed = max(
-        duration_seconds(stack.value(name, *keys) or "PT5M") or 0 if applies else 0
+        duration_seconds(stack.value_at(name, *keys) or "PT5M") or 0 if applies else 0
         for keys, applies in waits.items()
     )
     if grace < (allowed or _SHORTEST_BOOT):
@@ -120,7 +124,7 @@ def grace_too_short(stack: Stack, group: Machine) -> Iterator[Finding]:
         yield stack.report("grace-too-short", "warning", name, line, message)
 
 
-def init_from_api(stack: Stack, group: Machine) -> Iterator[Finding]:
+def init_from_api(stack: CheckedStack, group: Machine) -> Iterator[Finding]:
     calls = [call for _, call in group.init_calls if call.option("-s", "--stack") is not None]
     if calls:
         largest = stack.number(group.name, "Properties", "MaxSize")

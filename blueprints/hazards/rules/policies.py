@@ -6,18 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from phasegate.blueprints.cfn.types import RESOURCE_POLICIES, SERVERLESS_FUNCTION
+from phasegate.blueprints.cfn.view import Found
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding, Severity
-from phasegate.blueprints.hazards.stack import Path, Stack
 from phasegate.blueprints.hazards.texts import OPAQUE, PLACEHOLDER, text_of
 from phasegate.blueprints.language.values import Late
+from phasegate.blueprints.syntax.documents import Keys
 
-_POLICIES = {
-    "AWS::SQS::QueuePolicy": ("queue", "Queues"),
-    "AWS::SQS::QueueInlinePolicy": ("queue", "Queue"),
-    "AWS::SNS::TopicPolicy": ("topic", "Topics"),
-    "AWS::SNS::TopicInlinePolicy": ("topic", "TopicArn"),
-    "AWS::S3::BucketPolicy": ("bucket", "Bucket"),
-}
 _OWN_ADDRESS = re.compile(
     r"https://sqs\.⟦AWS::Region⟧\.[^/]+/⟦AWS::AccountId⟧/"
     r"|arn:[^:]*(?:::Partition⟧)?:sns:⟦AWS::Region⟧:⟦AWS::AccountId⟧:"
@@ -28,7 +24,7 @@ _MAX_HOPS = 10
 
 @dataclass(frozen=True, eq=False)
 class Writer:
-    stack: Stack
+    stack: CheckedStack
     name: str
     line: int
     label: str
@@ -43,7 +39,7 @@ Slot = tuple[str, str, str]
 """Kind, region, and the target in words that every stack shares."""
 
 
-def policy_conflicts(stacks: Sequence[Stack]) -> Iterator[Finding]:
+def policy_conflicts(stacks: Sequence[CheckedStack]) -> Iterator[Finding]:
     for (kind, _, _), writers in _writers(stacks).items():
         for index, writer in enumerate(writers):
             first = next((other for other in writers[:index] if _coexist(other, writer)), None)
@@ -62,7 +58,7 @@ def policy_conflicts(stacks: Sequence[Stack]) -> Iterator[Finding]:
 
 
 def policy_moves(
-    old: Sequence[Stack], new: Sequence[Stack], queues: bool = True
+    old: Sequence[CheckedStack], new: Sequence[CheckedStack], queues: bool = True
 ) -> Iterator[Finding]:
     """Stacks are matched by name. `queues` is False where phasegate will hand them over itself."""
     before, by_name = _writers(old), {stack.name: stack for stack in new}
@@ -77,7 +73,7 @@ def policy_moves(
                 continue
             successor = by_name.get(donor.stack.name)
             shrinks = successor is not None and donor.name in successor.types
-            policy = str(donor.stack.value(donor.name, "DeletionPolicy"))
+            policy = str(donor.stack.value_at(donor.name, "DeletionPolicy"))
             if kind != "bucket" and not shrinks and policy.startswith("Retain"):
                 continue
             severity: Severity = "error"
@@ -109,7 +105,7 @@ def _coexist(one: Writer, other: Writer) -> bool:
     return len(conditions) < 2 or all(conditions.values())
 
 
-def _writers(stacks: Sequence[Stack]) -> dict[Slot, list[Writer]]:
+def _writers(stacks: Sequence[CheckedStack]) -> dict[Slot, list[Writer]]:
     found: dict[Slot, dict[tuple[str, str], Writer]] = defaultdict(dict)
     for stack in stacks:
         for kind, name, node, path in _targets(stack):
@@ -122,29 +118,29 @@ def _writers(stacks: Sequence[Stack]) -> dict[Slot, list[Writer]]:
     return {slot: list(writers.values()) for slot, writers in found.items()}
 
 
-def _targets(stack: Stack) -> Iterator[tuple[str, str, Any, Path]]:
+def _targets(stack: CheckedStack) -> Iterator[tuple[str, str, Any, Keys]]:
     for name, resource_type in stack.types.items():
-        if resource_type in _POLICIES:
-            kind, key = _POLICIES[resource_type]
+        if resource_type in RESOURCE_POLICIES:
+            kind, key = RESOURCE_POLICIES[resource_type]
             node, path = stack.find(name, "Properties", key)
             if isinstance(node, list):
                 items = [stack.branch(item, (*path, index)) for index, item in enumerate(node)]
-            elif isinstance(values := stack.evaluate(node), list):
-                items = [(value, path) for value in values]
+            elif isinstance(values := stack.value(node), list):
+                items = [Found(value, path) for value in values]
             else:
-                items = [(node, path)]
+                items = [Found(node, path)]
             for item, place in items:
                 if not (isinstance(item, dict) and "Fn::If" in item):
                     yield kind, name, item, place
-        elif resource_type == "AWS::Serverless::Function":
+        elif resource_type == SERVERLESS_FUNCTION:
             # SAM writes a QueuePolicy for each SNS event that goes through an existing queue.
-            events = stack.find(name, "Properties", "Events")[0]
+            events = stack.find(name, "Properties", "Events").node
             for event in events if isinstance(events, dict) else ():
                 keys = ("Properties", "Events", event, "Properties", "SqsSubscription", "QueueUrl")
                 yield "queue", name, *stack.find(name, *keys)
 
 
-def _identity(text: str, stack: Stack, stacks: Sequence[Stack], hops: int = 0) -> str:
+def _identity(text: str, stack: CheckedStack, stacks: Sequence[CheckedStack], hops: int = 0) -> str:
     """Follows outputs and exports back to the stack that owns the target."""
 
     def resolve(match: re.Match[str]) -> str:
@@ -161,7 +157,7 @@ def _identity(text: str, stack: Stack, stacks: Sequence[Stack], hops: int = 0) -
             return match[0]
         if name in stack.types and attribute in ("", "QueueUrl", "TopicArn"):
             for key in ("QueueName", "TopicName", "BucketName"):
-                if isinstance(physical := stack.value(name, "Properties", key), str):
+                if isinstance(physical := stack.value_at(name, "Properties", key), str):
                     return physical
             return f"⟦{stack.name}/{name}⟧"
         return f"⟦{stack.name}/{match[1]}⟧"
@@ -169,7 +165,9 @@ def _identity(text: str, stack: Stack, stacks: Sequence[Stack], hops: int = 0) -
     return PLACEHOLDER.sub(resolve, _OWN_ADDRESS.sub("", text))
 
 
-def _origin(name: str, stack: Stack, stacks: Sequence[Stack]) -> tuple[Stack, Any] | None:
+def _origin(
+    name: str, stack: CheckedStack, stacks: Sequence[CheckedStack]
+) -> tuple[CheckedStack, Any] | None:
     """The stack and the expression behind an import, or behind a parameter from another step."""
     if name.startswith("import:"):
         for owner in stacks:

@@ -3,19 +3,20 @@
 import re
 from collections.abc import Iterator
 
+from phasegate.blueprints.cfn.signals import RESOURCE_SIGNAL, SUCCESSFUL_PERCENT
 from phasegate.blueprints.cfn.template import referenced_names
+from phasegate.blueprints.cfn.types import GROUP, INSTANCE, WAIT_CONDITION, WAIT_CONDITION_HANDLE
+from phasegate.blueprints.cfn.update_policy import ROLLING_UPDATE
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.machines import (
     OWN_STACK,
-    ROLLING,
     Machine,
     Signal,
     handles_of,
     signal_count,
 )
-from phasegate.blueprints.hazards.stack import GROUP, HANDLE, INSTANCE, WAIT_CONDITION, Stack
 
-_SIGNAL = ("CreationPolicy", "ResourceSignal")
 _SENDS = re.compile(r"cfn-signal|(?<!:)signal[-_]?resource|CFNResourceSignal", re.I)
 # An echo may save the stack's name for the image's own scripts.
 _NOT_A_SENDER = re.compile(
@@ -35,16 +36,16 @@ def is_awaited(machine: Machine) -> bool:
     )
 
 
-def bootstrap_not_awaited(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def bootstrap_not_awaited(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     for machine in machines:
         if machine.type not in (INSTANCE, GROUP) or not machine.has_bootstrap:
             continue
         if is_awaited(machine) or machine.capacity == 0 or machine.has_launch_hook:
             continue
         name, line = machine.name, stack.line(machine.name)
-        if stack.find(name, *_SIGNAL)[0] is not None:
+        if stack.find(name, *RESOURCE_SIGNAL).node is not None:
             cause = f"The CreationPolicy of {name} waits for no signal"
-            line = stack.line(name, *_SIGNAL, "Count")
+            line = stack.line(name, *RESOURCE_SIGNAL, "Count")
         elif any(signal.target == name for signal in machine.signals):
             cause = f"{name} signals, but has no CreationPolicy that waits for it"
         else:
@@ -53,7 +54,7 @@ def bootstrap_not_awaited(stack: Stack, machines: list[Machine]) -> Iterator[Fin
         yield stack.report("bootstrap-not-awaited", "warning", name, line, message)
 
 
-def signal_target(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def signal_target(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     for machine in machines:
         faults = [(it, fault) for it in machine.signals if (fault := _misdirected(stack, it))]
         for signal, fault in faults:
@@ -70,7 +71,7 @@ def signal_target(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
         yield from _silent_condition(stack, name, machines)
 
 
-def _misdirected(stack: Stack, signal: Signal) -> str | None:
+def _misdirected(stack: CheckedStack, signal: Signal) -> str | None:
     if signal.target is None:
         return "but names no --resource" if _lacks_resource(signal) else None
     resource = stack.template.resources.get(signal.target)
@@ -79,7 +80,7 @@ def _misdirected(stack: Stack, signal: Signal) -> str | None:
     kind = resource["Type"]
     if signal.by_url:
         return "whose Ref is not a handle's URL" if kind == WAIT_CONDITION else None
-    if kind == HANDLE:
+    if kind == WAIT_CONDITION_HANDLE:
         return "a handle, which takes its URL and not --resource"
     if kind == WAIT_CONDITION:
         by_handle = "CreationPolicy" not in resource and handles_of(stack, signal.target)
@@ -100,30 +101,37 @@ def _lacks_resource(signal: Signal) -> bool:
     )
 
 
-def _too_many(stack: Stack, name: str, senders: list[Machine]) -> Iterator[Finding]:
+def _too_many(stack: CheckedStack, name: str, senders: list[Machine]) -> Iterator[Finding]:
     count, sizes = signal_count(stack, name), [sender.capacity for sender in senders]
-    share = ("CreationPolicy", "AutoScalingCreationPolicy", "MinSuccessfulInstancesPercent")
-    if count is None or None in sizes or stack.number(name, *share, default=100) != 100:
+    if (
+        count is None
+        or None in sizes
+        or stack.number(name, *SUCCESSFUL_PERCENT, default=100) != 100
+    ):
         return
     if count > (capacity := sum(size or 0 for size in sizes)):
-        by_policy = stack.find(name, *_SIGNAL)[0] is not None
+        by_policy = stack.find(name, *RESOURCE_SIGNAL).node is not None
         yield stack.report(
             "signal-target",
             "error",
             name,
-            stack.line(name, *(_SIGNAL if by_policy else ("Properties",)), "Count"),
+            stack.line(name, *(RESOURCE_SIGNAL if by_policy else ("Properties",)), "Count"),
             f"{name} waits for {count} signal(s) from {capacity} instance(s), so creation times "
             "out and rolls back.",
             "Set Count to the desired capacity",
         )
 
 
-def _silent_machine(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def _silent_machine(stack: CheckedStack, machine: Machine) -> Iterator[Finding]:
     name = machine.name
-    on_create = signal_count(stack, name) != 0 and stack.find(name, *_SIGNAL)[0] is not None
+    on_create = (
+        signal_count(stack, name) != 0 and stack.find(name, *RESOURCE_SIGNAL).node is not None
+    )
     if not (on_create or machine.rolls_on_signals):
         return
-    line = stack.line(name, *(_SIGNAL if on_create else (*ROLLING, "WaitOnResourceSignals")))
+    line = stack.line(
+        name, *(RESOURCE_SIGNAL if on_create else (*ROLLING_UPDATE, "WaitOnResourceSignals"))
+    )
     if machine.lacks_interpreter:
         message = (
             f"The UserData of {name} has no #! line, so cfn-signal never runs, and the "
@@ -147,9 +155,11 @@ def _silent_machine(stack: Stack, machine: Machine) -> Iterator[Finding]:
         yield stack.report("signal-target", "warning", name, line, message)
 
 
-def _silent_condition(stack: Stack, name: str, machines: list[Machine]) -> Iterator[Finding]:
+def _silent_condition(stack: CheckedStack, name: str, machines: list[Machine]) -> Iterator[Finding]:
     handles = handles_of(stack, name)
-    if signal_count(stack, name) == 0 or any(stack.types.get(it) != HANDLE for it in handles):
+    if signal_count(stack, name) == 0 or any(
+        stack.types.get(it) != WAIT_CONDITION_HANDLE for it in handles
+    ):
         return
     targets = {name, *handles}
     senders = [it for it in machines if targets & {signal.target for signal in it.signals}]
@@ -190,7 +200,7 @@ def _may_signal_unseen(machine: Machine, name: str) -> bool:
     )
 
 
-def _signalled_by_a_service(stack: Stack, name: str) -> bool:
+def _signalled_by_a_service(stack: CheckedStack, name: str) -> bool:
     """Whether a document, function or the like names it and sends signals."""
     return any(
         _SENDS.search(text := str(stack.template.resources[other])) and name in text
@@ -199,7 +209,7 @@ def _signalled_by_a_service(stack: Stack, name: str) -> bool:
     )
 
 
-def serial_boot(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def serial_boot(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     machines = [machine for machine in machines if machine.type in (INSTANCE, GROUP)]
     if len(machines) < 2:
         return
@@ -229,7 +239,7 @@ def serial_boot(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
             reached |= dict.fromkeys(needs[other])
 
 
-def stale_wait_condition(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def stale_wait_condition(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     senders = {name: machine.name for machine in machines[::-1] for name in machine.wait_conditions}
     for name, sender in senders.items():
         # A timestamp or a long hash in the id means that a generator renews it.

@@ -5,14 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.signals import WAIT_CONDITION_TIMEOUT, timeout_limits
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
-from phasegate.blueprints.hazards.machines import ROLLING
-from phasegate.blueprints.hazards.stack import WAIT_CONDITION, Stack
 
-SIGNAL_TIMEOUT = ("CreationPolicy", "ResourceSignal", "Timeout")
-PAUSE_TIME = (*ROLLING, "PauseTime")
-_HANDLE_TIMEOUT = ("Properties", "Timeout")
-# Narrower than ISO 8601: no days and no fractions.
+# CloudFormation takes only a part of ISO 8601: no days and no fractions.
 _DURATION = re.compile(r"PT(?=\d)(?:(\d{1,12})H)?(?:(\d{1,12})M)?(?:(\d{1,12})S)?")
 
 
@@ -23,16 +20,13 @@ def duration_seconds(value: Any) -> int | None:
     return None
 
 
-def timeout_limit(stack: Stack) -> Iterator[Finding]:
+def timeout_limit(stack: CheckedStack) -> Iterator[Finding]:
     for name, kind in stack.types.items():
-        limits = {SIGNAL_TIMEOUT: 12, PAUSE_TIME: 1}
-        for keys, hours in (
-            limits | {_HANDLE_TIMEOUT: 12} if kind == WAIT_CONDITION else limits
-        ).items():
-            value = stack.value(name, *keys)
+        for keys, hours in timeout_limits(kind).items():
+            value = stack.value_at(name, *keys)
             if value is None or value is UNKNOWN:
                 continue
-            if keys == _HANDLE_TIMEOUT:
+            if keys == WAIT_CONDITION_TIMEOUT:
                 seconds, form, longest = stack.number(name, *keys), "a number of seconds", "43200"
             else:
                 seconds, form, longest = duration_seconds(value), "like PT1H5M30S", f"PT{hours}H"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
-from phasegate.blueprints.hazards.stack import Stack
 from phasegate.blueprints.syntax.nodes import PLAIN, Node
 from phasegate.blueprints.syntax.scalars import as_text, unquoted
 
@@ -15,7 +15,7 @@ _COMPARED = {"Default", "AllowedValues", "Value", "ParameterValue", "Fn::Equals"
 _FLAGS = {"PropagateAtLaunch", "NoEcho"}
 
 
-def yaml_retyped(stack: Stack) -> Iterator[Finding]:
+def yaml_retyped(stack: CheckedStack) -> Iterator[Finding]:
     document = stack.template.source
     if document.is_json:
         return
@@ -36,7 +36,7 @@ def yaml_retyped(stack: Stack) -> Iterator[Finding]:
                     yield stack.report("yaml-retyped", "warning", name, node.line, message)
 
 
-def _compared_as_text(stack: Stack, parameter: str, default: Node) -> bool:
+def _compared_as_text(stack: CheckedStack, parameter: str, default: Node) -> bool:
     """`Default: True` becomes "true", which a condition's quoted 'True' does not equal."""
     pair = [{"Ref": parameter}, default.value]
     conditions = str(stack.template.conditions)

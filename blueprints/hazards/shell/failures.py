@@ -4,20 +4,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from phasegate.blueprints.cfn.types import GROUP, INSTANCE, WAIT_CONDITION_HANDLE
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.machines import SIGNALLERS, Machine
 from phasegate.blueprints.hazards.rules.signals import is_awaited
 from phasegate.blueprints.hazards.shell.parser import Block, Command
 from phasegate.blueprints.hazards.shell.scripts import Script
-from phasegate.blueprints.hazards.stack import GROUP, INSTANCE, Stack
 
 _CANNOT_FAIL = {"", ":", "echo", "export", "function", "printf", "set", "sleep", "trap", "true"}
 
 
-def failure_not_signalled(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def failure_not_signalled(stack: CheckedStack, machine: Machine) -> Iterator[Finding]:
     if machine.type in (INSTANCE, GROUP) and not (is_awaited(machine) or machine.rolls_on_signals):
         return  # No wait would be cut short.
-    handles = {f"⟦{name}⟧" for name in stack.of_type("AWS::CloudFormation::WaitConditionHandle")}
+    handles = {f"⟦{name}⟧" for name in stack.of_type(WAIT_CONDITION_HANDLE)}
     sends = re.compile("|".join([SIGNALLERS, *map(re.escape, handles)]), re.I)
     for script in machine.user_data:
         if script.language == "powershell":
