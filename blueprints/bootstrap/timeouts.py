@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from phasegate.blueprints.bootstrap.machines import rolls_itself
-from phasegate.blueprints.cfn.data import as_count, dig
+from phasegate.blueprints.cfn.data import Json, as_count, dig, is_true
 from phasegate.blueprints.cfn.signals import LONGEST_PAUSE as LONGEST_PAUSE
 from phasegate.blueprints.cfn.signals import LONGEST_SIGNAL, SIGNAL_TIMEOUT, WAIT_CONDITION_TIMEOUT
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import GROUP, WAIT_CONDITION
+from phasegate.blueprints.cfn.update_policy import INSTANCE_REFRESH, ROLLING_UPDATE, WILL_REPLACE
 from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.graph import Needs, configure_waits
@@ -169,17 +169,24 @@ class Waits:
         return total
 
     def _rolling(self, name: str, group: str) -> float:
+        """The time that is allowed for rolling a group, beyond what `limit` allows.
+
+        This reads the UpdatePolicy as it is written, and does not ask `roll_owner`. The two differ
+        for an Fn::If, a WillReplace from a parameter and an instance refresh. But this figure ends
+        up in the timeouts of the templates that are sent, and a change to those would update
+        stacks whose blueprints have not changed.
+        """
         if name not in self._templates:
             return 0.0
         step, declared = self._steps[name], self._templates[name].resources.get(group, {})
         rollout, bootstrap = step.rollout.get(group), step.bootstrap.get(group)
         size = as_count(self._value(name, dig(declared, "Properties", "MaxSize")))
-        rolling = dig(declared, "UpdatePolicy", "AutoScalingRollingUpdate")
+        rolling = dig(declared, *ROLLING_UPDATE)
         if bootstrap and not rollout and rolling is not None:
             count = as_count(self._value(name, dig(rolling, "MaxBatchSize"))) or 1
             turns = math.ceil(size / count) if size else _USUAL_BATCHES
             return (turns - 1) * bootstrap.timeout.total_seconds()  # `limit` has the first.
-        is_left = declared.get("Type") == GROUP and not rolls_itself(declared)
+        is_left = declared.get("Type") == GROUP and not _has_literal_update_policy(declared)
         if bootstrap and (rollout or (bootstrap.env and is_left)):
             rollout = bootstrap.rollout(rollout)
         if not rollout:
@@ -195,3 +202,12 @@ class Waits:
 
 def _seconds(gates: Iterable[GateEntry]) -> float:
     return sum(one.gate.expected_seconds() + one.gate.timeout.total_seconds() for one in gates)
+
+
+def _has_literal_update_policy(resource: Json) -> bool:
+    """Whether an UpdatePolicy that replaces instances shows without evaluating anything."""
+    return (
+        dig(resource, *ROLLING_UPDATE) is not None
+        or dig(resource, *INSTANCE_REFRESH) is not None
+        or is_true(dig(resource, *WILL_REPLACE))
+    )

@@ -3,8 +3,8 @@
 from typing import Any
 
 from phasegate.blueprints.cfn.types import GROUP
-from phasegate.blueprints.cfn.update_policy import policy_kind
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.roll_owner import roll_owner
 
 # AWS offers no way to limit these to a resource.
 _READS = [
@@ -35,12 +35,17 @@ def statements(
     settings, template = blueprint.steps[step], blueprint.templates.get(step)
     if template is None or not (settings.rollout or template.of_type(GROUP)):
         return []
-    view = blueprint.view(step)
-    refreshed = [name for name in blueprint.generated(step) if policy_kind(view, name) == "refresh"]
-    with_env = [name for name, bootstrap in settings.bootstrap.items() if bootstrap.env]
-    rolled = sorted(
-        {*settings.rollout, *refreshed, *(set(with_env) & set(template.of_type(GROUP)))}
-    )
+    view, generated = blueprint.view(step), blueprint.generated(step)
+    owners = {
+        name: roll_owner(view, name, settings.rollout.get(name), generated.get(name))
+        for name in (*settings.rollout, *generated)
+    }
+    rolled = {name for name, owner in owners.items() if owner.rollout}
+    # The UpdatePolicy may depend on a parameter whose value in the stack is not the one seen here.
+    # So a group with `env` may be left for phasegate to roll, whoever owns it now.
+    rolled |= {
+        name for name in template.of_type(GROUP) if name in generated and generated[name].env
+    }
     found = [_allow(sorted(_READS + (_ROLLOUT_READS if rolled else [])), ["*"])]
 
     def group_arn(name: str) -> str:
@@ -55,7 +60,7 @@ def statements(
 
     if rolled:
         found.append(_allow(_CHANGES, sorted(set(map(group_arn, rolled)))))
-    if refreshed or any(policy_kind(view, name) for name in settings.rollout):
+    if any(owner.policy and owner.rollout for owner in owners.values()):
         stack = f"arn:{partition}:cloudformation:{region}:{account}:stack/{settings.stack}/*"
         found.append(_allow(["cloudformation:SignalResource"], [stack]))
     return found

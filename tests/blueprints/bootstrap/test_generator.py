@@ -316,6 +316,22 @@ def test_the_wait_covers_each_batch_of_a_group_that_is_rolled(loaded, upstream):
     assert waits.allowance("b", "Server") >= 4 * 20 * 60
 
 
+@pytest.mark.parametrize(
+    ("policy", "env", "timeout"),
+    [
+        (ROLLING["UpdatePolicy"], {"A": "1"}, "PT1H50M"),
+        ({"Fn::If": ["Always", ROLLING["UpdatePolicy"], {}]}, {"A": "1"}, "PT2H30M"),
+        ({"AutoScalingInstanceRefresh": {}}, {}, "PT50M"),
+    ],
+    ids=["rolling", "under a condition", "refresh"],
+)
+def test_a_sent_timeout_follows_the_update_policy_as_it_is_written(loaded, policy, env, timeout):
+    template = fleet(attributes={"UpdatePolicy": policy})
+    template["Conditions"] = {"Always": {"Fn::Equals": ["a", "a"]}}
+    sent = loaded(a=tier(template, env=env), b=tier(configure_after=["a"])).template_to_send("b")
+    assert sent.resources["Server"]["CreationPolicy"]["ResourceSignal"]["Timeout"] == timeout
+
+
 def test_the_wait_for_upstream_is_not_cut_short_by_the_waiters_own_timeout(loaded):
     slow = {"ready": [{"approval": {"message": "Go?", "timeout": "48h"}}]}
     waits = loaded(a=slow, b=tier(configure_after=["a"], step={"timeout": "30m"})).waits
