@@ -3,48 +3,46 @@
 from typing import Any
 
 from phasegate.blueprints.bootstrap import names
-from phasegate.blueprints.bootstrap.machines import (
-    LAUNCH_TEMPLATE,
-    Json,
-    Machine,
-    UnfitError,
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.bootstrap.target import (
+    BootstrapError,
+    BootstrapTarget,
     condition_of,
-    dig,
     launch_template_of,
     named_resource,
 )
-from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.cfn.data import Json, dig
+from phasegate.blueprints.cfn.types import IAM_POLICY, IAM_ROLE, INSTANCE_PROFILE, LAUNCH_TEMPLATE
 from phasegate.blueprints.language.values import Secret
 
-_PROFILE = "AWS::IAM::InstanceProfile"
 _HEALTH_ACTIONS = {
     "TargetGroupARNs": "elasticloadbalancing:DescribeTargetHealth",
     "LoadBalancerNames": "elasticloadbalancing:DescribeInstanceHealth",
 }
 
 
-def grant_access(resources: Json, machine: Machine, bootstrap: Bootstrap) -> Json:
-    """The resources to add. A machine that has no profile is pointed at a new one."""
+def grant_access(resources: Json, target: BootstrapTarget, bootstrap: Bootstrap) -> Json:
+    """The resources to add. A target that has no profile is pointed at a new one."""
     new: Json = {}
-    if profile := _profile(resources, machine):
+    if profile := _profile(resources, target):
         roles = _roles(resources, profile, bootstrap)
     else:
         # A launch template may exist where its group does not, and it names the profile.
-        condition = condition_of(resources[machine.carrier])
-        roles = [bootstrap.role or {"Ref": names.added(machine.name, "Role")}]
+        condition = condition_of(resources[target.carrier])
+        roles = [bootstrap.role or {"Ref": names.added(target.name, "Role")}]
         if not bootstrap.role:
-            new[names.added(machine.name, "Role")] = _role() | condition
-        name = names.added(machine.name, "Profile")
-        new[name] = {"Type": _PROFILE, "Properties": {"Roles": roles}} | condition
-        by_arn = resources[machine.carrier]["Type"] == LAUNCH_TEMPLATE
+            new[names.added(target.name, "Role")] = _role() | condition
+        name = names.added(target.name, "Profile")
+        new[name] = {"Type": INSTANCE_PROFILE, "Properties": {"Roles": roles}} | condition
+        by_arn = resources[target.carrier]["Type"] == LAUNCH_TEMPLATE
         reference = {"Arn": {"Fn::GetAtt": [name, "Arn"]}} if by_arn else {"Ref": name}
-        machine.launch_data(resources)["IamInstanceProfile"] = reference
-    statements = _statements(resources[machine.name], machine.name, bootstrap)
+        target.launch_data(resources)["IamInstanceProfile"] = reference
+    statements = _statements(resources[target.name], target.name, bootstrap)
     # A role from outside may serve several stacks, and stacks of one name in several regions.
-    policy = f"phasegate-${{AWS::Region}}-${{AWS::StackName}}-{machine.name}"
-    new[names.added(machine.name, "Policy")] = {
-        "Type": "AWS::IAM::Policy",
-        **condition_of(resources[machine.name]),
+    policy = f"phasegate-${{AWS::Region}}-${{AWS::StackName}}-{target.name}"
+    new[names.added(target.name, "Policy")] = {
+        "Type": IAM_POLICY,
+        **condition_of(resources[target.name]),
         "Properties": {
             "PolicyName": {"Fn::Sub": policy},
             "Roles": roles,
@@ -54,8 +52,8 @@ def grant_access(resources: Json, machine: Machine, bootstrap: Bootstrap) -> Jso
     return new
 
 
-def _profile(resources: Json, machine: Machine) -> Any:
-    data = machine.launch_data(resources)
+def _profile(resources: Json, target: BootstrapTarget) -> Any:
+    data = target.launch_data(resources)
     inherited = launch_template_of(resources, data.get("LaunchTemplate"))
     path = ("Properties", "LaunchTemplateData", "IamInstanceProfile")
     profile = data.get("IamInstanceProfile") or dig(resources, inherited or "", *path)
@@ -65,12 +63,12 @@ def _profile(resources: Json, machine: Machine) -> Any:
 
 
 def _roles(resources: Json, profile: Any, bootstrap: Bootstrap) -> Any:
-    declared = named_resource(resources, profile, _PROFILE) or ""
+    declared = named_resource(resources, profile, INSTANCE_PROFILE) or ""
     if roles := dig(resources, declared, "Properties", "Roles"):
         return roles
     if bootstrap.role:
         return [bootstrap.role]
-    raise UnfitError(
+    raise BootstrapError(
         "its instance profile is not in this template, so its role is not known",
         "Give the role's name as 'role'.",
     )
@@ -83,7 +81,7 @@ def _role() -> Json:
         "Action": "sts:AssumeRole",
     }
     document = {"Version": "2012-10-17", "Statement": [trust]}
-    return {"Type": "AWS::IAM::Role", "Properties": {"AssumeRolePolicyDocument": document}}
+    return {"Type": IAM_ROLE, "Properties": {"AssumeRolePolicyDocument": document}}
 
 
 def _arn(service: str, resource: str) -> Json:

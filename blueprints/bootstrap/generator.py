@@ -4,59 +4,69 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from phasegate.blueprints.bootstrap import names
 from phasegate.blueprints.bootstrap.access import grant_access
-from phasegate.blueprints.bootstrap.machines import (
-    GROUP,
-    INSTANCE,
-    LAUNCH_TEMPLATE,
-    Json,
-    Machine,
-    UnfitError,
+from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.bootstrap.pieces import Piece, joined
+from phasegate.blueprints.bootstrap.target import (
+    BootstrapError,
+    BootstrapTarget,
     condition_of,
-    dig,
-    find_machine,
+    find_target,
     launch_template_of,
     section,
 )
-from phasegate.blueprints.bootstrap.model import Bootstrap
-from phasegate.blueprints.bootstrap.pieces import Piece, joined
+from phasegate.blueprints.bootstrap.timeouts import Waits
 from phasegate.blueprints.bootstrap.user_data import generated_user_data, offline_user_data
+from phasegate.blueprints.cfn.data import Json, dig
 from phasegate.blueprints.cfn.signals import LONGEST_PAUSE, LONGEST_SIGNAL
 from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
+from phasegate.blueprints.cfn.types import (
+    GROUP,
+    INSTANCE,
+    LAUNCH_TEMPLATE,
+    LISTENER,
+    SSM_PARAMETER,
+    TARGET_GROUP,
+)
+from phasegate.blueprints.digraph import find_cycle
 from phasegate.blueprints.durations import parse_duration
 from phasegate.blueprints.language.graph import configure_waits
+from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.source import Source
 from phasegate.blueprints.language.values import references
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.syntax.files import read_script
 
-if TYPE_CHECKING:
-    from phasegate.blueprints.language.blueprint import Blueprint
 
-_V2 = "AWS::ElasticLoadBalancingV2::"
+def add_bootstrap(
+    name: str, step: Step, template: Template, *, folder: Path, waits: Waits, source: Source
+) -> Template:
+    """The template of the step `name`, with scripts that are read from `folder`.
 
-
-def add_bootstrap(blueprint: "Blueprint", step: str) -> Template:
-    """Entries whose faults other checks report are left out."""
-    template, entries = blueprint.templates[step], blueprint.steps[step].bootstrap
-    if not entries:
+    An entry is skipped if another check reports its fault, such as a resource that is missing.
+    """
+    if not step.bootstrap:
         return template
-    # Through JSON, so that no two parts are one object, as YAML aliases make them.
-    data, problems = json.loads(json.dumps(template.data)), []
-    for name, bootstrap in entries.items():
+    # A copy through JSON shares no objects, which YAML aliases would. So an edit changes one place.
+    data = json.loads(json.dumps(template.data))
+    problems = []
+    for resource, bootstrap in step.bootstrap.items():
         try:
-            if name not in template.resources and template.has_macros:
-                raise UnfitError("it is not written out in the template", "Declare it directly.")
-            if dig(template.resources, name, "Type") in (INSTANCE, GROUP):
-                _Writer(blueprint, step, find_machine(template, name), bootstrap, data).write()
+            if resource not in template.resources and template.has_macros:
+                raise BootstrapError(
+                    "it is not written out in the template", "Declare it directly."
+                )
+            if resource in template.of_type(INSTANCE, GROUP):
+                target = find_target(template, resource)
+                _EntryWriter(name, template, data, target, bootstrap).write(folder, waits)
                 _check_no_cycle(template, data)
-        except UnfitError as unfit:
-            message = f"Bootstrap cannot be added to {name}: {unfit.args[0]}."
-            keys = ("steps", step, "bootstrap", name)
-            problems.append(blueprint.problem(*keys, message=message, remedy=unfit.args[1]))
+        except BootstrapError as error:
+            message = f"Bootstrap cannot be added to {resource}: {error.reason}."
+            keys = ("steps", name, "bootstrap", resource)
+            problems.append(source.problem(keys, message, error.remedy))
     if problems:
         raise InputError(*problems)
     return template.rewritten(data)
@@ -64,14 +74,11 @@ def add_bootstrap(blueprint: "Blueprint", step: str) -> Template:
 
 def _check_no_cycle(template: Template, data: Json) -> None:
     sent = Template(template.file, "", data, template.source)
-    try:
-        TopologicalSorter({name: sent.dependencies(name) for name in sent.resources}).prepare()
-    except CycleError as error:
-        cycle = " -> ".join(reversed(error.args[1]))
-        raise UnfitError(
-            f"these resources would each wait for the next: {cycle}",
+    if cycle := find_cycle({name: sent.dependencies(name) for name in sent.resources}):
+        raise BootstrapError(
+            f"these resources would each wait for the next: {' -> '.join(cycle)}",
             "Remove a DependsOn or a reference between two of them.",
-        ) from None
+        )
 
 
 def _duration(seconds: float) -> str:
@@ -80,74 +87,85 @@ def _duration(seconds: float) -> str:
     return "PT" + "".join(f"{count}{unit}" for count, unit in parts if count)
 
 
-class _Writer:
-    def __init__(
-        self, blueprint: "Blueprint", step: str, machine: Machine, bootstrap: Bootstrap, data: Json
-    ) -> None:
-        self._blueprint, self._step, self._template = blueprint, step, blueprint.templates[step]
-        self._machine, self._bootstrap, self._data = machine, bootstrap, data
-        self._resources = data["Resources"]
-        self._resource = self._resources[machine.name]
-        self._generation = {"Ref": names.generation_parameter(machine.name)}
+def _read_scripts(bootstrap: Bootstrap, folder: Path) -> dict[str, str]:
+    """The text of `boot` and of `configure`. Another check reports one that cannot be read."""
+    scripts = {}
+    for part, file in (("boot", bootstrap.boot), ("configure", bootstrap.configure)):
+        try:
+            text = read_script(folder / file) if file else ""
+        except InputError:
+            continue
+        if text.strip():
+            # An editor may add or remove the last line end, and that must not roll a group.
+            text = text.rstrip() + "\n"
+            is_runnable = bootstrap.is_windows or text.startswith("#!")
+            scripts[part] = text if is_runnable else f"#!/bin/sh -e\n{text}"
+    return scripts
 
-    def write(self) -> None:
-        machine, bootstrap, template = self._machine, self._bootstrap, self._template
-        launch = machine.launch_data(self._resources)
+
+class _EntryWriter:
+    """Writes one `bootstrap` entry into `data`, which is a copy of the template's."""
+
+    def __init__(
+        self,
+        step: str,
+        template: Template,
+        data: Json,
+        target: BootstrapTarget,
+        bootstrap: Bootstrap,
+    ) -> None:
+        self._step, self._template = step, template
+        self._target, self._bootstrap, self._data = target, bootstrap, data
+        self._resources = data["Resources"]
+        self._resource = self._resources[target.name]
+        self._generation = {"Ref": names.generation_parameter(target.name)}
+
+    def write(self, folder: Path, waits: Waits) -> None:
+        target, bootstrap, template = self._target, self._bootstrap, self._template
+        launch = target.launch_data(self._resources)
         self._check_carrier_is_its_own()
         if launch.get("UserData") and bootstrap.only_init:
-            launch["UserData"] = offline_user_data(template, machine, launch["UserData"])
+            launch["UserData"] = offline_user_data(template, target, launch["UserData"])
             return
         self._check_has_no_user_data(launch)
-        launch["UserData"] = generated_user_data(template, machine, bootstrap, self._scripts())
-        new = grant_access(self._resources, machine, bootstrap)
+        scripts = _read_scripts(bootstrap, folder)
+        launch["UserData"] = generated_user_data(template, target, bootstrap, scripts)
+        new = grant_access(self._resources, target, bootstrap)
         condition = condition_of(self._resource)
         if inside := self._inside():
-            new[names.added(machine.name, "Inside")] = inside | condition
+            new[names.added(target.name, "Inside")] = inside | condition
         if bootstrap.on_change == "replace":
-            new[names.added(machine.name, "Launch")] = self._replacer(launch) | condition
+            new[names.added(target.name, "Launch")] = self._replacer(launch) | condition
         self._declare(new)
-        before = [names.added(machine.name, "Policy"), *self._listeners()]
+        before = [names.added(target.name, "Policy"), *self._listeners()]
         own = as_list(self._resource.get("DependsOn"))
         self._resource["DependsOn"] = [*own, *(name for name in before if name not in own)]
-        self._await_signals()
+        self._await_signals(waits.limit(self._step, target.name))
 
     def _check_carrier_is_its_own(self) -> None:
-        name, carrier = self._machine.name, self._machine.carrier
+        name, carrier = self._target.name, self._target.carrier
         for other, declared in self._template.resources.items():
             launches = declared["Type"] in (INSTANCE, GROUP) and name not in (other, carrier)
             if launches and carrier in referenced_names(declared.get("Properties")):
-                raise UnfitError(f"it shares {carrier} with {other}", "Give each its own.")
+                raise BootstrapError(f"it shares {carrier} with {other}", "Give each its own.")
 
     def _check_has_no_user_data(self, launch: Json) -> None:
         inherited = launch_template_of(self._resources, launch.get("LaunchTemplate")) or ""
         theirs = dig(self._resources, inherited, "Properties", "LaunchTemplateData", "UserData")
         if theirs or launch.get("UserData"):
-            holder = inherited if theirs else self._machine.carrier
-            raise UnfitError(
+            holder = inherited if theirs else self._target.carrier
+            raise BootstrapError(
                 f"{holder} has UserData of its own",
                 "Move its commands to the 'boot' and 'configure' scripts, without the signal, "
                 "and remove UserData from the template. To keep it, remove this entry.",
             )
 
-    def _scripts(self) -> dict[str, str]:
-        bootstrap, scripts = self._bootstrap, {}
-        for part, file in (("boot", bootstrap.boot), ("configure", bootstrap.configure)):
-            try:
-                text = read_script(self._blueprint.path.parent / file) if file else ""
-            except InputError:
-                continue
-            if text.strip():
-                text = text.rstrip() + "\n"  # An editor's last line end must not roll a group.
-                runnable = bootstrap.is_windows or text.startswith("#!")
-                scripts[part] = text if runnable else f"#!/bin/sh -e\n{text}"
-        return scripts
-
     def _declare(self, new: Json) -> None:
         parameters = section(self._data, "Parameters")
         [parameter] = self._generation.values()
         if taken := {parameter, *new} & {*parameters, *self._resources}:
-            raise UnfitError(f"the name {min(taken)} is taken", "Rename that in the template.")
-        description = f"Set by phasegate: the release that {self._machine.name} waits for."
+            raise BootstrapError(f"the name {min(taken)} is taken", "Rename that in the template.")
+        description = f"Set by phasegate: the release that {self._target.name} waits for."
         parameters[parameter] = {"Type": "String", "Description": description}
         self._resources.update(new)
 
@@ -160,7 +178,7 @@ class _Writer:
         declared, step = self._template.resources, self._step
         points = configure_waits(step, self._bootstrap)
         awaited = {one.resource for one in points if one.step == step} & declared.keys()
-        if not (awaited := awaited - {self._machine.name}):
+        if not (awaited := awaited - {self._target.name}):
             return None
         wanted = {
             (one.name, one.attribute) for one in references(self._bootstrap) if one.step == step
@@ -174,24 +192,24 @@ class _Writer:
                 entry = joined([f" {name}.{attribute}:", {"Fn::Base64": node}])
                 guarded = {"Fn::If": [declared[name].get("Condition"), entry, ""]}
                 value.append(guarded if name in optional else entry)
-        path = names.release_path("${AWS::StackName}", self._machine.name, names.INSIDE)
+        path = names.release_path("${AWS::StackName}", self._target.name, names.INSIDE)
         properties = {"Name": {"Fn::Sub": path}, "Type": "String", "Value": joined(value)}
         plain = sorted(awaited - optional - {name for name, _ in wanted})
         order = {"DependsOn": plain} if plain else {}
-        return {"Type": "AWS::SSM::Parameter", **order, "Properties": properties}
+        return {"Type": SSM_PARAMETER, **order, "Properties": properties}
 
     def _replacer(self, launch: Json) -> Json:
         """New UserData only restarts an instance. A new launch template replaces it."""
-        if self._machine.is_group:
-            raise UnfitError(
+        if self._target.is_group:
+            raise BootstrapError(
                 "'on_change' is for a single instance", "Remove it: groups are rolled."
             )
         if "LaunchTemplate" in launch:
-            raise UnfitError(
+            raise BootstrapError(
                 "'on_change: replace' needs to set its LaunchTemplate, and it has one",
                 "Remove 'on_change', and replace it by changing that launch template.",
             )
-        name = names.added(self._machine.name, "Launch")
+        name = names.added(self._target.name, "Launch")
         launch["LaunchTemplate"] = {
             "LaunchTemplateId": {"Ref": name},
             "Version": {"Fn::GetAtt": [name, "LatestVersionNumber"]},
@@ -212,20 +230,20 @@ class _Writer:
         declared, properties = self._template.resources, self._resource.get("Properties")
         targets = dig(properties, "TargetGroupARNs")
         if not (targets or dig(properties, "LoadBalancerNames")):
-            raise UnfitError(
+            raise BootstrapError(
                 "'wait_for_health' is for a group with TargetGroupARNs or LoadBalancerNames",
                 "Remove it, and use a target_health or instance_health gate under 'ready'.",
             )
         users: dict[str, None] = {}
         for group in referenced_names(targets):
-            if dig(declared, group, "Type") == f"{_V2}TargetGroup":
+            if dig(declared, group, "Type") == TARGET_GROUP:
                 found = [
                     name
                     for name, one in declared.items()
-                    if one["Type"].startswith(f"{_V2}Listener") and group in referenced_names(one)
+                    if one["Type"].startswith(LISTENER) and group in referenced_names(one)
                 ]
                 if not found:
-                    raise UnfitError(
+                    raise BootstrapError(
                         f"no listener in the template uses {group}, so it would never be healthy",
                         "Add the listener or its rule here, or remove 'wait_for_health'.",
                     )
@@ -240,12 +258,11 @@ class _Writer:
                 guarded = {"Fn::If": [condition, {"Ref": name}, ""]}
                 section(self._resource, "Metadata")[f"PhasegateAfter{name}"] = guarded
 
-    def _await_signals(self) -> None:
-        name, resource = self._machine.name, self._resource
-        limit = self._blueprint.waits.limit(self._step, name)
+    def _await_signals(self, limit: float) -> None:
+        resource = self._resource
         signal = section(section(resource, "CreationPolicy"), "ResourceSignal")
         signal["Timeout"] = _duration(min(limit, LONGEST_SIGNAL))
-        if not self._machine.is_group:
+        if not self._target.is_group:
             signal["Count"] = 1
             return
         properties = resource["Properties"]

@@ -9,12 +9,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from phasegate.blueprints.bootstrap.machines import Json, UnfitError, dig, is_function
 from phasegate.blueprints.bootstrap.pieces import Piece, flatten, joined, merged, packed
+from phasegate.blueprints.bootstrap.target import (
+    BootstrapError,
+)
+from phasegate.blueprints.cfn.data import Json, dig, is_intrinsic
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import AUTHENTICATION as AUTHENTICATION
+from phasegate.blueprints.cfn.types import INIT as INIT
 
-INIT = "AWS::CloudFormation::Init"
-AUTHENTICATION = "AWS::CloudFormation::Authentication"
 _NO_VALUE = {"Ref": "AWS::NoValue"}
 _GIVE_LISTS = ("Fn::Split", "Fn::GetAZs", "Fn::Cidr")
 _WORTH_COMPRESSING = 300
@@ -27,7 +30,7 @@ def find_init(template: Template, *holders: str) -> Json:
         if dig(metadata, INIT):
             return {key: metadata[key] for key in (INIT, AUTHENTICATION) if key in metadata}
     # cfn-init would complain of the empty file, and exit with 0.
-    raise UnfitError(
+    raise BootstrapError(
         f"there is no {INIT} in the Metadata of {' or '.join(dict.fromkeys(holders))}",
         "Add it, or remove 'init'.",
     )
@@ -63,7 +66,7 @@ class _Writer:
             for item in node:
                 yield from self._member("", item)
             yield "]"
-        elif isinstance(node, dict) and not is_function(node):
+        elif isinstance(node, dict) and not is_intrinsic(node):
             yield "{"
             for key, item in node.items():
                 yield from self._member(f'"{_escaped(key)}":', item)
@@ -100,7 +103,7 @@ class _Writer:
         [(name, argument)] = list(function.items())[:1]
         declared = dig(self._template.parameters, str(argument), "Type") if name == "Ref" else ""
         if name in (*_GIVE_LISTS, "Fn::Transform") or "List" in str(declared):
-            raise UnfitError(
+            raise BootstrapError(
                 f"its {INIT} uses {name} for a whole list or mapping, which cannot be embedded",
                 "Write the items out, or join them with Fn::Join.",
             )

@@ -11,9 +11,10 @@ from phasegate.blueprints.cfn.signals import LONGEST_SIGNAL, SIGNAL_TIMEOUT, WAI
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import GROUP, WAIT_CONDITION
 from phasegate.blueprints.cfn.update_policy import INSTANCE_REFRESH, ROLLING_UPDATE, WILL_REPLACE
+from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.blueprints.gates.entry import GateEntry
-from phasegate.blueprints.language.graph import Needs, configure_waits
+from phasegate.blueprints.language.graph import Needs, configure_needs, configure_waits
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.step_view import step_view
 
@@ -30,6 +31,11 @@ class Waits:
         self, steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
     ) -> None:
         self._steps, self._templates, self._needs = steps, templates, needs
+        # For each step: its needs, and the other steps that its instances wait for.
+        self._upstream = {
+            name: needs[name] | (configure_needs(name, step) & steps.keys())
+            for name, step in steps.items()
+        }
         self._known: dict[tuple[str, str, bool], float] = {}
 
     def allowance(self, step: str, resource: str) -> float:
@@ -53,14 +59,14 @@ class Waits:
         """The other steps that it waits for, and that may not be ready when it launches."""
         points = configure_waits(step, self._steps[step].bootstrap[resource])
         awaited = {point.step for point in points if point.step in self._steps}
-        return awaited - {step} - self._reach(self._needs[step], with_waits=False)
+        return awaited - {step} - reachable(self._needs, self._needs[step])
 
     def reason_to_delay(self, step: str, resource: str, *, updating: bool) -> str:
         """Why its instances must not be launched to wait for other steps, if there is a reason."""
         if not (awaited := self.awaited_steps(step, resource)):
             return ""
-        passed = self._reach(self._needs[step], with_waits=True)
-        for other in sorted(self._reach(awaited, with_waits=True) - passed - {step}):
+        passed = reachable(self._upstream, self._needs[step])
+        for other in sorted(reachable(self._upstream, awaited) - passed - {step}):
             if any(entry.approval for entry in self._gates(other)):
                 return f"the wait for {other} holds an approval"
         limit = self.limit(step, resource)
@@ -93,7 +99,7 @@ class Waits:
 
     def can_delay(self, step: str) -> bool:
         """False where a step that it waits for also waits for one of its resources."""
-        return step not in self._reach(self._before(step, with_waits=True), with_waits=True)
+        return step not in reachable(self._upstream, self._upstream[step])
 
     def grace(self, step: str, resource: str) -> float | None:
         """A group's grace period, if it is known and load balancers' checks count."""
@@ -104,19 +110,6 @@ class Waits:
 
     def _value(self, step: str, node: Any) -> Any:
         return step_view(self._steps[step], self._templates[step]).value(node)
-
-    def _before(self, step: str, *, with_waits: bool) -> set[str]:
-        entries = self._steps[step].bootstrap.values() if with_waits else ()
-        waits = {point.step for one in entries for point in configure_waits(step, one)}
-        return {*self._needs[step], *(waits & self._steps.keys())} - {step}
-
-    def _reach(self, start: Iterable[str], *, with_waits: bool) -> set[str]:
-        found, frontier = set(start), list(start)
-        while frontier:
-            fresh = self._before(frontier.pop(), with_waits=with_waits) - found
-            found |= fresh
-            frontier += fresh
-        return found
 
     def _gates(self, name: str) -> list[GateEntry]:
         step = self._steps[name]

@@ -10,7 +10,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from phasegate.blueprints.bootstrap import names
 from phasegate.blueprints.bootstrap.init import find_init, init_lines
-from phasegate.blueprints.bootstrap.machines import Json, Machine, UnfitError, dig
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.bootstrap.pieces import (
     Piece,
@@ -21,6 +20,8 @@ from phasegate.blueprints.bootstrap.pieces import (
     packed,
     with_slots,
 )
+from phasegate.blueprints.bootstrap.target import BootstrapError, BootstrapTarget
+from phasegate.blueprints.cfn.data import Json, dig
 from phasegate.blueprints.cfn.template import Template
 
 LARGEST_USER_DATA = 16 * 1024
@@ -48,11 +49,11 @@ def _jinja() -> Environment:
 
 
 def generated_user_data(
-    template: Template, machine: Machine, bootstrap: Bootstrap, scripts: Mapping[str, str]
+    template: Template, target: BootstrapTarget, bootstrap: Bootstrap, scripts: Mapping[str, str]
 ) -> Json:
     """`scripts` holds the text of `boot` and of `configure`, where they are given."""
-    resource = template.resources[machine.name]
-    init = find_init(template, machine.name, machine.carrier) if bootstrap.init else None
+    resource = template.resources[target.name]
+    init = find_init(template, target.name, target.carrier) if bootstrap.init else None
     wait = bootstrap.wait_timeout
 
     def write(compress: bool) -> list[Piece]:
@@ -70,11 +71,11 @@ def generated_user_data(
         script = text.render(
             names=names,
             ref=lambda name: with_slots([{"Ref": name}], slots),
-            resource=machine.name,
+            resource=target.name,
             timeout=max(1, round(bootstrap.timeout.total_seconds())),
             # Not the computed allowance, or a change to an upstream timeout would roll the group.
             wait_timeout=max(1, round(wait.total_seconds())) if wait else LONGEST_WAIT,
-            gate_pause=_GROUP_GATE_PAUSE if machine.is_group else _INSTANCE_GATE_PAUSE,
+            gate_pause=_GROUP_GATE_PAUSE if target.is_group else _INSTANCE_GATE_PAUSE,
             scripts={name: packed(text, compress=compress) for name, text in scripts.items()},
             compress=compress,
             has_secrets=any(not isinstance(value, str) for value in bootstrap.env.values()),
@@ -98,7 +99,7 @@ def _spaced(listed: Any) -> Piece:
     return {"Fn::Join": [" ", listed]}
 
 
-def offline_user_data(template: Template, machine: Machine, written: Any) -> Json:
+def offline_user_data(template: Template, target: BootstrapTarget, written: Any) -> Json:
     """The user's own script, with cfn-init reading a file that the script first writes."""
     slots: list[Piece] = []
     inner = dig(written, "Fn::Base64")
@@ -106,7 +107,7 @@ def offline_user_data(template: Template, machine: Machine, written: Any) -> Jso
     is_windows = "<powershell>" in text and "<script>" not in text
     is_binary = text.count("\0") != 2 * len(slots)
     if is_binary or not (is_windows or _FIRST_LINE.match(text)):
-        raise UnfitError(
+        raise BootstrapError(
             "its UserData is not an Fn::Base64 of one shell or <powershell> script",
             "Make it one, or move its commands to 'boot' and remove it.",
         )
@@ -124,12 +125,12 @@ def offline_user_data(template: Template, machine: Machine, written: Any) -> Jso
 
     edited = _CFN_INIT.sub(from_file, text)
     if len(holders) != 1:
-        raise UnfitError(
+        raise BootstrapError(
             f"its UserData runs cfn-init with --resource for {len(holders)} resources, not one",
             "Run it as `cfn-init --stack STACK --resource NAME`, or remove 'init'.",
         )
     known = holders & template.resources.keys()
-    init = find_init(template, *known or (machine.name, machine.carrier))
+    init = find_init(template, *known or (target.name, target.carrier))
     opening = re.compile(r"<powershell>\s*") if is_windows else _FIRST_LINE
 
     def write(compress: bool) -> list[Piece]:
@@ -146,7 +147,7 @@ def _fitted(write: Callable[[bool], list[Piece]]) -> Json:
         text = joined(write(compress))
         if (size := likely_size(text)) <= LARGEST_USER_DATA:
             return {"Fn::Base64": text}
-    raise UnfitError(
+    raise BootstrapError(
         f"its UserData comes to about {size:,} bytes compressed, and EC2 takes 16,384",
         "Keep the bulk in S3 or in the image, and have 'boot' fetch it.",
     )

@@ -1,17 +1,21 @@
 """The capabilities that CloudFormation asks for."""
 
+from typing import Literal
+
 from phasegate.blueprints.cfn.template import Template
-from phasegate.blueprints.language.model import Capability
+from phasegate.blueprints.cfn.types import IAM_POLICY, IAM_ROLE, INSTANCE_PROFILE
+
+Capability = Literal["CAPABILITY_IAM", "CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"]
 
 # Each type that needs a capability, with the property that gives it a name of its own.
 _IAM = {
     "AWS::IAM::AccessKey": None,
     "AWS::IAM::Group": "GroupName",
     "AWS::IAM::GroupPolicy": None,
-    "AWS::IAM::InstanceProfile": "InstanceProfileName",
+    INSTANCE_PROFILE: "InstanceProfileName",
     "AWS::IAM::ManagedPolicy": "ManagedPolicyName",
-    "AWS::IAM::Policy": None,
-    "AWS::IAM::Role": "RoleName",
+    IAM_POLICY: None,
+    IAM_ROLE: "RoleName",
     "AWS::IAM::RolePolicy": None,
     "AWS::IAM::User": "UserName",
     "AWS::IAM::UserPolicy": None,

@@ -1,17 +1,17 @@
 """Finds the CloudFormation templates among a user's files and folders."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from phasegate.blueprints.cfn.data import dig
 from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.syntax.files import read_text
+from phasegate.blueprints.syntax.files import read_text, walk_files
 
 _ENDINGS = (".yaml", ".yml", ".json", ".template")
-_NOT_THE_USERS = ("node_modules", "venv", "site-packages")
+_SKIPPED_FOLDERS = ("node_modules", "venv", "site-packages")
 
 
 def find_templates(paths: Sequence[Path]) -> tuple[dict[Path, Template], list[Problem]]:
@@ -21,7 +21,7 @@ def find_templates(paths: Sequence[Path]) -> tuple[dict[Path, Template], list[Pr
     skipped: list[Problem] = []
     for path in paths:
         is_named = not path.is_dir()
-        for file in [path] if is_named else _candidates(path):
+        for file in [path] if is_named else walk_files(path, _ENDINGS, _SKIPPED_FOLDERS):
             try:
                 text = read_text(file)
                 template = parse_template(text, str(file)) if "Resources" in text else None
@@ -42,14 +42,6 @@ def find_templates(paths: Sequence[Path]) -> tuple[dict[Path, Template], list[Pr
             skipped.append(Problem(found[file].file, None, message, "Name it to make it a step."))
             del found[file]
     return found, skipped
-
-
-def _candidates(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(one for one in folders if one[0] != "." and one not in _NOT_THE_USERS)
-        for name in sorted(files):
-            if name.lower().endswith(_ENDINGS) and not name.startswith("."):
-                yield Path(parent, name)
 
 
 def _nests(template: Template, file_name: str) -> bool:

@@ -7,17 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from phasegate.blueprints.cfn.template import template_of
-from phasegate.blueprints.hazards import find_hazards
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
-from phasegate.blueprints.hazards.rules.catalog import in_order
+from phasegate.blueprints.hazards.rules.catalog import find_hazards, in_order
 from phasegate.blueprints.hazards.rules.policies import policy_moves
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.syntax.documents import Document, parse
-from phasegate.blueprints.syntax.files import MAX_BYTES, read_text
+from phasegate.blueprints.syntax.files import MAX_BYTES, read_text, walk_files
 
 _ENDINGS = (".yaml", ".yml", ".json", ".template", ".cfn", ".cform")
-_OTHER_PEOPLES = ("node_modules", "site-packages", "__pycache__")
+_SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 _LOOKS_OURS = re.compile(
     rb"""(?m)AWSTemplateFormatVersion|Type["']?\s*:\s*["']?(?:AWS|Custom)::"""
     rb"""|^\W*version"?: *["']?1\b(?!\.)"""
@@ -96,12 +95,7 @@ class _Reading:
             message = f"Cannot read it: {error.strerror}."
             self.problems.append(Problem(error.filename, None, message, "Check its permissions."))
 
-        for parent, folders, files in os.walk(folder, onerror=unreadable):
-            folders[:] = sorted(it for it in folders if it[0] != "." and it not in _OTHER_PEOPLES)
-            for name in sorted(files):
-                path = Path(parent, name)
-                if name.lower().endswith(_ENDINGS) and name[0] != "." and path.is_file():
-                    yield path
+        return filter(Path.is_file, walk_files(folder, _ENDINGS, _SKIPPED_FOLDERS, unreadable))
 
     def _read(self, path: Path, name: str, optional: bool) -> bool:
         """Whether the file is, or was meant to be, a template or a blueprint."""

@@ -50,7 +50,14 @@ class Blueprint:
     def template_to_send(self, step: str) -> Template:
         """The user's template, byte for byte unless the blueprint needs a change in it."""
         if step not in self._to_send:
-            template = add_bootstrap(self, step)
+            template = add_bootstrap(
+                step,
+                self.steps[step],
+                self.templates[step],
+                folder=self.path.parent,
+                waits=self.waits,
+                source=self.source,
+            )
             template = add_attribute_outputs(template, self._attributes.get(step, set()))
             if template.has_aliases:  # CloudFormation refuses YAML aliases
                 template = template.rewritten(template.data)

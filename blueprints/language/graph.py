@@ -1,18 +1,17 @@
 """What waits for what."""
 
 from collections.abc import Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.digraph import find_cycle
 from phasegate.blueprints.language.exports import exported_names, imported_names
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import references
 
 Needs = Mapping[str, frozenset[str]]
-Node = TypeVar("Node")
 _MOST_CYCLES = 10
 
 
@@ -55,14 +54,19 @@ def configure_waits(name: str, bootstrap: Bootstrap) -> Iterator[Point]:
             yield Point(name, "configure", reference.name)
 
 
+def configure_needs(name: str, step: Step) -> set[str]:
+    """The other steps that the instances of the step `name` wait for before they configure."""
+    points = (point for one in step.bootstrap.values() for point in configure_waits(name, one))
+    return {point.step for point in points} - {name}
+
+
 def upstream_steps(steps: Mapping[str, Step], needs: Needs) -> dict[str, frozenset[str]]:
-    edges = {name: set(needs[name]) for name in steps}
-    for name, step in steps.items():
-        for bootstrap in step.bootstrap.values():
-            waits = {point.step for point in configure_waits(name, bootstrap)}
-            edges[name].update(other for other in waits if other in steps and other != name)
+    edges = {
+        name: {*needs[name], *(configure_needs(name, step) & steps.keys())}
+        for name, step in steps.items()
+    }
     # Resources of two steps may wait for each other without a deadlock. Destroy needs an order.
-    while cycle := _cycle(edges):
+    while cycle := find_cycle(edges):
         waiter, awaited = min(pairwise(cycle), key=lambda edge: (edge[1] in needs[edge[0]], edge))
         edges[waiter].remove(awaited)
     return {name: frozenset(others) for name, others in edges.items()}
@@ -75,7 +79,7 @@ def deadlocks(
     edges = _waits(steps, templates, needs)
     order = {name: index for index, name in enumerate(steps)}
     cycles: list[list[Point]] = []
-    while len(cycles) < _MOST_CYCLES and (cycle := _cycle(edges)):
+    while len(cycles) < _MOST_CYCLES and (cycle := find_cycle(edges)):
         first = min(cycle, key=lambda one: (one.moment == "ready", order[one.step], one))
         start = cycle.index(first)
         cycles.append([*cycle[start:-1], *cycle[: start + 1]])
@@ -110,15 +114,6 @@ def _waits(
     return edges
 
 
-def _cycle(edges: Mapping[Node, set[Node]]) -> list[Node]:
-    try:
-        # Sorted, so that the same file always gives the same answer.
-        TopologicalSorter({node: sorted(edges[node], key=str) for node in edges}).prepare()
-    except CycleError as error:
-        return list(reversed(error.args[1]))
-    return []
-
-
 def mermaid(steps: Mapping[str, Step], needs: Needs) -> str:
     """A flowchart. A dotted arrow holds back only `configure`."""
     # Numbered, since Mermaid takes a step called `end` for a keyword.
@@ -132,9 +127,6 @@ def mermaid(steps: Mapping[str, Step], needs: Needs) -> str:
         )
     for name, step in steps.items():
         lines += [f"  {ids[other]} --> {ids[name]}" for other in sorted(needs[name])]
-        waits = {
-            point.step for one in step.bootstrap.values() for point in configure_waits(name, one)
-        }
-        later = sorted(waits - needs[name] - {name})
+        later = sorted(configure_needs(name, step) - needs[name])
         lines += [f"  {ids[other]} -. configure .-> {ids[name]}" for other in later]
     return "\n".join(lines)

@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
+from phasegate.blueprints.cfn.capabilities import Capability
 from phasegate.blueprints.durations import Timeout
 from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.blueprints.language.values import Model, Secret, Text
 from phasegate.blueprints.rehearsal.model import Rehearsal
-
-Capability = Literal["CAPABILITY_IAM", "CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"]
 
 
 class Input(Model):

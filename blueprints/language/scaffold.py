@@ -10,6 +10,7 @@ from typing import Any
 from phasegate.blueprints.cfn.capabilities import needed_capability
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import GROUP, LISTENER
+from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.language.expressions import as_text
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -82,12 +83,12 @@ class Scaffold:
             for name in template.outputs
             if other != step and name.lower() == key.lower() and _makes(template, name)
         ]
-        if len(offers) != 1 or step in self._needs[offers[0][0]]:
+        if len(offers) != 1:
             return None
-        other, name = offers[0]
-        for waiter, needs in self._needs.items():
-            if waiter == step or step in needs:
-                needs |= {other, *self._needs[other]}
+        [(other, name)] = offers
+        if step in reachable(self._needs, [other]):
+            return None
+        self._needs[step].add(other)
         return f"steps.{other}.outputs.{name}"
 
     def _input(self, key: str, declaration: Mapping[str, Any]) -> str:

@@ -1,6 +1,8 @@
 """Reading a text file, however the user's editor or shell saved it."""
 
 import codecs
+import os
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from phasegate.blueprints.problems import InputError, Problem
@@ -61,6 +63,21 @@ def read_script(path: Path) -> str:
     """The file's text with LF line ends, since a shell takes CR for part of the command."""
     text = read_text(path)
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def walk_files(
+    folder: Path,
+    endings: tuple[str, ...],
+    skipped_folders: Collection[str],
+    on_error: Callable[[OSError], None] | None = None,
+) -> Iterator[Path]:
+    """The files in and below a folder that have one of the endings, less hidden ones, in order."""
+    for parent, folders, files in os.walk(folder, onerror=on_error):
+        visible = (name for name in folders if not name.startswith("."))
+        folders[:] = sorted(name for name in visible if name not in skipped_folders)
+        for name in sorted(files):
+            if name.lower().endswith(endings) and not name.startswith("."):
+                yield Path(parent, name)
 
 
 def _encoding(content: bytes) -> str:

@@ -1,18 +1,25 @@
 """Runs every rule that looks at one stack alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
+from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import GROUP
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.machines import Machine, machines_of
-from phasegate.blueprints.hazards.rules import groups
-from phasegate.blueprints.hazards.rules import signals as waits
+from phasegate.blueprints.hazards.rules import groups, signals
 from phasegate.blueprints.hazards.rules.commands import script_hazards
+from phasegate.blueprints.hazards.rules.early_exits import failure_not_signalled
+from phasegate.blueprints.hazards.rules.policies import policy_conflicts
 from phasegate.blueprints.hazards.rules.polling_loops import unbounded_wait
 from phasegate.blueprints.hazards.rules.timeouts import timeout_limit
 from phasegate.blueprints.hazards.rules.unquoted_values import yaml_retyped
-from phasegate.blueprints.hazards.shell.failures import failure_not_signalled
+
+
+def find_hazards(template: Template, parameters: Mapping[str, str] | None = None) -> list[Finding]:
+    """The findings, in the order of their lines. Parameters not given take their defaults."""
+    stack = CheckedStack(template, parameters)
+    return in_order([*stack_hazards(stack), *policy_conflicts([stack])])
 
 
 def stack_hazards(stack: CheckedStack) -> Iterator[Finding]:
@@ -36,10 +43,10 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
 def _all_hazards(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     yield from yaml_retyped(stack)
     yield from timeout_limit(stack)
-    yield from waits.bootstrap_not_awaited(stack, machines)
-    yield from waits.signal_target(stack, machines)
-    yield from waits.serial_boot(stack, machines)
-    yield from waits.stale_wait_condition(stack, machines)
+    yield from signals.bootstrap_not_awaited(stack, machines)
+    yield from signals.signal_target(stack, machines)
+    yield from signals.serial_boot(stack, machines)
+    yield from signals.stale_wait_condition(stack, machines)
     for machine in machines:
         yield from failure_not_signalled(stack, machine)
         yield from script_hazards(stack, machine)

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from phasegate.blueprints.cfn.template import parse_template
-from phasegate.blueprints.hazards import find_hazards
 from phasegate.blueprints.hazards.findings import RULES
+from phasegate.blueprints.hazards.rules.catalog import find_hazards
 
 STACK = "--stack ${AWS::StackName} --region ${AWS::Region}"
 INIT = f"/opt/aws/bin/cfn-init {STACK} --resource Launch"
