@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import Problem, suggest
@@ -13,17 +17,16 @@ _FORMS = {
 }
 _CRON_EXAMPLE = 'Write five fields, like "0 6 * * 1" for Mondays at 06:00.'
 _CRON_WORDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-# Each field's name, range, and words for its values from the lowest on.
-_FIELDS = (
-    ("minute", 0, 59, ()),
-    ("hour", 0, 23, ()),
-    ("day of the month", 1, 31, ()),
-    ("month", 1, 12, _MONTHS),
-    ("day of the week", 0, 7, _DAYS),
+_CRON_FIELDS = (
+    "minute (0 to 59)",
+    "hour (0 to 23)",
+    "day of the month (1 to 31)",
+    "month (1 to 12)",
+    "day of the week (0 to 7)",
 )
-_TERM = re.compile(r"(?:\*|(\w+)(?:-(\w+))?)(?:/0*[1-9]\d*)?", re.ASCII)
+_DAY_OF_MONTH, _DAY_OF_WEEK = 2, 4
+# Prefect's ways to pick one week of the month: l5 is the last Friday, and fri#2 the second.
+_WEEK_OF_MONTH = re.compile(r"^l(?=\d$)|#0*[1-5]$")
 
 
 def problems(blueprint: Blueprint) -> Iterator[Problem]:
@@ -53,24 +56,42 @@ def problems(blueprint: Blueprint) -> Iterator[Problem]:
 
 
 def cron_fault(cron: str) -> str:
-    """Prefect's own parser would do, but importing it takes `validate` seconds."""
+    """What is wrong with a cron schedule, or an empty string.
+
+    Prefect runs the schedule, but importing its parser would add seconds to `validate`.
+    """
     fields = cron.lower().split()
     if len(fields) == 1 and fields[0] in _CRON_WORDS:
         return ""
-    if len(fields) != len(_FIELDS):
-        return f"it has {len(fields)} field{'s' * (len(fields) != 1)}"
-    for field, (name, low, high, words) in zip(fields, _FIELDS, strict=True):
+    if len(fields) != len(_CRON_FIELDS):
+        return "it has 1 field" if len(fields) == 1 else f"it has {len(fields)} fields"
+    for position, field in enumerate(fields):
+        if field == "?" and position in (_DAY_OF_MONTH, _DAY_OF_WEEK):
+            continue
         for term in field.split(","):
-            if words is _DAYS:
-                term = re.sub(r"^l(?=\d$)|#[1-5]$", "", term)  # l5, fri#2: the last, the second
-            elif high == 31 and term == "l":  # the month's last day
-                continue
-            found = _TERM.fullmatch(term)
-            values = filter(None, found.groups()) if found else ()
-            known = {*words, *(f"{n:0{width}}" for n in range(low, high + 1) for width in (1, 2))}
-            if not found or not known.issuperset(values):
-                return f"'{term}' is no {name} ({low} to {high})"
+            if position == _DAY_OF_WEEK:
+                term = _WEEK_OF_MONTH.sub("", term)
+            if not _is_cron_term(term, position):
+                return f"'{term}' is no {_CRON_FIELDS[position]}"
     return ""
+
+
+def _is_cron_term(term: str, position: int) -> bool:
+    """Asks cronsim, and allows for the ways in which Prefect's cron differs from Debian's."""
+    if position == _DAY_OF_MONTH:  # `l` is the last day, alone or at the end of a range.
+        term = re.sub(r"^l$|(?<=-)l\b", "31", term)
+    # Prefect refuses cronsim's other uses of `l` and `#`, such as 5l and lw.
+    if not term.isascii() or re.search(r"(?<!ju)l|#", term):
+        return False
+    # Prefect lets a range wrap around, as in 22-2 or fri-mon.
+    swapped = re.sub(r"^(\w+)-(\w+)", r"\2-\1", term)
+    for spelling in (term, swapped):
+        fields = ["*"] * len(_CRON_FIELDS)
+        fields[position] = spelling
+        with suppress(CronSimError, ValueError):
+            CronSim(" ".join(fields), datetime.min)
+            return True
+    return False
 
 
 def _is_time_zone(name: str) -> bool:

@@ -13,7 +13,9 @@ from phasegate.flows.commands.rehearse import load_for_rehearsal
 from support.stacks import VALUE
 
 GOOD = ["0 6 * * 1", "*/5 0-6,22 1,L jan-MAR Mon#2", "05 06 * * 7", "0 0 * * L5", "@weekly"]
+GOOD += ["0 22-2/2 * nov-feb fri-mon", "0 0 31 2 *", "0 0 15-L jul ?", "0 0 * * mon-fri#2"]
 BAD = ["", "0 6 * *", "60 * * * *", "0 24 * * *", "0 0 0 * *", "*/0 * * * *", "0 6 * * monday"]
+BAD += ["0 0 LW * *", "0 0 * * 5L", "? 0 * * *", "0 *-5 * * *", "0 0 * * 5#6", "0 0,, * * *"]
 
 
 def write(folder, rehearsal, stack="app-${{ inputs.env }}"):
