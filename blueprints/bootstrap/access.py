@@ -12,9 +12,12 @@ from phasegate.blueprints.bootstrap.target import (
     named_resource,
 )
 from phasegate.blueprints.cfn.data import Json, dig
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.cfn.types import IAM_POLICY, IAM_ROLE, INSTANCE_PROFILE, LAUNCH_TEMPLATE
+from phasegate.blueprints.iam import Statement, allow, allow_secret, policy_document
 from phasegate.blueprints.language.values import Secret
 
+_OWN_PLACE = Place("${AWS::Partition}", "${AWS::AccountId}", "${AWS::Region}")
 _HEALTH_ACTIONS = {
     "TargetGroupARNs": "elasticloadbalancing:DescribeTargetHealth",
     "LoadBalancerNames": "elasticloadbalancing:DescribeInstanceHealth",
@@ -46,7 +49,7 @@ def grant_access(resources: Json, target: BootstrapTarget, bootstrap: Bootstrap)
         "Properties": {
             "PolicyName": {"Fn::Sub": policy},
             "Roles": roles,
-            "PolicyDocument": {"Version": "2012-10-17", "Statement": statements},
+            "PolicyDocument": policy_document(statements),
         },
     }
     return new
@@ -80,21 +83,16 @@ def _role() -> Json:
         "Principal": {"Service": "ec2.amazonaws.com"},
         "Action": "sts:AssumeRole",
     }
-    document = {"Version": "2012-10-17", "Statement": [trust]}
+    document = policy_document([trust])
     return {"Type": IAM_ROLE, "Properties": {"AssumeRolePolicyDocument": document}}
 
 
 def _arn(service: str, resource: str) -> Json:
-    place = "${AWS::Region}:${AWS::AccountId}"
-    return {"Fn::Sub": f"arn:${{AWS::Partition}}:{service}:{place}:{resource}"}
+    return {"Fn::Sub": _OWN_PLACE.arn(service, resource)}
 
 
-def _allow(action: str, *resources: object) -> Json:
-    return {"Effect": "Allow", "Action": [action], "Resource": list(resources)}
-
-
-def _statements(resource: Json, name: str, bootstrap: Bootstrap) -> list[Json]:
-    releases = _arn("ssm", "parameter" + names.release_path("${AWS::StackName}", name, "*"))
+def _statements(resource: Json, name: str, bootstrap: Bootstrap) -> list[Statement]:
+    latches = _arn("ssm", "parameter" + names.latch_path("${AWS::StackName}", name, "*"))
     tags = [names.SIGNAL_TAG, names.GENERATION_TAG, names.TIMES_TAG, names.REASON_TAG]
     # IAM has no dependable way to say "itself", so a group's instances may tag each other.
     peers = {
@@ -105,28 +103,16 @@ def _statements(resource: Json, name: str, bootstrap: Bootstrap) -> list[Json]:
         "ForAllValues:StringEquals": {"aws:TagKeys": tags},
     }
     statements = [
-        _allow("cloudformation:SignalResource", {"Ref": "AWS::StackId"}),
-        _allow("ssm:GetParameter", releases),
-        _allow("ec2:CreateTags", _arn("ec2", "instance/*")) | {"Condition": peers},
+        allow(["cloudformation:SignalResource"], {"Ref": "AWS::StackId"}),
+        allow(["ssm:GetParameter"], latches),
+        allow(["ec2:CreateTags"], _arn("ec2", "instance/*"), condition=peers),
     ]
     for secret in bootstrap.env.values():
-        if isinstance(secret, Secret) and (statement := _reading(secret)) not in statements:
-            statements.append(statement)
+        if isinstance(secret, Secret):
+            statement = allow_secret(secret.source, secret.name, _arn)
+            if statement not in statements:
+                statements.append(statement)
     for key, action in _HEALTH_ACTIONS.items():
         if bootstrap.wait_for_health and dig(resource, "Properties", key):
-            statements.append(_allow(action, "*"))  # These actions take no resource.
+            statements.append(allow([action], "*"))  # These actions take no resource.
     return statements
-
-
-def _reading(secret: Secret) -> Json:
-    name = secret.name.partition("#")[0]
-    is_arn = name.startswith("arn:")
-    if secret.source == "ssm":
-        unversioned = name.partition(":")[0].lstrip("/")
-        return _allow(
-            "ssm:GetParameter", name if is_arn else _arn("ssm", f"parameter/{unversioned}")
-        )
-    # Secrets Manager adds six random characters to a secret's name. An ARN may leave them out.
-    whole = f"{name}-??????"
-    arns = (name, whole) if is_arn else (_arn("secretsmanager", f"secret:{whole}"),)
-    return _allow("secretsmanager:GetSecretValue", *arns)

@@ -4,7 +4,10 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
+
+import isodate
 
 from phasegate.blueprints.bootstrap import names
 from phasegate.blueprints.bootstrap.access import grant_access
@@ -82,9 +85,7 @@ def _check_no_cycle(template: Template, data: Json) -> None:
 
 
 def _duration(seconds: float) -> str:
-    minutes, rest = divmod(math.ceil(seconds), 60)
-    parts = zip((*divmod(minutes, 60), rest), "HMS", strict=True)
-    return "PT" + "".join(f"{count}{unit}" for count, unit in parts if count)
+    return str(isodate.duration_isoformat(timedelta(seconds=math.ceil(seconds))))
 
 
 def _read_scripts(bootstrap: Bootstrap, folder: Path) -> dict[str, str]:
@@ -192,7 +193,7 @@ class _EntryWriter:
                 entry = joined([f" {name}.{attribute}:", {"Fn::Base64": node}])
                 guarded = {"Fn::If": [declared[name].get("Condition"), entry, ""]}
                 value.append(guarded if name in optional else entry)
-        path = names.release_path("${AWS::StackName}", self._target.name, names.INSIDE)
+        path = names.latch_path("${AWS::StackName}", self._target.name, names.INSIDE)
         properties = {"Name": {"Fn::Sub": path}, "Type": "String", "Value": joined(value)}
         plain = sorted(awaited - optional - {name for name, _ in wanted})
         order = {"DependsOn": plain} if plain else {}

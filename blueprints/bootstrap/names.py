@@ -18,6 +18,13 @@ def added(logical_id: str, kind: str) -> str:
     return f"Phasegate{logical_id}{kind}"
 
 
-def release_path(*parts: str) -> str:
-    """In Parameter Store: the stack, then the resource, then the generation."""
+def latch_path(*parts: str) -> str:
+    """The name of a latch: the SSM parameter at which a booted instance waits to configure.
+
+    The parts are the stack, the resource and the generation. Fewer parts name a folder of latches.
+    """
     return "/".join(["/phasegate", *parts])
+
+
+# Deprecated: use latch_path.
+release_path = latch_path

@@ -27,8 +27,12 @@ class Place:
         return {name: value for name, value in values.items() if value is not None}
 
     def arn(self, service: str, resource: str) -> str:
-        """The ARN of a regional resource here. An unknown part is IAM's wildcard."""
+        """The ARN of a resource here. An unknown part is IAM's wildcard."""
         partition, region, account = self.partition or "*", self.region or "*", self.account or "*"
+        if service == "s3":  # A bucket's name is unique in its partition.
+            region = account = ""
+        elif service == "iam":
+            region = ""
         return str(Arn(partition, service, region, account, resource))
 
     @property

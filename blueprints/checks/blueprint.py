@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from phasegate.blueprints.arns import account_in
 from phasegate.blueprints.language.attributes import attribute_output
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.graph import Point, deadlocks
@@ -44,7 +45,7 @@ def one_step_per_stack(blueprint: Blueprint) -> Iterator[Problem]:
     owners: dict[tuple[str | None, ...], str] = {}
     for name, step in blueprint.steps.items():
         # Two roles of one account see the same stacks.
-        account = "".join((step.role_arn or "").split(":")[4:5])
+        account = account_in(step.role_arn)
         owner = owners.setdefault((step.stack, step.region, account), name)
         if step.stack and owner != name:
             places = [

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+from phasegate.blueprints.arns import account_in
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late
@@ -47,10 +48,6 @@ def new_copy_id() -> str:
 def copy_id_in(stack: str) -> str | None:
     found = _SUFFIX.search(stack)
     return found[1] if found else None
-
-
-def account_in(role_arn: str | None) -> str:
-    return "".join((role_arn or "").split(":")[4:5])
 
 
 def make_copy(blueprint: Blueprint, copy: str) -> Blueprint:

@@ -1,28 +1,25 @@
-"""What phasegate itself must be allowed to do for a step's generated bootstrap."""
+"""The IAM permissions that the engine needs for a step's generated bootstrap."""
 
-from typing import Any
-
-from phasegate.blueprints.bootstrap.names import release_path
+from phasegate.blueprints.bootstrap.names import latch_path
+from phasegate.blueprints.cfn.place import Place
+from phasegate.blueprints.iam import Statement, allow
 from phasegate.blueprints.language.blueprint import Blueprint
+
+_LATCH_ACTIONS = (
+    "ssm:DeleteParameters",
+    "ssm:GetParameter",
+    "ssm:GetParametersByPath",
+    "ssm:PutParameter",
+)
+# AWS offers no way to limit these to a resource.
+_READS = ("autoscaling:DescribeAutoScalingGroups", "ec2:DescribeInstances")
 
 
 def statements(
     blueprint: Blueprint, step: str, *, partition: str, account: str, region: str
-) -> list[dict[str, Any]]:
+) -> list[Statement]:
     if not blueprint.generated(step):
         return []
-    path = release_path(blueprint.steps[step].stack)
-    folder = f"arn:{partition}:ssm:{region}:{account}:parameter{path}"
-    releases = ["DeleteParameters", "GetParameter", "GetParametersByPath", "PutParameter"]
-    return [
-        {
-            "Effect": "Allow",
-            "Action": [f"ssm:{action}" for action in releases],
-            "Resource": [folder, f"{folder}/*"],
-        },
-        {
-            "Effect": "Allow",
-            "Action": ["autoscaling:DescribeAutoScalingGroups", "ec2:DescribeInstances"],
-            "Resource": ["*"],
-        },
-    ]
+    path = latch_path(blueprint.steps[step].stack)
+    latches = Place(partition, account, region).arn("ssm", f"parameter{path}")
+    return [allow(_LATCH_ACTIONS, latches, f"{latches}/*"), allow(_READS, "*")]

@@ -1,35 +1,41 @@
-"""The IAM policies that the engine's own calls need. Nothing here calls AWS."""
+"""Builds the IAM policy that each role of a blueprint needs for the engine's own calls."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from phasegate.blueprints.arns import Arn
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.gates.entry import GateEntry
+from phasegate.blueprints.iam import Statement, actions_of, allow, allow_secret, policy_document
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Late, Secret
-from phasegate.blueprints.rehearsal.copy import ANY_COPY, account_in, make_copy
-from phasegate.tasks.iam import bootstrap, rollouts
-from phasegate.tasks.iam import queue_policies as policies
+from phasegate.blueprints.rehearsal.copy import ANY_COPY, make_copy
+from phasegate.tasks.iam import bootstrap, queue_policies, rollouts
 from phasegate.tasks.stacks.uploads import INLINE_LIMIT, default_bucket
 
-Statement = dict[str, Any]
-
-_READ_STACK = ("DescribeStackEvents", "DescribeStacks", "GetTemplate", "ListStackResources")
-_READ_CHANGE_SET = ("DescribeChangeSet", "DescribeEvents")
-_CHANGE_STACK = (
+_READ_STACK = actions_of(
+    "cloudformation", "DescribeStackEvents", "DescribeStacks", "GetTemplate", "ListStackResources"
+)
+_READ_CHANGE_SET = actions_of("cloudformation", "DescribeChangeSet", "DescribeEvents")
+_CHANGE_STACK = actions_of(
+    "cloudformation",
     "CreateChangeSet",
     "DeleteChangeSet",
     "DeleteStack",
     "ExecuteChangeSet",
     "ListChangeSets",
 )
-# A copy is never updated.
-_UNDO_UPDATE = ("CancelUpdateStack", "ContinueUpdateRollback", "RollbackStack")
+_UNDO_UPDATE = actions_of(
+    "cloudformation", "CancelUpdateStack", "ContinueUpdateRollback", "RollbackStack"
+)
+_USE_OBJECTS = actions_of("s3", "DeleteObject", "GetObject", "PutObject")
+_TO_CLOUDFORMATION = {"StringEquals": {"iam:PassedToService": "cloudformation.amazonaws.com"}}
 # From this many stacks on, the engine reads them in one listing.
 _LISTED_FROM = 4
 _LONGEST_POLICY = 6144
@@ -38,47 +44,31 @@ _PARTITIONS = {"cn-": "aws-cn", "us-gov-": "aws-us-gov", "eusc-": "aws-eusc"}
 
 @dataclass(frozen=True)
 class Permissions:
-    """By role. None is the caller."""
+    """Both mappings are by role ARN, and the key None stands for the caller."""
 
     policies: dict[str | None, dict[str, Any]]
-    # What the policy leaves out.
+    # What each policy leaves out, for the user to add.
     notes: dict[str | None, list[str]]
-
-
-@dataclass(frozen=True)
-class _Where:
-    partition: str
-    account: str
-    region: str
-
-    def arn(self, service: str, resource: str) -> str:
-        return f"arn:{self.partition}:{service}:{self.region}:{self.account}:{resource}"
-
-    def stack(self, name: str) -> str:
-        return name if name.startswith("arn:") else self.arn("cloudformation", f"stack/{name}/*")
 
 
 def permissions(
     deployed: Blueprint | None, rehearsed: Blueprint | None, *, account: str, region: str
 ) -> Permissions:
-    """For deploying one blueprint and rehearsing the other. Account and region may be `*`."""
+    """What it takes to deploy one blueprint and rehearse the other. Account and region may be *."""
     copy = make_copy(rehearsed, ANY_COPY) if rehearsed else None
     needed: dict[str | None, list[Statement]] = defaultdict(list)
     notes: dict[str | None, list[str]] = defaultdict(list)
-    needed[None].append(_allow("sts", ["GetCallerIdentity"], "*"))
+    needed[None].append(allow(["sts:GetCallerIdentity"], "*"))
     for blueprint in filter(None, (deployed, copy)):
         for name, step in blueprint.steps.items():
-            where = _where(step, account, region)
-            needed[step.role_arn] += _step(blueprint, name, where, is_copy=blueprint is copy)
+            place = _place(step, account, region)
+            needed[step.role_arn] += _step(blueprint, name, place, is_copy=blueprint is copy)
             notes[step.role_arn] += _step_notes(blueprint, name)
-            needed[None] += _state(blueprint.state, where)
+            needed[None] += _state(blueprint.state, place)
             if role := step.role_arn:
-                needed[None].append(_allow("sts", ["AssumeRole"], role))
+                needed[None].append(allow(["sts:AssumeRole"], role))
                 notes[None].append(f"{role} needs a policy of its own. Print it with --role.")
-    documents = {
-        role: {"Version": "2012-10-17", "Statement": _merged(statements)}
-        for role, statements in needed.items()
-    }
+    documents = {role: policy_document(_merged(statements)) for role, statements in needed.items()}
     for role, document in documents.items():
         if (size := len(json.dumps(document, separators=(",", ":")))) > _LONGEST_POLICY:
             notes[role].append(
@@ -88,136 +78,140 @@ def permissions(
     return Permissions(documents, {role: list(dict.fromkeys(notes[role])) for role in documents})
 
 
-def _where(step: Step, account: str, region: str) -> _Where:
+def _place(step: Step, account: str, region: str) -> Place:
     region = step.region or region
+    if step.role_arn:
+        role = Arn.parse(step.role_arn)
+        return Place(role.partition, role.account, region)
     by_region = (name for start, name in _PARTITIONS.items() if region.startswith(start))
-    partition = step.role_arn.split(":")[1] if step.role_arn else next(by_region, "aws")
-    return _Where(partition, account_in(step.role_arn) or account, region)
+    return Place(next(by_region, "aws"), account, region)
 
 
-def _allow(service: str, actions: Iterable[str], *resources: str) -> Statement:
-    named = [f"{service}:{action}" for action in actions]
-    return {"Effect": "Allow", "Action": named, "Resource": list(resources)}
+def _stack_arn(place: Place, name: str) -> str:
+    return name if name.startswith("arn:") else place.arn("cloudformation", f"stack/{name}/*")
 
 
-def _step(blueprint: Blueprint, name: str, where: _Where, *, is_copy: bool) -> Iterator[Statement]:
+def _step(blueprint: Blueprint, name: str, place: Place, *, is_copy: bool) -> Iterator[Statement]:
     step = blueprint.steps[name]
     between = [] if is_copy else [one for group in step.rollout.values() for one in group.between]
     for entry in (*step.ready, *between):
-        yield from _gate(entry, step, blueprint.templates.get(name), where)
+        yield from _gate(entry, step, blueprint.templates.get(name), place)
     if not step.stack:
         return
     template = blueprint.template_to_send(name)
-    yield from _stack(step, template, where, is_copy=is_copy)
-    # A sweep finds leftovers by their tags, which only the full listing has.
-    many = sum(bool(other.stack) for other in blueprint.steps.values()) >= _LISTED_FROM
-    yield _allow("cloudformation", ["ListStacks", *["DescribeStacks"] * (is_copy or many)], "*")
+    yield from _stack(step, template, place, is_copy=is_copy)
+    yield allow(["cloudformation:ListStacks"], "*")
+    stack_count = sum(1 for other in blueprint.steps.values() if other.stack)
+    # A rehearsal finds leftover copies by their tags, which only a listing by DescribeStacks has.
+    if is_copy or stack_count >= _LISTED_FROM:
+        yield allow(["cloudformation:DescribeStacks"], "*")
     if is_copy and "Export" in template.text:
-        yield _allow("cloudformation", ["ListExports"], "*")
+        yield allow(["cloudformation:ListExports"], "*")
     if is_copy and blueprint.generated(name):
-        yield _allow("ssm", ["DescribeParameters"], "*")
-    yield from _upload(step, template, where)
-    yield from (_secret(secret, where) for secret in _secrets(step) if secret.source != "env")
-    for pattern in (bootstrap, rollouts, policies):
-        yield from pattern.statements(blueprint, name, **vars(where))
+        yield allow(["ssm:DescribeParameters"], "*")
+    yield from _upload(step, template, place)
+    for secret in _stored_secrets(step):
+        yield _secret(secret, place)
+    partition, account, region = place.partition or "*", place.account or "*", place.region or "*"
+    for pattern in (bootstrap, rollouts, queue_policies):
+        yield from pattern.statements(
+            blueprint, name, partition=partition, account=account, region=region
+        )
 
 
-def _stack(step: Step, template: Template, where: _Where, *, is_copy: bool) -> Iterator[Statement]:
-    stack = where.stack(step.stack)
-    actions = [*_READ_STACK, *_READ_CHANGE_SET, *_CHANGE_STACK, *(() if is_copy else _UNDO_UPDATE)]
-    yield _allow("cloudformation", actions, stack)
-    # A change set that is named by its ARN may be authorised as itself, not as its stack.
-    change_sets = where.arn("cloudformation", "changeSet/phasegate-*")
-    yield _allow("cloudformation", _READ_CHANGE_SET, change_sets)
+def _stack(step: Step, template: Template, place: Place, *, is_copy: bool) -> Iterator[Statement]:
+    stack = _stack_arn(place, step.stack)
+    yield allow([*_READ_STACK, *_READ_CHANGE_SET, *_CHANGE_STACK], stack)
+    if not is_copy:  # A rehearsal's copy is never updated.
+        yield allow(_UNDO_UPDATE, stack)
+    # A call that names a change set by its ARN may be authorised against that ARN, not the stack's.
+    change_sets = place.arn("cloudformation", "changeSet/phasegate-*")
+    yield allow(_READ_CHANGE_SET, change_sets)
     if template.has_nested_stacks or template.has_macros:
-        nested = where.stack(f"{step.stack}-*")
-        yield _allow("cloudformation", [*_READ_STACK, *_READ_CHANGE_SET], nested)
+        nested = _stack_arn(place, f"{step.stack}-*")
+        yield allow([*_READ_STACK, *_READ_CHANGE_SET], nested)
     for transform in template.transforms:
         if transform.startswith("AWS::"):
-            own = _Where(where.partition, "aws", where.region)
+            own = replace(place, account="aws")
             arn = own.arn("cloudformation", f"transform/{transform.removeprefix('AWS::')}")
-            yield _allow("cloudformation", ["CreateChangeSet"], arn)
+            yield allow(["cloudformation:CreateChangeSet"], arn)
     if role := step.service_role:
-        any_role = f"arn:{where.partition}:iam::{where.account}:role/*"
-        yield _allow("iam", ["PassRole"], any_role if isinstance(role, Late) else role) | {
-            "Condition": {"StringEquals": {"iam:PassedToService": "cloudformation.amazonaws.com"}}
-        }
+        if isinstance(role, Late):
+            role = place.arn("iam", "role/*")
+        yield allow(["iam:PassRole"], role, condition=_TO_CLOUDFORMATION)
 
 
-def _upload(step: Step, template: Template, where: _Where) -> Iterator[Statement]:
+def _upload(step: Step, template: Template, place: Place) -> Iterator[Statement]:
     if step.template_bucket or len(template.text.encode()) > INLINE_LIMIT:
-        name = step.template_bucket or default_bucket(where.account, where.region)
-        bucket = f"arn:{where.partition}:s3:::{name}"
-        # CloudFormation reads the template as the caller.
+        name = step.template_bucket or default_bucket(place.account or "*", place.region or "*")
+        bucket = place.arn("s3", name)
+        # CloudFormation reads the uploaded template with the caller's permissions.
         objects = f"{bucket}/phasegate/templates/*"
-        yield _allow("s3", ["DeleteObject", "GetObject", "PutObject"], objects)
+        yield allow(_USE_OBJECTS, objects)
         if not step.template_bucket:
-            yield _allow("s3", ["CreateBucket", "DeleteBucket", "ListBucket"], bucket)
+            yield allow(actions_of("s3", "CreateBucket", "DeleteBucket", "ListBucket"), bucket)
 
 
-def _state(url: str | None, where: _Where) -> Iterator[Statement]:
+def _state(url: str | None, place: Place) -> Iterator[Statement]:
     if url:
         name, _, prefix = url.removeprefix("s3://").partition("/")
-        bucket = f"arn:{where.partition}:s3:::{name}"
+        bucket = place.arn("s3", name)
         objects = "/".join(filter(None, [bucket, prefix.strip("/"), "*"]))
-        yield _allow("s3", ["DeleteObject", "GetObject", "PutObject"], objects)
-        # On the whole bucket: without that, S3 answers a read of an absent key with a refusal.
-        yield _allow("s3", ["ListBucket"], bucket)
+        yield allow(_USE_OBJECTS, objects)
+        # Without ListBucket on the whole bucket, S3 answers AccessDenied for a key that is absent.
+        yield allow(["s3:ListBucket"], bucket)
 
 
-def _secrets(step: Step) -> list[Secret]:
-    return [value for value in step.parameters.values() if isinstance(value, Secret)]
+def _stored_secrets(step: Step) -> list[Secret]:
+    """The secrets that the engine reads from AWS, and not from its environment."""
+    secrets = [value for value in step.parameters.values() if isinstance(value, Secret)]
+    return [secret for secret in secrets if secret.source != "env"]
 
 
-def _secret(secret: Secret, where: _Where) -> Statement:
+def _secret(secret: Secret, place: Place) -> Statement:
     name = secret.name
-    if secret.source == "ssm":
-        if name.startswith("arn:"):
-            return _allow("ssm", ["GetParameter"], ":".join(name.split(":")[:6]))
-        path = name.partition(":")[0].lstrip("/")  # without its version or label
-        return _allow("ssm", ["GetParameter"], where.arn("ssm", f"parameter/{path}"))
-    name = name.partition("#")[0]
-    # A secret's ARN ends in six random characters, which a reference may leave out.
-    if name.startswith("arn:"):
-        return _allow("secretsmanager", ["GetSecretValue"], name, f"{name}-??????")
-    arn = where.arn("secretsmanager", f"secret:{name}-??????")
-    return _allow("secretsmanager", ["GetSecretValue"], arn)
+    if secret.source == "ssm" and name.startswith("arn:"):
+        # IAM matches a parameter's ARN without its version or label.
+        arn = Arn.parse(name)
+        name = str(arn._replace(resource=arn.resource.partition(":")[0]))
+    return allow_secret(secret.source, name, place.arn)
 
 
 def _gate(
-    entry: GateEntry, step: Step, template: Template | None, where: _Where
+    entry: GateEntry, step: Step, template: Template | None, place: Place
 ) -> Iterator[Statement]:
-    # Load balancers' Describe calls take no resource, and composite alarms are listed only for *.
+    # A load balancer's Describe calls cannot be limited to a resource, and DescribeAlarms returns
+    # composite alarms only if it is allowed on *.
     actions, resource = list(entry.gate.actions), "*"
     if entry.bake and not entry.bake.alarms:
         return
     if entry.resource:
-        resource = where.stack(entry.resource.stack or step.stack)
+        resource = _stack_arn(place, entry.resource.stack or step.stack)
     if entry.queue:
         name = entry.queue.name
         own = template is not None and name in template.resources
         if own or "://" in name:
             actions.remove("sqs:GetQueueUrl")
-        resource = _queue_arn(name, step, template if own else None, where)
+        resource = _queue_arn(name, step, template if own else None, place)
     if actions:
-        yield {"Effect": "Allow", "Action": actions, "Resource": [resource]}
+        yield allow(actions, resource)
 
 
-def _queue_arn(name: str, step: Step, template: Template | None, where: _Where) -> str:
+def _queue_arn(name: str, step: Step, template: Template | None, place: Place) -> str:
     if isinstance(name, Late):
-        return where.arn("sqs", "*")
+        return place.arn("sqs", "*")
     if "://" in name:
         account, name = name.rstrip("/").split("/")[-2:]
-        return _Where(where.partition, account, where.region).arn("sqs", name)
+        return replace(place, account=account).arn("sqs", name)
     if template is None:
-        return where.arn("sqs", name)
+        return place.arn("sqs", name)
     properties = template.resources[name].get("Properties") or {}
     if not isinstance(properties, dict):
-        return where.arn("sqs", "*")
+        return place.arn("sqs", "*")
     chosen = step_view(step, template).value(properties.get("QueueName"))
-    # CloudFormation shortens both parts of a name that it makes up, so only its start is sure.
+    # A name that CloudFormation generates starts with the stack's name, which it may shorten.
     chosen = f"{step.stack[:20]}*" if chosen is None else chosen
-    return where.arn("sqs", chosen if isinstance(chosen, str) else "*")
+    return place.arn("sqs", chosen if isinstance(chosen, str) else "*")
 
 
 def _step_notes(blueprint: Blueprint, name: str) -> Iterator[str]:
@@ -227,7 +221,8 @@ def _step_notes(blueprint: Blueprint, name: str) -> Iterator[str]:
     template = blueprint.template_to_send(name)
     kinds = sorted({str(resource.get("Type")) for resource in template.resources.values()})
     needs = [kind for kind in kinds if "::WaitCondition" not in kind]
-    needs += ["whatever its macros add"] if template.has_macros else []
+    if template.has_macros:
+        needs.append("whatever its macros add")
     if template.ssm_parameters or template.has_dynamic_references:
         needs.append("the parameters and secrets that the template resolves")
     if needs:
@@ -237,7 +232,7 @@ def _step_notes(blueprint: Blueprint, name: str) -> Iterator[str]:
         yield f"Step {name}: CloudFormation acts as {who}. Also allow: {', '.join(needs)}."
     if isinstance(step.service_role, Late):
         yield f"Step {name}: its service_role is known only later, so narrow iam:PassRole by hand."
-    if any(secret.source != "env" for secret in _secrets(step)):
+    if _stored_secrets(step):
         yield "A secret under a KMS key of your own also needs kms:Decrypt on that key."
 
 
@@ -253,7 +248,6 @@ def _merged(statements: Iterable[Statement]) -> list[Statement]:
         narrowest = ("*",) if "*" in resources else tuple(sorted(resources))
         grouped[action.partition(":")[0], narrowest, condition].append(action)
     return [
-        {"Effect": "Allow", "Action": actions, "Resource": list(resources)}
-        | ({"Condition": json.loads(condition)} if condition != "{}" else {})
+        allow(actions, *resources, condition=json.loads(condition))
         for (_, resources, condition), actions in grouped.items()
     ]

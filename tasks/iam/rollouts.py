@@ -1,8 +1,10 @@
-"""What the engine needs to be allowed in order to roll a step's groups."""
+"""The IAM permissions that the engine needs to roll a step's groups."""
 
-from typing import Any
-
+from phasegate.blueprints.cfn.data import dig
+from phasegate.blueprints.cfn.place import Place
+from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import GROUP
+from phasegate.blueprints.iam import Statement, allow
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.roll_owner import roll_owner
 
@@ -31,7 +33,7 @@ _CHANGES = [
 
 def statements(
     blueprint: Blueprint, step: str, *, partition: str, account: str, region: str
-) -> list[dict[str, Any]]:
+) -> list[Statement]:
     settings, template = blueprint.steps[step], blueprint.templates.get(step)
     if template is None or not (settings.rollout or template.of_type(GROUP)):
         return []
@@ -46,25 +48,27 @@ def statements(
     rolled |= {
         name for name in template.of_type(GROUP) if name in generated and generated[name].env
     }
-    found = [_allow(sorted(_READS + (_ROLLOUT_READS if rolled else [])), ["*"])]
-
-    def group_arn(name: str) -> str:
-        properties = template.resources.get(name, {}).get("Properties") or {}
-        chosen = properties.get("AutoScalingGroupName")
-        # CloudFormation starts a name of its own making with the stack's, which it may shorten.
-        pattern = (
-            chosen if isinstance(chosen, str) else "*" if chosen else f"{settings.stack[:50]}*"
-        )
-        resource = f"autoScalingGroup:*:autoScalingGroupName/{pattern}"
-        return f"arn:{partition}:autoscaling:{region}:{account}:{resource}"
-
-    if rolled:
-        found.append(_allow(_CHANGES, sorted(set(map(group_arn, rolled)))))
+    if not rolled:
+        return [allow(_READS, "*")]
+    place = Place(partition, account, region)
+    patterns = {_name_pattern(template, name, settings.stack) for name in rolled}
+    groups = [
+        place.arn("autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{pattern}")
+        for pattern in sorted(patterns)
+    ]
+    needed = [allow(sorted(_READS + _ROLLOUT_READS), "*"), allow(_CHANGES, *groups)]
     if any(owner.policy and owner.rollout for owner in owners.values()):
-        stack = f"arn:{partition}:cloudformation:{region}:{account}:stack/{settings.stack}/*"
-        found.append(_allow(["cloudformation:SignalResource"], [stack]))
-    return found
+        stack = place.arn("cloudformation", f"stack/{settings.stack}/*")
+        needed.append(allow(["cloudformation:SignalResource"], stack))
+    return needed
 
 
-def _allow(actions: list[str], resources: list[str]) -> dict[str, Any]:
-    return {"Effect": "Allow", "Action": list(actions), "Resource": resources}
+def _name_pattern(template: Template, group: str, stack: str) -> str:
+    """An IAM pattern that is sure to match the group's physical name."""
+    chosen = dig(template.resources, group, "Properties", "AutoScalingGroupName")
+    if isinstance(chosen, str):
+        return chosen
+    if chosen:
+        return "*"
+    # A name that CloudFormation generates starts with the stack's name, which it may shorten.
+    return f"{stack[:50]}*"
