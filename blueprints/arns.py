@@ -1,4 +1,4 @@
-"""Amazon Resource Names. botocore has a parser, but commands that work offline do not load it."""
+"""Amazon Resource Names. botocore has a parser, but the language does not import botocore."""
 
 from typing import NamedTuple, Self
 

@@ -42,7 +42,7 @@ def _parse_timeout(value: object) -> timedelta:
 
 
 def spoken(seconds: float) -> str:
-    """`0.4 s`, `42 s`, `11 min`, `2 h 5 min`."""
+    """A length of time for people to read: `0.4 s`, `42 s`, `11 min`, `2 h 5 min`."""
     if seconds < 10:
         return f"{max(seconds, 0):.1f} s"
     if seconds < 120:

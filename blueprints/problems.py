@@ -1,4 +1,4 @@
-"""What is wrong with a user's file, said so that they can mend it."""
+"""What is wrong with a user's file, and what they can do about it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ class Problem:
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
-        return " ".join(part for part in (place and f"{place}:", self.message, self.remedy) if part)
+        prefix = f"{place}:" if place else ""
+        return " ".join(part for part in (prefix, self.message, self.remedy) if part)
 
 
 class InputError(Exception):

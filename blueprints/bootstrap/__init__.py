@@ -1,1 +1,1 @@
-"""Generated bootstrap."""
+"""Generates the UserData, IAM resources and signal waits for a step's `bootstrap` entries."""

@@ -25,12 +25,13 @@ _HEALTH_ACTIONS = {
 
 
 def grant_access(resources: Json, target: BootstrapTarget, bootstrap: Bootstrap) -> Json:
-    """The resources to add. A target that has no profile is pointed at a new one."""
+    """The IAM resources to add. A target with no instance profile is edited to use a new one."""
     new: Json = {}
     if profile := _profile(resources, target):
         roles = _roles(resources, profile, bootstrap)
     else:
-        # A launch template may exist where its group does not, and it names the profile.
+        # The launch template refers to the profile, and may exist where its group does not. So
+        # the profile takes the launch template's Condition.
         condition = condition_of(resources[target.carrier])
         roles = [bootstrap.role or {"Ref": names.added(target.name, "Role")}]
         if not bootstrap.role:
@@ -41,7 +42,8 @@ def grant_access(resources: Json, target: BootstrapTarget, bootstrap: Bootstrap)
         reference = {"Arn": {"Fn::GetAtt": [name, "Arn"]}} if by_arn else {"Ref": name}
         target.launch_data(resources)["IamInstanceProfile"] = reference
     statements = _statements(resources[target.name], target.name, bootstrap)
-    # A role from outside may serve several stacks, and stacks of one name in several regions.
+    # A policy's name must be unique within its role. A role from outside the template may be
+    # shared by several stacks, even by stacks of one name in several regions.
     policy = f"phasegate-${{AWS::Region}}-${{AWS::StackName}}-{target.name}"
     new[names.added(target.name, "Policy")] = {
         "Type": IAM_POLICY,
@@ -56,12 +58,14 @@ def grant_access(resources: Json, target: BootstrapTarget, bootstrap: Bootstrap)
 
 
 def _profile(resources: Json, target: BootstrapTarget) -> Any:
+    """How the template refers to the target's instance profile. It is falsy if there is none."""
     data = target.launch_data(resources)
     inherited = launch_template_of(resources, data.get("LaunchTemplate"))
     path = ("Properties", "LaunchTemplateData", "IamInstanceProfile")
     profile = data.get("IamInstanceProfile") or dig(resources, inherited or "", *path)
     if not profile and not inherited and (outside := data.get("LaunchTemplate")):
-        return outside  # It may well bring a profile, which a new one would displace.
+        # A launch template from another stack may have a profile, which a new one would override.
+        return outside
     return dig(profile, "Arn") or dig(profile, "Name") or profile
 
 
@@ -94,7 +98,8 @@ def _arn(service: str, resource: str) -> Json:
 def _statements(resource: Json, name: str, bootstrap: Bootstrap) -> list[Statement]:
     latches = _arn("ssm", "parameter" + names.latch_path("${AWS::StackName}", name, "*"))
     tags = [names.SIGNAL_TAG, names.GENERATION_TAG, names.TIMES_TAG, names.REASON_TAG]
-    # IAM has no dependable way to say "itself", so a group's instances may tag each other.
+    # IAM has no dependable condition for an instance tagging only itself, so a group's instances
+    # may tag each other.
     peers = {
         "StringEquals": {
             "ec2:ResourceTag/aws:cloudformation:stack-id": {"Ref": "AWS::StackId"},
@@ -114,5 +119,5 @@ def _statements(resource: Json, name: str, bootstrap: Bootstrap) -> list[Stateme
                 statements.append(statement)
     for key, action in _HEALTH_ACTIONS.items():
         if bootstrap.wait_for_health and dig(resource, "Properties", key):
-            statements.append(allow([action], "*"))  # These actions take no resource.
+            statements.append(allow([action], "*"))  # These cannot be limited to a resource.
     return statements

@@ -38,14 +38,20 @@ from phasegate.blueprints.digraph import find_cycle
 from phasegate.blueprints.durations import parse_duration
 from phasegate.blueprints.language.graph import configure_waits
 from phasegate.blueprints.language.model import Step
-from phasegate.blueprints.language.source import Source
+from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.values import references
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.syntax.files import read_script
 
 
 def add_bootstrap(
-    name: str, step: Step, template: Template, *, folder: Path, waits: Waits, source: Source
+    name: str,
+    step: Step,
+    template: Template,
+    *,
+    folder: Path,
+    waits: Waits,
+    source: BlueprintSource,
 ) -> Template:
     """The template of the step `name`, with scripts that are read from `folder`.
 
@@ -124,7 +130,7 @@ class _EntryWriter:
     def write(self, folder: Path, waits: Waits) -> None:
         target, bootstrap, template = self._target, self._bootstrap, self._template
         launch = target.launch_data(self._resources)
-        self._check_carrier_is_its_own()
+        self._check_carrier_is_not_shared()
         if launch.get("UserData") and bootstrap.only_init:
             launch["UserData"] = offline_user_data(template, target, launch["UserData"])
             return
@@ -133,17 +139,19 @@ class _EntryWriter:
         launch["UserData"] = generated_user_data(template, target, bootstrap, scripts)
         new = grant_access(self._resources, target, bootstrap)
         condition = condition_of(self._resource)
-        if inside := self._inside():
+        if inside := self._inside_latch():
             new[names.added(target.name, "Inside")] = inside | condition
         if bootstrap.on_change == "replace":
-            new[names.added(target.name, "Launch")] = self._replacer(launch) | condition
+            new[names.added(target.name, "Launch")] = (
+                self._replacing_launch_template(launch) | condition
+            )
         self._declare(new)
         before = [names.added(target.name, "Policy"), *self._listeners()]
         own = as_list(self._resource.get("DependsOn"))
         self._resource["DependsOn"] = [*own, *(name for name in before if name not in own)]
         self._await_signals(waits.limit(self._step, target.name))
 
-    def _check_carrier_is_its_own(self) -> None:
+    def _check_carrier_is_not_shared(self) -> None:
         name, carrier = self._target.name, self._target.carrier
         for other, declared in self._template.resources.items():
             launches = declared["Type"] in (INSTANCE, GROUP) and name not in (other, carrier)
@@ -170,21 +178,23 @@ class _EntryWriter:
         parameters[parameter] = {"Type": "String", "Description": description}
         self._resources.update(new)
 
-    def _inside(self) -> Json | None:
-        """A parameter that CloudFormation writes once the awaited resources of this stack are done.
+    def _inside_latch(self) -> Json | None:
+        """The latch for waits inside the stack, or None if there are no such waits.
 
-        It also carries their attributes, which no API reads. Nothing depends on it, so the
-        waiting instance launches at once.
+        It is an SSM parameter that depends on the awaited resources, so CloudFormation writes it
+        once they are complete. Its value carries their attributes, which no API can read. Nothing
+        depends on it, so the waiting instance launches at once.
         """
         declared, step = self._template.resources, self._step
         points = configure_waits(step, self._bootstrap)
         awaited = {one.resource for one in points if one.step == step} & declared.keys()
-        if not (awaited := awaited - {self._target.name}):
+        awaited.discard(self._target.name)
+        if not awaited:
             return None
         wanted = {
             (one.name, one.attribute) for one in references(self._bootstrap) if one.step == step
         }
-        # DependsOn may not name a resource whose condition is false, but a guarded Ref may.
+        # DependsOn may not name a resource whose condition is false. A Ref inside an Fn::If may.
         optional = {name for name in awaited if "Condition" in declared[name]}
         value: list[Piece] = [self._generation]
         for name, attribute in sorted(wanted | {(name, "id") for name in optional}):
@@ -199,8 +209,12 @@ class _EntryWriter:
         order = {"DependsOn": plain} if plain else {}
         return {"Type": SSM_PARAMETER, **order, "Properties": properties}
 
-    def _replacer(self, launch: Json) -> Json:
-        """New UserData only restarts an instance. A new launch template replaces it."""
+    def _replacing_launch_template(self, launch: Json) -> Json:
+        """A launch template whose name changes with each generation, which `launch` then uses.
+
+        CloudFormation only restarts an instance for new UserData, but it replaces the instance
+        for a new launch template.
+        """
         if self._target.is_group:
             raise BootstrapError(
                 "'on_change' is for a single instance", "Remove it: groups are rolled."
@@ -225,7 +239,11 @@ class _EntryWriter:
         return {"Type": LAUNCH_TEMPLATE, "Properties": properties}
 
     def _listeners(self) -> Iterator[str]:
-        """A target group checks nothing until a listener uses it."""
+        """The listeners that the group must depend on if it is to wait for health.
+
+        A target group runs no health checks until a listener uses it. DependsOn may not name a
+        listener under another Condition, so the group refers to that one in its Metadata instead.
+        """
         if not self._bootstrap.wait_for_health:
             return
         declared, properties = self._template.resources, self._resource.get("Properties")
@@ -250,10 +268,8 @@ class _EntryWriter:
                     )
                 users |= dict.fromkeys(found)
         for name in users:
-            if (condition := declared[name].get("Condition")) in (
-                None,
-                self._resource.get("Condition"),
-            ):
+            condition = declared[name].get("Condition")
+            if condition in (None, self._resource.get("Condition")):
                 yield name
             else:
                 guarded = {"Fn::If": [condition, {"Ref": name}, ""]}
@@ -269,15 +285,18 @@ class _EntryWriter:
         properties = resource["Properties"]
         least, desired = properties.get("MinSize", 1), properties.get("DesiredCapacity")
         signal.setdefault("Count", least if desired is None else _or_else(desired, least))
-        _hold_roll(resource.get("UpdatePolicy"), limit)
+        _make_roll_await_signals(resource.get("UpdatePolicy"), limit)
 
 
-def _hold_roll(policy: object, limit: float) -> None:
-    """Without signals, a roll would go on while its new instances wait, or after they failed."""
+def _make_roll_await_signals(policy: object, limit: float) -> None:
+    """Makes a rolling update wait for signals, in each branch of an Fn::If.
+
+    Otherwise it would go on while its new instances wait at the latch, or after they have failed.
+    """
     match policy:
         case {"Fn::If": [_, yes, no]}:
-            _hold_roll(yes, limit)
-            _hold_roll(no, limit)
+            _make_roll_await_signals(yes, limit)
+            _make_roll_await_signals(no, limit)
         case dict() if policy.get("AutoScalingRollingUpdate") is not None:
             rolling = section(policy, "AutoScalingRollingUpdate")
             own = rolling.get("PauseTime")
@@ -289,7 +308,7 @@ def _hold_roll(policy: object, limit: float) -> None:
 
 
 def _or_else(node: object, fallback: object) -> object:
-    """The node, with the fallback wherever it comes to no value."""
+    """The node, with the fallback in place of each AWS::NoValue."""
     match node:
         case {"Ref": "AWS::NoValue"}:
             return fallback

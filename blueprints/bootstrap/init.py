@@ -19,7 +19,7 @@ from phasegate.blueprints.cfn.types import AUTHENTICATION as AUTHENTICATION
 from phasegate.blueprints.cfn.types import INIT as INIT
 
 _NO_VALUE = {"Ref": "AWS::NoValue"}
-_GIVE_LISTS = ("Fn::Split", "Fn::GetAZs", "Fn::Cidr")
+_LIST_FUNCTIONS = ("Fn::Split", "Fn::GetAZs", "Fn::Cidr")
 _WORTH_COMPRESSING = 300
 
 
@@ -29,7 +29,7 @@ def find_init(template: Template, *holders: str) -> Json:
         metadata = dig(template.resources, holder, "Metadata")
         if dig(metadata, INIT):
             return {key: metadata[key] for key in (INIT, AUTHENTICATION) if key in metadata}
-    # cfn-init would complain of the empty file, and exit with 0.
+    # Given an empty file, cfn-init would print a complaint and still exit with 0.
     raise BootstrapError(
         f"there is no {INIT} in the Metadata of {' or '.join(dict.fromkeys(holders))}",
         "Add it, or remove 'init'.",
@@ -37,17 +37,22 @@ def find_init(template: Template, *holders: str) -> Json:
 
 
 def init_lines(template: Template, document: Json, *, compress: bool) -> list[Piece]:
-    writer = _Writer(template, compress)
-    return writer.lines(writer.value(document))
+    encoder = _InitEncoder(template, compress)
+    return encoder.lines(encoder.value(document))
 
 
 def _escaped(text: str) -> str:
-    # CloudFormation reads {{resolve:…}} in UserData, and leaves it alone in Init.
+    # Double braces are escaped because CloudFormation resolves dynamic references in UserData,
+    # which it does not do in Init metadata.
     return json.dumps(text)[1:-1].replace("@", r"\u0040").replace("{{", r"{\u007b")
 
 
-class _Writer:
-    """Between its methods, a string is JSON text and a function gives whole lines."""
+class _InitEncoder:
+    """Encodes Init metadata as pieces.
+
+    A piece that is a string is JSON text, which `lines` has yet to wrap. A piece that is an
+    intrinsic function evaluates to finished lines.
+    """
 
     def __init__(self, template: Template, compress: bool) -> None:
         self._template, self._compress = template, compress
@@ -72,7 +77,7 @@ class _Writer:
                 yield from self._member(f'"{_escaped(key)}":', item)
             yield "}"
         else:
-            # The API, too, gives every scalar as a string.
+            # cfn-init expects strings, since the CloudFormation API returns every scalar as one.
             yield '"'
             yield from self._text(node)
             yield '"'
@@ -100,9 +105,9 @@ class _Writer:
                     yield {"Fn::Join": ["", ["=", {"Fn::Base64": piece}, "\n"]]}
 
     def _check_is_text(self, function: Json) -> None:
-        [(name, argument)] = list(function.items())[:1]
+        name, argument = next(iter(function.items()))
         declared = dig(self._template.parameters, str(argument), "Type") if name == "Ref" else ""
-        if name in (*_GIVE_LISTS, "Fn::Transform") or "List" in str(declared):
+        if name in (*_LIST_FUNCTIONS, "Fn::Transform") or "List" in str(declared):
             raise BootstrapError(
                 f"its {INIT} uses {name} for a whole list or mapping, which cannot be embedded",
                 "Write the items out, or join them with Fn::Join.",

@@ -9,7 +9,7 @@ from phasegate.blueprints.durations import Timeout
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.blueprints.language.values import Model, Secret, Text
 
-# From an instance's launch to the start of its script, which is when `timeout` begins.
+# The time allowed from an instance's launch to the start of its script, when `timeout` begins.
 _STARTING = timedelta(minutes=5)
 
 
@@ -43,11 +43,11 @@ class Bootstrap(Model):
 
     @property
     def only_init(self) -> bool:
-        """Whether it asks for nothing that hand-written UserData would be in the way of."""
+        """Whether it asks only for `init`, so that the template may keep its own UserData."""
         return self.init is not None and self.model_fields_set <= {"init", "platform"}
 
     def rollout(self, written: Rollout | None) -> Rollout:
-        """Unless it has a timeout of its own, a batch has as long as its instances may take."""
+        """The rollout to use. Unless it sets a timeout, a batch may take as long as bootstrap."""
         rollout = written or Rollout()
         if "timeout" in rollout.model_fields_set:
             return rollout

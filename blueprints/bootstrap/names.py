@@ -5,7 +5,8 @@ SIGNAL_TAG = "phasegate:signal"
 GENERATION_TAG = "phasegate:generation"
 TIMES_TAG = "phasegate:times"
 REASON_TAG = "phasegate:reason"
-# The last part of the name of the parameter that CloudFormation itself writes.
+# Stands in place of the generation in the name of the latch that CloudFormation itself writes,
+# for waits inside one stack.
 INSIDE = "inside"
 
 

@@ -1,4 +1,4 @@
-"""Text in a template, as a row of literal strings and the functions between them."""
+"""Builds and edits text in a template, as literal strings and intrinsic functions in a row."""
 
 import base64
 import gzip
@@ -12,11 +12,12 @@ Piece = str | dict[str, Any]
 
 
 def flatten(node: Any) -> Iterator[Piece]:
-    """Takes Fn::Join and Fn::Sub apart."""
+    """The pieces of a node, with Fn::Join and Fn::Sub taken apart.
+
+    A join that may hold AWS::NoValue stays whole, since that item would drop its separator too.
+    """
     match node:
-        case {"Fn::Join": [str(separator), list(items)]} if not separator or not any(
-            "AWS::NoValue" in str(item) for item in items
-        ):
+        case {"Fn::Join": [str(separator), list(items)]} if _can_split(separator, items):
             for index, item in enumerate(items):
                 yield separator if index else ""
                 yield from flatten(item)
@@ -28,6 +29,10 @@ def flatten(node: Any) -> Iterator[Piece]:
             yield node
         case _:
             yield as_text(node)
+
+
+def _can_split(separator: str, items: list[Any]) -> bool:
+    return not separator or not any("AWS::NoValue" in str(item) for item in items)
 
 
 def _substituted(text: str, variables: dict[str, Any]) -> Iterator[Piece]:
@@ -44,7 +49,7 @@ def _substituted(text: str, variables: dict[str, Any]) -> Iterator[Piece]:
 
 
 def merged(pieces: Iterable[Piece]) -> list[Piece]:
-    """With neighbouring strings made one."""
+    """The pieces without empty strings, and with neighbouring strings joined."""
     row: list[Piece] = []
     for piece in filter(None, pieces):
         if isinstance(piece, str) and row and isinstance(row[-1], str):
@@ -55,12 +60,18 @@ def merged(pieces: Iterable[Piece]) -> list[Piece]:
 
 
 def joined(pieces: Iterable[Piece]) -> Piece:
+    """One node that evaluates to all the pieces in a row."""
     row = merged(pieces)
-    return {"Fn::Join": ["", row]} if len(row) > 1 else row[0] if row else ""
+    if len(row) > 1:
+        return {"Fn::Join": ["", row]}
+    return row[0] if row else ""
 
 
 def with_slots(pieces: Iterable[Piece], slots: list[Piece]) -> str:
-    """Plain text that can be searched and edited. Each function in it is added to `slots`."""
+    """The pieces as plain text that can be searched and edited.
+
+    Each function is added to `slots`, and its index stands in the text between two NULs.
+    """
     text = ""
     for piece in pieces:
         if not isinstance(piece, str):
@@ -71,12 +82,13 @@ def with_slots(pieces: Iterable[Piece], slots: list[Piece]) -> str:
 
 
 def from_slots(text: str, slots: list[Piece]) -> list[Piece]:
+    """The inverse of `with_slots`."""
     parts = text.split("\0")
     return [slots[int(part)] if index % 2 else part for index, part in enumerate(parts)]
 
 
 def likely_size(node: Any) -> int:
-    """In bytes. A value that only CloudFormation knows is taken to be as long as an ARN."""
+    """An estimate in bytes. A value that is not known yet is taken to be as long as an ARN."""
     match node:
         case str():
             return len(node.encode())
@@ -90,7 +102,10 @@ def likely_size(node: Any) -> int:
 
 
 def packed(text: str, *, compress: bool) -> str:
-    """As base64, which neither CloudFormation nor a shell reads anything into."""
-    data = gzip.compress(text.encode(), mtime=0) if compress else text.encode()
-    # Which system made it is noted in gzip's header, and must not make UserData differ.
-    return base64.b64encode(data[:9] + b"\xff" + data[10:] if compress else data).decode()
+    """The text as base64, in which neither CloudFormation nor a shell finds anything to expand."""
+    data = text.encode()
+    if compress:
+        data = gzip.compress(data, mtime=0)
+        # Byte 9 of gzip's header names the operating system, which must not change UserData.
+        data = data[:9] + b"\xff" + data[10:]
+    return base64.b64encode(data).decode()

@@ -32,7 +32,7 @@ class BootstrapTarget:
 
 
 def section(parent: Json, key: str) -> Json:
-    """A mapping that may be written to."""
+    """The mapping under `key`, ready to be edited. It is added if it is absent."""
     if parent.get(key) is None:
         parent[key] = {}
     if not isinstance(found := parent[key], dict) or is_intrinsic(found):
@@ -41,7 +41,7 @@ def section(parent: Json, key: str) -> Json:
 
 
 def condition_of(resource: Json) -> Json:
-    """What gives another resource the same Condition."""
+    """The entry to merge into another resource, so that it has the same Condition as this one."""
     return {"Condition": resource["Condition"]} if "Condition" in resource else {}
 
 
@@ -55,6 +55,7 @@ def named_resource(resources: Json, node: object, kind: str) -> str | None:
 
 
 def launch_template_of(resources: Json, reference: object) -> str | None:
+    """The launch template in this stack that a LaunchTemplateSpecification refers to."""
     return named_resource(resources, dig(reference, "LaunchTemplateId"), LAUNCH_TEMPLATE)
 
 

@@ -1,4 +1,4 @@
-"""How long an instance may have to wait at its gate, and when it had better launch late."""
+"""How long an instance may have to wait at its latch, and when it must launch late instead."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -18,14 +18,20 @@ from phasegate.blueprints.language.graph import Needs, configure_needs, configur
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.step_view import step_view
 
-# Allowed for the resources of a stack that has no timeout to go by: a database can take this long.
+# The seconds allowed for a stack that has no timeout to go by. A database can take this long.
 _PLAIN_STACK = 3600
-_AROUND_INSTANCES = 600
+# The seconds allowed for the resources that an instance depends on, such as its role.
+_BEFORE_INSTANCES = 600
+# The number of batches that is assumed if a group's size or its batch size is not known.
 _USUAL_BATCHES = 4
 
 
 class Waits:
-    """All in seconds, counted from when every step that is free to launch does."""
+    """Upper bounds on the waits of bootstrap, worked out from the timeouts of what is upstream.
+
+    All are in seconds, and assume that each step launches as soon as it may. `limit` is written
+    into the templates that are sent, so a change to this arithmetic updates users' stacks.
+    """
 
     def __init__(
         self, steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
@@ -36,33 +42,36 @@ class Waits:
             name: needs[name] | (configure_needs(name, step) & steps.keys())
             for name, step in steps.items()
         }
-        self._known: dict[tuple[str, str, bool], float] = {}
+        self._finish_times: dict[tuple[str, str, bool], float] = {}
 
     def allowance(self, step: str, resource: str) -> float:
-        """From the step's launch until the resource's gate must have opened."""
+        """The time from the step's launch until the resource's latch must have opened."""
         if given := self._steps[step].bootstrap[resource].wait_timeout:
             return given.total_seconds()
-        # Upstream steps may take all their time while this one's own needs take none.
-        return self._opened(step, resource)
+        # At worst this step launches at once, and the awaited steps take all of their time.
+        return self._latch_opens(step, resource)
 
     def limit(self, step: str, resource: str) -> float:
-        """For wait, boot and configure together."""
+        """The time for the wait, `boot` and `configure` together."""
         own = self._steps[step].bootstrap[resource].timeout.total_seconds()
         return self.allowance(step, resource) + own
 
     def patience(self, step: str, resource: str) -> float:
-        """How long phasegate waits on its behalf. All that it awaits has deadlines of its own."""
+        """How long phasegate itself waits for what the resource waits for.
+
+        It is generous, because all that is awaited has a deadline of its own.
+        """
         own = self._steps[step].timeout.total_seconds()
-        return max(LONGEST_SIGNAL, own, self._opened(step, resource))
+        return max(LONGEST_SIGNAL, own, self._latch_opens(step, resource))
 
     def awaited_steps(self, step: str, resource: str) -> set[str]:
-        """The other steps that it waits for, and that may not be ready when it launches."""
+        """The other steps that the resource waits for, and that may not be ready at its launch."""
         points = configure_waits(step, self._steps[step].bootstrap[resource])
         awaited = {point.step for point in points if point.step in self._steps}
         return awaited - {step} - reachable(self._needs, self._needs[step])
 
     def reason_to_delay(self, step: str, resource: str, *, updating: bool) -> str:
-        """Why its instances must not be launched to wait for other steps, if there is a reason."""
+        """Why the resource must launch only once the steps that it awaits are ready, if so."""
         if not (awaited := self.awaited_steps(step, resource)):
             return ""
         passed = reachable(self._upstream, self._needs[step])
@@ -82,6 +91,7 @@ class Waits:
         return ""
 
     def _cannot_hold_roll(self, step: str, resource: str, limit: float) -> str:
+        """Why CloudFormation could not safely pause a roll while new instances wait, if so."""
         policy = self._templates[step].resources[resource].get("UpdatePolicy")
         rolling = dig(policy, "AutoScalingRollingUpdate")
         if dig(policy, "Fn::If"):
@@ -98,11 +108,11 @@ class Waits:
         return ""
 
     def can_delay(self, step: str) -> bool:
-        """False where a step that it waits for also waits for one of its resources."""
+        """Whether the step can launch late. It cannot if a step that it awaits also awaits it."""
         return step not in reachable(self._upstream, self._upstream[step])
 
     def grace(self, step: str, resource: str) -> float | None:
-        """A group's grace period, if it is known and load balancers' checks count."""
+        """A group's HealthCheckGracePeriod, if that is known and its HealthCheckType is ELB."""
         properties = dig(self._templates[step].resources[resource], "Properties")
         if "ELB" not in str(self._value(step, dig(properties, "HealthCheckType"))):
             return None
@@ -115,42 +125,53 @@ class Waits:
         step = self._steps[name]
         return [*step.ready, *(entry for one in step.rollout.values() for entry in one.between)]
 
-    def _opened(self, step: str, resource: str) -> float:
+    def _latch_opens(self, step: str, resource: str) -> float:
         awaited = self.awaited_steps(step, resource) | {step}
         points = configure_waits(step, self._steps[step].bootstrap[resource])
-        ends = (self._end(one.step, one.resource, step) for one in points if one.step in awaited)
+        ends = (
+            self._finish_time(one.step, one.resource, step) for one in points if one.step in awaited
+        )
         return max(ends, default=0.0)
 
-    def _end(self, name: str, resource: str = "", waiter: str = "") -> float:
-        """When a resource has configured, or without one when the step is ready."""
-        key = (name, resource, name == waiter)
-        if key not in self._known:
-            self._known[key] = 0.0  # Cycles are reported elsewhere.
-            needs = () if name == waiter else self._needs[name]
-            self._known[key] = max(map(self._end, needs), default=0) + self._length(name, resource)
-        return self._known[key]
+    def _finish_time(self, name: str, resource: str = "", waiter: str = "") -> float:
+        """When the resource has configured or, if none is given, when the step is ready.
 
-    def _length(self, name: str, resource: str) -> float:
+        If the step is the `waiter` itself, the time counts from its own launch.
+        """
+        key = (name, resource, name == waiter)
+        if key not in self._finish_times:
+            self._finish_times[key] = 0.0  # This ends a cycle, which another check reports.
+            needs = () if name == waiter else self._needs[name]
+            self._finish_times[key] = max(
+                map(self._finish_time, needs), default=0
+            ) + self._duration(name, resource)
+        return self._finish_times[key]
+
+    def _duration(self, name: str, resource: str) -> float:
+        """Like `_finish_time`, but always counted from the step's own launch."""
         step = self._steps[name]
         if resource in step.bootstrap:
             before: set[str] = set()
-            with suppress(KeyError):  # A missing template or resource is reported elsewhere.
+            with suppress(KeyError):  # Another check reports a missing template or resource.
                 before = self._templates[name].dependencies(resource)
-            ends = [self._end(name, one, name) for one in before & step.bootstrap.keys()]
-            own = self.limit(name, resource) + self._rolling(name, resource)
-            return max(ends, default=_AROUND_INSTANCES) + own
-        gates = 0.0 if resource else _seconds(step.ready)
+            ends = [self._finish_time(name, one, name) for one in before & step.bootstrap.keys()]
+            own = self.limit(name, resource) + self._roll_time(name, resource)
+            return max(ends, default=_BEFORE_INSTANCES) + own
+        gates = 0.0 if resource else _gate_time(step.ready)
         if name not in self._templates:
             return gates
         if step.timeout != Step.model_fields["timeout"].default:
             stack = step.timeout.total_seconds()
         else:
-            ends = [] if resource else [self._end(name, one, name) for one in step.bootstrap]
-            stack = max(ends, default=_PLAIN_STACK) + self._hand_written(name)
+            ends = (
+                [] if resource else [self._finish_time(name, one, name) for one in step.bootstrap]
+            )
+            stack = max(ends, default=_PLAIN_STACK) + self._own_signal_timeouts(name)
         others = step.rollout.keys() - step.bootstrap.keys()
-        return stack + gates + sum(self._rolling(name, group) for group in others)
+        return stack + gates + sum(self._roll_time(name, group) for group in others)
 
-    def _hand_written(self, name: str) -> float:
+    def _own_signal_timeouts(self, name: str) -> float:
+        """The sum of the signal timeouts that the user wrote in the template."""
         total = 0.0
         for logical_id, declared in self._templates[name].resources.items():
             timeout = dig(declared, *SIGNAL_TIMEOUT)
@@ -161,7 +182,7 @@ class Waits:
                     total += parse_duration(self._value(name, timeout)).total_seconds()
         return total
 
-    def _rolling(self, name: str, group: str) -> float:
+    def _roll_time(self, name: str, group: str) -> float:
         """The time that is allowed for rolling a group, beyond what `limit` allows.
 
         This reads the UpdatePolicy as it is written, and does not ask `roll_owner`. The two differ
@@ -177,10 +198,11 @@ class Waits:
         rolling = dig(declared, *ROLLING_UPDATE)
         if bootstrap and not rollout and rolling is not None:
             count = as_count(self._value(name, dig(rolling, "MaxBatchSize"))) or 1
-            turns = math.ceil(size / count) if size else _USUAL_BATCHES
-            return (turns - 1) * bootstrap.timeout.total_seconds()  # `limit` has the first.
-        is_left = declared.get("Type") == GROUP and not _has_literal_update_policy(declared)
-        if bootstrap and (rollout or (bootstrap.env and is_left)):
+            batches = math.ceil(size / count) if size else _USUAL_BATCHES
+            # `limit` covers the first batch.
+            return (batches - 1) * bootstrap.timeout.total_seconds()
+        is_left_running = declared.get("Type") == GROUP and not _has_literal_update_policy(declared)
+        if bootstrap and (rollout or (bootstrap.env and is_left_running)):
             rollout = bootstrap.rollout(rollout)
         if not rollout:
             return 0.0
@@ -190,10 +212,10 @@ class Waits:
             unit = size / 100 if last.endswith("%") else 1
             count = math.floor(int(last.rstrip("%")) * unit)
             batches = len(rollout.batches) - 1 + math.ceil(size / max(1, count))
-        return batches * (rollout.timeout.total_seconds() + _seconds(rollout.between))
+        return batches * (rollout.timeout.total_seconds() + _gate_time(rollout.between))
 
 
-def _seconds(gates: Iterable[GateEntry]) -> float:
+def _gate_time(gates: Iterable[GateEntry]) -> float:
     return sum(one.gate.expected_seconds() + one.gate.timeout.total_seconds() for one in gates)
 
 

@@ -26,14 +26,16 @@ from phasegate.blueprints.cfn.template import Template
 
 LARGEST_USER_DATA = 16 * 1024
 LONGEST_WAIT = 12 * 3600
-# The most milliseconds between looks at a closed gate. Parameter Store takes 40 reads a second by
-# default, and a group may hold hundreds. Its size cannot decide, or resizing it would roll it.
-_INSTANCE_GATE_PAUSE = 1000
-_GROUP_GATE_PAUSE = 12_000
+# The longest pause between two reads of a closed latch, in milliseconds. Parameter Store allows 40
+# reads a second by default, and a group may have hundreds of instances. The pause cannot depend on
+# the group's size, since resizing would then change UserData and roll the group.
+_INSTANCE_LATCH_PAUSE = 1000
+_GROUP_LATCH_PAUSE = 12_000
+# These find cfn-init's options in a shell or PowerShell script, which is edited in place.
 _GAP = r"(?:[ \t]|[\\`][ \t]*\r?\n)+"
 _WORD = r"""(?:"[^"\n]*"|'[^'\n]*'|\$\{\w+\}|\$\([^()\n]*\)|[^\s;&|<>()'"\\`]|\\(?=\S))+"""
 _CFN_INIT = re.compile(rf"""(cfn-init(?:\.exe)?['"]?)((?:{_GAP}{_WORD})+)""")
-_SOURCE = re.compile(rf"{_GAP}(--stack|-s|--resource|-r)(?:=|{_GAP})({_WORD})")
+_SOURCE_OPTION = re.compile(rf"{_GAP}(--stack|-s|--resource|-r)(?:=|{_GAP})({_WORD})")
 _FIRST_LINE = re.compile(r"\A#![^\n]*\b(?:ba|da|k|z)?sh\b[^\n]*\n")
 
 
@@ -62,7 +64,7 @@ def generated_user_data(
         def balancers(key: str) -> str:
             if not (bootstrap.wait_for_health and (listed := dig(resource, "Properties", key))):
                 return ""
-            if "Condition" in resource:  # Its launch template may exist without them.
+            if "Condition" in resource:  # The launch template may exist without the balancers.
                 listed = {"Fn::If": [resource["Condition"], listed, []]}
             return with_slots([_spaced(listed)], slots)
 
@@ -73,9 +75,9 @@ def generated_user_data(
             ref=lambda name: with_slots([{"Ref": name}], slots),
             resource=target.name,
             timeout=max(1, round(bootstrap.timeout.total_seconds())),
-            # Not the computed allowance, or a change to an upstream timeout would roll the group.
+            # With the computed allowance here, a new upstream timeout would roll the group.
             wait_timeout=max(1, round(wait.total_seconds())) if wait else LONGEST_WAIT,
-            gate_pause=_GROUP_GATE_PAUSE if target.is_group else _INSTANCE_GATE_PAUSE,
+            gate_pause=_GROUP_LATCH_PAUSE if target.is_group else _INSTANCE_LATCH_PAUSE,
             scripts={name: packed(text, compress=compress) for name, text in scripts.items()},
             compress=compress,
             has_secrets=any(not isinstance(value, str) for value in bootstrap.env.values()),
@@ -90,7 +92,7 @@ def generated_user_data(
 
 
 def _spaced(listed: Any) -> Piece:
-    """A list as words. Fn::Join refuses AWS::NoValue in place of its list."""
+    """A list joined with spaces. Each branch is joined alone, as Fn::Join refuses AWS::NoValue."""
     match listed:
         case {"Fn::If": [condition, yes, no]}:
             return {"Fn::If": [condition, _spaced(yes), _spaced(no)]}
@@ -115,13 +117,13 @@ def offline_user_data(template: Template, target: BootstrapTarget, written: Any)
 
     def from_file(call: re.Match[str]) -> str:
         line = text[text.rfind("\n", 0, call.start()) + 1 : call.start()]
-        options = dict(_SOURCE.findall(call[2]))
+        options = dict(_SOURCE_OPTION.findall(call[2]))
         holder = options.get("--resource") or options.get("-r")
         if not holder or line.lstrip().startswith("#"):
             return call[0]
         holders.add(holder.strip("'\""))
         file = "$phasegateInit" if is_windows else '"$phasegate_init"'
-        return f"{call[1]} {file}{_SOURCE.sub('', call[2])}"
+        return f"{call[1]} {file}{_SOURCE_OPTION.sub('', call[2])}"
 
     edited = _CFN_INIT.sub(from_file, text)
     if len(holders) != 1:
@@ -130,7 +132,7 @@ def offline_user_data(template: Template, target: BootstrapTarget, written: Any)
             "Run it as `cfn-init --stack STACK --resource NAME`, or remove 'init'.",
         )
     known = holders & template.resources.keys()
-    init = find_init(template, *known or (target.name, target.carrier))
+    init = find_init(template, *(known or (target.name, target.carrier)))
     opening = re.compile(r"<powershell>\s*") if is_windows else _FIRST_LINE
 
     def write(compress: bool) -> list[Piece]:
@@ -143,6 +145,7 @@ def offline_user_data(template: Template, target: BootstrapTarget, written: Any)
 
 
 def _fitted(write: Callable[[bool], list[Piece]]) -> Json:
+    """UserData that fits EC2's limit. It is compressed only if it has to be."""
     for compress in (False, True):
         text = joined(write(compress))
         if (size := likely_size(text)) <= LARGEST_USER_DATA:

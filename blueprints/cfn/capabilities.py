@@ -7,7 +7,7 @@ from phasegate.blueprints.cfn.types import IAM_POLICY, IAM_ROLE, INSTANCE_PROFIL
 
 Capability = Literal["CAPABILITY_IAM", "CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"]
 
-# Each type that needs a capability, with the property that gives it a name of its own.
+# Each type that needs CAPABILITY_IAM, with the property that makes it need CAPABILITY_NAMED_IAM.
 _IAM = {
     "AWS::IAM::AccessKey": None,
     "AWS::IAM::Group": "GroupName",
@@ -24,7 +24,7 @@ _IAM = {
 
 
 def needed_capability(template: Template) -> tuple[Capability, str] | None:
-    """The strongest one that the template visibly needs, and a resource that needs it.
+    """The strongest capability that the template's own resources need, and one that needs it.
 
     CAPABILITY_AUTO_EXPAND is never needed: a change set expands macros without it.
     """

@@ -15,7 +15,10 @@ _SKIPPED_FOLDERS = ("node_modules", "venv", "site-packages")
 
 
 def find_templates(paths: Sequence[Path]) -> tuple[dict[Path, Template], list[Problem]]:
-    """The templates, and what was passed over in folders. A named file must be a template."""
+    """The templates, and the reasons why other files in the folders were skipped.
+
+    A file that is named directly must be a template.
+    """
     found: dict[Path, Template] = {}
     refused: list[Problem] = []
     skipped: list[Problem] = []
@@ -26,7 +29,10 @@ def find_templates(paths: Sequence[Path]) -> tuple[dict[Path, Template], list[Pr
                 text = read_text(file)
                 template = parse_template(text, str(file)) if "Resources" in text else None
             except InputError as error:
-                (refused if is_named else skipped).extend(error.problems)
+                if is_named:
+                    refused += error.problems
+                else:
+                    skipped += error.problems
                 continue
             if template and (template.resources or template.has_macros):
                 found[Path(os.path.abspath(file))] = template

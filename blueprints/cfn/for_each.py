@@ -13,12 +13,16 @@ Bindings = dict[str, str]
 
 
 def expand_loops(data: Any, items: Callable[[Any], list[str] | None]) -> Any:
-    """`items` lists a collection, or gives None to keep its loop. Bad loops raise ValueError."""
+    """The data with its loops written out. A malformed loop raises ValueError.
+
+    `items` gives the values in a loop's collection, or None to leave that loop as it is.
+    """
     remaining = MAX_LOOP_VALUES
 
     def spend(bound: Bindings) -> None:
         nonlocal remaining
-        remaining -= bool(bound)
+        if bound:  # Only values inside a loop count towards the limit.
+            remaining -= 1
         if remaining < 0:
             raise ValueError(f"Fn::ForEach comes to more than {MAX_LOOP_VALUES:,} values")
 
@@ -56,8 +60,10 @@ def expand_loops(data: Any, items: Callable[[Any], list[str] | None]) -> Any:
                 case _:
                     raise ValueError(f"{key} needs a name, a list and a mapping")
             if values is None:
+                # The suffix keeps the key unique when an outer loop repeats this one.
                 yield key + "".join(bound.values()), value
-            for item in values or []:
+                continue
+            for item in values:
                 yield from entries(body, bound | {name: item})
 
     return expand(data, {})

@@ -33,7 +33,11 @@ class IntrinsicError(Exception):
 
 
 class Evaluator:
-    """Whatever is not supplied is UNKNOWN, and so is any string that is built from it."""
+    """Evaluates intrinsic functions, and raises IntrinsicError where CloudFormation would refuse.
+
+    Whatever is not supplied is UNKNOWN, and so is any string that is built from it. Most code
+    should use a TemplateView.
+    """
 
     def __init__(
         self,
@@ -92,7 +96,7 @@ class Evaluator:
         return {key: value for key, value in values if value is not _NO_VALUE}
 
     def _call(self, function: str, argument: Any) -> Any:
-        # These choose which of their arguments to work out.
+        # These functions evaluate only some of their arguments, so they come first.
         match function, argument:
             case "Fn::If", [str(name), yes, no]:
                 holds = self.condition(name)
@@ -212,6 +216,7 @@ class Evaluator:
                 holds = self._truth(operand)
                 return None if holds is None else not holds
             case {"Fn::And": list(operands)} | {"Fn::Or": list(operands)}:
+                # One true operand decides Fn::Or, and one false one Fn::And, whatever is unknown.
                 decisive = "Fn::Or" in node
                 results = [self._truth(operand) for operand in operands]
                 if decisive in results:
@@ -227,18 +232,27 @@ class Evaluator:
         return as_text(value) == "true"
 
     def _missing(self, message: str) -> Any:
-        if self._template.has_macros:  # A macro may supply it.
+        if self._template.has_macros:  # A macro may add what is missing.
             return UNKNOWN
         raise IntrinsicError(message)
 
 
-_FUNCTIONS = {"Ref"} | {
-    f"Fn::{name}"
-    for names in (
-        ("Base64", "Cidr", "Equals", "FindInMap", "GetAZs", "GetAtt", "If", "ImportValue"),
-        ("Join", "Length", "Select", "Split", "Sub", "ToJsonString"),
-    )
-    for name in names
+_FUNCTIONS = {
+    "Ref",
+    "Fn::Base64",
+    "Fn::Cidr",
+    "Fn::Equals",
+    "Fn::FindInMap",
+    "Fn::GetAZs",
+    "Fn::GetAtt",
+    "Fn::If",
+    "Fn::ImportValue",
+    "Fn::Join",
+    "Fn::Length",
+    "Fn::Select",
+    "Fn::Split",
+    "Fn::Sub",
+    "Fn::ToJsonString",
 }
 
 

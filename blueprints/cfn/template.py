@@ -32,7 +32,7 @@ class Template:
     """Whether `text` holds YAML aliases or merge keys. CloudFormation refuses both."""
 
     def line(self, *path: str | int) -> int:
-        """The nearest line in the user's file."""
+        """The line in the user's file of a path, or of as much of the path as is written there."""
         return self.source.line(*path)
 
     @cached_property
@@ -141,7 +141,7 @@ def template_of(document: Document, text: str) -> Template:
 
 
 def as_list(value: Any) -> list[Any]:
-    """CloudFormation often takes one value in place of a list."""
+    """The value as a list, since CloudFormation often takes one value in place of a list."""
     if value is None:
         return []
     return value if isinstance(value, list) else [value]

@@ -7,10 +7,10 @@ from phasegate.blueprints.arns import account_in
 from phasegate.blueprints.language.attributes import attribute_output
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.graph import Point, deadlocks
-from phasegate.blueprints.language.inputs import UnfitError, convert
-from phasegate.blueprints.language.source import Keys
+from phasegate.blueprints.language.inputs import InputValueError, convert
 from phasegate.blueprints.language.values import Reference
 from phasegate.blueprints.problems import Problem, suggest
+from phasegate.blueprints.syntax.documents import Keys
 
 _NAME = re.compile(r"[A-Za-z]\w*(-\w+)*", re.ASCII)
 _STEP_NAME = re.compile(r"\w+(-\w+)*", re.ASCII)
@@ -34,6 +34,7 @@ def names(blueprint: Blueprint) -> Iterator[Problem]:
                 yield blueprint.problem(section, name, message=message, remedy=f"{_NAME_RULE}.")
     for name, step in blueprint.steps.items():
         derived = step.stack == f"{blueprint.name}-{name}".replace("_", "-")
+        # A default stack name is bad only if the name that it comes from is, which is reported.
         reported = derived and (bad_name or is_bad(name, _STEP_NAME))
         if step.template is not None and not reported and not _STACK_NAME.fullmatch(step.stack):
             message = f"'{step.stack}' cannot name a stack."
@@ -44,7 +45,7 @@ def names(blueprint: Blueprint) -> Iterator[Problem]:
 def one_step_per_stack(blueprint: Blueprint) -> Iterator[Problem]:
     owners: dict[tuple[str | None, ...], str] = {}
     for name, step in blueprint.steps.items():
-        # Two roles of one account see the same stacks.
+        # Two roles of one account see the same stacks, so only the account counts.
         account = account_in(step.role_arn)
         owner = owners.setdefault((step.stack, step.region, account), name)
         if step.stack and owner != name:
@@ -66,27 +67,29 @@ def state_url(blueprint: Blueprint) -> Iterator[Problem]:
 
 
 def rehearsal_inputs(blueprint: Blueprint) -> Iterator[Problem]:
-    for name, value in blueprint.rehearsal.inputs.items() if blueprint.rehearsal else ():
+    if not blueprint.rehearsal:
+        return
+    for name, value in blueprint.rehearsal.inputs.items():
         keys = ("rehearsal", "inputs", name)
         if name in blueprint.declared_inputs:
             try:
                 convert(value, blueprint.declared_inputs[name])
-            except UnfitError as unfit:
-                message = f"The rehearsal's input '{name}' {unfit.args[0]}."
-                yield blueprint.problem(*keys, message=message, remedy=unfit.args[1])
+            except InputValueError as error:
+                message = f"The rehearsal's input '{name}' {error.reason}."
+                yield blueprint.problem(*keys, message=message, remedy=error.remedy)
         elif not blueprint.source.is_faulty("inputs", name):
             remedy = suggest(name, blueprint.declared_inputs)
             yield blueprint.problem(*keys, message=f"There is no input '{name}'.", remedy=remedy)
 
 
 def references_exist(blueprint: Blueprint) -> Iterator[Problem]:
-    carried: dict[tuple[str, str | None], Reference] = {}
+    by_output: dict[tuple[str, str | None], Reference] = {}
     for keys, late in blueprint.source.late.items():
         for reference in late.references:
             if fault := _fault(blueprint, reference):
                 yield blueprint.source.problem(keys, *fault)
             elif reference.kind == "resources" and reference.output:
-                other = carried.setdefault((reference.step, reference.output), reference)
+                other = by_output.setdefault((reference.step, reference.output), reference)
                 if other != reference:
                     message = f"{reference} and {other} both need the output {reference.output}."
                     yield blueprint.source.problem(keys, message, "Give one an output of its own.")
@@ -132,6 +135,7 @@ def no_deadlock(blueprint: Blueprint) -> Iterator[Problem]:
 
 
 def _cause(blueprint: Blueprint, waiter: Point, awaited: Point) -> Keys:
+    """Where in the blueprint the one is made to wait for the other."""
     step: Keys = ("steps", waiter.step)
     if waiter.resource:
         return (*step, "bootstrap", waiter.resource)

@@ -6,13 +6,13 @@ from datetime import timedelta
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.source import Keys
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.blueprints.problems import Problem
+from phasegate.blueprints.syntax.documents import Keys
 
-# A release is an SSM parameter of at most 8 KB, in which values stand as base64.
-_MOST_ENV = 5000
-_ENTRY = 30
+# `env` travels in the latch, as base64, and an SSM parameter holds at most 8 KB.
+_MOST_ENV_BYTES = 5000
+_BYTES_PER_ENTRY = 30
 _SECRET = re.compile(r"ssm:[\w/+=.@:-]+|secretsmanager:[\w/+=.@:-]+(#.*)?", re.ASCII)
 
 
@@ -28,12 +28,13 @@ def _env_faults(bootstrap: Bootstrap) -> Iterator[tuple[Keys, str, str]]:
     size = 0
     for key, value in bootstrap.env.items():
         keys = ("env", key)
-        size += _ENTRY + len(key)
+        size += _BYTES_PER_ENTRY + len(key)
         if not re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) or key.startswith("PHASEGATE_"):
             remedy = "Use letters, digits and underscores, with no digit or PHASEGATE_ first."
             yield keys, f"'{key}' cannot name an environment variable.", remedy
         if not isinstance(value, Secret):
-            size += 0 if isinstance(value, Late) else len(value.encode(errors="replace"))
+            if not isinstance(value, Late):
+                size += len(value.encode(errors="replace"))
             if "\0" in value:
                 yield keys, f"{key} holds a NUL, which no variable can.", "Encode it as base64."
         elif value.source == "env":
@@ -41,8 +42,8 @@ def _env_faults(bootstrap: Bootstrap) -> Iterator[tuple[Keys, str, str]]:
             yield keys, message, "Keep it in SSM or Secrets Manager, and refer to that."
         elif not _SECRET.fullmatch(value.secret):
             yield keys, f"'{value.name}' cannot name a secret.", "Correct the reference."
-    if size > _MOST_ENV:
-        message = f"'env' comes to {size:,} bytes, and a release holds {_MOST_ENV:,}."
+    if size > _MOST_ENV_BYTES:
+        message = f"'env' comes to {size:,} bytes, and a release holds {_MOST_ENV_BYTES:,}."
         yield ("env",), message, "Pass the address of a file instead of its content."
     if bootstrap.env and bootstrap.configure is None:
         yield ("env",), "'env' goes to the 'configure' script, and there is none.", "Add one."

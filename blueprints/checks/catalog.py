@@ -52,7 +52,8 @@ def find_problems(blueprint: Blueprint) -> Iterator[Problem]:
     for check in BLUEPRINT_CHECKS:
         yield from check(blueprint)
     for name in blueprint.steps:
-        for step_check in STEP_CHECKS + (TEMPLATE_CHECKS if name in blueprint.templates else []):
+        checks = STEP_CHECKS + TEMPLATE_CHECKS if name in blueprint.templates else STEP_CHECKS
+        for step_check in checks:
             try:
                 yield from step_check(blueprint, name)
             except InputError as error:

@@ -6,10 +6,11 @@ from phasegate.blueprints.cfn.update_policy import POLICY_NAMES, DeclaredGroup, 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.blueprints.problems import Problem
+from phasegate.blueprints.syntax.documents import Keys
 
 _ONLY_FOR_PHASEGATE = ("batches", "max_unavailable", "min_successful_percent")
 
-Fault = tuple[tuple[str | int, ...], str, str]
+Fault = tuple[Keys, str, str]
 
 
 def problems(blueprint: Blueprint, step: str) -> Iterator[Problem]:
@@ -21,7 +22,7 @@ def problems(blueprint: Blueprint, step: str) -> Iterator[Problem]:
 
 
 def faults(name: str, rollout: Rollout, group: DeclaredGroup) -> Iterator[Fault]:
-    """The key within the entry, the message and the remedy."""
+    """What is wrong with a `rollout` entry: a path within it, a message and a remedy for each."""
     if group.policy is None:
         for reason in unsafe_to_roll(weighted=group.weighted, warm_pool=group.has_warm_pool):
             remedy = "Give it an UpdatePolicy, so that CloudFormation replaces its instances."

@@ -10,9 +10,9 @@ from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import ALARM, COMPOSITE_ALARM, GROUP, INSTANCE, TARGET_GROUP
 from phasegate.blueprints.gates.base import Gate
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.source import Keys
 from phasegate.blueprints.language.values import Late, references
 from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.syntax.documents import Keys
 from phasegate.blueprints.syntax.files import read_script
 
 _ROLE = (r"arn:[a-z-]+:iam::\d{12}:role/\S+", "arn:aws:iam::123456789012:role/deploy")
@@ -116,7 +116,7 @@ def _of_type(template: Template, *types: str) -> list[str]:
 
 
 def own_references(blueprint: Blueprint, name: str) -> Iterator[Problem]:
-    """Only gates, which run after the stack, may use whatever their own step makes."""
+    """Finds values that a step needs from its own stack before that stack can have them."""
     step = blueprint.steps[name]
     early: dict[Keys, object] = {("parameters", key): one for key, one in step.parameters.items()}
     early |= {("tags", key): value for key, value in step.tags.items()}
@@ -161,16 +161,16 @@ def logical_ids(blueprint: Blueprint, name: str) -> Iterator[Problem]:
     for resource in step.rollout:
         keys = ("steps", name, "rollout", resource)
         yield from _resource_exists(blueprint, keys, name, resource, GROUP)
-    # Consent to delete a resource names one that has left the template, so only a near miss
-    # can be called a mistake.
+    # `allow_data_loss` may name a resource that has already left the template, so an unknown name
+    # is a mistake only if it looks like a typo.
     known = blueprint.templates[name].resources
     for index, resource in enumerate(step.allow_data_loss):
-        if resource not in known and _is_slip(resource, list(known)):
+        if resource not in known and _is_typo(resource, list(known)):
             keys = ("steps", name, "allow_data_loss", index)
             yield from _resource_exists(blueprint, keys, name, resource)
 
 
-def _is_slip(found: str, known: list[str]) -> bool:
+def _is_typo(found: str, known: list[str]) -> bool:
     """Whether it differs from a known name by case, or by one or two letters. Db1 is not Db2."""
     return any(
         re.findall(r"\d+", found) == re.findall(r"\d+", name)
@@ -216,13 +216,23 @@ def gate_resources(blueprint: Blueprint, name: str) -> Iterator[Problem]:
             types = [kind] if kind else []
             if kind == ALARM:
                 types.append(COMPOSITE_ALARM)
-            # A target group has no plain name that a gate could use.
-            is_logical = kind is None or (kind == TARGET_GROUP and ":" not in resource)
-            if template and not is_logical:
-                is_logical = resource in template.resources or (
-                    re.fullmatch(r"[A-Z][A-Za-z0-9]*", resource) is not None
-                    and _is_slip(resource, _of_type(template, *types))
-                    and f"'{resource}'" not in str(template.resources)
-                )
-            if is_logical:
+            if _is_meant_as_logical_id(resource, types, template):
                 yield from _resource_exists(blueprint, keys, name, resource, *types)
+
+
+def _is_meant_as_logical_id(name: str, types: list[str], template: Template | None) -> bool:
+    """Most gates also take a physical name, which cannot be checked offline."""
+    if not types:
+        return True
+    # A gate takes a target group's ARN but not its name, so a plain word is a logical id.
+    if TARGET_GROUP in types and ":" not in name:
+        return True
+    if template is None:
+        return False
+    if name in template.resources:
+        return True
+    # A name that appears as a string in the template may be a resource's physical name.
+    if f"'{name}'" in str(template.resources):
+        return False
+    has_the_form = re.fullmatch(r"[A-Z][A-Za-z0-9]*", name) is not None
+    return has_the_form and _is_typo(name, template.of_type(*types))

@@ -1,4 +1,4 @@
-"""Checks that hold a step against its template: what AWS would refuse, perhaps an hour in."""
+"""Checks a step against its template, for what AWS would refuse only during a deployment."""
 
 import re
 import warnings
@@ -24,11 +24,11 @@ _MOST_OUTPUTS = 200
 def parameter_names(blueprint: Blueprint, name: str) -> Iterator[Problem]:
     given, template = blueprint.steps[name].parameters, blueprint.templates[name]
     keys = ("steps", name, "parameters")
-    # Macros may not add parameters, so the list is whole unless it holds a function itself.
-    is_whole = not any(key.startswith("Fn::") for key in template.parameters)
+    # A macro cannot add parameters, so the list is complete unless it holds a function itself.
+    is_complete = not any(key.startswith("Fn::") for key in template.parameters)
     remedies = []
     for key in given:
-        if key not in template.parameters and is_whole:
+        if key not in template.parameters and is_complete:
             remedies.append(suggest(key, template.parameters))
             message = f"{template.file} has no parameter '{key}'."
             yield blueprint.problem(*keys, key, message=message, remedy=remedies[-1])
@@ -92,20 +92,31 @@ def _broken(value: str, kind: str, declaration: Mapping[str, Any]) -> str:
         matches = number in retyped or meant.get(value.lower()) in retyped
         if value not in choices and not matches:
             return suggest(value, choices)
-    if isinstance(pattern := declaration.get("AllowedPattern"), str) and _misses(pattern, value):
+    if isinstance(pattern := declaration.get("AllowedPattern"), str) and _breaks_pattern(
+        pattern, value
+    ):
         return f"All of it must match {pattern}."
-    limits = [("Length", len(value), " characters long")] if kind == "String" else []
-    for measure, found, unit in [*limits, ("Value", number if "Number" in kind else None, "")]:
-        low, high = (_number(declaration.get(f"{end}{measure}")) for end in ("Min", "Max"))
-        if found is not None and low is not None and found < low:
-            return f"It must be at least {low:g}{unit}."
-        if found is not None and high is not None and found > high:
-            return f"It must be at most {high:g}{unit}."
+    if kind == "String":
+        return _broken_bounds(len(value), declaration, "Length", " characters long")
+    if "Number" in kind and number is not None:
+        return _broken_bounds(number, declaration, "Value", "")
     return ""
 
 
-def _misses(pattern: str, value: str) -> bool:
-    """The pattern is Java's. Where Python reads it otherwise, AWS is left to judge."""
+def _broken_bounds(found: float, declaration: Mapping[str, Any], measure: str, unit: str) -> str:
+    low, high = _number(declaration.get(f"Min{measure}")), _number(declaration.get(f"Max{measure}"))
+    if low is not None and found < low:
+        return f"It must be at least {low:g}{unit}."
+    if high is not None and found > high:
+        return f"It must be at most {high:g}{unit}."
+    return ""
+
+
+def _breaks_pattern(pattern: str, value: str) -> bool:
+    """Whether the value is sure not to match an AllowedPattern.
+
+    The pattern is in Java's syntax. Where Python may read it differently, AWS is left to judge.
+    """
     with suppress(re.error, Warning, OverflowError), warnings.catch_warnings(action="error"):
         return "&&" not in pattern and not re.fullmatch(pattern, value)
     return False

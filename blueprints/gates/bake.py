@@ -28,7 +28,7 @@ class Bake(Gate):
         return self.duration.total_seconds()
 
     def look(self, world: Surroundings) -> Verdict:
-        # Read the clock first, so that the passing look sees the alarms after the bake's end.
+        # The clock is read first, so that the gate passes only on alarms read after the bake ended.
         left = self.expected_seconds() - world.elapsed()
         alarms = self.look_at_alarms(world)
         if alarms.state == "failed" or left <= 0:
@@ -49,7 +49,7 @@ class Bake(Gate):
         listed = [*reply.get("MetricAlarms", []), *reply.get("CompositeAlarms", [])]
         found = {alarm["AlarmName"]: alarm for alarm in listed}
         for name in names:
-            # CloudWatch just leaves an unknown name out, and a misspelt alarm never goes off.
+            # DescribeAlarms silently omits an unknown name, and a misspelt alarm never goes off.
             if name not in found:
                 return Verdict("failed", f"there is no alarm named {name}")
             if found[name]["StateValue"] == "ALARM":

@@ -25,7 +25,7 @@ class Verdict:
 
 
 class Surroundings(Protocol):
-    """All that a gate may do. A look that cannot be made counts as waiting, with the reason."""
+    """All that a gate may do. If a call fails, the gate counts as waiting, with that reason."""
 
     def elapsed(self) -> float:
         """Seconds since the gate was first looked at."""
@@ -39,10 +39,10 @@ class Surroundings(Protocol):
         """The physical id if `name` is a logical id in this step's template, else `name`."""
 
     def fetch(self, url: str, headers: Mapping[str, str]) -> tuple[int, str]:
-        """The status and the start of the body."""
+        """Makes a GET request, and gives the status and the start of the body."""
 
     def execute(self, arguments: Sequence[str], env: Mapping[str, str]) -> tuple[int, str]:
-        """The exit status and the end of the output."""
+        """Runs a program, and gives its exit status and the end of its output."""
 
     def ask(self, question: str) -> Verdict:
         """Wait for a person's answer, until the gate's deadline."""
@@ -70,7 +70,7 @@ class Gate(Model):
         return []
 
     def expected_seconds(self) -> float:
-        """How long it takes even when all is well. The timeout counts from then."""
+        """How long the gate takes even when all is well. Its timeout starts after that."""
         return 0.0
 
     @model_validator(mode="before")
@@ -83,6 +83,7 @@ class Gate(Model):
         cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler
     ) -> JsonSchemaValue:
         schema = handler(core_schema)
-        # `properties` and `required` bind objects only, so this admits the shorthand.
+        # JSON Schema applies `properties` and `required` only to objects, so more types are enough
+        # to admit the shorthand.
         handler.resolve_ref_schema(schema)["type"] = ["object", "string", "number", "array"]
         return schema

@@ -22,7 +22,7 @@ class Member:
 
 
 def target_members(reply: Mapping[str, Any]) -> list[Member]:
-    """From DescribeTargetHealth."""
+    """The members in a reply from DescribeTargetHealth."""
     members = []
     for target in reply["TargetHealthDescriptions"]:
         health = target["TargetHealth"]
@@ -35,11 +35,11 @@ def target_members(reply: Mapping[str, Any]) -> list[Member]:
 
 
 def classic_members(reply: Mapping[str, Any]) -> list[Member]:
-    """From DescribeInstanceHealth."""
+    """The members in a reply from DescribeInstanceHealth."""
     members = []
     for instance in reply["InstanceStates"]:
         state, description = instance["State"], instance.get("Description") or "N/A"
-        # A draining instance still reads InService. Only its description gives it away.
+        # An instance that is draining is still InService. Only its Description says so.
         leaving = "deregistration" in description.lower()
         words = state if description == "N/A" else f"{state} ({description})"
         serving = state == "InService" and not leaving

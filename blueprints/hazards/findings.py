@@ -1,4 +1,4 @@
-"""The rules, and what one reports."""
+"""The name and wording of each rule, and the findings that rules report."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,4 +1,4 @@
-"""A survey as text, JSON and SARIF."""
+"""The result of a scan as text, JSON and SARIF."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -8,12 +8,12 @@ from typing import Any
 from urllib.parse import quote
 
 from phasegate.blueprints.hazards.findings import RULES
-from phasegate.blueprints.hazards.scan import Survey
+from phasegate.blueprints.hazards.scan import ScanResult
 
 
-def as_text(survey: Survey) -> str:
+def as_text(result: ScanResult) -> str:
     lines = []
-    for it in survey.findings:
+    for it in result.findings:
         lines += [
             f"{it.file}:{it.line}: {it.severity}: {it.rule} ({it.resource})",
             f"  {it.message}",
@@ -22,28 +22,28 @@ def as_text(survey: Survey) -> str:
         ]
     lines += [
         f"{file}: a transform may add resources that were not checked."
-        for file in survey.with_macros
+        for file in result.with_macros
     ]
-    counts = Counter(it.severity for it in survey.findings)
+    counts = Counter(it.severity for it in result.findings)
     tally = [_counted(counts[name], name) for name in ("error", "warning", "note") if counts[name]]
-    summary = f"{', '.join(tally) or 'No hazards'} in {_counted(survey.checked, 'file')}."
-    if unread := len({problem.file for problem in survey.problems}):
-        summary = f"{summary if survey.checked else ''} {_counted(unread, 'file')} not checked."
-    # A template's text must not be able to steer the terminal.
+    summary = f"{', '.join(tally) or 'No hazards'} in {_counted(result.checked, 'file')}."
+    if unread := len({problem.file for problem in result.problems}):
+        summary = f"{summary if result.checked else ''} {_counted(unread, 'file')} not checked."
+    # Findings quote the template, which must not be able to send escape codes to the terminal.
     return "\n".join(
         "".join(char if char.isprintable() else "?" for char in line)
         for line in [*lines, summary.strip()]
     )
 
 
-def as_json(survey: Survey) -> dict[str, Any]:
-    document = {"findings": [asdict(it) for it in survey.findings]}
-    if survey.problems:
-        document["problems"] = [asdict(it) for it in survey.problems]
+def as_json(result: ScanResult) -> dict[str, Any]:
+    document = {"findings": [asdict(it) for it in result.findings]}
+    if result.problems:
+        document["problems"] = [asdict(it) for it in result.problems]
     return document
 
 
-def as_sarif(survey: Survey) -> dict[str, Any]:
+def as_sarif(result: ScanResult) -> dict[str, Any]:
     rules = [
         {
             "id": name,
@@ -68,12 +68,12 @@ def as_sarif(survey: Survey) -> dict[str, Any]:
                 }
             ],
         }
-        for it in survey.findings
+        for it in result.findings
     ]
     invocation = {
-        "executionSuccessful": not survey.problems,
+        "executionSuccessful": not result.problems,
         "toolExecutionNotifications": [
-            {"level": "error", "message": {"text": str(problem)}} for problem in survey.problems
+            {"level": "error", "message": {"text": str(problem)}} for problem in result.problems
         ],
     }
     driver = {"name": "phasegate", "version": version("phasegate"), "rules": rules}
@@ -85,7 +85,7 @@ def as_sarif(survey: Survey) -> dict[str, Any]:
 
 
 def _uri(file: str) -> str:
-    """Code scanning matches paths that are relative to the checkout."""
+    """A relative URI if possible, since code scanning matches paths within the checkout."""
     path = Path(file).absolute()
     if path.is_relative_to(Path.cwd()):
         return quote(path.relative_to(Path.cwd()).as_posix(), errors="surrogateescape")
@@ -93,4 +93,4 @@ def _uri(file: str) -> str:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -22,8 +22,13 @@ from phasegate.blueprints.cfn.types import (
 from phasegate.blueprints.cfn.update_policy import ROLLING_UPDATE, has_certain_rolling_update
 from phasegate.blueprints.cfn.view import Found
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
-from phasegate.blueprints.hazards.shell.scripts import Call, Script, language_of, user_data_scripts
-from phasegate.blueprints.hazards.texts import PLACEHOLDER, text_of
+from phasegate.blueprints.hazards.located_text import PLACEHOLDER, text_of
+from phasegate.blueprints.hazards.shell.scripts import (
+    HelperCall,
+    Script,
+    language_of,
+    user_data_scripts,
+)
 from phasegate.blueprints.syntax.documents import Keys
 
 OWN_STACK = ("⟦AWS::StackName⟧", "⟦AWS::StackId⟧")
@@ -31,16 +36,16 @@ SIGNALLERS = "cfn-signal|signal-resource|Send-CFNResourceSignal"
 
 
 @dataclass(frozen=True)
-class Signal:
+class SignalCall:
     script: Script
-    call: Call
+    call: HelperCall
     target: str | None
     """A name in this template, or None if the script works it out or signals another stack."""
     by_url: bool
 
 
 class Machine:
-    """An instance, a group, or a launch template that neither uses."""
+    """An instance, a group, or a launch template or configuration that neither of those uses."""
 
     def __init__(self, stack: CheckedStack, name: str) -> None:
         self.stack, self.name = stack, name
@@ -52,7 +57,7 @@ class Machine:
             if stack.types.get(other) in (LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)
         ]
         self.sources = list(dict.fromkeys([name, *(launches or _named_launch(stack, name))]))
-        """The resources that say how it launches, the one that prevails first."""
+        """The resources that hold its launch settings. An earlier one overrides a later one."""
 
     def setting(self, *keys: str) -> Found:
         """A launch setting as written, and its path."""
@@ -86,21 +91,22 @@ class Machine:
         """Whether UserData starts with a command, so that cloud-init takes it for mere data."""
         node, path = self.setting("UserData")
         texts = [text_of(self.stack, *it).value for it in _branches(self.stack, node, path)]
-        return all(
+        starts_with_command = all(
             re.match(r"\s*[a-z/][\w./-]* ", text) and not re.search(r"#!|<\w+>|⟦\?⟧", text)
             for text in texts
-        ) and any(signal.script.origin == "UserData" for signal in self.signals)
+        )
+        return starts_with_command and any(one.script.origin == "UserData" for one in self.signals)
 
     @property
     def is_one_line(self) -> bool:
-        """Whether a Join without line breaks left the commands on the `#!` line."""
+        """Whether an Fn::Join without line breaks left the commands on the `#!` line."""
         return any(
             re.fullmatch(r"#![^\n]*cfn-(?:init|signal)[^\n]*\s*", script.text.value)
             for script in self.user_data
         )
 
     @cached_property
-    def init_calls(self) -> list[tuple[Script, Call]]:
+    def init_calls(self) -> list[tuple[Script, HelperCall]]:
         return [(script, call) for script in self.user_data for call in script.calls("cfn-init")]
 
     @cached_property
@@ -117,7 +123,10 @@ class Machine:
 
     @cached_property
     def possible_scripts(self) -> list[Script]:
-        """With no cfn-init in sight, the image or a download may still run the metadata."""
+        """`scripts`, and all of the Init metadata if UserData does not call cfn-init.
+
+        The image or a downloaded script may still call it.
+        """
         if self.init_calls or self.is_one_line:
             return self.scripts
         return self.scripts + [
@@ -128,7 +137,7 @@ class Machine:
         ]
 
     @cached_property
-    def signals(self) -> list[Signal]:
+    def signals(self) -> list[SignalCall]:
         return [
             self._signal(script, call)
             for script in self.possible_scripts
@@ -137,7 +146,10 @@ class Machine:
 
     @cached_property
     def wait_conditions(self) -> list[str]:
-        """Those that it signals. Failing that, those that follow it and have no other sender."""
+        """The wait conditions that it signals.
+
+        If there are none, those that depend on it and whose handles no other machine is given.
+        """
         stack = self.stack
         conditions = stack.of_type(WAIT_CONDITION)
         if not conditions:
@@ -175,7 +187,7 @@ class Machine:
 
     @property
     def has_launch_hook(self) -> bool:
-        """A launch hook keeps an instance out of service until it reports."""
+        """Whether a lifecycle hook keeps each new instance out of service until it reports."""
         stack = self.stack
         hooks = [stack.find(self.name, "Properties", "LifecycleHookSpecificationList").node]
         for hook in stack.of_type(LIFECYCLE_HOOK):
@@ -194,19 +206,20 @@ class Machine:
         ]
         return str([node, values]).lower()
 
-    def _signal(self, script: Script, call: Call) -> Signal:
+    def _signal(self, script: Script, call: HelperCall) -> SignalCall:
         resource = call.option("--resource", "--logical-resource-id", "-logicalresourceid")
         if resource is not None:
             stack = call.option("--stack", "--stack-name", "-stackname") or ""
-            # A stack's name that the script works out is its own, if the resource is here too.
+            # A stack name that the script works out is taken to be this stack's, if this template
+            # has the resource.
             own = stack in OWN_STACK or ("⟦" not in stack and resource in self.stack.types)
-            literal = own and re.fullmatch(r"[A-Za-z0-9]+", resource)
-            return Signal(script, call, resource if literal else None, by_url=False)
+            is_literal = re.fullmatch(r"[A-Za-z0-9]+", resource)
+            return SignalCall(script, call, resource if own and is_literal else None, by_url=False)
         for previous, word in zip(["", *call.words], call.words, strict=False):
             named = PLACEHOLDER.fullmatch(word)
             if named and named[1] in self.stack.types and not previous.startswith("-"):
-                return Signal(script, call, named[1], by_url=True)
-        return Signal(script, call, None, by_url=False)
+                return SignalCall(script, call, named[1], by_url=True)
+        return SignalCall(script, call, None, by_url=False)
 
     def _config_scripts(self, holder: str, config: str) -> Iterator[Script]:
         stack = self.stack
@@ -268,7 +281,7 @@ def _named_launch(stack: CheckedStack, name: str) -> list[str]:
 
 
 def _is_settings(script: Script) -> bool:
-    """A number, JSON, TOML or `key=value` lines, for the image to read."""
+    """Whether UserData holds no commands: only a number, JSON, TOML or `key=value` lines."""
     code = script.code.strip()
     if script.language != "bash" or script.text.value.lstrip().startswith("#!"):
         return not code
@@ -306,7 +319,8 @@ def _configs(init: Any, wanted: str) -> list[str]:
                 case str():
                     configs.append(entry)
                 case {"ConfigSet": str(inner)}:
-                    names += [inner] * (inner not in names)
+                    if inner not in names:
+                        names.append(inner)
                 case _:
                     return everything
     return configs

@@ -17,14 +17,14 @@ from phasegate.blueprints.syntax.files import MAX_BYTES, read_text, walk_files
 
 _ENDINGS = (".yaml", ".yml", ".json", ".template", ".cfn", ".cform")
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
-_LOOKS_OURS = re.compile(
+_TEMPLATE_OR_BLUEPRINT = re.compile(
     rb"""(?m)AWSTemplateFormatVersion|Type["']?\s*:\s*["']?(?:AWS|Custom)::"""
     rb"""|^\W*version"?: *["']?1\b(?!\.)"""
 )
 
 
 @dataclass
-class Survey:
+class ScanResult:
     findings: list[Finding] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     """Why some files could not be checked."""
@@ -33,30 +33,30 @@ class Survey:
     """Templates whose transforms may add resources that were not seen."""
 
 
-def survey(
+def scan(
     paths: Sequence[Path],
     against: Path | None = None,
     inputs: Mapping[str, object] | None = None,
     skip_others: bool = False,
-) -> Survey:
-    """`against` is the older version of the one path."""
-    now = _Reading(paths, inputs or {}, skip_others)
-    result = Survey(problems=now.problems, checked=len(now.stacks), findings=now.findings)
+) -> ScanResult:
+    """Checks the paths. `against` is an older version of the only path, for `policy-move`."""
+    now = _StacksInFiles(paths, inputs or {}, skip_others)
+    result = ScanResult(problems=now.problems, checked=len(now.stacks), findings=now.findings)
     for file, stacks in now.stacks.items():
         if file not in now.blueprints:
             result.findings += find_hazards(stacks[0].template)
         result.with_macros += [it.template.file for it in stacks if it.hides_resources]
     if against is not None:
-        before = _Reading([against], inputs or {}, skip_others)
+        before = _StacksInFiles([against], inputs or {}, skip_others)
         result.problems += before.problems
         if not before.problems and not now.problems:
-            result.findings += _moves(before, now, against, result.problems)
+            result.findings += _policy_moves(before, now, against, result.problems)
     result.findings = in_order(replace(it, file=_shown(it.file)) for it in result.findings)
     result.with_macros = sorted(set(map(_shown, result.with_macros)))
     return result
 
 
-class _Reading:
+class _StacksInFiles:
     """The stacks that some paths hold, by the file that defines them."""
 
     def __init__(self, paths: Sequence[Path], inputs: Mapping[str, object], skip: bool) -> None:
@@ -71,7 +71,8 @@ class _Reading:
                 self._read_folder(path, skip)
             else:
                 self._read(path, "", optional=skip and os.path.exists(path))
-        # A blueprint knows its templates' parameters and remedies, so it speaks for them.
+        # A template that a blueprint uses is checked only as part of that blueprint, which knows
+        # its parameters and remedies some of its hazards.
         sent = {
             os.path.realpath(it.template.file) for key in self.blueprints for it in self.stacks[key]
         }
@@ -102,7 +103,7 @@ class _Reading:
         key = os.path.realpath(path)
         if key in self._seen:
             return True
-        if optional and not _looks_ours(path):
+        if optional and not _looks_checkable(path):
             return False
         try:
             if path.suffix.lower() == ".j2":
@@ -137,7 +138,9 @@ class _Reading:
         self.blueprints.add(key)
 
 
-def _moves(before: _Reading, now: _Reading, old: Path, problems: list[Problem]) -> list[Finding]:
+def _policy_moves(
+    before: _StacksInFiles, now: _StacksInFiles, old: Path, problems: list[Problem]
+) -> list[Finding]:
     if (len(before.blueprints), len(now.blueprints)) not in ((0, 0), (1, 1)):
         message = "--against cannot tell which stacks here match which."
         remedy = "Compare two templates, two folders of templates, or two blueprints."
@@ -153,18 +156,21 @@ def _moves(before: _Reading, now: _Reading, old: Path, problems: list[Problem]) 
 
 
 def _is_blueprint(document: Document, strictly: bool) -> bool:
-    """Other tools' files have `steps` too."""
+    """With `strictly`, `version: 1` is needed too, since other tools' files also have `steps`."""
     steps, version = document.root.child("steps"), document.root.child("version")
     if steps and strictly:
         return steps.keys is not None and version is not None and version.value == "1"
     return steps is not None
 
 
-def _looks_ours(path: Path) -> bool:
-    """Judged on the bytes, since a template that cannot be decoded must not be passed over."""
+def _looks_checkable(path: Path) -> bool:
+    """Whether the file looks like a template or a blueprint.
+
+    It is judged by its bytes, so that one that cannot be decoded is reported and not skipped.
+    """
     try:
         with path.open("rb") as file:
-            return bool(_LOOKS_OURS.search(file.read(MAX_BYTES).replace(b"\0", b"")))
+            return bool(_TEMPLATE_OR_BLUEPRINT.search(file.read(MAX_BYTES).replace(b"\0", b"")))
     except OSError:
         return True
 
@@ -173,3 +179,7 @@ def _shown(file: str) -> str:
     """A path as the user gave it, without the `..` that a blueprint's folder adds."""
     tidy = os.path.normpath(file)
     return tidy if os.path.realpath(tidy) == os.path.realpath(file) else file
+
+
+# Deprecated: use scan.
+survey = scan

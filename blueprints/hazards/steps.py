@@ -1,4 +1,4 @@
-"""The hazards in a blueprint: in what it sends, less what it remedies itself."""
+"""The hazards in the templates that a blueprint sends, except those that it remedies itself."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,16 +6,16 @@ from pathlib import Path
 from phasegate.blueprints.cfn.update_policy import ROLLING_UPDATE
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
+from phasegate.blueprints.hazards.located_text import LocatedText, rows
 from phasegate.blueprints.hazards.rules.catalog import in_order, stack_hazards
 from phasegate.blueprints.hazards.rules.commands import bashism_under_sh, metadata_without_token
 from phasegate.blueprints.hazards.rules.policies import policy_conflicts
 from phasegate.blueprints.hazards.shell.scripts import Script, language_of
-from phasegate.blueprints.hazards.texts import Text, rows
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.syntax.files import read_script
 
-# phasegate does this waiting itself, so the template need not show it.
+# With a `rollout`, phasegate itself waits for health, so the instance's script need not.
 _BY_ROLLOUT = ("signal-before-healthy",)
 
 
@@ -42,7 +42,7 @@ def blueprint_hazards(blueprint: Blueprint) -> list[Finding]:
 
 
 def _remedied(found: Finding, step: Step, stack: CheckedStack) -> bool:
-    # Where CloudFormation rolls, it acts on the instance's own signal, whatever phasegate sees.
+    # A rolling update moves on at the instance's own signal, whatever phasegate sees.
     return (
         found.rule in _BY_ROLLOUT
         and found.resource in step.rollout
@@ -51,13 +51,13 @@ def _remedied(found: Finding, step: Step, stack: CheckedStack) -> bool:
 
 
 def _script_hazards(blueprint: Blueprint, step: Step) -> Iterator[Finding]:
-    """A loop in these scripts needs no deadline of its own, since `timeout` ends it."""
+    """The hazards in `boot` and `configure`. Endless loops are none, since `timeout` ends them."""
     folder = Path(blueprint.source.file).parent
     for resource, bootstrap in step.bootstrap.items():
         for name in filter(None, (bootstrap.boot, bootstrap.configure)):
             text = read_script(folder / name)
             # With no #! line, bootstrap runs a script with /bin/sh, whatever its name.
             language = "powershell" if bootstrap.is_windows else language_of(text) or "sh"
-            script = Script(resource, Text.of(rows(text, 1)), language, "file", name)
+            script = Script(resource, LocatedText.of(rows(text, 1)), language, "file", name)
             yield from metadata_without_token(str(folder / name), script)
             yield from bashism_under_sh(str(folder / name), script)

@@ -12,9 +12,10 @@ def wanted_attributes(steps: Mapping[str, Step]) -> dict[str, set[Reference]]:
     """For each step, the attributes of its resources that must come out as outputs."""
     wanted: dict[str, set[Reference]] = {}
     for name, step in steps.items():
-        # A stack has no outputs until its own instances have configured.
+        # A stack has no outputs until its own instances have configured, so they get the
+        # attributes of their own stack through the latch.
         in_bootstrap = [one for one in references(step.bootstrap) if one.step != name]
-        for reference in (*references(vars(step) | {"bootstrap": None}), *in_bootstrap):
+        for reference in (*step.references_outside_bootstrap(), *in_bootstrap):
             if reference.kind == "resources" and reference.output:
                 wanted.setdefault(reference.step, set()).add(reference)
     return wanted

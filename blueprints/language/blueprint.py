@@ -14,7 +14,7 @@ from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.language import graph
 from phasegate.blueprints.language.attributes import add_attribute_outputs, wanted_attributes
 from phasegate.blueprints.language.model import Input, Step
-from phasegate.blueprints.language.source import Source
+from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Reference
 from phasegate.blueprints.problems import Problem
@@ -32,7 +32,7 @@ class Blueprint:
     rehearsal: Rehearsal | None
     steps: dict[str, Step]
     templates: dict[str, Template] = field(repr=False)
-    source: Source = field(repr=False, compare=False)
+    source: BlueprintSource = field(repr=False, compare=False)
     description: str = ""
 
     def needs(self, step: str) -> frozenset[str]:
@@ -40,7 +40,7 @@ class Blueprint:
         return self._needs[step]
 
     def upstream(self, step: str) -> frozenset[str]:
-        """`needs`, and the steps that its instances wait for. These never form a cycle."""
+        """The step's `needs`, and the steps that its instances wait for, with no cycles."""
         return self._upstream[step]
 
     def view(self, step: str) -> TemplateView:
@@ -65,7 +65,10 @@ class Blueprint:
         return self._to_send[step]
 
     def generated(self, step: str) -> dict[str, Bootstrap]:
-        """The `bootstrap` entries, less those that only take hand-written UserData offline."""
+        """The `bootstrap` entries whose UserData phasegate generates.
+
+        That leaves out an entry with only `init: offline` whose resource has UserData of its own.
+        """
         return {
             name: entry
             for name, entry in self.steps[step].bootstrap.items()

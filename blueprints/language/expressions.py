@@ -16,7 +16,8 @@ _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _OPENING = re.compile(r"\$\{\{(?!resolve:)")
 _MISTYPED = re.compile(r"(?:\$\{|\{\{)\s*((?:inputs|steps)\.[\w.-]+)")
 _TOKEN = re.compile(rf"{_STRING}|[{{}}]", re.DOTALL)
-# One link of `steps.db['outputs'].Name`. A name before a bracket is a method, not a link.
+# A link is one `.db` or `['outputs']` in `steps.db['outputs'].Name`. A name that is followed by an
+# opening parenthesis is a method, and not a link.
 _LINK = re.compile(r"""\.(\w+(?:-\w+)*)(?![\w(]|-\w)|\[\s*['"]([^'"]+)['"]\s*\]""")
 _NAMES = re.compile(
     rf"{_STRING}|(?<![\w.])(?P<root>steps|inputs)\b(?P<links>(?:{_LINK.pattern})*)", re.DOTALL
@@ -26,8 +27,8 @@ _FORMS = "Write steps.STEP.outputs.NAME, steps.STEP.resources.NAME.id or ….NAM
 Locate = Callable[[str, str], Problem]
 
 
-class _MistakeError(Exception):
-    """Holds a message and a remedy."""
+class _ExpressionError(Exception):
+    """An expression is malformed. The arguments are a message and a remedy."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Unsupplied(Late):
 
 
 def has_expression(text: str) -> bool:
-    """Also true of a mistyped one, which must not reach AWS as text."""
+    """Whether the text holds an expression, even a mistyped one, which must not reach AWS."""
     return bool(_OPENING.search(text) or _MISTYPED.search(text))
 
 
@@ -77,8 +78,8 @@ def evaluate(
     """The text with its expressions filled in, or a Late if that cannot be done yet."""
     try:
         parts = _parse(text, declared)
-    except _MistakeError as mistake:
-        raise InputError(locate(*mistake.args)) from None
+    except _ExpressionError as error:
+        raise InputError(locate(*error.args)) from None
     expressions = [part for part in parts if isinstance(part, _Expression)]
     references = tuple(dict.fromkeys(one for part in expressions for one in part.references))
     absent = tuple(name for part in expressions for name in part.inputs if name not in inputs)
@@ -109,7 +110,7 @@ def _parse(text: str, declared: Collection[str]) -> list[str | _Expression]:
     for part in parts:
         if isinstance(part, str) and (mistyped := _MISTYPED.search(part)):
             message = f"{mistyped[1]} stands in the wrong brackets."
-            raise _MistakeError(message, f"Write ${{{{ {mistyped[1]} }}}}.")
+            raise _ExpressionError(message, f"Write ${{{{ {mistyped[1]} }}}}.")
     return parts
 
 
@@ -119,11 +120,17 @@ def _closing(text: str, start: int) -> int:
         if depth == 0 and text.startswith("}}", token.start()):
             return token.start() + 2
         depth += {"{": 1, "}": -1}.get(token[0], 0)
-    raise _MistakeError("A ${{ is never closed.", "End it with }}, or write ${{ '${{' }} for text.")
+    raise _ExpressionError(
+        "A ${{ is never closed.", "End it with }}, or write ${{ '${{' }} for text."
+    )
 
 
 def _read(written: str, declared: Collection[str]) -> _Expression:
-    """References are taken out of the text, so that all are known before any is looked up."""
+    """Compiles one expression.
+
+    Its references to steps are found in the text and not by running it, so that the order of the
+    steps is known before any of them has a value.
+    """
     references: list[Reference] = []
     inputs: list[str] = []
 
@@ -143,23 +150,23 @@ def _read(written: str, declared: Collection[str]) -> _Expression:
         compiled, unknown = _compile(source)
     except Exception as error:
         message = f"{written} is not a valid expression: {reason(error)}"
-        raise _MistakeError(message, "It is written in Jinja, like ${{ inputs.env }}.") from None
+        raise _ExpressionError(message, "It is written in Jinja, like ${{ inputs.env }}.") from None
     if unknown:
         remedy = suggest(unknown, ["inputs", "steps"])
         if unknown in declared:
             remedy = f"Did you mean 'inputs.{unknown}'?"
-        raise _MistakeError(f"{written} uses '{unknown}', which is not defined.", remedy)
+        raise _ExpressionError(f"{written} uses '{unknown}', which is not defined.", remedy)
     return _Expression(written, compiled, tuple(references), tuple(inputs))
 
 
 def _input(link: str, declared: Collection[str]) -> tuple[str, str]:
-    """The input's name, and what is left: `inputs.size-1` may be a subtraction."""
+    """The input's name and the rest of the link, since `inputs.size-1` may be a subtraction."""
     if link in declared:
         return link, ""
-    if (sum_ := re.fullmatch(r"(.+)(-\d+)", link)) and sum_[1] in declared:
-        return sum_[1], sum_[2]
+    if (subtraction := re.fullmatch(r"(.+)(-\d+)", link)) and subtraction[1] in declared:
+        return subtraction[1], subtraction[2]
     remedy = suggest(link, declared) if declared else "Declare it under 'inputs'."
-    raise _MistakeError(f"There is no input '{link}'.", remedy)
+    raise _ExpressionError(f"There is no input '{link}'.", remedy)
 
 
 def _reference(written: str, links: list[str]) -> Reference:
@@ -168,7 +175,9 @@ def _reference(written: str, links: list[str]) -> Reference:
             return Reference(step, "outputs", name)
         case [step, "resources", name, *attribute] if attribute:
             return Reference(step, "resources", name, ".".join(attribute))
-    raise _MistakeError(f"'{written}' does not name an output or a resource's attribute.", _FORMS)
+    raise _ExpressionError(
+        f"'{written}' does not name an output or a resource's attribute.", _FORMS
+    )
 
 
 @cache
@@ -178,7 +187,7 @@ def _jinja() -> BoundedJinja:
 
 @lru_cache(maxsize=1024)
 def _compile(source: str) -> tuple[Callable[..., Any], str]:
-    """The expression as a function, and a name in it that nothing defines."""
+    """The expression as a function, and an undefined name that it uses, if there is one."""
     jinja = _jinja()
     compiled = jinja.compile_expression(source, undefined_to_none=False)
     used = {node.name for node in jinja.parse(f"{{{{ {source} }}}}").find_all(nodes.Name)}

@@ -1,4 +1,4 @@
-"""What waits for what."""
+"""The order of a blueprint's steps and resources, and the deadlocks in it."""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -26,6 +26,7 @@ class Point(NamedTuple):
 def launch_needs(
     steps: Mapping[str, Step], templates: Mapping[str, Template]
 ) -> dict[str, frozenset[str]]:
+    """For each step, those that it lists in `after`, refers to or imports from."""
     exporters = {
         (steps[name].region, steps[name].role_arn, export): name
         for name, template in templates.items()
@@ -34,10 +35,11 @@ def launch_needs(
     }
     needs = {}
     for name, step in steps.items():
-        found = {*step.after, *(one.step for one in references(vars(step) | {"bootstrap": None}))}
+        found = {*step.after, *(one.step for one in step.references_outside_bootstrap())}
         if exporters and name in templates:
-            imports = imported_names(step, templates[name])
-            found.update(exporters.get((step.region, step.role_arn, one), name) for one in imports)
+            for imported in imported_names(step, templates[name]):
+                if (key := (step.region, step.role_arn, imported)) in exporters:
+                    found.add(exporters[key])
         needs[name] = frozenset(other for other in found if other in steps and other != name)
     return needs
 
@@ -65,7 +67,8 @@ def upstream_steps(steps: Mapping[str, Step], needs: Needs) -> dict[str, frozens
         name: {*needs[name], *(configure_needs(name, step) & steps.keys())}
         for name, step in steps.items()
     }
-    # Resources of two steps may wait for each other without a deadlock. Destroy needs an order.
+    # Resources of two steps may wait for each other without a deadlock, but `destroy` needs an
+    # order. So each cycle loses an edge, by preference one that is not a need.
     while cycle := find_cycle(edges):
         waiter, awaited = min(pairwise(cycle), key=lambda edge: (edge[1] in needs[edge[0]], edge))
         edges[waiter].remove(awaited)
@@ -76,18 +79,19 @@ def deadlocks(
     steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
 ) -> list[list[Point]]:
     """Cycles in which each point waits for the next. The last point is the first again."""
-    edges = _waits(steps, templates, needs)
+    edges = _point_graph(steps, templates, needs)
     order = {name: index for index, name in enumerate(steps)}
     cycles: list[list[Point]] = []
     while len(cycles) < _MOST_CYCLES and (cycle := find_cycle(edges)):
         first = min(cycle, key=lambda one: (one.moment == "ready", order[one.step], one))
+        # The cycle is turned to start at the earliest step of the file, where it is reported.
         start = cycle.index(first)
         cycles.append([*cycle[start:-1], *cycle[: start + 1]])
         edges[first].remove(cycles[-1][1])
     return cycles
 
 
-def _waits(
+def _point_graph(
     steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
 ) -> dict[Point, set[Point]]:
     edges: dict[Point, set[Point]] = {}

@@ -18,8 +18,12 @@ _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 _LONGEST = 65_536
 
 
-class UnfitError(ValueError):
-    """A value that its declaration does not allow. Holds a finding and a remedy."""
+class InputValueError(ValueError):
+    """A value that its declaration does not allow. `reason` follows the input's name."""
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(reason, remedy)
+        self.reason, self.remedy = reason, remedy
 
 
 def convert(value: object, declared: Input) -> Any:
@@ -30,7 +34,7 @@ def convert(value: object, declared: Input) -> Any:
         try:
             value = json.loads(value, parse_float=str, parse_int=str)
         except (ValueError, RecursionError):
-            raise UnfitError("is not a JSON list", 'Write a,b or ["a", "b"].') from None
+            raise InputValueError("is not a JSON list", 'Write a,b or ["a", "b"].') from None
     if not isinstance(value, list | tuple):
         text = _scalar(value)
         value = [item.strip() for item in text.split(",")] if text.strip() else []
@@ -44,13 +48,15 @@ def check_choices(declared: Input) -> None:
 
 def _scalar(value: object) -> str:
     if value is None:
-        raise UnfitError("has no value", 'Give it one, or "" for an empty one.')
+        raise InputValueError("has no value", 'Give it one, or "" for an empty one.')
     if not isinstance(value, str | int | float):
         found = "a list" if isinstance(value, list | tuple) else "a mapping"
-        raise UnfitError(f"takes one value, found {found}", "For several, declare 'type: list'.")
+        raise InputValueError(
+            f"takes one value, found {found}", "For several, declare 'type: list'."
+        )
     text = as_text(value)
     if len(text) > _LONGEST or re.search("[\0\ud800-\udfff]", text):
-        raise UnfitError("is not plain text of at most 65,536 characters", "Check its source.")
+        raise InputValueError("is not plain text of at most 65,536 characters", "Check its source.")
     return text
 
 
@@ -60,28 +66,28 @@ def _typed(text: str, kind: str) -> Any:
     word = text.strip().lower()
     if kind == "boolean":
         if word not in _TRUTHS:
-            raise UnfitError(f"cannot be {text!r}", "Write true or false.")
+            raise InputValueError(f"cannot be {text!r}", "Write true or false.")
         return _TRUTHS[word]
     if re.fullmatch(r"[-+]?[0-9]{1,100}(\.0+)?", word):
         return int(word.partition(".")[0])
     if kind == "integer":
-        raise UnfitError(f"cannot be {text!r}", "Write a whole number, like 3.")
+        raise InputValueError(f"cannot be {text!r}", "Write a whole number, like 3.")
     if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", word) or math.isinf(float(word)):
-        raise UnfitError(f"cannot be {text!r}", "Write a number, like 2.5.")
+        raise InputValueError(f"cannot be {text!r}", "Write a number, like 2.5.")
     return float(word)
 
 
 def _checked(value: Any, declared: Input) -> Any:
     text = as_text(value)
     if declared.pattern is not None and not re.fullmatch(declared.pattern, text):
-        raise UnfitError(f"cannot be {text!r}", f"All of it must match {declared.pattern}.")
+        raise InputValueError(f"cannot be {text!r}", f"All of it must match {declared.pattern}.")
     if declared.choices and value not in [_typed(one, declared.type) for one in declared.choices]:
-        raise UnfitError(f"cannot be {text!r}", suggest(text, declared.choices))
+        raise InputValueError(f"cannot be {text!r}", suggest(text, declared.choices))
     return value
 
 
 def read_pairs(pairs: Iterable[str]) -> dict[str, object]:
-    """From `name=value` arguments. The last one for a name wins."""
+    """The inputs in `name=value` arguments. The last one for a name wins."""
     values: dict[str, object] = {}
     problems = []
     for pair in pairs:
@@ -96,10 +102,11 @@ def read_pairs(pairs: Iterable[str]) -> dict[str, object]:
 
 
 def read_inputs_file(path: Path) -> dict[str, object]:
-    """From a YAML or JSON mapping, or the AWS CLI's list of ParameterKey and ParameterValue."""
+    """The inputs in a YAML or JSON mapping, or in a parameter file for the AWS CLI."""
     text = read_text(path)
     if not text.strip():
-        # Most likely a failed export, and the defaults may be another environment's.
+        # Most likely the command that wrote the file failed. Falling back to the defaults could
+        # then deploy to another environment.
         raise InputError(Problem(str(path), None, "This file is empty.", "Write {} for no inputs."))
     document = parse(text, str(path))
     problems = list(document.duplicates)

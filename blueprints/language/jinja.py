@@ -17,9 +17,9 @@ from phasegate.blueprints.problems import suggest
 
 LONGEST_VALUE = 2_000_000
 MOST_OPERATIONS = 200_000
-# Every operation also pays for the size of its result.
+# A large result counts as one more operation for each so many characters.
 _CHARACTERS_PER_OPERATION = 100
-# These make a result as large as a number that they are given.
+# The size of what these filters and methods return grows with a number that they are given.
 _PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice"}
 _PADDING |= {"tojson", "round", "to_bytes"}
 _WIDE_FORMAT = re.compile(r"%(\(\w*\))?[-+ #0.]*(\d{5}|\*|\d+\.(\d{5}|\*))|:[^{}]*(\d{5}|\{)")
@@ -30,7 +30,7 @@ _spent: ContextVar[float] = ContextVar("spent")
 
 @contextmanager
 def budget() -> Iterator[None]:
-    """Wraps one rendering."""
+    """Starts a new count of operations, for one rendering."""
     token = _spent.set(0)
     try:
         yield
@@ -118,7 +118,7 @@ class _Metering(NodeTransformer):
 
 
 class BoundedJinja(ImmutableSandboxedEnvironment):
-    """Render inside `budget()`."""
+    """A Jinja environment that limits its work. Every rendering must run inside `budget()`."""
 
     intercepted_binops = frozenset({"*", "**", "%"})
 

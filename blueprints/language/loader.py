@@ -1,4 +1,4 @@
-"""From a blueprint file and its inputs to a checked Blueprint."""
+"""Loads a blueprint file with its inputs, and checks it."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -11,14 +11,14 @@ from phasegate.blueprints.checks.catalog import find_problems
 from phasegate.blueprints.checks.step import suggest_file
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.expressions import Unsupplied, evaluate, has_expression
-from phasegate.blueprints.language.inputs import UnfitError, check_choices, convert
+from phasegate.blueprints.language.inputs import InputValueError, check_choices, convert
 from phasegate.blueprints.language.model import BlueprintFile, Input, Settings, Step
 from phasegate.blueprints.language.model_errors import fit
 from phasegate.blueprints.language.renderer import InputNeededError, render_template
-from phasegate.blueprints.language.source import Keys, Source
+from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.problems import InputError, Problem, suggest
-from phasegate.blueprints.syntax.documents import parse
+from phasegate.blueprints.syntax.documents import Keys, parse
 from phasegate.blueprints.syntax.files import read_text
 
 
@@ -39,11 +39,11 @@ def load(
     return blueprint
 
 
-def _read(path: Path) -> Source:
+def _read(path: Path) -> BlueprintSource:
     if not os.path.lexists(path):
         remedy = "Give the blueprint's path, or write one with `phasegate init`."
         raise InputError(Problem(str(path), None, "There is no such file.", remedy))
-    source = Source(str(path), parse(read_text(path), str(path)))
+    source = BlueprintSource(str(path), parse(read_text(path), str(path)))
     data = source.document.data
     if not isinstance(data, dict):
         remedy = "A blueprint is a mapping with 'version: 1', 'name' and 'steps'."
@@ -55,7 +55,7 @@ def _read(path: Path) -> Source:
 
 
 class _Loader:
-    def __init__(self, source: Source, partial: bool) -> None:
+    def __init__(self, source: BlueprintSource, partial: bool) -> None:
         self.source, self.partial = source, partial
         self.problems = list(source.document.duplicates)
         self.inputs: dict[str, Any] = {}
@@ -69,14 +69,15 @@ class _Loader:
 
     def assemble(self, path: Path, given: Mapping[str, object]) -> Blueprint:
         written = self.source.document.data
-        # An `x-` key is only a home for YAML anchors.
+        # An `x-` key only holds YAML anchors.
         data = {key: part for key, part in written.items() if not key.startswith("x-")}
+        # The inputs are read first and alone, since expressions in the rest need their values.
         head: dict[str, Any] = {"version": "1", "name": "", "steps": {}}
         head["inputs"] = data.get("inputs")
         self.take_inputs(fit(head, self.source, self.problems).inputs, given)
         file = fit(self.fill(data, ()), self.source, self.problems)
         names = data["steps"] if isinstance(data.get("steps"), dict) else ()
-        steps = {name: _completed(name, file.steps.get(name, Step()), file) for name in names}
+        steps = {name: _with_defaults(name, file.steps.get(name, Step()), file) for name in names}
         return Blueprint(
             path=path.absolute(),
             name=file.name,
@@ -100,9 +101,9 @@ class _Loader:
             keys = ("inputs", name)
             try:
                 check_choices(one)
-            except UnfitError as unfit:
-                message = f"One of the choices of '{name}' {unfit.args[0]}."
-                self.report((*keys, "choices"), message, unfit.args[1])
+            except InputValueError as error:
+                message = f"One of the choices of '{name}' {error.reason}."
+                self.report((*keys, "choices"), message, error.remedy)
                 continue
             if one.default is not None:
                 self.take(name, one.default, one, (*keys, "default"), f"The default of '{name}'")
@@ -119,8 +120,8 @@ class _Loader:
     def take(self, name: str, value: object, declared: Input, keys: Keys, subject: str) -> None:
         try:
             self.inputs[name] = convert(value, declared)
-        except UnfitError as unfit:
-            self.report(keys, f"{subject} {unfit.args[0]}.", unfit.args[1])
+        except InputValueError as error:
+            self.report(keys, f"{subject} {error.reason}.", error.remedy)
 
     def fill(self, value: Any, keys: Keys) -> Any:
         """A copy of the data with its expressions worked out, as far as they can be."""
@@ -180,7 +181,8 @@ class _Loader:
         return None
 
 
-def _completed(name: str, step: Step, file: BlueprintFile) -> Step:
+def _with_defaults(name: str, step: Step, file: BlueprintFile) -> Step:
+    """The step with what it takes from `defaults`, and with its stack's default name."""
     inherited = Settings.model_fields.keys() - step.model_fields_set
     update = {key: getattr(file.defaults, key) for key in inherited}
     update["tags"] = file.defaults.tags | step.tags

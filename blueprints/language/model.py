@@ -1,6 +1,7 @@
 """The shape of a blueprint file. The docstrings become the help in `phasegate schema`."""
 
 import re
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from phasegate.blueprints.cfn.capabilities import Capability
 from phasegate.blueprints.durations import Timeout
 from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.rollout import Rollout
-from phasegate.blueprints.language.values import Model, Secret, Text
+from phasegate.blueprints.language.values import Model, Reference, Secret, Text, references
 from phasegate.blueprints.rehearsal.model import Rehearsal
 
 
@@ -84,6 +85,9 @@ class Step(Settings):
     queue_policies: Literal["handover", "detach-attach", "ordered"] = "handover"
     ready: list[GateEntry] = Field(default_factory=list)
     """Dependents start once all of these have passed, in order."""
+
+    def references_outside_bootstrap(self) -> Iterator[Reference]:
+        return references(vars(self) | {"bootstrap": None})
 
     @field_validator("template")
     @classmethod

@@ -1,4 +1,4 @@
-"""Fits data to the blueprint's models, and words what does not fit."""
+"""Validates data against the blueprint's models, and turns pydantic's errors into problems."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args, get_origin
@@ -8,9 +8,10 @@ from pydantic_core import ErrorDetails
 
 from phasegate.blueprints.language.expressions import Unsupplied
 from phasegate.blueprints.language.model import BlueprintFile
-from phasegate.blueprints.language.source import Keys, Source
+from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.values import Late, lates
 from phasegate.blueprints.problems import Problem, suggest
+from phasegate.blueprints.syntax.documents import Keys
 
 _STAND_INS = {"version": "1", "name": "unnamed", "steps": {}}
 _EXPECTED = {
@@ -38,8 +39,8 @@ _OTHER_NAMES = {
 }
 
 
-def fit(data: dict[str, Any], source: Source, problems: list[Problem]) -> BlueprintFile:
-    """The part of the data that fits. The rest is reported and set aside."""
+def fit(data: dict[str, Any], source: BlueprintSource, problems: list[Problem]) -> BlueprintFile:
+    """The valid part of the data, as a model. The rest is added to `problems` and set aside."""
     while True:
         sound = source.sound_part(data)
         sound |= {key: value for key, value in _STAND_INS.items() if (key,) in source.set_aside}
@@ -48,7 +49,8 @@ def fit(data: dict[str, Any], source: Source, problems: list[Problem]) -> Bluepr
             break
         except ValidationError as failure:
             _set_aside(failure.errors(), sound, source, problems)
-    # Only a Text field keeps a Late. Any other would take the expression for its value.
+    # Only a Text field keeps a Late. Any other field turns it into a plain string, and so would
+    # use the unevaluated expression as its value.
     kept = {id(late) for late in lates(fitted)}
     misplaced = [
         keys
@@ -61,29 +63,29 @@ def fit(data: dict[str, Any], source: Source, problems: list[Problem]) -> Bluepr
     return fit(data, source, problems) if misplaced else fitted
 
 
-def _is_within_fault(keys: Keys, source: Source) -> bool:
+def _is_within_fault(keys: Keys, source: BlueprintSource) -> bool:
     return any(keys[:length] in source.set_aside for length in range(len(keys) + 1))
 
 
 def _set_aside(
-    errors: list[ErrorDetails], data: Any, source: Source, problems: list[Problem]
+    errors: list[ErrorDetails], data: Any, source: BlueprintSource, problems: list[Problem]
 ) -> None:
     faulty: set[Keys] = set()
-    for error in _telling(errors):
+    for error in _relevant(errors):
         keys = source.as_written(_path(error["loc"], data))
         last = error["loc"][-1]
-        meant = _meant(error) if error["type"] == "extra_forbidden" else None
+        meant = _intended_key(error) if error["type"] == "extra_forbidden" else None
         if error["type"] == "missing":
             misspelt = any(
                 other["type"] == "extra_forbidden"
-                and (*other["loc"][:-1], _meant(other)) == error["loc"]
+                and (*other["loc"][:-1], _intended_key(other)) == error["loc"]
                 for other in errors
             )
-            is_news = not misspelt and not source.is_faulty(*keys, last)
+            is_unreported = not misspelt and not source.is_faulty(*keys, last)
         else:
-            is_news = error["type"] == "extra_forbidden" or not source.is_faulty(*keys)
-        if is_news:
-            problems.append(source.problem(keys, *_words(error, keys)))
+            is_unreported = error["type"] == "extra_forbidden" or not source.is_faulty(*keys)
+        if is_unreported:
+            problems.append(source.problem(keys, *_explain(error, keys)))
         faulty.add(keys or (last,))
         if meant and meant not in _at(data, _path(error["loc"], data)[:-1]):
             faulty.add((*keys[:-1], meant))
@@ -91,12 +93,12 @@ def _set_aside(
 
 
 def _is_branch(key: str | int) -> bool:
-    """Pydantic puts the name of a union's branch in the path."""
+    """Whether a key in an error's path is the name of a union's branch, which pydantic adds."""
     return isinstance(key, str) and (key in ("str", "Secret") or key.endswith("]"))
 
 
-def _telling(errors: list[ErrorDetails]) -> Iterator[ErrorDetails]:
-    """Of a union's complaints, those from the branch that the user was aiming for."""
+def _relevant(errors: list[ErrorDetails]) -> Iterator[ErrorDetails]:
+    """The errors, keeping for each union only those of the branch that the user meant."""
     unions: dict[Keys, list[ErrorDetails]] = {}
     for error in errors:
         fork = next((at for at, key in enumerate(error["loc"]) if _is_branch(key)), None)
@@ -107,10 +109,13 @@ def _telling(errors: list[ErrorDetails]) -> Iterator[ErrorDetails]:
     for place, complaints in unions.items():
         deeper = [error for error in complaints if len(error["loc"]) > len(place) + 1]
         unknown = [error for error in deeper if error["type"] == "extra_forbidden"]
-        is_foreign = any(error["type"] == "missing" for error in deeper) and not any(
-            map(_meant, unknown)
-        )
-        yield from complaints[:1] if is_foreign or not deeper else deeper
+        lacks_a_key = any(error["type"] == "missing" for error in deeper)
+        has_a_typo = any(map(_intended_key, unknown))
+        # A mapping with nothing like the model's keys was not meant as that model.
+        if deeper and (has_a_typo or not lacks_a_key):
+            yield from deeper
+        else:
+            yield complaints[0]
 
 
 def _at(data: Any, keys: Keys) -> Any:
@@ -136,7 +141,8 @@ def _models(annotation: Any, depth: int = 0) -> Iterator[tuple[type[BaseModel], 
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation, depth
     for argument in get_args(annotation):
-        yield from _models(argument, depth + (get_origin(annotation) in (dict, list)))
+        is_container = get_origin(annotation) in (dict, list)
+        yield from _models(argument, depth + 1 if is_container else depth)
 
 
 def _known_keys(location: Sequence[str | int]) -> list[str]:
@@ -148,7 +154,7 @@ def _known_keys(location: Sequence[str | int]) -> list[str]:
     return list(model.model_fields)
 
 
-def _meant(error: ErrorDetails) -> str | None:
+def _intended_key(error: ErrorDetails) -> str | None:
     found, known = str(error["loc"][-1]), _known_keys(error["loc"][:-1])
     if (usual := _OTHER_NAMES.get(found.lower().replace("-", "_"))) in known:
         return usual
@@ -172,10 +178,10 @@ def _too_late(keys: Keys, late: Late) -> tuple[str, str]:
     )
 
 
-def _words(error: ErrorDetails, keys: Keys) -> tuple[str, str]:
+def _explain(error: ErrorDetails, keys: Keys) -> tuple[str, str]:
     kind, value, last = error["type"], error["input"], error["loc"][-1]
     if kind == "extra_forbidden":
-        meant = _meant(error)
+        meant = _intended_key(error)
         remedy = suggest(meant, [meant]) if meant else suggest("", _known_keys(error["loc"][:-1]))
         if last == "timeout" and "http" in _known_keys(error["loc"][:-1]):
             remedy = "Put it among the gate's own keys, one level deeper."
@@ -193,7 +199,7 @@ def _words(error: ErrorDetails, keys: Keys) -> tuple[str, str]:
         choices = [word.strip("',") for word in error["ctx"]["expected"].split() if word != "or"]
         return f"{_name(keys)} cannot be {value!r}.", suggest(str(value), choices)
     if last == "secret":
-        # What stands there may be the secret itself.
+        # The value is not quoted, since it may be the secret itself.
         remedy = "Write ssm:/path, secretsmanager:id or env:NAME, never the value."
         return "'secret' does not say where the secret is kept.", remedy
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "It should")

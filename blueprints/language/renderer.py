@@ -14,7 +14,7 @@ from phasegate.blueprints.language.jinja import LONGEST_VALUE, BoundedJinja, bud
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.syntax.files import read_text
 
-# A NUL stands for a brace that is not Jinja's, until rendering is over.
+# Braces that belong to CloudFormation or the shell are hidden from Jinja as NULs while it renders.
 _NOT_JINJA = {"{{resolve:": "\0\0resolve:", "${#": "$\0#", "${{{": "$\0{{", "${{": "{{"}
 _BRACES = re.compile(
     r"\{%[-+]?\s*raw\s*-?%\}.*?(?:\{%[-+]?\s*endraw|\Z)|\{\{resolve:|\$\{#|\$\{\{(?!resolve:)\{?",
@@ -31,7 +31,7 @@ class InputNeededError(Exception):
 
 
 class _Inputs(Mapping[str, Any]):
-    """Stops at a declared input that has no value, where `| default` would hide that."""
+    """Raises for a declared input that has no value, which `| default` would otherwise hide."""
 
     def __init__(self, known: Mapping[str, Any], absent: Collection[str]) -> None:
         self._known, self._absent = known, absent
@@ -52,8 +52,8 @@ def render_template(path: Path, known: Mapping[str, Any], absent: Collection[str
     """The template that the file makes with these inputs."""
     inputs = _Inputs(known, absent) if absent else known
     template = parse_template(_render(path, inputs, []), str(path))
-    # Here an input is pasted into text, so a line end or a quote in it could add a resource.
-    # It did not if a harmless word in its place gives the same outline.
+    # Jinja pastes an input into the text, so a line end or a quote in it could add a resource. To
+    # detect that, render again with a harmless word in its place, and compare the structures.
     for name, value in known.items():
         items = value if isinstance(value, list) else [value]
         if risky := [one for one in items if isinstance(one, str) and _YAML_SYNTAX.search(one)]:

@@ -58,30 +58,38 @@ class Scaffold:
             if isinstance(declaration, dict) and key.isalnum()
             if (value := self._value(step, key, declaration))
         ]
-        yield from ["    parameters:", *parameters] if parameters else []
+        if parameters:
+            yield "    parameters:"
+            yield from parameters
         gates = [f"      - {gate}" for gate in dict.fromkeys(_health_gates(template))]
-        yield from ["    ready:", *gates] if gates else []
+        if gates:
+            yield "    ready:"
+            yield from gates
         yield ""
 
     def _value(self, step: str, key: str, declaration: Mapping[str, Any]) -> str | None:
         is_no_echo = key in self._templates[step].no_echo_parameters
-        if not is_no_echo and (output := self._wire(step, key)):
+        if not is_no_echo and (output := self._matching_output(step, key)):
             return f"${{{{ {output} }}}}"
         if "Default" in declaration:
             return None
         if is_no_echo:
             variable = _WORD_BREAK.sub("_", key).upper()
-            self.secrets += [] if variable in self.secrets else [variable]
+            if variable not in self.secrets:
+                self.secrets.append(variable)
             return f'{{secret: "env:{variable}"}}'
         return f"${{{{ inputs.{self._input(key, declaration)} }}}}"
 
-    def _wire(self, step: str, key: str) -> str | None:
-        """The one like-named output of another step, unless using it would make a cycle."""
+    def _matching_output(self, step: str, key: str) -> str | None:
+        """A reference to another step's output that is named like the parameter.
+
+        There is none if several steps have such an output, or if using it would make a cycle.
+        """
         offers = [
             (other, name)
             for other, template in self._templates.items()
             for name in template.outputs
-            if other != step and name.lower() == key.lower() and _makes(template, name)
+            if other != step and name.lower() == key.lower() and _is_own_output(template, name)
         ]
         if len(offers) != 1:
             return None
@@ -92,7 +100,10 @@ class Scaffold:
         return f"steps.{other}.outputs.{name}"
 
     def _input(self, key: str, declaration: Mapping[str, Any]) -> str:
-        """Named like the parameter, so that a parameter file for the AWS CLI serves as it is."""
+        """Declares an input for a parameter, and gives its name.
+
+        It is named like the parameter, so that a parameter file for the AWS CLI works unchanged.
+        """
         keys = {}
         kind = str(declaration.get("Type"))
         if description := " ".join(str(declaration.get("Description") or "").split()):
@@ -130,7 +141,7 @@ def _quoted(text: str) -> str:
     )
 
 
-def _makes(template: Template, name: str) -> bool:
+def _is_own_output(template: Template, name: str) -> bool:
     """Whether an output always exists, and is more than one of the template's own parameters."""
     match template.outputs[name]:
         case {"Condition": _}:
@@ -149,7 +160,7 @@ def _capabilities(template: Template) -> list[str]:
 
 
 def _health_gates(template: Template) -> Iterator[str]:
-    """One for each balancer that always has a group behind it."""
+    """A health gate for each load balancer or target group that always has instances."""
     always = {name: one for name, one in template.resources.items() if "Condition" not in one}
     # A target group's health checks start only once a listener uses it.
     routed = {

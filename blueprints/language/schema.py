@@ -6,7 +6,8 @@ from phasegate.blueprints.language.model import BlueprintFile
 
 _EXPRESSION = {"type": "string", "pattern": r"\$\{\{"}
 _SCALAR = ["string", "number", "boolean"]
-# Loading sees every value as the text that was typed. An editor's YAML reader does not.
+# phasegate reads every value as the text that was typed, while an editor's YAML reader gives it a
+# type. So the schema has to admit both forms.
 _AS_TEXT = {
     "integer": {"type": "string", "pattern": r"^\s*[-+]?[0-9][0-9_]*(\.0+)?\s*$"},
     "boolean": {

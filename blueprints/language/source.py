@@ -5,14 +5,16 @@ from typing import Any
 
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.problems import Problem
-from phasegate.blueprints.syntax.documents import Document, Keys
-
-__all__ = ["Keys", "Source"]
+from phasegate.blueprints.syntax.documents import Document
+from phasegate.blueprints.syntax.documents import Keys as Keys
 
 
 @dataclass
-class Source:
-    """Loading sets a faulty part aside and goes on, so that one mistake hides no other."""
+class BlueprintSource:
+    """A blueprint's file, with what loading has learnt about its parts.
+
+    Loading sets a faulty part aside and goes on, so that one mistake hides no other.
+    """
 
     file: str
     document: Document
@@ -38,12 +40,20 @@ class Source:
         return kept if isinstance(value, dict) else list(kept.values())
 
     def as_written(self, keys: Keys) -> Keys:
-        """A path in the sound part, as a path in the file: list items may have moved up."""
+        """Turns a path in `sound_part` into one in the file.
+
+        They differ where a list item was set aside, since the later items have moved up.
+        """
         written: Keys = ()
         for key in keys:
             if isinstance(key, int):
                 gone = [other[-1] for other in self.set_aside if other[:-1] == written]
                 for index in sorted(one for one in gone if isinstance(one, int)):
-                    key += index <= key
+                    if index <= key:
+                        key += 1
             written = (*written, key)
         return written
+
+
+# Deprecated: use BlueprintSource.
+Source = BlueprintSource

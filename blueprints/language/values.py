@@ -17,7 +17,7 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _allow_empty_sections(cls, value: Any) -> Any:
-        """`parameters:` with all its lines commented out is an empty mapping."""
+        """Reads a section with nothing under it, such as a bare `parameters:`, as empty."""
         if not isinstance(value, dict) or None not in value.values():
             return value
         sections = {name for name, field in cls.model_fields.items() if field.default_factory}
@@ -26,7 +26,7 @@ class Model(BaseModel):
 
 @dataclass(frozen=True, order=True)
 class Reference:
-    """`steps.db.outputs.Address`, `steps.db.resources.Server.id` or `….Server.PrivateIp`."""
+    """A value from a step, such as `steps.db.outputs.Address` or `steps.db.resources.Server.id`."""
 
     step: str
     kind: Literal["outputs", "resources"]

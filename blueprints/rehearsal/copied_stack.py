@@ -14,7 +14,8 @@ from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.step_view import step_values
 from phasegate.blueprints.rehearsal.resource_names import Scope, naming_properties, scope_of
 
-# Stands for whatever comes from the copy's own resources. Unlike UNKNOWN, it spoils no string.
+# Stands for any value from the copy's own resources. A string that is built from UNKNOWN is lost
+# whole, while one that is built from this keeps its other parts.
 OWN = "<own>"
 
 
@@ -63,7 +64,7 @@ class CopiedStack:
         return not isinstance(condition, str) or self._condition(condition) is not False
 
     def texts(self, node: Any, path: str = "") -> Iterator[str]:
-        """The known strings at a dotted path. Where a condition is unknown, both branches'."""
+        """The known strings at a dotted path, from both branches of an undecided Fn::If."""
         match node:
             case list():
                 for part in node:
@@ -93,8 +94,10 @@ class CopiedStack:
             case dict() if not is_intrinsic(node):
                 yield from self.all_texts(list(node.values()))
             case dict():
-                parts = (one for one in self.all_texts([*node.values()]) if "${" not in one)
-                yield from list(self.texts(node)) or parts
+                if whole := list(self.texts(node)):
+                    yield from whole
+                else:
+                    yield from (one for one in self.all_texts([*node.values()]) if "${" not in one)
             case str():
                 yield node
 

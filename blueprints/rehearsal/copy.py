@@ -16,7 +16,8 @@ COPY_TAG = "phasegate:rehearsal"
 ORIGIN_TAG = "phasegate:rehearsal-of"
 # In an IAM policy, this stands for the id of every copy.
 ANY_COPY = "??????"
-# Short, since templates build names from the stack's, and a load balancer's has 32 characters.
+# The suffix is short because templates build names from the stack's name, and a load balancer's
+# name has at most 32 characters.
 _SUFFIX = re.compile(r"-dr-([0-9a-f]{6})$")
 _LONGEST_STEM = 128 - len("-dr-") - len(ANY_COPY)
 
@@ -35,10 +36,15 @@ class Mark:
 
     @classmethod
     def read(cls, stack: str, tags: Mapping[str, str]) -> Self | None:
-        """Name and tags must agree: tags alone spread to nested stacks, and can be pasted."""
+        """The mark of a stack whose name and tags both say that it is a copy.
+
+        Tags alone are no proof: nested stacks inherit them, and a person can paste them.
+        """
         copy = copy_id_in(stack)
         blueprint, _, step = tags.get(ORIGIN_TAG, "").partition("/")
-        return cls(blueprint, copy, step) if copy and step and tags.get(COPY_TAG) == copy else None
+        if copy and step and tags.get(COPY_TAG) == copy:
+            return cls(blueprint, copy, step)
+        return None
 
 
 def new_copy_id() -> str:
@@ -54,7 +60,7 @@ def make_copy(blueprint: Blueprint, copy: str) -> Blueprint:
     """The same steps under other names, in the rehearsal's place, with no approvals."""
     rehearsal = blueprint.rehearsal or Rehearsal()
     names = _stack_names(blueprint, copy, rehearsal)
-    followed = {step.stack: names[name] for name, step in blueprint.steps.items() if step.stack}
+    copy_names = {step.stack: names[name] for name, step in blueprint.steps.items() if step.stack}
     steps = {}
     for name, step in blueprint.steps.items():
         changes = {
@@ -63,7 +69,7 @@ def make_copy(blueprint: Blueprint, copy: str) -> Blueprint:
             "protect": False,
             # A template that imports by stack name must find the copy, not the original.
             "parameters": {
-                key: followed.get(value, value) if type(value) is str else value
+                key: copy_names.get(value, value) if type(value) is str else value
                 for key, value in step.parameters.items()
             },
             "after": sorted(blueprint.needs(name)),
@@ -80,7 +86,7 @@ def _stack_names(blueprint: Blueprint, copy: str, rehearsal: Rehearsal) -> dict[
         if step.stack:
             stem = step.stack[:_LONGEST_STEM]
             place = rehearsal.region or step.region, account_in(rehearsal.role_arn or step.role_arn)
-            # Stacks of one name in several regions meet in the rehearsal's one.
+            # Stacks of one name in several regions would collide in the rehearsal's one region.
             if (stem, place) in taken:
                 stem = f"{stem[: _LONGEST_STEM - 6]}-{index}"
             taken.add((stem, place))
@@ -103,7 +109,10 @@ def _place(step: Step, rehearsal: Rehearsal) -> dict[str, str | None]:
 
 
 def skipped_approvals(blueprint: Blueprint) -> list[tuple[str, str]]:
-    """Each step and question. A copy is only ever created, so it has no batches to ask between."""
+    """The step and the question of each approval that a copy does not ask for.
+
+    Those between batches count too: a copy is only ever created, so it rolls no batches.
+    """
     return [
         (name, str(entry.approval.message))
         for name, step in blueprint.steps.items()

@@ -8,6 +8,7 @@ from typing import Any
 
 from phasegate.blueprints.cfn.data import DYNAMIC_REFERENCE
 from phasegate.blueprints.cfn.place import Place
+from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late, Secret
@@ -45,7 +46,7 @@ class Isolation:
         }
 
     def fixed_exports(self) -> dict[str, set[str]]:
-        """By step: those that some other stack could hold already."""
+        """For each step, the export names that are not unique to the copy, and so may be taken."""
         found = {
             stack.name: {name for _, name, _ in stack.exports() if not self._is_unique(name)}
             for stack in self._stacks
@@ -53,7 +54,11 @@ class Isolation:
         return {step: names for step, names in found.items() if names}
 
     def breaches(self, taken: Mapping[str, Collection[str]], *, crowded: bool) -> list[Breach]:
-        """`taken` has, by step, the exports in its region. `crowded`: another copy is there."""
+        """The breaches that `rehearsal.allow` does not accept.
+
+        `taken` has, for each step, the export names in its region. `crowded` says whether another
+        copy is running.
+        """
         found: list[Breach] = []
         for stack in self._stacks:
             found += self._collisions(stack, taken.get(stack.name, ()), crowded)
@@ -71,6 +76,7 @@ class Isolation:
         self, stack: CopiedStack, taken: Collection[str], crowded: bool
     ) -> Iterator[Breach]:
         def rival(name: str, scope: Scope, written: Any) -> str:
+            """Whose name this one would collide with, or an empty string."""
             if self._is_unique(name):
                 return ""
             if _clashes(name, scope, stack.places) and not self._is_set_apart(stack, name, written):
@@ -83,7 +89,8 @@ class Isolation:
                 finding = f"{key} has the fixed name '{name}', which would collide with {whose}."
                 yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
         for key, name, written in stack.exports():
-            if whose := "one that exists" if name in taken else rival(name, "region", written):
+            whose = "one that exists" if name in taken else rival(name, "region", written)
+            if whose:
                 finding = f"The export '{name}' would collide with {whose}."
                 yield Breach(stack.name, f"{stack.name}.{key}", finding, remedy)
 
@@ -91,17 +98,24 @@ class Isolation:
         """Whether the name is built from an input that only rehearsals have, such as env: drill."""
         blueprint = self._copy
         rendered = (stack.step.template or "").lower().endswith(".j2")
-        for key, value in blueprint.rehearsal.inputs.items() if blueprint.rehearsal else ():
-            own = value == blueprint.inputs.get(key) != blueprint.declared_inputs[key].default
-            if own and isinstance(value, str) and value:
-                passed = any(value in str(one) for one in stack.step.parameters.values())
-                by_parameter = passed and not _has_word(json.dumps(written), value)
-                if _has_word(name, value) and (rendered or by_parameter):
-                    return True
+        inputs = blueprint.rehearsal.inputs if blueprint.rehearsal else {}
+        for key, value in inputs.items():
+            if not isinstance(value, str) or not value or not _has_word(name, value):
+                continue
+            if (
+                value != blueprint.inputs.get(key)
+                or value == blueprint.declared_inputs[key].default
+            ):
+                continue
+            is_passed = any(value in str(one) for one in stack.step.parameters.values())
+            is_literal = _has_word(json.dumps(written), value)
+            if rendered or (is_passed and not is_literal):
+                return True
         return False
 
     def _is_inside(self, target: str, service: str) -> bool:
-        # The copy's queue `shop` does not make the bucket or the role `shop` its own.
+        # Only names in the same service count: a queue `shop` in the copy says nothing about a
+        # bucket or a role called `shop`.
         names = (name for owner, name in self._own_names if owner == service)
         own = any(re.search(rf"(^|[:/]){re.escape(name)}($|:)", target) for name in names)
         return self._is_unique(target) or (own and not target.startswith(DYNAMIC_REFERENCE))
@@ -177,15 +191,20 @@ def _step_reaches(name: str, step: Step) -> Iterator[Breach]:
 
 
 def looks_outside(blueprint: Blueprint, name: str) -> Iterator[str]:
-    """Gates that only read, but read the same thing whichever copy they guard."""
+    """Warnings about gates that look at something fixed, which may be the original's."""
     template = blueprint.templates.get(name)
     for entry in blueprint.steps[name].ready:
         watched = [one for one, _ in entry.gate.named_resources()]
-        watched += [entry.http.url] if entry.http else []
-        watched += [entry.resource.stack] if entry.resource and entry.resource.stack else []
+        if entry.http:
+            watched.append(entry.http.url)
+        if entry.resource and entry.resource.stack:
+            watched.append(entry.resource.stack)
         for one in watched:
-            own = template and (
-                one in template.resources or (template.has_macros and one.isalnum())
-            )
-            if not own and not isinstance(one, Late):
+            if not isinstance(one, Late) and not _may_be_logical_id(one, template):
                 yield f"A gate looks at {one}, which may not be part of the copy."
+
+
+def _may_be_logical_id(name: str, template: Template | None) -> bool:
+    if template is None:
+        return False
+    return name in template.resources or (template.has_macros and name.isalnum())

@@ -18,13 +18,16 @@ def load_with_rehearsal_inputs(
 ) -> Blueprint:
     written = _written_inputs(Path(path, "blueprint.yaml") if os.path.isdir(path) else Path(path))
     own = {name: value for name, value in written.items() if not has_expression(str(value))}
-    if own != written and (first := load(path, {**own, **inputs}, partial=True).rehearsal):
-        own = dict(first.inputs)
+    if own != written:
+        # Some of the inputs are expressions, which a first load evaluates.
+        rehearsal = load(path, {**own, **inputs}, partial=True).rehearsal
+        if rehearsal:
+            own = dict(rehearsal.inputs)
     return load(path, {**own, **inputs}, partial=partial)
 
 
 def _written_inputs(file: Path) -> dict[str, object]:
-    """Whatever is wrong with the file, `load` will say."""
+    """`rehearsal.inputs` as it is written. Errors are ignored, since `load` reports them."""
     with suppress(InputError, OSError):
         match parse(read_text(file), str(file)).data:
             case {"inputs": dict(declared), "rehearsal": {"inputs": dict(written)}}:

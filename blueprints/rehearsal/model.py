@@ -34,7 +34,7 @@ class Rehearsal(Model):
 
     @property
     def patience(self) -> float | None:
-        """Seconds until the build is given up. Going past the RTO measures the miss."""
+        """Seconds until the build is given up. It runs past the RTO, to measure by how much."""
         if self.timeout:
             return self.timeout.total_seconds()
         if self.rto:

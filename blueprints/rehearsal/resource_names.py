@@ -47,7 +47,7 @@ _NAMES = _table("""
     SSM::Parameter Name
     WAFv2::WebACL Name
 """)
-# Their `<Type>Name` is unique only within a parent, or need not be unique at all.
+# For these types, `<Type>Name` is unique only within a parent, or need not be unique at all.
 _LOCAL_NAMES = frozenset(
     f"AWS::{kind}"
     for kind in (
@@ -135,7 +135,7 @@ def attaching_properties(kind: str) -> tuple[str, ...]:
 
 
 def service_of(kind: str) -> str:
-    """As an ARN names it."""
+    """The service of a resource type, as an ARN spells it."""
     service = "".join(kind.split("::")[1:2]).lower().removesuffix("v2")
     return _SERVICES.get(kind) or _SERVICES.get(service, service)
 
@@ -150,7 +150,7 @@ def target_service(kind: str, target: str) -> str:
 
 
 def scope_of(kind: str) -> Scope:
-    """Within what its name must be unique."""
+    """Where the name of a resource of this type must be unique."""
     if kind in _WORLDWIDE:
         return "world"
     return "account" if kind.startswith(_ACCOUNT_WIDE) else "region"

@@ -95,13 +95,12 @@ def _is_json(text: str, tree: TreeBuilder) -> bool:
     try:
         json.loads(text, strict=False, parse_int=str, parse_float=str)
     except RecursionError:
-        return True  # Reading it finds the line where it nests too deep.
+        return True  # The JSON reader then reports the line where it nests too deeply.
     except json.JSONDecodeError as error:
         # YAML would accept much broken JSON, and give it another meaning.
         name = tree.file.lower()
-        if name.endswith(".json") or (
-            re.match(r'[\s\[]*(?:\{\s*"|/[/*])', text) and not name.endswith((".yaml", ".yml"))
-        ):
+        starts_like_json = re.match(r'[\s\[]*(?:\{\s*"|/[/*])', text)
+        if name.endswith(".json") or (starts_like_json and not name.endswith((".yaml", ".yml"))):
             raise tree.refuse(
                 error.lineno,
                 f"This is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}.",
@@ -112,7 +111,7 @@ def _is_json(text: str, tree: TreeBuilder) -> bool:
 
 
 def _read_json(text: str, tree: TreeBuilder) -> None:
-    """JSON is not left to libyaml, which refuses tabs, surrogate pairs and long keys."""
+    """Reads JSON token by token, since libyaml refuses tabs, surrogate pairs and long keys."""
     line = 1
     for match in _JSON_TOKEN.finditer(text):
         token = match[0]
@@ -161,7 +160,7 @@ def _read_yaml(text: str, tree: TreeBuilder) -> None:
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str, str]:
-    """Line, cause and remedy. The line's text is left out, as it may hold a secret."""
+    """The line, cause and remedy of an error. The line is not quoted: it may hold a secret."""
     lines = text.splitlines() or [""]
     context, problem = error.context or "", error.problem or ""
     start = error.context_mark.line if error.context_mark else None
@@ -170,7 +169,7 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str, str]:
         index = start
     index = min(index, len(lines) - 1)
     above = next((at for at in reversed(range(index)) if lines[at].strip()), index)
-    if ":\xa0" in lines[above]:  # That line ran on into this one.
+    if ":\xa0" in lines[above]:  # A no-break space made that line run on into this one.
         index = above
     source = lines[index]
     if re.match(r" *\t", source):

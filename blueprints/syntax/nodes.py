@@ -26,7 +26,7 @@ class Node:
     tag: str | None = None
     keys: dict[str, "Node"] | None = None
     """A mapping's keys, as written."""
-    # What the node comes to once its aliases are expanded.
+    # These three measure the node as it would be with its aliases expanded.
     depth: int = 0
     values: int = 1
     characters: int = 0
@@ -49,7 +49,7 @@ class Node:
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     node: Node
     anchor: str | None
     key: Node | None = None
@@ -57,14 +57,14 @@ class _Open:
 
 
 class TreeBuilder:
-    """Builds the tree from a stream of values. It never recurses, so depth is safe to count."""
+    """Builds the tree from a stream of values. It never recurses, so no depth can crash it."""
 
     def __init__(self, file: str) -> None:
         self.file = file
         self.roots: list[Node] = []
         self.duplicates: list[Problem] = []
         self.has_aliases = False
-        self._open: list[_Open] = []
+        self._open: list[_OpenCollection] = []
         self._anchors: dict[str, Node] = {}
         self._values = 0
         self._characters = 0
@@ -96,7 +96,7 @@ class TreeBuilder:
         if isinstance(node.value, dict):
             node.keys = {}
         self._count(node, node.line)
-        self._open.append(_Open(node, anchor))
+        self._open.append(_OpenCollection(node, anchor))
 
     def close(self) -> None:
         done = self._open.pop()

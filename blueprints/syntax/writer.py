@@ -53,7 +53,7 @@ def to_yaml(data: Any, original: Node | None) -> str:
 def _events(data: Any, original: Node | None) -> Iterator[yaml.Event]:
     if isinstance(data, dict):
         yield yaml.MappingStartEvent(None, None, True)
-        keys = (original and original.keys) or {}
+        keys = original.keys if original and original.keys else {}
         for key, value in data.items():
             yield _scalar(key, _spelling(key, keys.get(key), lambda node: node.value))
             yield from _events(value, _child(original, key))
@@ -74,7 +74,7 @@ def _scalar(value: Any, spelling: str | None) -> yaml.ScalarEvent:
     elif value is None:
         text = "null"
     elif isinstance(value, float):
-        text = re.sub(r"^(-?\d+)e", r"\1.0e", repr(value))  # YAML 1.1 wants the point.
+        text = re.sub(r"^(-?\d+)e", r"\1.0e", repr(value))  # YAML 1.1 needs a point in a float.
     else:
         text = as_text(value)
         if _OTHER_BREAKS.search(text):
@@ -93,6 +93,7 @@ def _child(node: Node | None, part: str | int) -> Node | None:
 
 
 def _spelling(value: Any, node: Node | None, read: Callable[[Node], Any]) -> str | None:
+    """How the user wrote an unquoted value, if it has not changed."""
     if node is None or node.style != PLAIN or node.tag or not isinstance(node.value, str):
         return None
     before = read(node)

@@ -25,16 +25,15 @@ def find_hazards(template: Template, parameters: Mapping[str, str] | None = None
 def stack_hazards(stack: CheckedStack) -> Iterator[Finding]:
     machines = machines_of(stack)
     for found in _all_hazards(stack, machines):
-        # A script's finding is on the launch template, and its group may suppress it too.
+        # A finding in a launch template is also suppressed if all of its users suppress it.
         users = [machine.name for machine in machines if found.resource in machine.sources]
-        if not stack.ignores(found.rule, found.resource) and not (
-            users and all(stack.ignores(found.rule, user) for user in users)
-        ):
+        users_ignore_it = bool(users) and all(stack.ignores(found.rule, user) for user in users)
+        if not stack.ignores(found.rule, found.resource) and not users_ignore_it:
             yield found
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    """Sorted by place, and once each: groups may share a script, and steps a template."""
+    """The findings by file and line, without the repeats that shared scripts and templates give."""
     return sorted(
         set(findings), key=lambda it: (it.file, it.line, it.rule, it.resource, it.message)
     )

@@ -7,7 +7,7 @@ from itertools import pairwise
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding, Severity, finding
 from phasegate.blueprints.hazards.machines import Machine
-from phasegate.blueprints.hazards.shell.parser import Command
+from phasegate.blueprints.hazards.shell.parser import ShellCommand
 from phasegate.blueprints.hazards.shell.scripts import Script
 
 _METADATA = re.compile(
@@ -19,7 +19,8 @@ _FETCHES = re.compile(
     r"|file_get_contents)\b|\.get(?=\()|(?<![^(`])GET(?= +\S*169\.254)",
     re.I,
 )
-# A header, or options that may hold one. A call that reads the status expects the 401.
+# Signs that a call may send a token: a header, or options that may hold one. A call that reads the
+# HTTP status counts too, since it expects the 401.
 _HEADER = re.compile(
     r"token|\s-[a-z]*H\b|header|\[@\]|\s@\w|\$\{?\w*(?:opt|arg|flag|auth)|, *false *,"
     r"|http_code",
@@ -45,12 +46,11 @@ def script_hazards(stack: CheckedStack, machine: Machine) -> Iterator[Finding]:
 
 
 def _sh_is_bash(machine: Machine) -> bool:
-    """The image's name tells, or else the package manager that UserData calls."""
+    """Whether /bin/sh is bash, going by the image's name or by the package manager in UserData."""
     programs = {it.program for script in machine.user_data for it in script.shell.commands}
-    return bool(
-        re.search(r"amzn|amazon-?linux|al2023|rhel|centos", machine.image)
-        or (programs & {"yum", "dnf"} and not programs & {"apt", "apt-get"})
-    )
+    if re.search(r"amzn|amazon-?linux|al2023|rhel|centos", machine.image):
+        return True
+    return bool(programs & {"yum", "dnf"}) and not programs & {"apt", "apt-get"}
 
 
 def _metadata_calls(statement: str) -> Iterator[tuple[str, bool]]:
@@ -59,7 +59,10 @@ def _metadata_calls(statement: str) -> Iterator[tuple[str, bool]]:
     for start, end in pairwise([*starts, len(statement)]):
         call, depth = statement[start:end], 0
         for mark in re.finditer(r"[({]|[)}]|[;|]|&&", call):
-            depth += (mark[0] in "({") - (mark[0] in ")}")
+            if mark[0] in "({":
+                depth += 1
+            elif mark[0] in ")}":
+                depth -= 1
             if depth < 0 or (depth == 0 and mark[0] not in ")}"):
                 call = call[: mark.start()]
                 break
@@ -75,7 +78,7 @@ def metadata_without_token(file: str, script: Script, required: bool = False) ->
         if _METADATA.search(statement)
         for call in _metadata_calls(statement)
     ]
-    # The same path read with a token elsewhere makes this call a fallback.
+    # A call with no token is only a fallback if the script also reads that path with one.
     with_token = {path for _, path, has_token in calls if has_token}
     bare = [offset for offset, path, _ in calls if path not in with_token]
     if not bare or re.search(r"(?i)Headers(?:\.Add\(|\[).{0,3}X-aws-ec2", script.code):
@@ -89,7 +92,9 @@ def metadata_without_token(file: str, script: Script, required: bool = False) ->
 
 
 def bashism_under_sh(file: str, script: Script, sh_is_bash: bool = False) -> Iterator[Finding]:
-    for command in script.shell.commands if script.language == "sh" else ():
+    if script.language != "sh":
+        return
+    for command in script.shell.commands:
         if found := _bashism(command):
             runner = "cfn-init runs this" if script.origin == "command" else "This runs"
             message = (
@@ -102,7 +107,7 @@ def bashism_under_sh(file: str, script: Script, sh_is_bash: bool = False) -> Ite
             return
 
 
-def _bashism(command: Command) -> str | None:
+def _bashism(command: ShellCommand) -> str | None:
     first, words = command.words[0], command.words
     if first in _BASH_ONLY:
         return f"`{first}`"

@@ -1,4 +1,4 @@
-"""Whether a failure ends a script before it can be signalled."""
+"""The rule on scripts that a failure ends before they can signal it."""
 
 import re
 from collections import defaultdict
@@ -9,22 +9,25 @@ from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.machines import SIGNALLERS, Machine
 from phasegate.blueprints.hazards.rules.signals import is_awaited
-from phasegate.blueprints.hazards.shell.parser import Block, Command
+from phasegate.blueprints.hazards.shell.parser import Block, ShellCommand
 from phasegate.blueprints.hazards.shell.scripts import Script
 
 _CANNOT_FAIL = {"", ":", "echo", "export", "function", "printf", "set", "sleep", "trap", "true"}
+_POWERSHELL_FIX = "Wrap the commands in try, and run `cfn-signal -e 1` in catch"
 
 
 def failure_not_signalled(stack: CheckedStack, machine: Machine) -> Iterator[Finding]:
     if machine.type in (INSTANCE, GROUP) and not (is_awaited(machine) or machine.rolls_on_signals):
-        return  # No wait would be cut short.
+        return  # Nothing waits for the signal, so a missing one costs no time.
     handles = {f"⟦{name}⟧" for name in stack.of_type(WAIT_CONDITION_HANDLE)}
     sends = re.compile("|".join([SIGNALLERS, *map(re.escape, handles)]), re.I)
     for script in machine.user_data:
         if script.language == "powershell":
-            offset, cause, fix = _stops_in_powershell(script, sends), "$ErrorActionPreference", _TRY
+            offset = _stops_in_powershell(script, sends)
+            cause, fix = "$ErrorActionPreference", _POWERSHELL_FIX
         else:
-            offset, cause, fix = _stops_in_shell(script, sends), "-e", ""
+            offset = _stops_in_shell(script, sends)
+            cause, fix = "-e", ""
         if offset is not None:
             message = (
                 f"With {cause}, a failing command ends the script before this signal, so the stack "
@@ -36,21 +39,16 @@ def failure_not_signalled(stack: CheckedStack, machine: Machine) -> Iterator[Fin
             )
 
 
-_TRY = "Wrap the commands in try, and run `cfn-signal -e 1` in catch"
-
-
 def _stops_in_powershell(script: Script, sends: re.Pattern[str]) -> int | None:
     stop = re.search(r"(?i)\$ErrorActionPreference\s*=\s*['\"]?Stop", script.code)
     if not stop or re.search(r"(?i)\b(?:trap|catch|finally)\b", script.code):
         return None
     signal = sends.search(script.code, stop.end())
-    # A program's exit code stops nothing: only a cmdlet's error does.
+    # The Stop preference applies to a cmdlet's errors, and not to a program's exit code.
     cmdlet = re.compile(r"\b(?!Write-)[A-Z][a-z]+-[A-Z]\w+")
-    return (
-        signal.start()
-        if signal and cmdlet.search(script.code, stop.end(), signal.start())
-        else None
-    )
+    if signal and cmdlet.search(script.code, stop.end(), signal.start()):
+        return signal.start()
+    return None
 
 
 def _stops_in_shell(script: Script, sends: re.Pattern[str]) -> int | None:
@@ -70,18 +68,16 @@ def _stops_in_shell(script: Script, sends: re.Pattern[str]) -> int | None:
     elif traps or any(_handles_failure(signal) for signal in signals) or len(signals) > 1:
         stops = False
     else:
-        # `set +e` or `|| status=$?` around the last command shows that the author took care.
-        last = work[-1] if work else None
-        cared = last is not None and last not in fatal and last.after != "&"
-        stops = any(command in fatal for command in work) and not (
-            cared and any("$" in word for word in signals[-1].words)
-        )
+        # With `set +e` or `|| status=$?` on the last command, the signal can report its status.
+        survives_last = bool(work) and work[-1] not in fatal and work[-1].after != "&"
+        reports_status = survives_last and any("$" in word for word in signals[-1].words)
+        stops = not reports_status and any(command in fatal for command in work)
     return signals[-1].offset if stops else None
 
 
-def _main_line(commands: list[Command]) -> list[Command]:
+def _main_line(commands: list[ShellCommand]) -> list[ShellCommand]:
     """The top-level commands in order, with the body of a plainly called `main` in its place."""
-    bodies: dict[str | None, list[Command]] = defaultdict(list)
+    bodies: dict[str | None, list[ShellCommand]] = defaultdict(list)
     for command in commands:
         bodies[command.function].append(command)
     line = []
@@ -91,11 +87,11 @@ def _main_line(commands: list[Command]) -> list[Command]:
     return line
 
 
-def _senders(commands: list[Command], sends: re.Pattern[str]) -> set[Command]:
+def _senders(commands: list[ShellCommand], sends: re.Pattern[str]) -> set[ShellCommand]:
     """The commands that signal, themselves or through functions and variables."""
-    found: set[Command] = set()
+    found: set[ShellCommand] = set()
     names: set[str] = set()
-    for _ in range(4):  # Helpers call helpers, but not deeply.
+    for _ in range(4):  # Each pass follows one more level of functions that call functions.
         for command in commands:
             text = " ".join(command.words)
             if not (sends.search(text) or names.intersection(re.findall(r"[\w-]+", text))):
@@ -104,20 +100,21 @@ def _senders(commands: list[Command], sends: re.Pattern[str]) -> set[Command]:
                 names.update(re.findall(r"(\w+)=", text)[:1])
             elif command.program not in ("ln", "chmod", "echo", "which", "[", "test"):
                 found.add(command)
-                names.update([command.function] if command.function else [])
+                if command.function:
+                    names.add(command.function)
     return found
 
 
-def _traps_failure(command: Command) -> bool:
+def _traps_failure(command: ShellCommand) -> bool:
     events = {word.strip("'\"").upper() for word in command.arguments[2:]}
     return command.program == "trap" and bool(events & {"ERR", "EXIT", "0"})
 
 
-def _handles_failure(command: Command) -> bool:
+def _handles_failure(command: ShellCommand) -> bool:
     return command.before == "||" or any(block.before == "||" for block in command.blocks)
 
 
-def _fatal(script: Script, commands: list[Command]) -> set[Command]:
+def _fatal(script: Script, commands: list[ShellCommand]) -> set[ShellCommand]:
     """The commands whose failure ends the whole script."""
     errexit = bool(re.match(r"\s*#!.*sh +-[a-z]*e", script.text.value))
     pipefail = False
@@ -129,7 +126,7 @@ def _fatal(script: Script, commands: list[Command]) -> set[Command]:
                 errexit = sign == "-"
             pipefail = pipefail or "pipefail" in options
         excused = ("||", "&&", "&") if pipefail else ("||", "&&", "&", "|", "|&")
-        parts: list[Command | Block] = [command, *command.blocks]
+        parts: list[ShellCommand | Block] = [command, *command.blocks]
         if errexit and not command.tested and not any(part.after in excused for part in parts):
             fatal.add(command)
     return fatal

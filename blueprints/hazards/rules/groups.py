@@ -49,9 +49,12 @@ def roll_drops_capacity(stack: CheckedStack, group: Machine) -> Iterator[Finding
         return
     kept_at, largest_at = (*ROLLING_UPDATE, "MinInstancesInService"), ("Properties", "MaxSize")
     kept, largest = stack.number(name, *kept_at, default=0), stack.number(name, *largest_at)
-    same = stack.find(name, *kept_at).node == stack.find(name, *largest_at).node is not None
+    written = stack.find(name, *kept_at).node
+    # Two uses of one parameter are equal even if its value is not known.
+    is_same = written is not None and written == stack.find(name, *largest_at).node
+    has_no_room = kept is not None and largest is not None and kept >= largest
     severity: Severity = "warning"
-    if largest != 0 and (same or (kept is not None and largest is not None and kept >= largest)):
+    if largest != 0 and (is_same or has_no_room):
         sizes = "" if kept is None else f" ({kept} against {largest})"
         severity = "error"
         message = (
@@ -105,14 +108,14 @@ def grace_too_short(stack: CheckedStack, group: Machine) -> Iterator[Finding]:
     if "ELB" not in str(stack.value_at(name, "Properties", "HealthCheckType")):
         return
     grace = stack.number(name, "Properties", "HealthCheckGracePeriod", default=0)
-    # Even an image with no UserData takes longer to start than no grace at all.
+    # With no UserData, any grace period will do except 0, since even a bare image has to start.
     if grace is None or (grace and not group.has_bootstrap) or group.has_launch_hook:
         return
-    waits = {SIGNAL_TIMEOUT: signal_count(stack, name) != 0, PAUSE_TIME: group.rolls_on_signals}
-    allowed = max(
-        duration_seconds(stack.value_at(name, *keys) or "PT5M") or 0 if applies else 0
-        for keys, applies in waits.items()
-    )
+    allowed = 0
+    if signal_count(stack, name) != 0:
+        allowed = _signal_seconds(stack, name, SIGNAL_TIMEOUT)
+    if group.rolls_on_signals:
+        allowed = max(allowed, _signal_seconds(stack, name, PAUSE_TIME))
     if grace < (allowed or _SHORTEST_BOOT):
         limit = f", though bootstrap may take {allowed} s" if allowed else ""
         message = (
@@ -122,6 +125,11 @@ def grace_too_short(stack: CheckedStack, group: Machine) -> Iterator[Finding]:
         key = "HealthCheckGracePeriod" if grace else "HealthCheckType"
         line = stack.line(name, "Properties", key)
         yield stack.report("grace-too-short", "warning", name, line, message)
+
+
+def _signal_seconds(stack: CheckedStack, name: str, keys: tuple[str, ...]) -> int:
+    """A timeout for signals, which is five minutes by default. It is 0 if it is not known."""
+    return duration_seconds(stack.value_at(name, *keys) or "PT5M") or 0
 
 
 def init_from_api(stack: CheckedStack, group: Machine) -> Iterator[Finding]:

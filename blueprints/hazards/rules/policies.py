@@ -1,4 +1,4 @@
-"""A queue, topic or bucket has one slot for a policy: who writes to it, before and after."""
+"""Rules on resource policies. A queue, topic or bucket has one policy, whoever writes it."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from phasegate.blueprints.cfn.types import RESOURCE_POLICIES, SERVERLESS_FUNCTIO
 from phasegate.blueprints.cfn.view import Found
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding, Severity
-from phasegate.blueprints.hazards.texts import OPAQUE, PLACEHOLDER, text_of
+from phasegate.blueprints.hazards.located_text import OPAQUE, PLACEHOLDER, text_of
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.syntax.documents import Keys
 
@@ -23,20 +23,22 @@ _MAX_HOPS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Writer:
+class PolicyWriter:
+    """A resource that sets the policy of one queue, topic or bucket."""
+
     stack: CheckedStack
     name: str
     line: int
     label: str
-    """The target, in the words of this template."""
+    """The queue, topic or bucket, as this template names it."""
 
-    def called(self, beside: "Writer") -> str:
+    def called(self, beside: "PolicyWriter") -> str:
         same = self.stack.name == beside.stack.name
         return self.name if same else f"{self.name} in {self.stack.name}"
 
 
 Slot = tuple[str, str, str]
-"""Kind, region, and the target in words that every stack shares."""
+"""Identifies one policy: its target's kind, region and a name that is the same in every stack."""
 
 
 def policy_conflicts(stacks: Sequence[CheckedStack]) -> Iterator[Finding]:
@@ -60,43 +62,53 @@ def policy_conflicts(stacks: Sequence[CheckedStack]) -> Iterator[Finding]:
 def policy_moves(
     old: Sequence[CheckedStack], new: Sequence[CheckedStack], queues: bool = True
 ) -> Iterator[Finding]:
-    """Stacks are matched by name. `queues` is False where phasegate will hand them over itself."""
+    """Finds policies that an update moves to another resource. Stacks are matched by name.
+
+    `queues` is False where phasegate will migrate the policies of queues itself.
+    """
     before, by_name = _writers(old), {stack.name: stack for stack in new}
     for slot, writers in _writers(new).items():
         kind = slot[0]
         staying = {(writer.stack.name, writer.name) for writer in writers}
-        heir = next((it for it in writers if it.stack.exists(it.name) is not False), None)
-        if heir is None or (kind == "queue" and not queues):
+        taker = next((it for it in writers if it.stack.exists(it.name) is not False), None)
+        if taker is None or (kind == "queue" and not queues):
             continue
-        for donor in before.get(slot, []):
-            if (donor.stack.name, donor.name) in staying or donor.stack.exists(donor.name) is False:
+        for giver in before.get(slot, []):
+            if (giver.stack.name, giver.name) in staying or giver.stack.exists(giver.name) is False:
                 continue
-            successor = by_name.get(donor.stack.name)
-            shrinks = successor is not None and donor.name in successor.types
-            policy = str(donor.stack.value_at(donor.name, "DeletionPolicy"))
+            successor = by_name.get(giver.stack.name)
+            shrinks = successor is not None and giver.name in successor.types
+            policy = str(giver.stack.value_at(giver.name, "DeletionPolicy"))
             if kind != "bucket" and not shrinks and policy.startswith("Retain"):
                 continue
             severity: Severity = "error"
             if kind == "bucket":
                 outcome = "CloudFormation refuses to create a policy where one exists"
             elif not shrinks:
-                outcome = f"deleting {donor.name} afterwards leaves the {kind} with no policy"
-            elif successor is heir.stack and donor.name in heir.stack.dependencies(heir.name):
+                outcome = f"deleting {giver.name} afterwards leaves the {kind} with no policy"
+            elif successor is taker.stack and giver.name in taker.stack.dependencies(taker.name):
                 severity = "warning"
                 outcome = f"the {kind} has no policy between the two writes, or after a rollback"
             else:
-                outcome = f"the update of {donor.name} can clear what {heir.name} has just written"
+                outcome = f"the update of {giver.name} can clear what {taker.name} has just written"
             message = (
-                f"The policy of {kind} {heir.label} moves from {donor.called(heir)} to "
-                f"{heir.name}, and {outcome}."
+                f"The policy of {kind} {taker.label} moves from {giver.called(taker)} to "
+                f"{taker.name}, and {outcome}."
             )
-            fix = "Keep the logical id, or retain the policy and import it" * (kind == "bucket")
-            if not heir.stack.ignores("policy-move", heir.name):
-                yield heir.stack.report("policy-move", severity, heir.name, heir.line, message, fix)
+            fix = ""
+            if kind == "bucket":
+                fix = "Keep the logical id, or retain the policy and import it"
+            if not taker.stack.ignores("policy-move", taker.name):
+                yield taker.stack.report(
+                    "policy-move", severity, taker.name, taker.line, message, fix
+                )
 
 
-def _coexist(one: Writer, other: Writer) -> bool:
-    """Two different conditions may exclude each other, so both must be known to hold."""
+def _coexist(one: PolicyWriter, other: PolicyWriter) -> bool:
+    """Whether a stack can be expected to have both writers at once.
+
+    Two different conditions may exclude each other, so then both must be known to hold.
+    """
     conditions = {
         (writer.stack.name, str(condition)): writer.stack.exists(writer.name)
         for writer in (one, other)
@@ -105,14 +117,16 @@ def _coexist(one: Writer, other: Writer) -> bool:
     return len(conditions) < 2 or all(conditions.values())
 
 
-def _writers(stacks: Sequence[CheckedStack]) -> dict[Slot, list[Writer]]:
-    found: dict[Slot, dict[tuple[str, str], Writer]] = defaultdict(dict)
+def _writers(stacks: Sequence[CheckedStack]) -> dict[Slot, list[PolicyWriter]]:
+    found: dict[Slot, dict[tuple[str, str], PolicyWriter]] = defaultdict(dict)
     for stack in stacks:
         for kind, name, node, path in _targets(stack):
             text = text_of(stack, node, path).value
             if text and OPAQUE not in text:
                 label = PLACEHOLDER.sub(r"\1", text)
-                writer = Writer(stack, name, stack.template.line(*stack.source_path(path)), label)
+                writer = PolicyWriter(
+                    stack, name, stack.template.line(*stack.source_path(path)), label
+                )
                 slot = (kind, stack.region, _identity(text, stack, stacks))
                 found[slot].setdefault((stack.name, name), writer)
     return {slot: list(writers.values()) for slot, writers in found.items()}
@@ -141,7 +155,7 @@ def _targets(stack: CheckedStack) -> Iterator[tuple[str, str, Any, Keys]]:
 
 
 def _identity(text: str, stack: CheckedStack, stacks: Sequence[CheckedStack], hops: int = 0) -> str:
-    """Follows outputs and exports back to the stack that owns the target."""
+    """A name for the target that is the same in every stack, found through outputs and exports."""
 
     def resolve(match: re.Match[str]) -> str:
         name, _, attribute = match[1].partition(".")

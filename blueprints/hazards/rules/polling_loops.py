@@ -24,8 +24,8 @@ _COMPARES = re.compile(
     re.I,
 )
 _LEAVES = re.compile(r"\b(?:break|exit|return|throw)\b", re.I)
-# Bootstrap goes on without a command that is detached or scheduled, or stops it in time.
-_SET_ASIDE = re.compile(
+# A command that is detached, scheduled or run under `timeout` cannot hold up bootstrap for ever.
+_NOT_BLOCKING = re.compile(
     r"(?<![&>|])&(?![&>])[\s'\")]*(?:$|disown)|\b(?:timeout|setsid|screen|systemd-run|schtasks)\b"
     r"|cron|ExecStart|ScheduledTask|Start-Job",
     re.I,
@@ -38,7 +38,7 @@ _INNER_SHELL = re.compile(
 )
 
 Loop = tuple[int, str, str]
-"""Offset, condition and body."""
+"""A loop's offset, condition and body."""
 
 
 def unbounded_wait(file: str, machine: Machine) -> Iterator[Finding]:
@@ -59,7 +59,7 @@ def unbounded_wait(file: str, machine: Machine) -> Iterator[Finding]:
 def _holds_up_boot(file: Script, machine: Machine) -> bool:
     name = re.split(r"[\\/]", file.path)[-1]
     return any(
-        not only_mentions(statement.rpartition(name)[0]) and not _SET_ASIDE.search(statement)
+        not only_mentions(statement.rpartition(name)[0]) and not _NOT_BLOCKING.search(statement)
         for script in machine.scripts
         if script.origin != "file"
         for _, statement in script.statements
@@ -97,9 +97,8 @@ def _foreground_loops(shell: Shell, code: str, offset: int) -> Iterator[Loop]:
         if block.body < 0 or any(it.start <= block.start < it.end for it in background):
             continue
         condition = code[block.start + len(block.kind) : block.body]
-        if block.kind in ("while", "until") or (
-            block.kind == "for" and re.match(r"\s*\(\([^;]*;\s*;", condition)
-        ):
+        is_endless_for = block.kind == "for" and re.match(r"\s*\(\([^;]*;\s*;", condition)
+        if block.kind in ("while", "until") or is_endless_for:
             yield offset + block.start, condition, code[block.body : block.end]
 
 

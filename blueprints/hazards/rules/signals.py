@@ -12,13 +12,14 @@ from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.machines import (
     OWN_STACK,
     Machine,
-    Signal,
+    SignalCall,
     handles_of,
     signal_count,
 )
 
 _SENDS = re.compile(r"cfn-signal|(?<!:)signal[-_]?resource|CFNResourceSignal", re.I)
-# An echo may save the stack's name for the image's own scripts.
+# Commands that name the stack without passing it to hidden code that may signal. An echo into a
+# file is not among them, since it may save the name for the image's own scripts.
 _NOT_A_SENDER = re.compile(
     r"cfn-(?:init|hup|signal|get-metadata)|^(?:echo(?!.*STACK\w*=.*>)|stack=|path=|aws )"
 )
@@ -29,7 +30,7 @@ def is_awaited(machine: Machine) -> bool:
     stack = machine.stack
     if any(signal_count(stack, name) != 0 for name in (machine.name, *machine.wait_conditions)):
         return True
-    # A handle that is passed in, or another stack's name.
+    # A signal to a handle that is passed in, or to another stack, may be awaited there.
     return any(
         signal.target is None and signal.call.option("--stack", "--stack-name") not in OWN_STACK
         for signal in machine.signals
@@ -71,7 +72,7 @@ def signal_target(stack: CheckedStack, machines: list[Machine]) -> Iterator[Find
         yield from _silent_condition(stack, name, machines)
 
 
-def _misdirected(stack: CheckedStack, signal: Signal) -> str | None:
+def _misdirected(stack: CheckedStack, signal: SignalCall) -> str | None:
     if signal.target is None:
         return "but names no --resource" if _lacks_resource(signal) else None
     resource = stack.template.resources.get(signal.target)
@@ -90,8 +91,11 @@ def _misdirected(stack: CheckedStack, signal: Signal) -> str | None:
     return f"an {kind}, which takes no signals"
 
 
-def _lacks_resource(signal: Signal) -> bool:
-    """cfn-signal refuses --stack without --resource. A variable or a folded line may hold it."""
+def _lacks_resource(signal: SignalCall) -> bool:
+    """Whether cfn-signal is sure to get --stack without --resource, which it refuses.
+
+    It is not sure if a variable or a folded line may hold the option.
+    """
     call = signal.call
     return (
         call.program == "cfn-signal"
@@ -171,7 +175,7 @@ def _silent_condition(stack: CheckedStack, name: str, machines: list[Machine]) -
     if handles & set(referenced_names(elsewhere)) or _signalled_by_a_service(stack, name):
         return
     if senders:
-        # Each instance counts once, unless it makes up ids of its own.
+        # CloudFormation counts one signal for each instance, unless the script passes its own ids.
         signals = [signal for sender in senders for signal in sender.signals]
         countable = all(sender.type in (INSTANCE, GROUP) for sender in senders)
         if countable and not any(it.call.option("-i", "--id", "--unique-id") for it in signals):
@@ -201,7 +205,7 @@ def _may_signal_unseen(machine: Machine, name: str) -> bool:
 
 
 def _signalled_by_a_service(stack: CheckedStack, name: str) -> bool:
-    """Whether a document, function or the like names it and sends signals."""
+    """Whether an SSM document, a Lambda function or the like names it and sends signals."""
     return any(
         _SENDS.search(text := str(stack.template.resources[other])) and name in text
         for other, kind in stack.types.items()
@@ -213,36 +217,38 @@ def serial_boot(stack: CheckedStack, machines: list[Machine]) -> Iterator[Findin
     machines = [machine for machine in machines if machine.type in (INSTANCE, GROUP)]
     if len(machines) < 2:
         return
-    # The resources that complete only when some machine is ready.
-    gates = {
-        gate: machine.name
+    # For each resource that is complete only once a machine has signalled: that machine.
+    signallers = {
+        awaiting: machine.name
         for machine in machines
-        for gate in (machine.name, *machine.wait_conditions)
-        if signal_count(stack, gate) != 0
+        for awaiting in (machine.name, *machine.wait_conditions)
+        if signal_count(stack, awaiting) != 0
     }
     needs = {name: sorted(stack.dependencies(name)) for name in stack.types}
     for machine in machines:
         name = machine.name
-        reached = dict.fromkeys(needs[name])
-        queue = list(reached)
+        # Breadth first, so that the finding names the nearest machine that it waits for.
+        queue = list(needs[name])
+        seen = set(queue)
         for other in queue:
-            if gates.get(other, name) != name:
-                through = "" if other == gates[other] else f" (through {other})"
+            signaller = signallers.get(other, name)
+            if signaller != name:
+                through = "" if other == signaller else f" (through {other})"
                 message = (
-                    f"{name} launches only once {gates[other]} is ready{through}, so their boot "
+                    f"{name} launches only once {signaller} is ready{through}, so their boot "
                     "times add up."
                 )
                 line = stack.line(name, "DependsOn")
                 yield stack.report("serial-boot", "warning", name, line, message)
                 break
-            queue += [further for further in needs[other] if further not in reached]
-            reached |= dict.fromkeys(needs[other])
+            queue += [further for further in needs[other] if further not in seen]
+            seen.update(needs[other])
 
 
 def stale_wait_condition(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     senders = {name: machine.name for machine in machines[::-1] for name in machine.wait_conditions}
     for name, sender in senders.items():
-        # A timestamp or a long hash in the id means that a generator renews it.
+        # A timestamp or a long hash in the logical id shows that a tool renames it each time.
         if signal_count(stack, name) != 0 and not re.search(r"\d{10}|[0-9a-f]{16}", name):
             message = (
                 f"{name} waits only when it is created, so an update that replaces {sender} "

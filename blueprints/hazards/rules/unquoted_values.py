@@ -9,7 +9,7 @@ from phasegate.blueprints.syntax.nodes import PLAIN, Node
 from phasegate.blueprints.syntax.scalars import as_text, unquoted
 
 _SECTIONS = ("Parameters", "Mappings", "Rules", "Conditions", "Resources", "Outputs", "Globals")
-# Under these keys a value is text. Elsewhere `yes` or `0.50` is likely meant as what it becomes.
+# Under these keys a value is text. Elsewhere, `yes` is likely meant as true and `0.50` as a number.
 _FREE_TEXT = {"Tags", "Variables", "env", "Fn::Join", "Fn::Sub"}
 _COMPARED = {"Default", "AllowedValues", "Value", "ParameterValue", "Fn::Equals", "Mappings"}
 _FLAGS = {"PropagateAtLaunch", "NoEcho"}
@@ -22,7 +22,9 @@ def yaml_retyped(stack: CheckedStack) -> Iterator[Finding]:
     seen: set[Node] = set()
     for section in _SECTIONS:
         entries = document.root.child(section)
-        for name, entry in entries.value.items() if entries and entries.keys else ():
+        if not entries or not entries.keys:
+            continue
+        for name, entry in entries.value.items():
             declared = stack.template.parameters.get(name, {}) if section == "Parameters" else {}
             for node, keys in _scalars(entry, (section,), seen):
                 becomes = _becomes(node.value, keys, name, "Number" in str(declared.get("Type")))
@@ -69,11 +71,11 @@ def _becomes(text: str, keys: tuple[str, ...], owner: str, numeric: bool) -> str
     """What the value turns into, if that is a change that matters here."""
     value = unquoted(text)
     if isinstance(value, str):
-        # Not octal, so readers differ; CloudFormation has been seen to make a float of it.
+        # YAML readers disagree on 089 and 1e3. CloudFormation has been seen to make them floats.
         return "a number" if re.fullmatch(r"0\d{2,}|\d+[eE]\d+", text) and not numeric else None
     if value is None or as_text(value) == text.removeprefix("+"):
         return None
-    # CodeBuild's Environment holds switches too, beside its variables.
+    # Not everything under Environment is a variable: CodeBuild keeps boolean settings there too.
     variable = "Environment" in keys and (keys[-1] == "Value" or keys[-1].isupper())
     free_text = variable or not _FREE_TEXT.isdisjoint(keys)
     is_text = (
@@ -84,10 +86,14 @@ def _becomes(text: str, keys: tuple[str, ...], owner: str, numeric: bool) -> str
     )
     if isinstance(value, bool):
         word = text.lower()
-        matters = free_text if word in ("true", "false") else is_text or word in ("on", "off")
-        matters = matters and _FLAGS.isdisjoint(keys)
+        if not _FLAGS.isdisjoint(keys):
+            matters = False
+        elif word in ("true", "false"):
+            matters = free_text
+        else:
+            matters = is_text or word in ("on", "off")
     elif isinstance(value, float):
-        # Below 1, it is a price or a share unless it is called a version.
+        # A number below 1 is taken for a price or a share, unless its name says "version".
         quantity = numeric or (value < 1 and "version" not in owner.lower())
         matters = (is_text and not quantity) or "version" in keys[-1].lower()
     else:

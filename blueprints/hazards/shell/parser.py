@@ -25,22 +25,23 @@ class Block:
     function: str | None = None
     end: int = -1
     body: int = -1
-    """Where the condition ends."""
+    """The offset at which the condition ends and the body starts, or -1."""
     testing: bool = False
     before: str = ""
     after: str = ""
 
 
 @dataclass(eq=False)
-class Command:
+class ShellCommand:
     offset: int
     blocks: tuple[Block, ...]
     tested: bool
     """Whether it stands in a condition, or after `!`."""
     before: str
+    """The operator before it, such as `&&`. `after` is the one that follows it."""
     after: str = ""
     words: list[str] = field(default_factory=list)
-    """As written, quotes and all."""
+    """The words as they are written, with their quotes."""
 
     @property
     def arguments(self) -> list[str]:
@@ -61,14 +62,14 @@ class Command:
 
 @dataclass
 class Shell:
-    commands: list[Command] = field(default_factory=list)
+    commands: list[ShellCommand] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
 
 
 def parse_shell(text: str) -> Shell:
     shell = Shell()
     inside: list[Block] = []
-    command: Command | None = None
+    command: ShellCommand | None = None
     closed: Block | None = None
     function: str | None = None
     before, negated = "", False
@@ -92,12 +93,14 @@ def parse_shell(text: str) -> Shell:
                 enter("(", offset)
         elif token == ")" and function:
             continue
-        elif top and (token == ")" if top.kind == "(" else _closes(top, token, command)):
+        elif top and _closes(top, token, command):
             closed, command = inside.pop(), None
             closed.end = offset
         elif is_operator:
-            if ended := closed or command:
-                ended.after = before = token
+            ended = closed or command
+            if ended:
+                ended.after = token
+                before = token
             command, closed, negated = None, None, False
         elif command:
             command.words.append(token)
@@ -114,17 +117,22 @@ def parse_shell(text: str) -> Shell:
             before = ""
         else:
             tested = negated or any(block.testing for block in inside)
-            command = Command(offset, tuple(inside), tested, before, words=[token])
+            command = ShellCommand(offset, tuple(inside), tested, before, words=[token])
             shell.commands.append(command)
     return shell
 
 
-def _closes(block: Block, token: str, command: Command | None) -> bool:
+def _closes(block: Block, token: str, command: ShellCommand | None) -> bool:
+    if block.kind == "(":
+        return token == ")"
     return command is None and token == _OPENERS[block.kind]
 
 
 def _tokens(text: str) -> Iterator[tuple[int, str, bool]]:
-    """Offset, text, and whether it is an operator. Comments and here-documents are left out."""
+    """Each token's offset and text, and whether it is an operator.
+
+    Comments and here-documents are left out.
+    """
     at = 0
     heredocs: list[str] = []
     while at < len(text):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from phasegate.blueprints.hazards.located_text import LocatedText
 from phasegate.blueprints.hazards.shell.parser import Shell, parse_shell
-from phasegate.blueprints.hazards.texts import Text
 
 Language = Literal["sh", "bash", "powershell", "batch", "other"]
 
@@ -21,8 +21,10 @@ _ASSIGNMENT = re.compile(
     re.I | re.MULTILINE,
 )
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)|%(\w+)%")
-_WORD = re.compile(r"""(?:\$\([^()]*\)|`[^`]*`|"[^"]*"|'[^']*'|[^\s;|&,])+|[;|&]""")
-# These only mention a helper: `chmod +x cfn-signal`.
+# The shell parser cannot split a helper's arguments: calls also stand in PowerShell, batch files,
+# here-documents and the comma-separated lists of cloud-config.
+_HELPER_ARGUMENT = re.compile(r"""(?:\$\([^()]*\)|`[^`]*`|"[^"]*"|'[^']*'|[^\s;|&,])+|[;|&]""")
+# These commands take a helper's name without running it, as in `chmod +x cfn-signal`.
 _MENTIONS = re.compile(
     r"(?:^|[;&|(])\s*(?:if |! |sudo )*(?:ln|chmod|chown|which|type|ls|cp|mv|rm|test|\[+|command -v"
     r"|hash|tail|cat|Test-Path|Write-\w+)\s[^;&|]*$",
@@ -34,8 +36,8 @@ _LONGEST_LINE = 4000
 
 
 @dataclass(frozen=True)
-class Call:
-    """One use of a helper program."""
+class HelperCall:
+    """One call of a helper program, such as cfn-init or cfn-signal."""
 
     line: int
     program: str
@@ -53,7 +55,7 @@ class Call:
 class Script:
     resource: str
     """The resource that holds the text."""
-    text: Text
+    text: LocatedText
     language: Language
     origin: Literal["UserData", "command", "file"]
     path: str = ""
@@ -77,7 +79,8 @@ class Script:
         variables: dict[str, str | None] = {}
 
         def fill(match: re.Match[str]) -> str:
-            return variables.get(match[1] or match[2] or match[3]) or match[0]
+            name = match[1] or match[2] or match[3]
+            return variables.get(name) or match[0]
 
         for name, written in _ASSIGNMENT.findall(self.code):
             value = _VARIABLE.sub(fill, written.strip("'\""))[:_LONGEST_LINE]
@@ -87,8 +90,8 @@ class Script:
             for line in re.finditer(r"\S[^\n]*", self.code)
         ]
 
-    def calls(self, programs: str) -> Iterator[Call]:
-        """Wherever the programs are run, including traps, units and here-documents."""
+    def calls(self, programs: str) -> Iterator[HelperCall]:
+        """Each call of programs that match a pattern, also in traps, units and here-documents."""
         name = re.compile(rf"(?<![\w-])({programs})(?:\.exe)?\\?['\"]?(?=[\s,]|$)", re.I)
         for offset, written in self.statements:
             statement = _LOOKED_UP.sub(r"\1", written)
@@ -98,12 +101,12 @@ class Script:
                 if printed or only_mentions(lead):
                     continue
                 words = []
-                for word in _WORD.findall(rest):
+                for word in _HELPER_ARGUMENT.findall(rest):
                     if word in (";", "|", "&"):
                         break
                     words.append(re.sub(r"\\?['\"]", "", word))
                 if words:
-                    yield Call(self.text.line(offset), match[1].lower(), words)
+                    yield HelperCall(self.text.line(offset), match[1].lower(), words)
 
 
 def only_mentions(lead: str) -> bool:
@@ -111,10 +114,11 @@ def only_mentions(lead: str) -> bool:
     return bool(_MENTIONS.search(lead))
 
 
-def user_data_scripts(resource: str, text: Text) -> Iterator[Script]:
+def user_data_scripts(resource: str, text: LocatedText) -> Iterator[Script]:
     text = _decoded(text)
     value = text.value
-    if blocks := [] if value.startswith("#!") else list(_WINDOWS_BLOCK.finditer(value)):
+    blocks = [] if value.startswith("#!") else list(_WINDOWS_BLOCK.finditer(value))
+    if blocks:
         for block in blocks:
             language: Language = "batch" if block[1].lower() == "script" else "powershell"
             yield Script(resource, text.slice(*block.span(2)), language, "UserData")
@@ -129,11 +133,13 @@ def user_data_scripts(resource: str, text: Text) -> Iterator[Script]:
 
 
 def language_of(text: str, path: str = "") -> Language | None:
-    """What a first line or a file's ending says, if either does."""
+    """The language that a `#!` line or else the file's ending shows, if either does."""
     if first := re.match(r"\s*#!(.*)", text):
         program = re.match(r"\s*(?:\S*/)?(?:env +(?:-S +)?)?(\w*)", first[1])
         name = program[1] if program else ""
-        return "sh" if name in ("sh", "dash") else "bash" if name.endswith("sh") else "other"
+        if name in ("sh", "dash"):
+            return "sh"
+        return "bash" if name.endswith("sh") else "other"
     endings: dict[str, Language] = {
         "sh": "bash",
         "ps1": "powershell",
@@ -144,7 +150,7 @@ def language_of(text: str, path: str = "") -> Language | None:
     return endings.get(path.rpartition(".")[2].lower())
 
 
-def _linux_scripts(resource: str, text: Text) -> Iterator[Script]:
+def _linux_scripts(resource: str, text: LocatedText) -> Iterator[Script]:
     if not text.value.lstrip().startswith("#cloud-config"):
         yield Script(resource, text, language_of(text.value) or "bash", "UserData")
         return
@@ -154,16 +160,16 @@ def _linux_scripts(resource: str, text: Text) -> Iterator[Script]:
         if section[1] in ("runcmd", "bootcmd"):
             code = re.sub(r"""(?m)^( *- +)(['"])((?:(?!\2).)*)\2$""", r"\1 \3 ", part.value)
             code = re.sub(r"(?m)^ *- +(?:[|>][-+]?$)?", _blank, code)
-            yield Script(resource, Text(code, part.offsets, part.lines), "sh", "UserData")
+            yield Script(resource, LocatedText(code, part.offsets, part.lines), "sh", "UserData")
         else:
             yield Script(resource, part, "other", "UserData")
 
 
-def _decoded(text: Text) -> Text:
-    """UserData may be written out in base64."""
+def _decoded(text: LocatedText) -> LocatedText:
+    """The text, decoded if the template holds it as base64."""
     if re.fullmatch(r"[A-Za-z0-9+/=\s]{16,}", text.value):
         try:
-            return Text(base64.b64decode(text.value).decode(), [0], [text.line(0)])
+            return LocatedText(base64.b64decode(text.value).decode(), [0], [text.line(0)])
         except ValueError:
             pass
     return text

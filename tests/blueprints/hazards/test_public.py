@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from phasegate.blueprints.hazards.scan import survey
+from phasegate.blueprints.hazards.scan import scan
 from support.paths import ROOT
 
 PUBLIC = ROOT.parent / "shared" / "templates"
@@ -16,7 +16,7 @@ EXAMPLES = sorted((ROOT / "blueprints" / "examples").glob("*/blueprint.yaml"))
 def test_findings_match_the_labels():
     with Path(__file__).with_name("public_labels.csv").open(newline="") as file:
         labels = {(row["file"], row["rule"], row["resource"]) for row in csv.DictReader(file)}
-    result = survey([PUBLIC])
+    result = scan([PUBLIC])
     assert (result.checked, result.problems) == (40, [])
     assert labels == {
         (Path(it.file).relative_to(PUBLIC).as_posix(), it.rule, it.resource)
@@ -26,5 +26,5 @@ def test_findings_match_the_labels():
 
 @pytest.mark.parametrize("blueprint", EXAMPLES, ids=lambda path: path.parent.name)
 def test_example_is_clean(blueprint):
-    result = survey([blueprint])
+    result = scan([blueprint])
     assert (result.checked, result.problems, result.findings) == (1, [], [])

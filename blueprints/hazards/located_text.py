@@ -1,4 +1,8 @@
-"""The text that Join, Sub, Base64 and If build, with the template's line for each piece."""
+"""The text that Join, Sub, Base64 and If build, with the template's line for each part of it.
+
+It is only for reading: values that are not known become placeholders. `bootstrap.pieces` keeps the
+functions, for text that is written back into a template.
+"""
 
 import re
 from bisect import bisect_right
@@ -15,10 +19,11 @@ from phasegate.blueprints.syntax.scalars import as_text
 # A value that only a deployment knows stands in the text as its name in these brackets.
 PLACEHOLDER = re.compile("⟦([^⟦⟧]*)⟧")
 OPAQUE = "⟦?⟧"
-# Sixty times the limit on UserData. A Sub that repeats a Sub could otherwise fill the memory.
+# Text is cut off at sixty times the limit on UserData, since nested Fn::Subs could fill the memory.
 _LONGEST = 1_000_000
 
-Piece = tuple[str, int]
+Fragment = tuple[str, int]
+"""Some text, and the line that it comes from."""
 
 
 def placeholder(name: str) -> str:
@@ -26,15 +31,15 @@ def placeholder(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Text:
+class LocatedText:
     value: str
     offsets: list[int]
     lines: list[int]
 
     @classmethod
-    def of(cls, pieces: Iterator[Piece]) -> "Text":
+    def of(cls, fragments: Iterator[Fragment]) -> "LocatedText":
         parts, offsets, lines, length = [], [0], [1], 0
-        for count, (part, line) in enumerate(pieces):
+        for count, (part, line) in enumerate(fragments):
             parts.append(part)
             offsets.append(length)
             lines.append(line)
@@ -46,20 +51,20 @@ class Text:
     def line(self, offset: int) -> int:
         return self.lines[bisect_right(self.offsets, offset) - 1]
 
-    def slice(self, start: int, end: int | None = None) -> "Text":
-        return Text(self.value[start:end], [at - start for at in self.offsets], self.lines)
+    def slice(self, start: int, end: int | None = None) -> "LocatedText":
+        return LocatedText(self.value[start:end], [at - start for at in self.offsets], self.lines)
 
 
-def rows(text: str, first_line: int) -> Iterator[Piece]:
+def rows(text: str, first_line: int) -> Iterator[Fragment]:
     for line, row in enumerate(re.findall(r"[^\n]*\n|[^\n]+", text), first_line):
         yield row, line
 
 
-def text_of(stack: CheckedStack, node: Any, path: Keys) -> Text:
-    return Text.of(_pieces(stack, node, stack.source_path(path)))
+def text_of(stack: CheckedStack, node: Any, path: Keys) -> LocatedText:
+    return LocatedText.of(_fragments(stack, node, stack.source_path(path)))
 
 
-def _pieces(stack: CheckedStack, node: Any, path: Keys) -> Iterator[Piece]:
+def _fragments(stack: CheckedStack, node: Any, path: Keys) -> Iterator[Fragment]:
     node, path = stack.branch(node, path)
     line = stack.template.line(*path)
     match node:
@@ -68,24 +73,25 @@ def _pieces(stack: CheckedStack, node: Any, path: Keys) -> Iterator[Piece]:
         case str():
             yield from _literal(stack, node, path)
         case {"Fn::Base64": inner}:
-            yield from _pieces(stack, inner, (*path, "Fn::Base64"))
+            yield from _fragments(stack, inner, (*path, "Fn::Base64"))
         case {"Fn::Join": [str(separator), list(items)]}:
             for index, item in enumerate(items):
                 if index:
                     yield separator, line
-                yield from _pieces(stack, item, (*path, "Fn::Join", 1, index))
+                yield from _fragments(stack, item, (*path, "Fn::Join", 1, index))
         case {"Fn::Sub": str(text)}:
             yield from _sub(stack, text, {}, (*path, "Fn::Sub"))
         case {"Fn::Sub": [str(text), dict(variables)]}:
             yield from _sub(stack, text, variables, (*path, "Fn::Sub", 0))
         case {"Fn::If": [_, yes, no]}:
-            # Undecided: whole lines from both branches, but only one wording of part of a line.
+            # The condition is undecided. Branches of whole lines are both kept, but two branches
+            # within one line would run together, so then only the first is.
             last = ""
-            for piece in _pieces(stack, yes, (*path, "Fn::If", 1)):
-                last = piece[0] or last
-                yield piece
+            for fragment in _fragments(stack, yes, (*path, "Fn::If", 1)):
+                last = fragment[0] or last
+                yield fragment
             if not last or last.endswith("\n"):
-                yield from _pieces(stack, no, (*path, "Fn::If", 2))
+                yield from _fragments(stack, no, (*path, "Fn::If", 2))
         case {"Fn::GetAtt": [str(name), str(attribute)]}:
             yield placeholder(f"{name}.{attribute}"), line
         case {"Fn::GetAtt": str(name)}:
@@ -105,17 +111,19 @@ def _evaluated(stack: CheckedStack, node: Any) -> str:
     return placeholder(name) if isinstance(name, str) else OPAQUE
 
 
-def _literal(stack: CheckedStack, text: str, path: Keys) -> Iterator[Piece]:
+def _literal(stack: CheckedStack, text: str, path: Keys) -> Iterator[Fragment]:
     written, line = stack.template.source.locate(*path)
     if written is None or written.value != text:
         yield text, line
     elif written.style == "|":
         yield from rows(text, written.line + 1)
     else:
-        yield text, written.line + (written.style == ">")
+        yield text, written.line + 1 if written.style == ">" else written.line
 
 
-def _sub(stack: CheckedStack, text: str, variables: dict[str, Any], path: Keys) -> Iterator[Piece]:
+def _sub(
+    stack: CheckedStack, text: str, variables: dict[str, Any], path: Keys
+) -> Iterator[Fragment]:
     for row, line in _literal(stack, text, path):
         for index, part in enumerate(SUB_VARIABLE.split(row)):
             name = part.strip()
@@ -124,6 +132,6 @@ def _sub(stack: CheckedStack, text: str, variables: dict[str, Any], path: Keys) 
             elif name.startswith("!"):
                 yield "${" + name[1:] + "}", line
             elif name in variables:
-                yield from _pieces(stack, variables[name], (*path[:-1], 1, name))
+                yield from _fragments(stack, variables[name], (*path[:-1], 1, name))
             else:
                 yield _evaluated(stack, {"Ref": name}), line
