@@ -9,14 +9,17 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from phasegate.blueprints.bootstrap.machines import Json, UnfitError, dig, is_function
 from phasegate.blueprints.bootstrap.pieces import Piece, flatten, joined, merged, packed
+from phasegate.blueprints.bootstrap.target import (
+    BootstrapError,
+)
+from phasegate.blueprints.cfn.data import Json, dig, is_intrinsic
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import AUTHENTICATION as AUTHENTICATION
+from phasegate.blueprints.cfn.types import INIT as INIT
 
-INIT = "AWS::CloudFormation::Init"
-AUTHENTICATION = "AWS::CloudFormation::Authentication"
 _NO_VALUE = {"Ref": "AWS::NoValue"}
-_GIVE_LISTS = ("Fn::Split", "Fn::GetAZs", "Fn::Cidr")
+_LIST_FUNCTIONS = ("Fn::Split", "Fn::GetAZs", "Fn::Cidr")
 _WORTH_COMPRESSING = 300
 
 
@@ -26,25 +29,30 @@ def find_init(template: Template, *holders: str) -> Json:
         metadata = dig(template.resources, holder, "Metadata")
         if dig(metadata, INIT):
             return {key: metadata[key] for key in (INIT, AUTHENTICATION) if key in metadata}
-    # cfn-init would complain of the empty file, and exit with 0.
-    raise UnfitError(
+    # Given an empty file, cfn-init would print a complaint and still exit with 0.
+    raise BootstrapError(
         f"there is no {INIT} in the Metadata of {' or '.join(dict.fromkeys(holders))}",
         "Add it, or remove 'init'.",
     )
 
 
 def init_lines(template: Template, document: Json, *, compress: bool) -> list[Piece]:
-    writer = _Writer(template, compress)
-    return writer.lines(writer.value(document))
+    encoder = _InitEncoder(template, compress)
+    return encoder.lines(encoder.value(document))
 
 
 def _escaped(text: str) -> str:
-    # CloudFormation reads {{resolve:…}} in UserData, and leaves it alone in Init.
+    # Double braces are escaped because CloudFormation resolves dynamic references in UserData,
+    # which it does not do in Init metadata.
     return json.dumps(text)[1:-1].replace("@", r"\u0040").replace("{{", r"{\u007b")
 
 
-class _Writer:
-    """Between its methods, a string is JSON text and a function gives whole lines."""
+class _InitEncoder:
+    """Encodes Init metadata as pieces.
+
+    A piece that is a string is JSON text, which `lines` has yet to wrap. A piece that is an
+    intrinsic function evaluates to finished lines.
+    """
 
     def __init__(self, template: Template, compress: bool) -> None:
         self._template, self._compress = template, compress
@@ -63,13 +71,13 @@ class _Writer:
             for item in node:
                 yield from self._member("", item)
             yield "]"
-        elif isinstance(node, dict) and not is_function(node):
+        elif isinstance(node, dict) and not is_intrinsic(node):
             yield "{"
             for key, item in node.items():
                 yield from self._member(f'"{_escaped(key)}":', item)
             yield "}"
         else:
-            # The API, too, gives every scalar as a string.
+            # cfn-init expects strings, since the CloudFormation API returns every scalar as one.
             yield '"'
             yield from self._text(node)
             yield '"'
@@ -97,10 +105,10 @@ class _Writer:
                     yield {"Fn::Join": ["", ["=", {"Fn::Base64": piece}, "\n"]]}
 
     def _check_is_text(self, function: Json) -> None:
-        [(name, argument)] = list(function.items())[:1]
+        name, argument = next(iter(function.items()))
         declared = dig(self._template.parameters, str(argument), "Type") if name == "Ref" else ""
-        if name in (*_GIVE_LISTS, "Fn::Transform") or "List" in str(declared):
-            raise UnfitError(
+        if name in (*_LIST_FUNCTIONS, "Fn::Transform") or "List" in str(declared):
+            raise BootstrapError(
                 f"its {INIT} uses {name} for a whole list or mapping, which cannot be embedded",
                 "Write the items out, or join them with Fn::Join.",
             )

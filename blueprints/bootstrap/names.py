@@ -5,7 +5,8 @@ SIGNAL_TAG = "phasegate:signal"
 GENERATION_TAG = "phasegate:generation"
 TIMES_TAG = "phasegate:times"
 REASON_TAG = "phasegate:reason"
-# The last part of the name of the parameter that CloudFormation itself writes.
+# Stands in place of the generation in the name of the latch that CloudFormation itself writes,
+# for waits inside one stack.
 INSIDE = "inside"
 
 
@@ -18,6 +19,13 @@ def added(logical_id: str, kind: str) -> str:
     return f"Phasegate{logical_id}{kind}"
 
 
-def release_path(*parts: str) -> str:
-    """In Parameter Store: the stack, then the resource, then the generation."""
+def latch_path(*parts: str) -> str:
+    """The name of a latch: the SSM parameter at which a booted instance waits to configure.
+
+    The parts are the stack, the resource and the generation. Fewer parts name a folder of latches.
+    """
     return "/".join(["/phasegate", *parts])
+
+
+# Deprecated: use latch_path.
+release_path = latch_path

@@ -10,7 +10,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from phasegate.blueprints.bootstrap import names
 from phasegate.blueprints.bootstrap.init import find_init, init_lines
-from phasegate.blueprints.bootstrap.machines import Json, Machine, UnfitError, dig
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.bootstrap.pieces import (
     Piece,
@@ -21,18 +20,22 @@ from phasegate.blueprints.bootstrap.pieces import (
     packed,
     with_slots,
 )
+from phasegate.blueprints.bootstrap.target import BootstrapError, BootstrapTarget
+from phasegate.blueprints.cfn.data import Json, dig
 from phasegate.blueprints.cfn.template import Template
 
 LARGEST_USER_DATA = 16 * 1024
 LONGEST_WAIT = 12 * 3600
-# The most milliseconds between looks at a closed gate. Parameter Store takes 40 reads a second by
-# default, and a group may hold hundreds. Its size cannot decide, or resizing it would roll it.
-_INSTANCE_GATE_PAUSE = 1000
-_GROUP_GATE_PAUSE = 12_000
+# The longest pause between two reads of a closed latch, in milliseconds. Parameter Store allows 40
+# reads a second by default, and a group may have hundreds of instances. The pause cannot depend on
+# the group's size, since resizing would then change UserData and roll the group.
+_INSTANCE_LATCH_PAUSE = 1000
+_GROUP_LATCH_PAUSE = 12_000
+# These find cfn-init's options in a shell or PowerShell script, which is edited in place.
 _GAP = r"(?:[ \t]|[\\`][ \t]*\r?\n)+"
 _WORD = r"""(?:"[^"\n]*"|'[^'\n]*'|\$\{\w+\}|\$\([^()\n]*\)|[^\s;&|<>()'"\\`]|\\(?=\S))+"""
 _CFN_INIT = re.compile(rf"""(cfn-init(?:\.exe)?['"]?)((?:{_GAP}{_WORD})+)""")
-_SOURCE = re.compile(rf"{_GAP}(--stack|-s|--resource|-r)(?:=|{_GAP})({_WORD})")
+_SOURCE_OPTION = re.compile(rf"{_GAP}(--stack|-s|--resource|-r)(?:=|{_GAP})({_WORD})")
 _FIRST_LINE = re.compile(r"\A#![^\n]*\b(?:ba|da|k|z)?sh\b[^\n]*\n")
 
 
@@ -48,11 +51,11 @@ def _jinja() -> Environment:
 
 
 def generated_user_data(
-    template: Template, machine: Machine, bootstrap: Bootstrap, scripts: Mapping[str, str]
+    template: Template, target: BootstrapTarget, bootstrap: Bootstrap, scripts: Mapping[str, str]
 ) -> Json:
     """`scripts` holds the text of `boot` and of `configure`, where they are given."""
-    resource = template.resources[machine.name]
-    init = find_init(template, machine.name, machine.carrier) if bootstrap.init else None
+    resource = template.resources[target.name]
+    init = find_init(template, target.name, target.carrier) if bootstrap.init else None
     wait = bootstrap.wait_timeout
 
     def write(compress: bool) -> list[Piece]:
@@ -61,7 +64,7 @@ def generated_user_data(
         def balancers(key: str) -> str:
             if not (bootstrap.wait_for_health and (listed := dig(resource, "Properties", key))):
                 return ""
-            if "Condition" in resource:  # Its launch template may exist without them.
+            if "Condition" in resource:  # The launch template may exist without the balancers.
                 listed = {"Fn::If": [resource["Condition"], listed, []]}
             return with_slots([_spaced(listed)], slots)
 
@@ -70,11 +73,11 @@ def generated_user_data(
         script = text.render(
             names=names,
             ref=lambda name: with_slots([{"Ref": name}], slots),
-            resource=machine.name,
+            resource=target.name,
             timeout=max(1, round(bootstrap.timeout.total_seconds())),
-            # Not the computed allowance, or a change to an upstream timeout would roll the group.
+            # With the computed allowance here, a new upstream timeout would roll the group.
             wait_timeout=max(1, round(wait.total_seconds())) if wait else LONGEST_WAIT,
-            gate_pause=_GROUP_GATE_PAUSE if machine.is_group else _INSTANCE_GATE_PAUSE,
+            gate_pause=_GROUP_LATCH_PAUSE if target.is_group else _INSTANCE_LATCH_PAUSE,
             scripts={name: packed(text, compress=compress) for name, text in scripts.items()},
             compress=compress,
             has_secrets=any(not isinstance(value, str) for value in bootstrap.env.values()),
@@ -89,7 +92,7 @@ def generated_user_data(
 
 
 def _spaced(listed: Any) -> Piece:
-    """A list as words. Fn::Join refuses AWS::NoValue in place of its list."""
+    """A list joined with spaces. Each branch is joined alone, as Fn::Join refuses AWS::NoValue."""
     match listed:
         case {"Fn::If": [condition, yes, no]}:
             return {"Fn::If": [condition, _spaced(yes), _spaced(no)]}
@@ -98,7 +101,7 @@ def _spaced(listed: Any) -> Piece:
     return {"Fn::Join": [" ", listed]}
 
 
-def offline_user_data(template: Template, machine: Machine, written: Any) -> Json:
+def offline_user_data(template: Template, target: BootstrapTarget, written: Any) -> Json:
     """The user's own script, with cfn-init reading a file that the script first writes."""
     slots: list[Piece] = []
     inner = dig(written, "Fn::Base64")
@@ -106,7 +109,7 @@ def offline_user_data(template: Template, machine: Machine, written: Any) -> Jso
     is_windows = "<powershell>" in text and "<script>" not in text
     is_binary = text.count("\0") != 2 * len(slots)
     if is_binary or not (is_windows or _FIRST_LINE.match(text)):
-        raise UnfitError(
+        raise BootstrapError(
             "its UserData is not an Fn::Base64 of one shell or <powershell> script",
             "Make it one, or move its commands to 'boot' and remove it.",
         )
@@ -114,22 +117,22 @@ def offline_user_data(template: Template, machine: Machine, written: Any) -> Jso
 
     def from_file(call: re.Match[str]) -> str:
         line = text[text.rfind("\n", 0, call.start()) + 1 : call.start()]
-        options = dict(_SOURCE.findall(call[2]))
+        options = dict(_SOURCE_OPTION.findall(call[2]))
         holder = options.get("--resource") or options.get("-r")
         if not holder or line.lstrip().startswith("#"):
             return call[0]
         holders.add(holder.strip("'\""))
         file = "$phasegateInit" if is_windows else '"$phasegate_init"'
-        return f"{call[1]} {file}{_SOURCE.sub('', call[2])}"
+        return f"{call[1]} {file}{_SOURCE_OPTION.sub('', call[2])}"
 
     edited = _CFN_INIT.sub(from_file, text)
     if len(holders) != 1:
-        raise UnfitError(
+        raise BootstrapError(
             f"its UserData runs cfn-init with --resource for {len(holders)} resources, not one",
             "Run it as `cfn-init --stack STACK --resource NAME`, or remove 'init'.",
         )
     known = holders & template.resources.keys()
-    init = find_init(template, *known or (machine.name, machine.carrier))
+    init = find_init(template, *(known or (target.name, target.carrier)))
     opening = re.compile(r"<powershell>\s*") if is_windows else _FIRST_LINE
 
     def write(compress: bool) -> list[Piece]:
@@ -142,11 +145,12 @@ def offline_user_data(template: Template, machine: Machine, written: Any) -> Jso
 
 
 def _fitted(write: Callable[[bool], list[Piece]]) -> Json:
+    """UserData that fits EC2's limit. It is compressed only if it has to be."""
     for compress in (False, True):
         text = joined(write(compress))
         if (size := likely_size(text)) <= LARGEST_USER_DATA:
             return {"Fn::Base64": text}
-    raise UnfitError(
+    raise BootstrapError(
         f"its UserData comes to about {size:,} bytes compressed, and EC2 takes 16,384",
         "Keep the bulk in S3 or in the image, and have 'boot' fetch it.",
     )

@@ -1,17 +1,21 @@
 """The capabilities that CloudFormation asks for."""
 
-from phasegate.blueprints.cfn.template import Template
-from phasegate.blueprints.language.model import Capability
+from typing import Literal
 
-# Each type that needs a capability, with the property that gives it a name of its own.
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import IAM_POLICY, IAM_ROLE, INSTANCE_PROFILE
+
+Capability = Literal["CAPABILITY_IAM", "CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"]
+
+# Each type that needs CAPABILITY_IAM, with the property that makes it need CAPABILITY_NAMED_IAM.
 _IAM = {
     "AWS::IAM::AccessKey": None,
     "AWS::IAM::Group": "GroupName",
     "AWS::IAM::GroupPolicy": None,
-    "AWS::IAM::InstanceProfile": "InstanceProfileName",
+    INSTANCE_PROFILE: "InstanceProfileName",
     "AWS::IAM::ManagedPolicy": "ManagedPolicyName",
-    "AWS::IAM::Policy": None,
-    "AWS::IAM::Role": "RoleName",
+    IAM_POLICY: None,
+    IAM_ROLE: "RoleName",
     "AWS::IAM::RolePolicy": None,
     "AWS::IAM::User": "UserName",
     "AWS::IAM::UserPolicy": None,
@@ -20,7 +24,7 @@ _IAM = {
 
 
 def needed_capability(template: Template) -> tuple[Capability, str] | None:
-    """The strongest one that the template visibly needs, and a resource that needs it.
+    """The strongest capability that the template's own resources need, and one that needs it.
 
     CAPABILITY_AUTO_EXPAND is never needed: a change set expands macros without it.
     """

@@ -1,30 +1,38 @@
 """Finds the CloudFormation templates among a user's files and folders."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from phasegate.blueprints.cfn.data import dig
 from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.syntax.files import read_text
+from phasegate.blueprints.syntax.files import read_text, walk_files
 
 _ENDINGS = (".yaml", ".yml", ".json", ".template")
-_NOT_THE_USERS = ("node_modules", "venv", "site-packages")
+_SKIPPED_FOLDERS = ("node_modules", "venv", "site-packages")
 
 
 def find_templates(paths: Sequence[Path]) -> tuple[dict[Path, Template], list[Problem]]:
-    """The templates, and what was passed over in folders. A named file must be a template."""
+    """The templates, and the reasons why other files in the folders were skipped.
+
+    A file that is named directly must be a template.
+    """
     found: dict[Path, Template] = {}
     refused: list[Problem] = []
     skipped: list[Problem] = []
     for path in paths:
         is_named = not path.is_dir()
-        for file in [path] if is_named else _candidates(path):
+        for file in [path] if is_named else walk_files(path, _ENDINGS, _SKIPPED_FOLDERS):
             try:
                 text = read_text(file)
                 template = parse_template(text, str(file)) if "Resources" in text else None
             except InputError as error:
-                (refused if is_named else skipped).extend(error.problems)
+                if is_named:
+                    refused += error.problems
+                else:
+                    skipped += error.problems
                 continue
             if template and (template.resources or template.has_macros):
                 found[Path(os.path.abspath(file))] = template
@@ -42,18 +50,10 @@ def find_templates(paths: Sequence[Path]) -> tuple[dict[Path, Template], list[Pr
     return found, skipped
 
 
-def _candidates(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(one for one in folders if one[0] != "." and one not in _NOT_THE_USERS)
-        for name in sorted(files):
-            if name.lower().endswith(_ENDINGS) and not name.startswith("."):
-                yield Path(parent, name)
-
-
 def _nests(template: Template, file_name: str) -> bool:
-    for resource in template.resources.values():
-        match resource:
-            case {"Type": "AWS::CloudFormation::Stack", "Properties": {"TemplateURL": url}}:
-                if url == file_name or f"/{file_name}'" in repr(url):
-                    return True
+    for name in template.of_type(NESTED_STACK):
+        url = dig(template.resources, name, "Properties", "TemplateURL")
+        # The repr finds the name at the end of any string inside an Fn::Sub or an Fn::Join.
+        if url == file_name or f"/{file_name}'" in repr(url):
+            return True
     return False

@@ -1,4 +1,4 @@
-"""Checks that hold a step against its template: what AWS would refuse, perhaps an hour in."""
+"""Checks a step against its template, for what AWS would refuse only during a deployment."""
 
 import re
 import warnings
@@ -8,10 +8,10 @@ from datetime import timedelta
 from typing import Any
 
 from phasegate.blueprints.cfn.capabilities import needed_capability
-from phasegate.blueprints.cfn.intrinsics import IntrinsicError
+from phasegate.blueprints.cfn.data import dig, has_dynamic_reference, is_true
+from phasegate.blueprints.cfn.signals import WAIT_CONDITION_TIMEOUT, timeout_limits
 from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.exports import evaluator
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.blueprints.problems import Problem, suggest
@@ -19,24 +19,16 @@ from phasegate.blueprints.problems import Problem, suggest
 _LARGEST_TEMPLATE = 1024 * 1024
 _LONGEST_PARAMETER = 4096
 _MOST_OUTPUTS = 200
-_SIGNAL_TIMEOUT = ("CreationPolicy", "ResourceSignal", "Timeout")
-_PAUSE_TIME = ("UpdatePolicy", "AutoScalingRollingUpdate", "PauseTime")
-_WAIT_TIMEOUT = ("Properties", "Timeout")
-
-
-def is_hidden(declaration: object) -> bool:
-    """Whether a template's parameter is NoEcho."""
-    return isinstance(declaration, dict) and str(declaration.get("NoEcho")).lower() == "true"
 
 
 def parameter_names(blueprint: Blueprint, name: str) -> Iterator[Problem]:
     given, template = blueprint.steps[name].parameters, blueprint.templates[name]
     keys = ("steps", name, "parameters")
-    # Macros may not add parameters, so the list is whole unless it holds a function itself.
-    is_whole = not any(key.startswith("Fn::") for key in template.parameters)
+    # A macro cannot add parameters, so the list is complete unless it holds a function itself.
+    is_complete = not any(key.startswith("Fn::") for key in template.parameters)
     remedies = []
     for key in given:
-        if key not in template.parameters and is_whole:
+        if key not in template.parameters and is_complete:
             remedies.append(suggest(key, template.parameters))
             message = f"{template.file} has no parameter '{key}'."
             yield blueprint.problem(*keys, key, message=message, remedy=remedies[-1])
@@ -56,13 +48,14 @@ def parameter_values(blueprint: Blueprint, name: str) -> Iterator[Problem]:
         declaration = template.parameters.get(key)
         if not isinstance(declaration, dict) or isinstance(value, Late):
             continue
+        is_no_echo = key in template.no_echo_parameters
         if isinstance(value, Secret):
-            if not is_hidden(declaration):
+            if not is_no_echo:
                 message = f"'{key}' is given a secret, which DescribeStacks would show to anyone."
                 remedy = f"Add 'NoEcho: true' to the parameter in {template.file}."
                 yield blueprint.problem(*keys, message=message, remedy=remedy)
         elif remedy := broken_constraint(value, declaration):
-            shown = "this value" if is_hidden(declaration) or len(value) > 200 else repr(value)
+            shown = "this value" if is_no_echo or len(value) > 200 else repr(value)
             message = f"{template.file} does not allow {shown} for '{key}'."
             yield blueprint.problem(*keys, message=message, remedy=remedy)
 
@@ -72,7 +65,7 @@ def broken_constraint(value: str, declaration: Mapping[str, Any]) -> str:
     kind = str(declaration.get("Type"))
     if len(value.encode(errors="replace")) > _LONGEST_PARAMETER:
         return "CloudFormation takes at most 4,096 bytes."
-    if kind.startswith("AWS::SSM::") or "{{resolve:" in value:
+    if kind.startswith("AWS::SSM::") or has_dynamic_reference(value):
         return ""
     is_list = kind == "CommaDelimitedList" or kind.startswith("List<")
     items = [item.strip() for item in value.split(",")] if is_list else [value]
@@ -99,37 +92,42 @@ def _broken(value: str, kind: str, declaration: Mapping[str, Any]) -> str:
         matches = number in retyped or meant.get(value.lower()) in retyped
         if value not in choices and not matches:
             return suggest(value, choices)
-    if isinstance(pattern := declaration.get("AllowedPattern"), str) and _misses(pattern, value):
+    if isinstance(pattern := declaration.get("AllowedPattern"), str) and _breaks_pattern(
+        pattern, value
+    ):
         return f"All of it must match {pattern}."
-    limits = [("Length", len(value), " characters long")] if kind == "String" else []
-    for measure, found, unit in [*limits, ("Value", number if "Number" in kind else None, "")]:
-        low, high = (_number(declaration.get(f"{end}{measure}")) for end in ("Min", "Max"))
-        if found is not None and low is not None and found < low:
-            return f"It must be at least {low:g}{unit}."
-        if found is not None and high is not None and found > high:
-            return f"It must be at most {high:g}{unit}."
+    if kind == "String":
+        return _broken_bounds(len(value), declaration, "Length", " characters long")
+    if "Number" in kind and number is not None:
+        return _broken_bounds(number, declaration, "Value", "")
     return ""
 
 
-def _misses(pattern: str, value: str) -> bool:
-    """The pattern is Java's. Where Python reads it otherwise, AWS is left to judge."""
+def _broken_bounds(found: float, declaration: Mapping[str, Any], measure: str, unit: str) -> str:
+    low, high = _number(declaration.get(f"Min{measure}")), _number(declaration.get(f"Max{measure}"))
+    if low is not None and found < low:
+        return f"It must be at least {low:g}{unit}."
+    if high is not None and found > high:
+        return f"It must be at most {high:g}{unit}."
+    return ""
+
+
+def _breaks_pattern(pattern: str, value: str) -> bool:
+    """Whether the value is sure not to match an AllowedPattern.
+
+    The pattern is in Java's syntax. Where Python may read it differently, AWS is left to judge.
+    """
     with suppress(re.error, Warning, OverflowError), warnings.catch_warnings(action="error"):
         return "&&" not in pattern and not re.fullmatch(pattern, value)
     return False
 
 
 def signal_timeouts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
-    template = blueprint.templates[name]
+    view, template = blueprint.view(name), blueprint.templates[name]
     for logical_id, resource in template.resources.items():
-        limits: dict[tuple[str, ...], int] = {_SIGNAL_TIMEOUT: 12, _PAUSE_TIME: 1}
-        if resource.get("Type") == "AWS::CloudFormation::WaitCondition":
-            limits[_WAIT_TIMEOUT] = 12
-        for keys, hours in limits.items():
-            node: Any = resource
-            for key in keys:
-                node = node.get(key) if isinstance(node, dict) else None
-            if node is not None and (fault := _timeout_fault(blueprint, name, node, hours)):
-                example = "43200" if keys == _WAIT_TIMEOUT else f"PT{hours}H"
+        for keys, hours in timeout_limits(resource["Type"]).items():
+            if fault := _timeout_fault(view.value(dig(resource, *keys)), hours):
+                example = "43200" if keys == WAIT_CONDITION_TIMEOUT else f"PT{hours}H"
                 yield Problem(
                     template.file,
                     template.line("Resources", logical_id, *keys),
@@ -138,12 +136,8 @@ def signal_timeouts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
                 )
 
 
-def _timeout_fault(blueprint: Blueprint, name: str, node: object, hours: int) -> str:
-    try:
-        value = evaluator(blueprint.steps[name], blueprint.templates[name]).value(node)
-    except IntrinsicError:
-        return ""
-    if not isinstance(value, str | int) or "{{resolve:" in str(value):
+def _timeout_fault(value: object, hours: int) -> str:
+    if not isinstance(value, str | int) or has_dynamic_reference(value):
         return ""
     try:
         length = parse_duration(value)
@@ -181,3 +175,8 @@ def size(blueprint: Blueprint, name: str) -> Iterator[Problem]:
     if not template.resources and not template.has_macros:
         message = f"{template.file} has no resources."
         yield blueprint.problem(*keys, message=message, remedy="Add one, or remove 'template'.")
+
+
+# Deprecated: use Template.no_echo_parameters.
+def is_hidden(declaration: object) -> bool:
+    return is_true(dig(declaration, "NoEcho"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from phasegate.blueprints.cfn.types import CLASSIC_LOAD_BALANCER, TARGET_GROUP
 from phasegate.blueprints.gates.base import Gate, Surroundings, Verdict
 from phasegate.blueprints.language.values import Text
 
@@ -21,7 +22,7 @@ class Member:
 
 
 def target_members(reply: Mapping[str, Any]) -> list[Member]:
-    """From DescribeTargetHealth."""
+    """The members in a reply from DescribeTargetHealth."""
     members = []
     for target in reply["TargetHealthDescriptions"]:
         health = target["TargetHealth"]
@@ -34,11 +35,11 @@ def target_members(reply: Mapping[str, Any]) -> list[Member]:
 
 
 def classic_members(reply: Mapping[str, Any]) -> list[Member]:
-    """From DescribeInstanceHealth."""
+    """The members in a reply from DescribeInstanceHealth."""
     members = []
     for instance in reply["InstanceStates"]:
         state, description = instance["State"], instance.get("Description") or "N/A"
-        # A draining instance still reads InService. Only its description gives it away.
+        # An instance that is draining is still InService. Only its Description says so.
         leaving = "deregistration" in description.lower()
         words = state if description == "N/A" else f"{state} ({description})"
         serving = state == "InService" and not leaving
@@ -74,7 +75,7 @@ class TargetHealth(Gate):
         return f"target health of {self.group}"
 
     def named_resources(self) -> list[tuple[str, str | None]]:
-        return [(self.group, "AWS::ElasticLoadBalancingV2::TargetGroup")]
+        return [(self.group, TARGET_GROUP)]
 
     def look(self, world: Surroundings) -> Verdict:
         arn = world.physical_id(self.group)
@@ -97,7 +98,7 @@ class InstanceHealth(Gate):
         return f"instance health of {self.load_balancer}"
 
     def named_resources(self) -> list[tuple[str, str | None]]:
-        return [(self.load_balancer, "AWS::ElasticLoadBalancing::LoadBalancer")]
+        return [(self.load_balancer, CLASSIC_LOAD_BALANCER)]
 
     def look(self, world: Surroundings) -> Verdict:
         name = world.physical_id(self.load_balancer)

@@ -10,10 +10,12 @@ from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.bootstrap.names import generation_parameter
 from phasegate.blueprints.bootstrap.timeouts import Waits
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.language import graph
 from phasegate.blueprints.language.attributes import add_attribute_outputs, wanted_attributes
 from phasegate.blueprints.language.model import Input, Step
-from phasegate.blueprints.language.source import Source
+from phasegate.blueprints.language.source import BlueprintSource
+from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Reference
 from phasegate.blueprints.problems import Problem
 from phasegate.blueprints.rehearsal.model import Rehearsal
@@ -30,7 +32,7 @@ class Blueprint:
     rehearsal: Rehearsal | None
     steps: dict[str, Step]
     templates: dict[str, Template] = field(repr=False)
-    source: Source = field(repr=False, compare=False)
+    source: BlueprintSource = field(repr=False, compare=False)
     description: str = ""
 
     def needs(self, step: str) -> frozenset[str]:
@@ -38,13 +40,24 @@ class Blueprint:
         return self._needs[step]
 
     def upstream(self, step: str) -> frozenset[str]:
-        """`needs`, and the steps that its instances wait for. These never form a cycle."""
+        """The step's `needs`, and the steps that its instances wait for, with no cycles."""
         return self._upstream[step]
+
+    def view(self, step: str) -> TemplateView:
+        """The step's template as the user wrote it, with the values that are known before a run."""
+        return step_view(self.steps[step], self.templates[step])
 
     def template_to_send(self, step: str) -> Template:
         """The user's template, byte for byte unless the blueprint needs a change in it."""
         if step not in self._to_send:
-            template = add_bootstrap(self, step)
+            template = add_bootstrap(
+                step,
+                self.steps[step],
+                self.templates[step],
+                folder=self.path.parent,
+                waits=self.waits,
+                source=self.source,
+            )
             template = add_attribute_outputs(template, self._attributes.get(step, set()))
             if template.has_aliases:  # CloudFormation refuses YAML aliases
                 template = template.rewritten(template.data)
@@ -52,7 +65,10 @@ class Blueprint:
         return self._to_send[step]
 
     def generated(self, step: str) -> dict[str, Bootstrap]:
-        """The `bootstrap` entries, less those that only take hand-written UserData offline."""
+        """The `bootstrap` entries whose UserData phasegate generates.
+
+        That leaves out an entry with only `init: offline` whose resource has UserData of its own.
+        """
         return {
             name: entry
             for name, entry in self.steps[step].bootstrap.items()

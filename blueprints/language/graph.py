@@ -1,18 +1,17 @@
-"""What waits for what."""
+"""The order of a blueprint's steps and resources, and the deadlocks in it."""
 
 from collections.abc import Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.digraph import find_cycle
 from phasegate.blueprints.language.exports import exported_names, imported_names
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import references
 
 Needs = Mapping[str, frozenset[str]]
-Node = TypeVar("Node")
 _MOST_CYCLES = 10
 
 
@@ -27,6 +26,7 @@ class Point(NamedTuple):
 def launch_needs(
     steps: Mapping[str, Step], templates: Mapping[str, Template]
 ) -> dict[str, frozenset[str]]:
+    """For each step, those that it lists in `after`, refers to or imports from."""
     exporters = {
         (steps[name].region, steps[name].role_arn, export): name
         for name, template in templates.items()
@@ -35,10 +35,11 @@ def launch_needs(
     }
     needs = {}
     for name, step in steps.items():
-        found = {*step.after, *(one.step for one in references(vars(step) | {"bootstrap": None}))}
+        found = {*step.after, *(one.step for one in step.references_outside_bootstrap())}
         if exporters and name in templates:
-            imports = imported_names(step, templates[name])
-            found.update(exporters.get((step.region, step.role_arn, one), name) for one in imports)
+            for imported in imported_names(step, templates[name]):
+                if (key := (step.region, step.role_arn, imported)) in exporters:
+                    found.add(exporters[key])
         needs[name] = frozenset(other for other in found if other in steps and other != name)
     return needs
 
@@ -55,14 +56,20 @@ def configure_waits(name: str, bootstrap: Bootstrap) -> Iterator[Point]:
             yield Point(name, "configure", reference.name)
 
 
+def configure_needs(name: str, step: Step) -> set[str]:
+    """The other steps that the instances of the step `name` wait for before they configure."""
+    points = (point for one in step.bootstrap.values() for point in configure_waits(name, one))
+    return {point.step for point in points} - {name}
+
+
 def upstream_steps(steps: Mapping[str, Step], needs: Needs) -> dict[str, frozenset[str]]:
-    edges = {name: set(needs[name]) for name in steps}
-    for name, step in steps.items():
-        for bootstrap in step.bootstrap.values():
-            waits = {point.step for point in configure_waits(name, bootstrap)}
-            edges[name].update(other for other in waits if other in steps and other != name)
-    # Resources of two steps may wait for each other without a deadlock. Destroy needs an order.
-    while cycle := _cycle(edges):
+    edges = {
+        name: {*needs[name], *(configure_needs(name, step) & steps.keys())}
+        for name, step in steps.items()
+    }
+    # Resources of two steps may wait for each other without a deadlock, but `destroy` needs an
+    # order. So each cycle loses an edge, by preference one that is not a need.
+    while cycle := find_cycle(edges):
         waiter, awaited = min(pairwise(cycle), key=lambda edge: (edge[1] in needs[edge[0]], edge))
         edges[waiter].remove(awaited)
     return {name: frozenset(others) for name, others in edges.items()}
@@ -72,18 +79,19 @@ def deadlocks(
     steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
 ) -> list[list[Point]]:
     """Cycles in which each point waits for the next. The last point is the first again."""
-    edges = _waits(steps, templates, needs)
+    edges = _point_graph(steps, templates, needs)
     order = {name: index for index, name in enumerate(steps)}
     cycles: list[list[Point]] = []
-    while len(cycles) < _MOST_CYCLES and (cycle := _cycle(edges)):
+    while len(cycles) < _MOST_CYCLES and (cycle := find_cycle(edges)):
         first = min(cycle, key=lambda one: (one.moment == "ready", order[one.step], one))
+        # The cycle is turned to start at the earliest step of the file, where it is reported.
         start = cycle.index(first)
         cycles.append([*cycle[start:-1], *cycle[: start + 1]])
         edges[first].remove(cycles[-1][1])
     return cycles
 
 
-def _waits(
+def _point_graph(
     steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
 ) -> dict[Point, set[Point]]:
     edges: dict[Point, set[Point]] = {}
@@ -110,15 +118,6 @@ def _waits(
     return edges
 
 
-def _cycle(edges: Mapping[Node, set[Node]]) -> list[Node]:
-    try:
-        # Sorted, so that the same file always gives the same answer.
-        TopologicalSorter({node: sorted(edges[node], key=str) for node in edges}).prepare()
-    except CycleError as error:
-        return list(reversed(error.args[1]))
-    return []
-
-
 def mermaid(steps: Mapping[str, Step], needs: Needs) -> str:
     """A flowchart. A dotted arrow holds back only `configure`."""
     # Numbered, since Mermaid takes a step called `end` for a keyword.
@@ -132,9 +131,6 @@ def mermaid(steps: Mapping[str, Step], needs: Needs) -> str:
         )
     for name, step in steps.items():
         lines += [f"  {ids[other]} --> {ids[name]}" for other in sorted(needs[name])]
-        waits = {
-            point.step for one in step.bootstrap.values() for point in configure_waits(name, one)
-        }
-        later = sorted(waits - needs[name] - {name})
+        later = sorted(configure_needs(name, step) - needs[name])
         lines += [f"  {ids[other]} -. configure .-> {ids[name]}" for other in later]
     return "\n".join(lines)

@@ -3,21 +3,23 @@
 import re
 from collections.abc import Iterator
 
+from phasegate.blueprints.cfn.signals import RESOURCE_SIGNAL, SUCCESSFUL_PERCENT
 from phasegate.blueprints.cfn.template import referenced_names
+from phasegate.blueprints.cfn.types import GROUP, INSTANCE, WAIT_CONDITION, WAIT_CONDITION_HANDLE
+from phasegate.blueprints.cfn.update_policy import ROLLING_UPDATE
+from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.machines import (
     OWN_STACK,
-    ROLLING,
     Machine,
-    Signal,
+    SignalCall,
     handles_of,
     signal_count,
 )
-from phasegate.blueprints.hazards.stack import GROUP, HANDLE, INSTANCE, WAIT_CONDITION, Stack
 
-_SIGNAL = ("CreationPolicy", "ResourceSignal")
 _SENDS = re.compile(r"cfn-signal|(?<!:)signal[-_]?resource|CFNResourceSignal", re.I)
-# An echo may save the stack's name for the image's own scripts.
+# Commands that name the stack without passing it to hidden code that may signal. An echo into a
+# file is not among them, since it may save the name for the image's own scripts.
 _NOT_A_SENDER = re.compile(
     r"cfn-(?:init|hup|signal|get-metadata)|^(?:echo(?!.*STACK\w*=.*>)|stack=|path=|aws )"
 )
@@ -28,23 +30,23 @@ def is_awaited(machine: Machine) -> bool:
     stack = machine.stack
     if any(signal_count(stack, name) != 0 for name in (machine.name, *machine.wait_conditions)):
         return True
-    # A handle that is passed in, or another stack's name.
+    # A signal to a handle that is passed in, or to another stack, may be awaited there.
     return any(
         signal.target is None and signal.call.option("--stack", "--stack-name") not in OWN_STACK
         for signal in machine.signals
     )
 
 
-def bootstrap_not_awaited(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def bootstrap_not_awaited(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     for machine in machines:
         if machine.type not in (INSTANCE, GROUP) or not machine.has_bootstrap:
             continue
         if is_awaited(machine) or machine.capacity == 0 or machine.has_launch_hook:
             continue
         name, line = machine.name, stack.line(machine.name)
-        if stack.find(name, *_SIGNAL)[0] is not None:
+        if stack.find(name, *RESOURCE_SIGNAL).node is not None:
             cause = f"The CreationPolicy of {name} waits for no signal"
-            line = stack.line(name, *_SIGNAL, "Count")
+            line = stack.line(name, *RESOURCE_SIGNAL, "Count")
         elif any(signal.target == name for signal in machine.signals):
             cause = f"{name} signals, but has no CreationPolicy that waits for it"
         else:
@@ -53,7 +55,7 @@ def bootstrap_not_awaited(stack: Stack, machines: list[Machine]) -> Iterator[Fin
         yield stack.report("bootstrap-not-awaited", "warning", name, line, message)
 
 
-def signal_target(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def signal_target(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     for machine in machines:
         faults = [(it, fault) for it in machine.signals if (fault := _misdirected(stack, it))]
         for signal, fault in faults:
@@ -70,7 +72,7 @@ def signal_target(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
         yield from _silent_condition(stack, name, machines)
 
 
-def _misdirected(stack: Stack, signal: Signal) -> str | None:
+def _misdirected(stack: CheckedStack, signal: SignalCall) -> str | None:
     if signal.target is None:
         return "but names no --resource" if _lacks_resource(signal) else None
     resource = stack.template.resources.get(signal.target)
@@ -79,7 +81,7 @@ def _misdirected(stack: Stack, signal: Signal) -> str | None:
     kind = resource["Type"]
     if signal.by_url:
         return "whose Ref is not a handle's URL" if kind == WAIT_CONDITION else None
-    if kind == HANDLE:
+    if kind == WAIT_CONDITION_HANDLE:
         return "a handle, which takes its URL and not --resource"
     if kind == WAIT_CONDITION:
         by_handle = "CreationPolicy" not in resource and handles_of(stack, signal.target)
@@ -89,8 +91,11 @@ def _misdirected(stack: Stack, signal: Signal) -> str | None:
     return f"an {kind}, which takes no signals"
 
 
-def _lacks_resource(signal: Signal) -> bool:
-    """cfn-signal refuses --stack without --resource. A variable or a folded line may hold it."""
+def _lacks_resource(signal: SignalCall) -> bool:
+    """Whether cfn-signal is sure to get --stack without --resource, which it refuses.
+
+    It is not sure if a variable or a folded line may hold the option.
+    """
     call = signal.call
     return (
         call.program == "cfn-signal"
@@ -100,30 +105,37 @@ def _lacks_resource(signal: Signal) -> bool:
     )
 
 
-def _too_many(stack: Stack, name: str, senders: list[Machine]) -> Iterator[Finding]:
+def _too_many(stack: CheckedStack, name: str, senders: list[Machine]) -> Iterator[Finding]:
     count, sizes = signal_count(stack, name), [sender.capacity for sender in senders]
-    share = ("CreationPolicy", "AutoScalingCreationPolicy", "MinSuccessfulInstancesPercent")
-    if count is None or None in sizes or stack.number(name, *share, default=100) != 100:
+    if (
+        count is None
+        or None in sizes
+        or stack.number(name, *SUCCESSFUL_PERCENT, default=100) != 100
+    ):
         return
     if count > (capacity := sum(size or 0 for size in sizes)):
-        by_policy = stack.find(name, *_SIGNAL)[0] is not None
+        by_policy = stack.find(name, *RESOURCE_SIGNAL).node is not None
         yield stack.report(
             "signal-target",
             "error",
             name,
-            stack.line(name, *(_SIGNAL if by_policy else ("Properties",)), "Count"),
+            stack.line(name, *(RESOURCE_SIGNAL if by_policy else ("Properties",)), "Count"),
             f"{name} waits for {count} signal(s) from {capacity} instance(s), so creation times "
             "out and rolls back.",
             "Set Count to the desired capacity",
         )
 
 
-def _silent_machine(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def _silent_machine(stack: CheckedStack, machine: Machine) -> Iterator[Finding]:
     name = machine.name
-    on_create = signal_count(stack, name) != 0 and stack.find(name, *_SIGNAL)[0] is not None
+    on_create = (
+        signal_count(stack, name) != 0 and stack.find(name, *RESOURCE_SIGNAL).node is not None
+    )
     if not (on_create or machine.rolls_on_signals):
         return
-    line = stack.line(name, *(_SIGNAL if on_create else (*ROLLING, "WaitOnResourceSignals")))
+    line = stack.line(
+        name, *(RESOURCE_SIGNAL if on_create else (*ROLLING_UPDATE, "WaitOnResourceSignals"))
+    )
     if machine.lacks_interpreter:
         message = (
             f"The UserData of {name} has no #! line, so cfn-signal never runs, and the "
@@ -147,9 +159,11 @@ def _silent_machine(stack: Stack, machine: Machine) -> Iterator[Finding]:
         yield stack.report("signal-target", "warning", name, line, message)
 
 
-def _silent_condition(stack: Stack, name: str, machines: list[Machine]) -> Iterator[Finding]:
+def _silent_condition(stack: CheckedStack, name: str, machines: list[Machine]) -> Iterator[Finding]:
     handles = handles_of(stack, name)
-    if signal_count(stack, name) == 0 or any(stack.types.get(it) != HANDLE for it in handles):
+    if signal_count(stack, name) == 0 or any(
+        stack.types.get(it) != WAIT_CONDITION_HANDLE for it in handles
+    ):
         return
     targets = {name, *handles}
     senders = [it for it in machines if targets & {signal.target for signal in it.signals}]
@@ -161,7 +175,7 @@ def _silent_condition(stack: Stack, name: str, machines: list[Machine]) -> Itera
     if handles & set(referenced_names(elsewhere)) or _signalled_by_a_service(stack, name):
         return
     if senders:
-        # Each instance counts once, unless it makes up ids of its own.
+        # CloudFormation counts one signal for each instance, unless the script passes its own ids.
         signals = [signal for sender in senders for signal in sender.signals]
         countable = all(sender.type in (INSTANCE, GROUP) for sender in senders)
         if countable and not any(it.call.option("-i", "--id", "--unique-id") for it in signals):
@@ -190,8 +204,8 @@ def _may_signal_unseen(machine: Machine, name: str) -> bool:
     )
 
 
-def _signalled_by_a_service(stack: Stack, name: str) -> bool:
-    """Whether a document, function or the like names it and sends signals."""
+def _signalled_by_a_service(stack: CheckedStack, name: str) -> bool:
+    """Whether an SSM document, a Lambda function or the like names it and sends signals."""
     return any(
         _SENDS.search(text := str(stack.template.resources[other])) and name in text
         for other, kind in stack.types.items()
@@ -199,40 +213,42 @@ def _signalled_by_a_service(stack: Stack, name: str) -> bool:
     )
 
 
-def serial_boot(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def serial_boot(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     machines = [machine for machine in machines if machine.type in (INSTANCE, GROUP)]
     if len(machines) < 2:
         return
-    # The resources that complete only when some machine is ready.
-    gates = {
-        gate: machine.name
+    # For each resource that is complete only once a machine has signalled: that machine.
+    signallers = {
+        awaiting: machine.name
         for machine in machines
-        for gate in (machine.name, *machine.wait_conditions)
-        if signal_count(stack, gate) != 0
+        for awaiting in (machine.name, *machine.wait_conditions)
+        if signal_count(stack, awaiting) != 0
     }
     needs = {name: sorted(stack.dependencies(name)) for name in stack.types}
     for machine in machines:
         name = machine.name
-        reached = dict.fromkeys(needs[name])
-        queue = list(reached)
+        # Breadth first, so that the finding names the nearest machine that it waits for.
+        queue = list(needs[name])
+        seen = set(queue)
         for other in queue:
-            if gates.get(other, name) != name:
-                through = "" if other == gates[other] else f" (through {other})"
+            signaller = signallers.get(other, name)
+            if signaller != name:
+                through = "" if other == signaller else f" (through {other})"
                 message = (
-                    f"{name} launches only once {gates[other]} is ready{through}, so their boot "
+                    f"{name} launches only once {signaller} is ready{through}, so their boot "
                     "times add up."
                 )
                 line = stack.line(name, "DependsOn")
                 yield stack.report("serial-boot", "warning", name, line, message)
                 break
-            queue += [further for further in needs[other] if further not in reached]
-            reached |= dict.fromkeys(needs[other])
+            queue += [further for further in needs[other] if further not in seen]
+            seen.update(needs[other])
 
 
-def stale_wait_condition(stack: Stack, machines: list[Machine]) -> Iterator[Finding]:
+def stale_wait_condition(stack: CheckedStack, machines: list[Machine]) -> Iterator[Finding]:
     senders = {name: machine.name for machine in machines[::-1] for name in machine.wait_conditions}
     for name, sender in senders.items():
-        # A timestamp or a long hash in the id means that a generator renews it.
+        # A timestamp or a long hash in the logical id shows that a tool renames it each time.
         if signal_count(stack, name) != 0 and not re.search(r"\d{10}|[0-9a-f]{16}", name):
             message = (
                 f"{name} waits only when it is created, so an update that replaces {sender} "
