@@ -1,13 +1,75 @@
-"""What is installed is what is in the checkout."""
+"""What is installed is what is in the checkout, with the dependencies that it needs."""
 
+import ast
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from support.paths import ROOT
 
 PACKAGES = ("blueprints", "cli", "deployments", "flows", "reports", "sandbox", "tasks")
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+REASONS = {
+    "cronsim": "It checks the cron expression of a rehearsal's schedule.",
+    "flask": "moto's WSGI app imports it, and moto's own extra for that brings much more.",
+    "flask-cors": "moto's WSGI app imports it too.",
+}
+
+
+def by_name(requirements):
+    return {canonicalize_name(one.name): one for one in map(Requirement, requirements)}
+
+
+def imported_modules():
+    """The top-level names, including those imported within functions."""
+    names = set()
+    for package in PACKAGES:
+        for path in (ROOT / package).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_bytes())):
+                if isinstance(node, ast.Import):
+                    names.update(alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom) and node.level == 0:
+                    names.add(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+def imported_distributions():
+    """A module that is not installed is reported under its own name."""
+    providers = packages_distributions()
+    third_party = imported_modules() - sys.stdlib_module_names - {"phasegate"}
+    return {
+        canonicalize_name(distribution)
+        for module in third_party
+        for distribution in providers.get(module, [module])
+    }
+
+
+def test_every_third_party_import_is_a_declared_dependency():
+    assert imported_distributions() - by_name(PROJECT["dependencies"]).keys() == set()
+
+
+def test_every_declared_dependency_is_imported_or_has_a_reason():
+    declared = by_name(PROJECT["dependencies"]).keys()
+    assert declared - imported_distributions() - REASONS.keys() == set()
+    assert REASONS.keys() <= declared
+
+
+def test_the_constraints_are_plain_pins_within_the_declared_bounds():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = [line for line in lines if not line.startswith("#")]
+    assert [pin for pin in pins if not re.fullmatch(r"[\w.-]+==[\w.]+", pin)] == []
+    versions = {canonicalize_name(name): pin for name, pin in (one.split("==") for one in pins)}
+    declared = by_name(PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"])
+    del declared["setuptools"]  # `pip freeze` leaves it out.
+    for name, requirement in declared.items():
+        assert versions[name] in requirement.specifier, name
 
 
 def test_the_wheel_holds_every_source_and_data_file(tmp_path):
