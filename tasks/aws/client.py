@@ -3,41 +3,47 @@
 import random
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import count
 from typing import Any, Literal
 
+from botocore import xform_name
 from botocore.exceptions import (
     BotoCoreError,
     ClientError,
     CredentialRetrievalError,
+    DataNotFoundError,
     HTTPClientError,
     IncompleteReadError,
+    PaginationError,
     SSOError,
     TokenRetrievalError,
 )
 from botocore.exceptions import ConnectionError as NotConnected
+from botocore.model import ServiceModel
+from botocore.paginate import Paginator
 from botocore.parsers import ResponseParserError
+from botocore.retries.standard import RetryContext, ThrottledRetryableChecker
 
 from phasegate.tasks.aws.budget import Budget
-from phasegate.tasks.aws.sessions import Session
+from phasegate.tasks.aws.sessions import Session, service_data
 from phasegate.tasks.runtime.errors import AwsError, Unreachable
 from phasegate.tasks.runtime.waits import Stop
 
-_THROTTLES = {
-    "Throttling",
-    "ThrottlingException",
-    "ThrottledException",
-    "RequestThrottled",
-    "RequestLimitExceeded",
-    "TooManyRequestsException",
-    "TooManyUpdates",
-    "SlowDown",
-}
+_BOTOCORE_THROTTLES = ThrottledRetryableChecker()
+# SSM's answer to concurrent writes to one parameter, which botocore does not list.
+_MORE_THROTTLES = {"TooManyUpdates"}
+# botocore lists these as throttles. CloudFormation sends LimitExceededException for a quota, such
+# as the number of stacks, which waiting does not lift. PriorRequestNotComplete is in _TRANSIENT.
+_NOT_THROTTLES = {"LimitExceededException", "PriorRequestNotComplete"}
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired"}
-_PASSING = {"RequestTimeout", "PriorRequestNotComplete", "ConditionalRequestConflict"}
-# Where each service puts the next page's token, and the parameter that takes it back.
-_PAGE_TOKENS = {
+_TRANSIENT = {"RequestTimeout", "PriorRequestNotComplete", "ConditionalRequestConflict"}
+# botocore has no paginator for some operations that are paginated, such as
+# DescribeStackResourceDrifts. These are AWS's usual names for the token in a reply, each with the
+# parameter that sends it back.
+_USUAL_PAGE_TOKENS = {
     "NextToken": "NextToken",
     "NextMarker": "Marker",
     "NextContinuationToken": "ContinuationToken",
@@ -53,11 +59,42 @@ def is_read(operation: str) -> bool:
 
 
 def classify(code: str, status: int) -> Trouble:
-    if code in _THROTTLES or status == 429:
+    """What an error code and an HTTP status mean for retrying the call."""
+    if _is_throttle(code) or status == 429:
         return "throttled"
     if code in _EXPIRED:
         return "expired"
-    return "unanswered" if status >= 500 or code in _PASSING else "refused"
+    if status >= 500 or code in _TRANSIENT:
+        return "unanswered"
+    return "refused"
+
+
+def _is_throttle(code: str) -> bool:
+    if code in _NOT_THROTTLES:
+        return False
+    reply = RetryContext(attempt_number=1, parsed_response={"Error": {"Code": code}})
+    return code in _MORE_THROTTLES or bool(_BOTOCORE_THROTTLES.is_retryable(reply))
+
+
+@cache
+def _pagination(service: str, operation: str) -> tuple[dict[str, Any], Any]:
+    """The paginator configuration and the operation's model, which botocore's Paginator takes."""
+    described = ServiceModel(service_data(service, "service-2"), service)
+    api_names = {xform_name(name): name for name in described.operation_names}
+    if operation not in api_names:
+        # A boto3 client raises the same, and callers catch it to allow for an older botocore.
+        raise AttributeError(f"This version of botocore has no {service} {operation}.")
+    model = described.operation_model(api_names[operation])
+    with suppress(DataNotFoundError, KeyError):
+        return service_data(service, "paginators-1")["pagination"][model.name], model
+    inputs = model.input_shape.members if model.input_shape else {}
+    outputs = model.output_shape.members if model.output_shape else {}
+    for output_token, input_token in _USUAL_PAGE_TOKENS.items():
+        if output_token in outputs and input_token in inputs:
+            tokens = {"input_token": input_token, "output_token": output_token}
+            # Paginator requires a result key, but only counts by it when MaxItems is given.
+            return tokens | {"result_key": "ResponseMetadata"}, model
+    raise ValueError(f"{service} {operation} has no known page token. Use Aws.call for it.")
 
 
 @dataclass(frozen=True)
@@ -124,14 +161,19 @@ class Aws:
             return "refused", type(error).__name__, str(error)
 
     def pages(self, service: str, operation: str, **parameters: Any) -> Iterator[dict[str, Any]]:
-        """Unlike botocore's paginators, this retries a page and not the whole listing."""
-        while True:
-            page = self.call(service, operation, **parameters)
-            yield page
-            onward = {back: page[sent] for sent, back in _PAGE_TOKENS.items() if page.get(sent)}
-            if not onward:
-                return
-            parameters = parameters | onward
+        """Each page is a `call` of its own, so a retry repeats one page and not the whole listing.
+
+        Raises ValueError for an operation that is not paginated, before any call is made.
+        """
+        paginator = Paginator(
+            partial(self.call, service, operation), *_pagination(service, operation)
+        )
+        try:
+            yield from paginator.paginate(**parameters)
+        except PaginationError as error:
+            raise Unreachable(
+                f"{service} {operation} did not reach its last page ({error})"
+            ) from None
 
     def items(self, service: str, operation: str, key: str, **parameters: Any) -> list[Any]:
         """The list under `key`, from all pages."""

@@ -41,8 +41,15 @@ class Endpoint:
 
 
 @cache
-def _service_models() -> Any:
+def _loader() -> Any:
+    """One for all sessions, so that each of botocore's data files is parsed once."""
     return create_loader()
+
+
+def service_data(service: str, kind: str) -> Any:
+    """One of botocore's data files for a service, such as `service-2` or `paginators-1`."""
+    with _MAKING_CLIENTS:
+        return _loader().load_service_model(service, kind)
 
 
 class _AssumedRole(CredentialProvider):  # type: ignore[misc]
@@ -78,7 +85,7 @@ class Session:
             "defaults_mode": (None, None, "legacy", None),
         }
         core = botocore.session.Session(session_vars=unset if self._endpoint else None)
-        core.register_component("data_loader", _service_models())
+        core.register_component("data_loader", _loader())
         # Otherwise a JSON template comes back parsed, and a rollback could not resend its bytes.
         core.unregister("after-call.cloudformation.GetTemplate", json_decode_template_body)
         if self._assume:
