@@ -1,4 +1,4 @@
-"""A rate budget that finds a service's limit, since AWS publishes none for CloudFormation."""
+"""A client-side rate limit that learns from throttling. AWS publishes none for CloudFormation."""
 
 import threading
 import time
@@ -9,6 +9,10 @@ _FIRST_RATE = 20.0
 _LOWEST_RATE = 0.5
 _HIGHEST_RATE = 500.0
 _BURST = 4.0
+# Each call that has to wait raises the rate by a share of at most _FASTEST_GROWTH. After a
+# throttle that share starts at zero, and gains _GROWTH_PER_SECOND.
+_FASTEST_GROWTH = 0.05
+_GROWTH_PER_SECOND = 0.00005
 
 
 class Budget:
@@ -25,13 +29,15 @@ class Budget:
     @property
     def congested(self) -> bool:
         """Whether calls are queueing, so that one made only for display should be skipped."""
-        return self._turn.locked() or (self.limit_found and self._available() < 2)
+        if self._turn.locked():
+            return True
+        return self.limit_found and self._available() < 2
 
     def _available(self) -> float:
         return min(_BURST, self._tokens + (time.monotonic() - self._counted_at) * self.rate)
 
     def take(self, stop: Stop) -> float:
-        """Wait for a turn. Returns its time, for `throttled`."""
+        """Wait until a call may be sent. Returns that time, which `throttled` takes."""
         with self._turn:
             stop.check()
             if self._available() < 1:
@@ -42,16 +48,22 @@ class Budget:
             return self._counted_at
 
     def _growth(self) -> float:
-        """Bolder the longer there was no throttle. At 5 a second, a fifth is won back in 45 s."""
-        calm = time.monotonic() - self._slowed_at
-        return min(0.05, calm * 0.00005) if self.limit_found else 0.05
+        """The share by which to raise the rate. It is larger the older the last throttle is.
+
+        At 5 calls a second, the fifth that a throttle takes off is regained in about 45 seconds.
+        """
+        if not self.limit_found:
+            return _FASTEST_GROWTH
+        since_throttle = time.monotonic() - self._slowed_at
+        return min(_FASTEST_GROWTH, since_throttle * _GROWTH_PER_SECOND)
 
     def throttled(self, sent_at: float) -> None:
-        # Calls that were already on their way say nothing about the rate just chosen.
+        # A call that was sent before the rate was last lowered says nothing about the new rate.
         if sent_at <= self._slowed_at:
             return
         now = time.monotonic()
         far_too_fast = not self.limit_found or now - self._slowed_at < 8 / self.rate
         self.rate = max(_LOWEST_RATE, self.rate * (0.6 if far_too_fast else 0.8))
         self.limit_found = True
-        self._tokens, self._counted_at, self._slowed_at = 0.0, now, now
+        self._tokens = 0.0
+        self._counted_at = self._slowed_at = now

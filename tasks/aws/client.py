@@ -1,4 +1,4 @@
-"""One account and region. Every call shares its rate budget, its retries and its guard."""
+"""Calls to AWS in one account and region, with rate limiting, retries and pagination."""
 
 import random
 import time
@@ -76,6 +76,12 @@ def _is_throttle(code: str) -> bool:
     return code in _MORE_THROTTLES or bool(_BOTOCORE_THROTTLES.is_retryable(reply))
 
 
+def _backoff(attempt: int) -> float:
+    """Exponential backoff with jitter, in seconds."""
+    longest = min(15.0, 0.05 * 2.0 ** min(attempt, 10))
+    return random.uniform(0.5, 1) * longest
+
+
 @cache
 def _pagination(service: str, operation: str) -> tuple[dict[str, Any], Any]:
     """The paginator configuration and the operation's model, which botocore's Paginator takes."""
@@ -99,17 +105,17 @@ def _pagination(service: str, operation: str) -> tuple[dict[str, Any], Any]:
 
 @dataclass(frozen=True)
 class Aws:
-    """Use `dataclasses.replace` for one with other `attempts`."""
+    """One account and region. Use `dataclasses.replace` for a copy with other `attempts`."""
 
     account: str
     region: str
     session: Session
     budget: Callable[[str], Budget]
     stop: Stop
-    # Called before anything is changed. It raises once the run has lost its lock.
+    # It runs before each call that changes something, and raises if the run has lost its lock.
     guard: Callable[[], None]
-    # For 5xx replies and broken connections. Use 1 for a call that is not safe to repeat:
-    # throttled calls took no effect, so they are still retried.
+    # How often a call is tried while it meets 5xx replies and broken connections. Use 1 for a call
+    # that is not idempotent. A throttled call had no effect, so it is retried regardless.
     attempts: int = 14
 
     def call(self, service: str, operation: str, **parameters: Any) -> dict[str, Any]:
@@ -137,7 +143,7 @@ class Aws:
                 self.session.renew()
             if not left["unanswered"] or time.monotonic() > give_up_at:
                 raise Unreachable(f"{name} got no answer ({code}: {message})")
-            self.stop.sleep(random.uniform(0.5, 1) * min(15.0, 0.05 * 2 ** min(attempt, 10)))
+            self.stop.sleep(_backoff(attempt))
         raise AssertionError
 
     def _send(

@@ -61,17 +61,18 @@ class Cloud:
 
     def _identify(self, region: str) -> str:
         if not self._own_account:
-            # Few attempts: at this point no answer most likely means a wrong address.
-            nobody = replace(self._open("", region, None), attempts=8)
+            # If the very first call gets no answer, the endpoint is most likely wrong, so it is
+            # given fewer attempts.
+            unidentified = replace(self._open("", region, None), attempts=8)
             try:
-                self._own_account = nobody.call("sts", "get_caller_identity")["Account"]
+                self._own_account = unidentified.call("sts", "get_caller_identity")["Account"]
             except (AwsError, Unreachable) as error:
                 message = f"phasegate cannot sign in: {str(error).rstrip('.')}."
                 raise InputError(Problem("AWS settings", None, message, _SIGN_IN)) from None
         return self._own_account
 
     def endpoint_name(self, aws: Aws) -> str:
-        """`aws`, or a name for the stand-in, so that its runs never enter real history."""
+        """`aws` for AWS itself. An emulator gets another name, which keeps its journal apart."""
         if self._endpoint and self._endpoint.name:
             return self._endpoint.name
         address = urlsplit(aws.address("cloudformation"))
@@ -88,7 +89,8 @@ def _account_of(role_arn: str) -> str:
 
 
 def _assume(caller: Aws, role_arn: str) -> dict[str, str]:
-    # Assuming a role changes nothing, and the journal needs keys after a stop too.
+    # AssumeRole changes nothing, so it needs no guard. It also ignores the run's stop, because a
+    # stopped run still needs credentials to write its journal.
     caller = replace(caller, guard=lambda: None, stop=Stop(), attempts=8)
     reply = caller.call("sts", "assume_role", RoleArn=role_arn, RoleSessionName="phasegate")
     keys = reply["Credentials"]

@@ -32,11 +32,11 @@ _CONFIG = Config(
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Somewhere other than AWS. It gets dummy keys, and the user's AWS settings are ignored."""
+    """An emulator to call in place of AWS, with dummy keys and none of the user's AWS settings."""
 
     url: str
     region: str = "us-east-1"
-    # Stands for the address in the journal's keys.
+    # If this is set, the journal's keys hold it in place of the URL's host and port.
     name: str = ""
 
 
@@ -61,7 +61,7 @@ class _AssumedRole(CredentialProvider):  # type: ignore[misc]
 
 
 class Session:
-    """The clients of one identity. `assume` fetches a role's keys, again as they near expiry."""
+    """The clients of one identity. For a role, `assume` fetches and refreshes its credentials."""
 
     def __init__(
         self, endpoint: Endpoint | None, assume: Callable[[], dict[str, str]] | None = None
@@ -70,13 +70,14 @@ class Session:
         self.renew()
 
     def renew(self) -> None:
-        """Start afresh, which reads the credentials again."""
+        """Discard the clients, so that the next call reads the credentials again."""
         with _MAKING_CLIENTS:
             self._clients: dict[tuple[str, str], Any] = {}
             self._session = self._open()
 
     def _open(self) -> Any:
-        unset = {
+        # Each entry is a config file key, an environment variable, a default and a converter.
+        no_user_settings = {
             "profile": (None, None, None, None),
             "config_file": (None, None, os.devnull, None),
             "credentials_file": (None, None, os.devnull, None),
@@ -84,7 +85,7 @@ class Session:
             "use_dualstack_endpoint": (None, None, False, None),
             "defaults_mode": (None, None, "legacy", None),
         }
-        core = botocore.session.Session(session_vars=unset if self._endpoint else None)
+        core = botocore.session.Session(session_vars=no_user_settings if self._endpoint else None)
         core.register_component("data_loader", _loader())
         # Otherwise a JSON template comes back parsed, and a rollback could not resend its bytes.
         core.unregister("after-call.cloudformation.GetTemplate", json_decode_template_body)
@@ -112,7 +113,7 @@ class Session:
                 self._clients[service, region] = self._session.client(
                     service,
                     region_name=region,
-                    endpoint_url=self._endpoint and self._endpoint.url,
+                    endpoint_url=self._endpoint.url if self._endpoint else None,
                     config=_CONFIG.merge(Config(proxies={})) if self._endpoint else _CONFIG,
                 )
             return self._clients[service, region]
