@@ -1,8 +1,9 @@
-"""What a caller could reach through a blueprint's inputs, beside the values that they set."""
+"""Finds inputs that would let a caller choose more than a value: a file, a role, a command."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from phasegate.blueprints.syntax.files import read_text
 from phasegate.tasks.stacks.desired import no_echo
 
 _INPUT = re.compile(r"""(?<![\w.])inputs\b(?:\.([\w-]+)|\[\s*['"]([^'"]+)['"]\s*\])?""")
-# `{{resolve:`, or a piece of it that a neighbouring value could complete.
+# This matches `{{resolve:`, and any piece of it that a neighbouring value could complete.
 _REFERENCE_PIECE = re.compile(r"\{\s*(\{|$)|resolve:", re.IGNORECASE)
+# These environment variables decide which code or credentials a program loads.
 _LOADER_VARIABLE = re.compile(
     r"PATH|BASH_ENV|NODE_OPTIONS|RUBYOPT|PERL5(OPT|LIB)|PYTHON(PATH|HOME)|(LD_|DYLD_|GIT_SSH)\w*"
     r"|AWS_(PROFILE|ROLE_ARN|ENDPOINT_URL\w*|\w+_FILE)"
@@ -26,11 +28,21 @@ _JINJA_LITERAL = re.compile(
     r"""(['"])([^'"]+)\1\s*(-?$|(as|import|ignore|with|without)\b)""", re.DOTALL
 )
 _JINJA_IN_REFERENCE = re.compile(r"(?:\{\{resolve:(?:(?!\}\}).)*?|TemplateURL.*?)(\{[{%].*)")
-_IN_JINJA = "a file or a secret in this template"
-_CHOICES = "Give it 'choices', or fix it with -i {name}=VALUE."
-_REMEDIES = {
-    "a command": "Give it 'choices', fix it with -i {name}=VALUE, or pass it in the gate's 'env'."
-}
+
+
+class _Exposure(Enum):
+    """What an input can let a caller choose. Each value is its wording in a message."""
+
+    ADDRESS = "an address"
+    BUCKET = "a bucket"
+    COMMAND = "a command"
+    COMMAND_ENVIRONMENT = "what a command loads"
+    DATA_LOSS = "what may lose its data"
+    FILE = "a file"
+    JINJA = "a file or a secret in this template"
+    REHEARSAL_REACH = "what a rehearsal may reach"
+    ROLE = "a role"
+    SECRET = "a secret"
 
 
 def exposures(
@@ -45,12 +57,16 @@ def exposures(
     for keys, text in _texts(data, ()):
         if keys[0] in ("inputs", "description") or str(keys[0]).startswith("x-"):
             continue
-        used = _inputs_in(text, declared) if has_expression(text) else set()
-        what = _decided_by(keys, text, templates)
-        if what == "a command" and keys[-1] == 0 and has_expression(text) and "steps" in text:
-            used = set(declared)  # a stack's output may repeat any of them
-        if keys[-1] == "template" and text.lower().endswith(".j2") and not has_expression(text):
-            used, what = _steering_jinja(Path(source.file).parent / text, declared), _IN_JINJA
+        exposure = _exposure_at(keys, text, templates)
+        used: set[str] = set()
+        if has_expression(text):
+            used = _inputs_in(text, declared)
+            is_program = exposure is _Exposure.COMMAND and keys[-1] == 0
+            if is_program and "steps" in text:
+                used = set(declared)  # A stack's output may repeat any input.
+        elif keys[-1] == "template" and text.lower().endswith(".j2"):
+            exposure = _Exposure.JINJA
+            used = _exposed_jinja_inputs(Path(source.file).parent / text, declared)
         for name in sorted(declared.keys() & used):
             if _feeds_no_echo(keys, templates):
                 message = (
@@ -58,17 +74,21 @@ def exposures(
                     "and Prefect stores inputs in clear."
                 )
                 yield source.problem(keys, message, "Use {secret: ssm:/path} in its place.")
-            elif what and name in settable and not _is_confined(settable[name], keys, data):
-                remedy = _REMEDIES.get(what, _CHOICES).format(name=name)
-                yield source.problem(
-                    keys, f"The input '{name}' lets callers choose {what}.", remedy
-                )
+            elif exposure and name in settable and not _is_confined(settable[name], keys, data):
+                message = f"The input '{name}' lets callers choose {exposure.value}."
+                yield source.problem(keys, message, _remedy(exposure, name))
+
+
+def _remedy(exposure: _Exposure, name: str) -> str:
+    if exposure is _Exposure.COMMAND:
+        return f"Give it 'choices', fix it with -i {name}=VALUE, or pass it in the gate's 'env'."
+    return f"Give it 'choices', or fix it with -i {name}=VALUE."
 
 
 def smuggled_references(
     given: Mapping[str, object], declared: Mapping[str, Input]
 ) -> Iterator[Problem]:
-    """CloudFormation would replace a dynamic reference with the secret that it names."""
+    """Refuse values that hold a dynamic reference, which CloudFormation would resolve."""
     for name, value in given.items():
         items = value if isinstance(value, list) else [value]
         if not declared[name].choices and any(_REFERENCE_PIECE.search(str(one)) for one in items):
@@ -76,43 +96,51 @@ def smuggled_references(
             yield Problem("", None, message, "Send a value without '{{' and 'resolve:'.")
 
 
-def _decided_by(keys: Keys, text: str, templates: Mapping[str, Template]) -> str | None:
+def _exposure_at(keys: Keys, text: str, templates: Mapping[str, Template]) -> _Exposure | None:
     """What whoever sets this value gets to choose, if that is more than a value."""
     match keys:
         case ("steps", _, "template") | ("steps", _, "bootstrap", _, "boot" | "configure"):
-            return "a file"
+            return _Exposure.FILE
         case ("state",) | ("steps", _, "template_bucket") | ("defaults", "template_bucket"):
-            return "a bucket"
+            return _Exposure.BUCKET
         case ("steps", _, "role_arn" | "service_role") | (_, "role_arn" | "service_role"):
-            return "a role"
+            return _Exposure.ROLE
         case ("steps", _, "allow_data_loss" | "protect", *_) | ("defaults", "protect"):
-            return "what may lose its data"
+            return _Exposure.DATA_LOSS
         case ("rehearsal", "allow", *_):
-            return "what a rehearsal may reach"
+            return _Exposure.REHEARSAL_REACH
         case ("steps", _, "parameters", _, "secret") | ("steps", _, "bootstrap", *_, "secret"):
-            return "a secret"
+            return _Exposure.SECRET
         case ("steps", *_, int(), "command", int()) | ("steps", *_, "command", "run", int()):
-            return "a command"
+            return _Exposure.COMMAND
         case ("steps", *_, "env", str(variable)) if _LOADER_VARIABLE.fullmatch(variable):
-            return "what a command loads"
+            return _Exposure.COMMAND_ENVIRONMENT
         case ("steps", *_, int(), "http") | ("steps", *_, int(), "http", "url"):
-            return "an address"
+            return _Exposure.ADDRESS
         case ("steps", str(step), "parameters", str(name), *_) if step in templates:
-            if what := _steering_parameters(templates[step].data).get(name):
-                return what
-    return "a secret" if "{{resolve:" in text else None
+            if exposure := _exposed_parameters(templates[step].data).get(name):
+                return exposure
+    return _Exposure.SECRET if "{{resolve:" in text else None
 
 
 def _is_confined(declared: Input, keys: Keys, data: Any) -> bool:
-    """A pattern says how a name is spelt, not what it names, so it is seldom enough."""
+    """Whether the input's declaration limits it enough for the place where it is used.
+
+    `choices` always do. A pattern limits how a name is spelt and not what it names, so it is
+    enough only in a gate's URL and in the arguments of the author's own script.
+    """
     if declared.choices or declared.type == "boolean":
         return True
     limited = declared.pattern is not None or declared.type in ("integer", "number")
     if "command" in keys[2:] and isinstance(position := keys[-1], int) and position > 0:
-        # `sh -c` or `env` would run a mere word. What the author's own script does is theirs.
+        # Programs such as `sh -c` and `env` run their argument, however plain it is. A relative
+        # path is taken for the author's own script, which is trusted with its arguments.
         program = str(_at(data, keys[:-1])[0])
-        return limited and "/" in program and not program.startswith("/")
-    return limited and ("http" in keys[-2:] and keys[2] in ("ready", "rollout"))
+        is_own_script = "/" in program and not program.startswith("/")
+        return limited and is_own_script
+    if not limited or "http" not in keys[-2:]:
+        return False
+    return keys[2] in ("ready", "rollout")
 
 
 def _feeds_no_echo(keys: Keys, templates: Mapping[str, Template]) -> bool:
@@ -123,29 +151,31 @@ def _feeds_no_echo(keys: Keys, templates: Mapping[str, Template]) -> bool:
 
 
 def _inputs_in(text: str, declared: Collection[str]) -> set[str]:
-    """Any use of `inputs` that names none of them, such as `inputs.get(…)`, counts as all."""
+    """The inputs that a text uses. A use such as `inputs.get(…)` counts as using all of them."""
     names = {dotted or quoted for dotted, quoted in _INPUT.findall(text)}
     return names if names <= set(declared) else set(declared)
 
 
-def _steering_parameters(node: Any) -> dict[str, str]:
+def _exposed_parameters(node: Any) -> dict[str, _Exposure]:
     """The template's parameters that go into a dynamic reference or a nested template's URL."""
-    found: dict[str, str] = {}
+    found: dict[str, _Exposure] = {}
     if isinstance(node, list):
         for part in node:
-            found |= _steering_parameters(part)
-    for key, part in node.items() if isinstance(node, dict) else ():
+            found |= _exposed_parameters(part)
+    if not isinstance(node, dict):
+        return found
+    for key, part in node.items():
         if key == "TemplateURL":
-            found |= dict.fromkeys(_names_in(part), "a file")
+            found |= dict.fromkeys(_names_in(part), _Exposure.FILE)
         elif key == "Fn::Join" and _ends_inside_reference(part):
-            found |= dict.fromkeys(_names_in(part), "a secret")
+            found |= dict.fromkeys(_names_in(part), _Exposure.SECRET)
         elif key == "Fn::Sub" and part:
             text, variables = (part[0], part[-1]) if isinstance(part, list) else (part, {})
             for reference in re.findall(r"\{\{resolve:(?:\$\{[^}]*\}|[^}])*", str(text)):
                 for name in _names_in(reference):
                     value = variables.get(name) if isinstance(variables, dict) else None
-                    found |= dict.fromkeys(_names_in(value) if value else [name], "a secret")
-        found |= _steering_parameters(part)
+                    found |= dict.fromkeys(_names_in(value) if value else [name], _Exposure.SECRET)
+        found |= _exposed_parameters(part)
     return found
 
 
@@ -156,18 +186,21 @@ def _ends_inside_reference(pieces: Any) -> bool:
 def _names_in(node: Any) -> set[str]:
     names: set[str] = set()
     for keys, text in _texts(node, ()):
-        names.update([text] if keys[-1:] == ("Ref",) else re.findall(r"\$\{(\w+)\}", text))
+        if keys[-1:] == ("Ref",):
+            names.add(text)
+        else:
+            names.update(re.findall(r"\$\{(\w+)\}", text))
     return names
 
 
-def _steering_jinja(template: Path, declared: Collection[str]) -> set[str]:
+def _exposed_jinja_inputs(template: Path, declared: Collection[str]) -> set[str]:
     """The inputs that may decide what a `.j2` template includes, or which secret it names."""
     texts: dict[str, str] = {}
     waiting, deciding = [template.name], []
     while waiting:
         if (name := waiting.pop()) not in texts:
             texts[name] = ""
-            with suppress(InputError):  # loading reports it
+            with suppress(InputError):  # The loader reports a file that cannot be read.
                 texts[name] = read_text(template.parent / name)
             for target in _JINJA_FILE.findall(texts[name]):
                 if literal := _JINJA_LITERAL.match(target):
@@ -183,9 +216,12 @@ def _steering_jinja(template: Path, declared: Collection[str]) -> set[str]:
 def _texts(node: Any, keys: Keys) -> Iterator[tuple[Keys, str]]:
     if isinstance(node, str):
         yield keys, node
-    elif isinstance(node, dict | list):
-        for key, part in node.items() if isinstance(node, dict) else enumerate(node):
+    elif isinstance(node, dict):
+        for key, part in node.items():
             yield from _texts(part, (*keys, key))
+    elif isinstance(node, list):
+        for index, part in enumerate(node):
+            yield from _texts(part, (*keys, index))
 
 
 def _at(node: Any, keys: Keys) -> Any:

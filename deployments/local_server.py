@@ -29,9 +29,10 @@ def check_binding(host: str, auth: str | None) -> None:
 
 
 def running_server() -> str | None:
-    """The API of the server that a `serve` of this user has started, while it runs."""
+    """The API address of the server that this user's `phasegate serve` is running, if any."""
     with suppress(OSError):
         url = _address_file().read_text()
+        # The file outlives its server. The lock is held only while the server runs.
         try:
             with FileLock(f"{_address_file()}.lock", timeout=0):
                 return None
@@ -49,20 +50,20 @@ def local_server(host: str, port: int, auth: str | None, prefect_home: Path) -> 
     """Yields the API's address."""
     check_binding(host, auth)
     prefect_home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _only_one(prefect_home):
+    with _database_lock(prefect_home):
         listener = _listen(host, port)
         log = (prefect_home / "phasegate-server.log").open("w+b")
         with closing(
             Server("persistent", listener, log, _environment(auth, prefect_home))
         ) as server:
             url = server.url_when_ready(Stop())
-            with _advertised(url):
+            with _address_record(url):
                 yield url
 
 
 @contextmanager
-def _only_one(prefect_home: Path) -> Iterator[None]:
-    """Two servers on one database would each fire its automations."""
+def _database_lock(prefect_home: Path) -> Iterator[None]:
+    """Allow one server for each database, since two would both fire every automation."""
     lock = FileLock(prefect_home / "phasegate-serve.lock")
     try:
         lock.acquire(timeout=0)
@@ -77,7 +78,8 @@ def _only_one(prefect_home: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _advertised(url: str) -> Iterator[None]:
+def _address_record(url: str) -> Iterator[None]:
+    """Record the address for `running_server`, unless another server has recorded its own."""
     _address_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = FileLock(f"{_address_file()}.lock")
     with suppress(Timeout):
@@ -102,11 +104,14 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _environment(auth: str | None, prefect_home: Path) -> dict[str, str]:
-    usual = {
+    defaults = {
         "PREFECT_UI_API_URL": "/api",
         # By default the UI is unpacked among the installed packages, which may be read-only.
         "PREFECT_UI_STATIC_DIRECTORY": str(prefect_home / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
-    keys = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
-    return {**NO_TELEMETRY, **usual, **os.environ, **(dict.fromkeys(keys, auth) if auth else {})}
+    environment = {**NO_TELEMETRY, **defaults, **os.environ}
+    if auth:
+        environment["PREFECT_SERVER_API_AUTH_STRING"] = auth
+        environment["PREFECT_API_AUTH_STRING"] = auth
+    return environment

@@ -31,7 +31,7 @@ class Offer:
     path: Path
     source: Source
     declared: dict[str, Input]
-    # Set by whoever serves the blueprint. Callers cannot change them.
+    # Whoever serves the blueprint sets these inputs, and callers cannot change them.
     fixed: dict[str, Any]
 
     @property
@@ -53,8 +53,12 @@ class Offer:
         return self.source.document.data.get("description") or ""
 
     @property
+    def is_scheduled(self) -> bool:
+        return bool(self._rehearsal.get("schedule"))
+
+    @property
     def schedule(self) -> Schedule | None:
-        if not self._rehearsal.get("schedule"):
+        if not self.is_scheduled:
             return None
         rehearsal = self.blueprint_for("rehearse", {}).rehearsal
         return rehearsal.schedule if rehearsal else None
@@ -65,8 +69,10 @@ class Offer:
             message = f"The input '{name}' is fixed for this deployment."
             raise InputError(Problem("", None, message, "Leave it out."))
         if command == "rehearse":
-            # A fixed `env: prod` is for the real thing, and must not reach the copy.
-            kept = {key: one for key, one in self.fixed.items() if key not in self._drill_inputs}
+            # `rehearsal.inputs` win over fixed inputs, so that a fixed `env: prod` cannot point
+            # the rehearsal's copy at production.
+            overridden = self._rehearsal_inputs
+            kept = {name: value for name, value in self.fixed.items() if name not in overridden}
             blueprint = load_for_rehearsal(self.path, {**kept, **given})
         else:
             blueprint = load(self.path, {**self.fixed, **given}, partial=command == "rollback")
@@ -80,10 +86,13 @@ class Offer:
         return blueprint
 
     def required(self, command: str) -> list[str]:
-        """A rollback needs only those that name its stacks, which its run finds out."""
+        """The inputs that a caller must give."""
         if command == "rollback":
+            # It needs only the inputs that name its stacks, and its run reports a missing one.
             return []
-        supplied = {*self.fixed, *(self._drill_inputs if command == "rehearse" else ())}
+        supplied = set(self.fixed)
+        if command == "rehearse":
+            supplied.update(self._rehearsal_inputs)
         lacking = (name for name, one in self.declared.items() if one.default is None)
         return [name for name in lacking if name not in supplied]
 
@@ -95,9 +104,7 @@ class Offer:
         try:
             templates |= load(self.path, samples | self.fixed, partial=True).templates
         except InputError as error:
-            asked_for = [f"-i {name}=VALUE" for name in lacking]
-            real = [p for p in error.problems if not any(one in p.remedy for one in asked_for)]
-            if real:
+            if real := [one for one in error.problems if not _asks_for_input(one, lacking)]:
                 yield from real
                 return
         yield from exposures(self.source, self.declared, self.fixed, templates)
@@ -107,11 +114,11 @@ class Offer:
         return _mapping(self.source.document.data.get("rehearsal"))
 
     @property
-    def _drill_inputs(self) -> dict[str, Any]:
+    def _rehearsal_inputs(self) -> dict[str, Any]:
         return _mapping(self._rehearsal.get("inputs"))
 
     def _plain_templates(self) -> dict[str, Template]:
-        """Those that need no input, for when the blueprint as a whole does."""
+        """The templates that can be read even if the blueprint cannot load without an input."""
         templates = {}
         for name, step in _mapping(self.source.document.data.get("steps")).items():
             file = _mapping(step).get("template")
@@ -122,7 +129,7 @@ class Offer:
 
 
 def read_offer(path: Path, fixed: Mapping[str, object]) -> Offer:
-    """Takes from `fixed` the inputs that the blueprint declares."""
+    """Inputs in `fixed` that this blueprint does not declare are ignored."""
     path = path / "blueprint.yaml" if os.path.isdir(path) else path
     source = Source(str(path), parse(read_text(path), str(path)))
     written = _mapping(_mapping(source.document.data).get("inputs"))
@@ -130,11 +137,12 @@ def read_offer(path: Path, fixed: Mapping[str, object]) -> Offer:
     try:
         declared = {name: Input.model_validate(one) for name, one in written.items()}
         values = {name: convert(value, declared[name]) for name, value in own.items()}
-    except ValueError:  # from pydantic, or an UnfitError
-        load(path, own, partial=True)  # words it properly
+    except ValueError:
+        # The loader meets the same mistake, and raises an InputError with its line and a remedy.
+        load(path, own, partial=True)
         raise
     if not isinstance(source.document.data, dict):
-        load(path)
+        load(path)  # It raises the InputError that says this is not a blueprint.
     return Offer(path, source, declared, values)
 
 
@@ -153,18 +161,34 @@ def read_offers(paths: Sequence[Path], fixed: Mapping[str, object]) -> list[Offe
         if (other := first.setdefault(offer.name, offer)) is not offer:
             message = f"{other.path} is named '{offer.name}' too, and a name is one deployment."
             raise InputError(offer.source.problem(("name",), message, "Rename one of them."))
-        try:
-            offer.schedule  # noqa: B018 - it raises if a scheduled rehearsal could never load
-        except InputError as error:
-            remedy = "A scheduled rehearsal has no caller, so add it to rehearsal.inputs."
-            raise InputError(
-                *(replace(p, remedy=remedy) if "=VALUE" in p.remedy else p for p in error.problems)
-            ) from None
+        if offer.is_scheduled:
+            _check_scheduled_rehearsal(offer)
     return offers
 
 
+def _check_scheduled_rehearsal(offer: Offer) -> None:
+    """Raise an InputError if the rehearsal cannot load without a caller's inputs."""
+    try:
+        offer.blueprint_for("rehearse", {})
+    except InputError as error:
+        # The loader reports a missing input on the line that declares it.
+        missing = offer.required("rehearse")
+        places = {(offer.source.file, offer.source.document.line("inputs", one)) for one in missing}
+        remedy = "A scheduled rehearsal has no caller, so add it to rehearsal.inputs."
+        problems = [
+            replace(problem, remedy=remedy) if (problem.file, problem.line) in places else problem
+            for problem in error.problems
+        ]
+        raise InputError(*problems) from None
+
+
+def _asks_for_input(problem: Problem, names: Sequence[str]) -> bool:
+    """Whether giving one of these inputs would mend the problem. Only its remedy shows that."""
+    return any(f"-i {name}=VALUE" in problem.remedy for name in names)
+
+
 def parameter_schema(offer: Offer, command: str) -> dict[str, Any]:
-    """Lets Prefect refuse most bad inputs at once, and draw a form. The run checks them all."""
+    """The JSON Schema by which Prefect draws a form and refuses most bad inputs before a run."""
     required = offer.required(command)
     inputs = {
         "title": "inputs",
@@ -198,7 +222,8 @@ def _input_schema(name: str, declared: Input) -> dict[str, Any]:
     if declared.choices:
         schema["enum"] = declared.choices
     if declared.pattern is not None:
-        with suppress(re.error):  # a flag such as (?i) cannot stand inside a group
+        # A pattern with a flag such as (?i) cannot stand inside a group. The run still checks it.
+        with suppress(re.error):
             schema["pattern"] = re.compile(f"^(?:{declared.pattern})$").pattern
     return schema | {"type": "string"}
 

@@ -1,4 +1,4 @@
-"""How the workers of a pool get at a blueprint."""
+"""How the workers of a Prefect work pool find a blueprint: by its path, or in a git clone."""
 
 import subprocess
 from pathlib import Path
@@ -24,11 +24,13 @@ def place_on_pool(offer: Offer, pool: str, git: str | None, branch: str | None) 
         message = "The URL holds credentials, which Prefect would store in clear."
         remedy = "Leave them out, and give the workers an SSH key or a git credential helper."
         raise InputError(Problem("--git", None, message, remedy))
-    clone = {"repository": git} | ({"branch": branch} if branch else {})
-    return Placement(_within_checkout(path), pool, {"prefect.deployments.steps.git_clone": clone})
+    clone = {"repository": git}
+    if branch:
+        clone["branch"] = branch
+    return Placement(_path_in_checkout(path), pool, {"prefect.deployments.steps.git_clone": clone})
 
 
-def _within_checkout(path: Path) -> str:
+def _path_in_checkout(path: Path) -> str:
     command = ["git", "--literal-pathspecs", "ls-files", "-z", "--full-name", "--", path.name]
     try:
         found = subprocess.run(command, cwd=path.parent, capture_output=True, text=True).stdout
