@@ -5,9 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from http import HTTPStatus
 from typing import Any, Self
 
 import botocore.session
@@ -15,12 +13,12 @@ from botocore.config import Config
 
 from phasegate.sandbox.cloud import Cloud
 from phasegate.sandbox.cloudformation.operations import force_status
+from phasegate.sandbox.connection import Connection
 from phasegate.sandbox.faults import Faults, Hold
 from phasegate.sandbox.front import OBSERVER, Front
 from phasegate.sandbox.moto_backend import new_account
 from phasegate.sandbox.records import Call, Moment, StandIn
 from phasegate.sandbox.scenario import Phase, Scenario
-from phasegate.sandbox.wire import Request, Response
 
 _SESSION_LOCK = threading.Lock()
 
@@ -132,50 +130,13 @@ class Sandbox:
         server = await asyncio.start_server(self._accept, sock=self._socket, backlog=1024)
         await self._closing.wait()
         server.close()
-        # Cancelled work may start more, as a rollback does.
+        # Cancelling a task can start another, such as a rollback, so this repeats until all end.
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             for task in others:
                 task.cancel()
             await asyncio.wait(others, timeout=0.01)
-        await asyncio.sleep(0)  # Lets the closed connections release their sockets.
+        await asyncio.sleep(0)  # A closed connection releases its socket in the next iteration.
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task = self._cloud.spawn(self._converse(reader, writer))
+        task = self._cloud.spawn(Connection(reader, writer).serve(self._front.answer))
         task.add_done_callback(lambda _: writer.close())
-
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(EOFError, OSError, ValueError, asyncio.LimitOverrunError):
-            writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while True:
-                request = await _read_request(reader, writer)
-                if (response := self._front.answer(request)) is None:
-                    return
-                writer.write(_encode(response, request.method))
-                await writer.drain()
-                if request.headers.get("connection", "").lower() == "close":
-                    return
-
-
-async def _read_request(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Request:
-    first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").strip().split("\r\n")
-    method, target, _ = first.split(" ")
-    fields = (line.partition(":") for line in lines)
-    headers = {name.lower(): value.strip() for name, _, value in fields}
-    if headers.get("expect", "").lower() == "100-continue":
-        writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    body = await reader.readexactly(int(headers.get("content-length", 0)))
-    if headers.get("transfer-encoding") == "chunked":
-        while size := int((await reader.readline()).partition(b";")[0], 16):
-            body += (await reader.readexactly(size + 2))[:-2]
-        while (await reader.readline()).strip():
-            pass
-    return Request(method, target, headers, body)
-
-
-def _encode(response: Response, method: str) -> bytes:
-    headers = {name.lower(): value for name, value in response.headers.items()}
-    if method != "HEAD":
-        headers["content-length"] = str(len(response.body))
-    head = f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}\r\n"
-    head += "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + "\r\n"
-    return head.encode("latin-1", "replace") + (b"" if method == "HEAD" else response.body)
