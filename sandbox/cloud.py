@@ -9,19 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from phasegate.sandbox.faults import Faults, Hold, error_for
+from phasegate.sandbox.inbox import Handle
 from phasegate.sandbox.moto_backend import Store
 from phasegate.sandbox.records import Call, Moment, StandIn
 from phasegate.sandbox.scenario import Caller, Scenario
 from phasegate.sandbox.wire import AwsError, Json, not_modelled
-
-if TYPE_CHECKING:
-    from phasegate.sandbox.cloudformation.model import ChangeSet, Handle, Stack
-    from phasegate.sandbox.fleet.balancers import Pool
-    from phasegate.sandbox.fleet.groups import Group
-    from phasegate.sandbox.fleet.instances import Instance, Launch, LaunchTemplate
 
 T = TypeVar("T")
 Handler = Callable[["Region", Json], Json]
@@ -89,21 +84,8 @@ class Region:
 
     def __init__(self, cloud: Cloud, account: str, name: str) -> None:
         self.cloud, self.account, self.name = cloud, account, name
-        self.stacks: dict[str, Stack] = {}
-        """By id, deleted ones too."""
-        self.live_stacks: dict[str, Stack] = {}
-        """By name."""
-        self.change_sets: dict[str, ChangeSet] = {}
-        self.exports: dict[str, tuple[str, str]] = {}
-        """The exporting stack's id and the value, by name."""
-        self.instances: dict[str, Instance] = {}
-        self.groups: dict[str, Group] = {}
-        self.launch_templates: dict[str, LaunchTemplate] = {}
-        self.launch_configurations: dict[str, Launch] = {}
-        self.pools: dict[str, Pool] = {}
-        """Classic balancers by name and target groups by ARN."""
-        self.balancing: defaultdict[str, dict[str, Json]] = defaultdict(dict)
-        """The properties of v2 balancers, listeners and rules, by type and ARN."""
+        self.tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        """The modelled services' state. Each table has one typed accessor, such as `groups_in`."""
         self._planted: set[tuple[str, str, str]] = set()
 
     def arn(self, service: str, resource: str) -> str:

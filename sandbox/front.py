@@ -9,14 +9,23 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from phasegate.sandbox import wire
 from phasegate.sandbox.cloud import MODELLED, Cloud
 from phasegate.sandbox.cloudformation import api, change_sets, queries, signals  # noqa: F401
 from phasegate.sandbox.faults import error_for, expired, is_read
 from phasegate.sandbox.fleet import autoscaling_api, balancer_api, ec2_api  # noqa: F401
 from phasegate.sandbox.records import Call, masked
 from phasegate.sandbox.scenario import SERVICES
-from phasegate.sandbox.wire import AwsError, Json, Request, Response
+from phasegate.sandbox.wire import (
+    AwsError,
+    Json,
+    Request,
+    Response,
+    decode,
+    model,
+    read_form,
+    refusal,
+    reply,
+)
 
 OBSERVER = "OBSERVER"
 _SCOPE = re.compile(r"Credential=([^/]*)/\d+/([^/]*)/([^/]+)/")
@@ -46,7 +55,7 @@ class Front:
             service, action, params = _read(service, request)
         except (ValueError, TypeError, LookupError, AttributeError):
             unreadable = AwsError("The request could not be read.", "MalformedInput")
-            return wire.refusal(service, request.protocol, unreadable)
+            return refusal(service, request.protocol, unreadable)
         identity = self._identify(key)
         call = Call(time.time(), "client", identity.account, region, service, action, params)
         if key.startswith(OBSERVER):
@@ -55,7 +64,7 @@ class Front:
             with self._cloud.logged(call):
                 return self._with_faults(call, identity, request)
         except AwsError as error:
-            return wire.refusal(service, request.protocol, error)
+            return refusal(service, request.protocol, error)
 
     def _identify(self, key: str) -> Identity:
         account = key.removeprefix(OBSERVER) if key.startswith(OBSERVER) else self._cloud.account
@@ -104,18 +113,18 @@ class Front:
                 region = self._cloud.region(call.account, call.region)
                 result = region.answer(call.service, call.action, call.params)
             if result is not None:
-                return wire.reply(call.service, call.action, request.protocol, result)
+                return reply(call.service, call.action, request.protocol, result)
             if call.action == "ReceiveMessage" and request.protocol == "json":
                 # A long poll inside moto would stop the whole sandbox.
                 body = json.dumps(call.params | {"WaitTimeSeconds": 0}).encode()
                 request = replace(request, body=body)
             return self._cloud.store.send(call.account, call.service, call.action, request)
         except AwsError as error:
-            return wire.refusal(call.service, request.protocol, error)
+            return refusal(call.service, request.protocol, error)
         except Exception as error:
             logging.getLogger(__name__).exception("The sandbox failed on %s", call.action)
             failure = AwsError(f"The sandbox failed: {error!r}", "InternalFailure", 500)
-            return wire.refusal(call.service, request.protocol, failure)
+            return refusal(call.service, request.protocol, failure)
 
     def _sts(self, call: Call, identity: Identity) -> Json | None:
         if call.action == "GetCallerIdentity":
@@ -169,13 +178,13 @@ def _read(service: str, request: Request) -> tuple[str, str, Json]:
         return service, *_read_s3(request)
     if request.protocol == "rest":
         return service, request.method, {}
-    form = wire.read_form(request.body)
+    form = read_form(request.body)
     if service == "elasticloadbalancing":
         service = "elb" if form["Version"] == "2012-06-01" else "elbv2"
     action, params = form["Action"], {}
-    known = service in SERVICES and action in wire.model(service).operation_names
-    if known and (shape := wire.model(service).operation_model(action).input_shape):
-        params = wire.decode(shape, form, ec2=service == "ec2")
+    known = service in SERVICES and action in model(service).operation_names
+    if known and (shape := model(service).operation_model(action).input_shape):
+        params = decode(shape, form, ec2=service == "ec2")
     return service, action, params
 
 
@@ -203,7 +212,7 @@ def _read_s3(request: Request) -> tuple[str, Json]:
 
 
 def _check_required(call: Call) -> None:
-    described = wire.model(call.service)
+    described = model(call.service)
     if call.action in described.operation_names:
         shape = described.operation_model(call.action).input_shape
         for name in shape.required_members if shape else ():

@@ -6,7 +6,7 @@ from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation import nested, operations  # noqa: F401
 from phasegate.sandbox.cloudformation.definitions import define
 from phasegate.sandbox.cloudformation.diff import Plan
-from phasegate.sandbox.cloudformation.model import Stack, find, lookup
+from phasegate.sandbox.cloudformation.model import Stack, find, live_stacks_in, lookup
 from phasegate.sandbox.cloudformation.provisioner import EXPECTED
 from phasegate.sandbox.wire import AwsError, Json
 
@@ -139,7 +139,7 @@ def continue_update_rollback(region: Region, params: Json) -> Json:
         # A nested stack's resource is named as NestedStackName.LogicalId.
         failed = {
             name if owner is stack else f"{owner.name}.{name}": (owner, name)
-            for owner in region.live_stacks.values()
+            for owner in live_stacks_in(region).values()
             if owner is stack or owner.root is stack
             for name, resource in owner.resources.items()
             if resource.status == "UPDATE_FAILED"

@@ -13,8 +13,10 @@ from phasegate.sandbox.cloudformation.model import (
     Definition,
     Resource,
     Stack,
+    change_sets_in,
     find,
     lookup,
+    stacks_in,
 )
 from phasegate.sandbox.cloudformation.provisioner import explain
 from phasegate.sandbox.cloudformation.queries import describe_definition, find_change_set
@@ -68,8 +70,8 @@ def create_change_set(region: Region, params: Json) -> Json:
 
 def _open(stack: Stack, name: str, definition: Definition, request: Json) -> ChangeSet:
     arn = stack.region.arn("cloudformation", f"changeSet/{name}/{uuid.uuid4()}")
-    stack.region.change_sets[arn] = ChangeSet(arn, name, stack, definition, request)
-    return stack.region.change_sets[arn]
+    change_sets_in(stack.region)[arn] = ChangeSet(arn, name, stack, definition, request)
+    return change_sets_in(stack.region)[arn]
 
 
 def _work_out(change_set: ChangeSet) -> None:
@@ -78,7 +80,7 @@ def _work_out(change_set: ChangeSet) -> None:
     def plan_child(old: Resource, new: Resource) -> str | None:
         if holds_unknown(new.declared):
             return None
-        stack = region.stacks[old.physical_id]
+        stack = stacks_in(region)[old.physical_id]
         definition = define_child(region, new.declared, change_set.definition, stack.definition)
         child = _open(stack, f"{change_set.name}-{new.logical_id}", definition, change_set.request)
         child.parent = change_set
@@ -154,7 +156,7 @@ def delete_change_set(region: Region, params: Json) -> Json:
 def _forget(change_set: ChangeSet) -> None:
     if change_set.stack.change_sets.get(change_set.name) is change_set:
         del change_set.stack.change_sets[change_set.name]
-    del change_set.stack.region.change_sets[change_set.id]
+    del change_sets_in(change_set.stack.region)[change_set.id]
 
 
 @action("cloudformation", "ExecuteChangeSet")

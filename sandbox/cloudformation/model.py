@@ -10,6 +10,7 @@ from typing import Any
 
 from phasegate.blueprints.cfn.template import Template
 from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.inbox import Inbox
 from phasegate.sandbox.wire import AwsError, Json
 
 STACK_TYPE = "AWS::CloudFormation::Stack"
@@ -37,33 +38,6 @@ class Definition:
     capabilities: list[str]
     role: str | None
     notifications: list[str]
-
-
-@dataclass(frozen=True)
-class Signal:
-    success: bool
-    reason: str = ""
-    data: str = ""
-
-
-@dataclass
-class Inbox:
-    """Signals by UniqueId, and a way to wait for the next."""
-
-    signals: dict[str, Signal] = field(default_factory=dict)
-    arrived: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def add(self, unique_id: str, signal: Signal) -> None:
-        self.signals[unique_id] = signal
-        self.arrived.set()
-        self.arrived = asyncio.Event()
-
-
-@dataclass
-class Handle(Inbox):
-    """Keeps its signals for as long as it exists, so that early and stale ones count."""
-
-    unparsable: bool = False
 
 
 @dataclass(eq=False)
@@ -145,7 +119,7 @@ class Stack:
     ) -> Stack:
         arn = region.arn("cloudformation", f"stack/{name}/{uuid.UUID(region.cloud.new_id(32))}")
         stack = cls(region, name, arn, definition, parent)
-        region.stacks[arn] = region.live_stacks[name] = stack
+        stacks_in(region)[arn] = live_stacks_in(region)[name] = stack
         return stack
 
     @property
@@ -156,7 +130,7 @@ class Stack:
         self.status, self.reason = status, reason
         if status == "DELETE_COMPLETE":
             self.deleted = now()
-            self.region.live_stacks.pop(self.name, None)
+            live_stacks_in(self.region).pop(self.name, None)
         self._event("stack", self.name, self.id, STACK_TYPE, status, reason)
 
     def report(self, resource: Resource, status: str, reason: str = "") -> None:
@@ -209,9 +183,24 @@ class ChangeSet:
     parent: ChangeSet | None = None
 
 
+def stacks_in(region: Region) -> dict[str, Stack]:
+    """Every stack by its id, including deleted ones."""
+    return region.tables["stacks"]
+
+
+def live_stacks_in(region: Region) -> dict[str, Stack]:
+    """The stacks that have not been deleted, by name."""
+    return region.tables["live_stacks"]
+
+
+def change_sets_in(region: Region) -> dict[str, ChangeSet]:
+    """The change sets of all stacks, by ARN."""
+    return region.tables["change_sets"]
+
+
 def lookup(region: Region, name: str) -> Stack | None:
     """A deleted stack answers only to its id."""
-    return region.live_stacks.get(name) or region.stacks.get(name)
+    return live_stacks_in(region).get(name) or stacks_in(region).get(name)
 
 
 def find(region: Region, name: str, missing: str = "Stack with id {} does not exist") -> Stack:

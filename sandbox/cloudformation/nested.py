@@ -5,7 +5,7 @@ import asyncio
 from phasegate.sandbox.cloudformation import operations
 from phasegate.sandbox.cloudformation.definitions import define_child
 from phasegate.sandbox.cloudformation.diff import Plan
-from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack
+from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack, stacks_in
 from phasegate.sandbox.cloudformation.provisioner import settle
 from phasegate.sandbox.resources.provider import Job, Provider, provides
 
@@ -22,7 +22,7 @@ class NestedStack(Provider):
         await _follow(job, child, "CREATE_COMPLETE", "created")
 
     async def update(self, job: Job, old: Resource) -> None:
-        child = job.region.stacks[old.physical_id]
+        child = stacks_in(job.region)[old.physical_id]
         await settle(child.task)
         if job.phase != "rollback":
             job.resource.child = define_child(
@@ -38,7 +38,7 @@ class NestedStack(Provider):
             await _follow(job, child, "UPDATE_COMPLETE", "updated")
 
     async def delete(self, job: Job) -> None:
-        child = job.region.stacks[job.resource.physical_id]
+        child = stacks_in(job.region)[job.resource.physical_id]
         if not child.deleted:
             operations.delete(child, job.stack.token)
             await _follow(job, child, "DELETE_COMPLETE", "deleted")

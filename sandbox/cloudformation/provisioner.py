@@ -9,8 +9,9 @@ from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
 from phasegate.blueprints.cfn.intrinsics import IntrinsicError
-from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Inbox, Resource, Stack, Undo
+from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack, Undo
 from phasegate.sandbox.cloudformation.resolver import Resolver
+from phasegate.sandbox.inbox import Inbox
 from phasegate.sandbox.resources.provider import Job
 from phasegate.sandbox.resources.registry import provider_for
 from phasegate.sandbox.resources.replacement import replacing_properties

@@ -16,8 +16,11 @@ from phasegate.sandbox.cloudformation.model import (
     Resource,
     Stack,
     as_text,
+    change_sets_in,
     find,
     find_resource,
+    live_stacks_in,
+    stacks_in,
 )
 from phasegate.sandbox.cloudformation.resolver import exports_of, importers
 from phasegate.sandbox.records import MASK
@@ -27,7 +30,7 @@ from phasegate.sandbox.wire import AwsError, Json, page
 def find_change_set(region: Region, params: Json) -> ChangeSet:
     name = params["ChangeSetName"]
     if name.startswith("arn:"):
-        found = region.change_sets.get(name)
+        found = change_sets_in(region).get(name)
     elif "StackName" in params:
         found = find(region, params["StackName"], "Stack [{}] does not exist").change_sets.get(name)
     else:
@@ -91,14 +94,14 @@ def _describe(stack: Stack) -> Json:
 def describe_stacks(region: Region, params: Json) -> Json:
     if "StackName" in params:
         return {"Stacks": [_describe(find(region, params["StackName"]))]}
-    stacks, token = page(list(region.live_stacks.values())[::-1], params, 100)
+    stacks, token = page(list(live_stacks_in(region).values())[::-1], params, 100)
     return {"Stacks": [_describe(stack) for stack in stacks], "NextToken": token}
 
 
 @action("cloudformation", "ListStacks")
 def list_stacks(region: Region, params: Json) -> Json:
     wanted = params.get("StackStatusFilter")
-    matching = [one for one in region.stacks.values() if not wanted or one.status in wanted]
+    matching = [one for one in stacks_in(region).values() if not wanted or one.status in wanted]
     stacks, token = page(matching[::-1], params, 100)
     return {"StackSummaries": [_summary(stack) for stack in stacks], "NextToken": token}
 
@@ -137,7 +140,7 @@ def describe_stack_resource(region: Region, params: Json) -> Json:
 @action("cloudformation", "DescribeStackResources")
 def describe_stack_resources(region: Region, params: Json) -> Json:
     name, physical_id = params.get("StackName"), params.get("PhysicalResourceId")
-    for stack in () if name else region.live_stacks.values():
+    for stack in () if name else live_stacks_in(region).values():
         if any(one.physical_id == physical_id for one in stack.resources.values()):
             name = stack.name
     if not name:

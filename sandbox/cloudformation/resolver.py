@@ -7,7 +7,14 @@ from typing import Any
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator
 from phasegate.sandbox.cloud import Region
-from phasegate.sandbox.cloudformation.model import Definition, Failure, Resource, Stack, as_text
+from phasegate.sandbox.cloudformation.model import (
+    Definition,
+    Failure,
+    Resource,
+    Stack,
+    as_text,
+    live_stacks_in,
+)
 from phasegate.sandbox.resources.registry import provider_for
 from phasegate.sandbox.wire import AwsError, Json
 
@@ -149,15 +156,20 @@ def _replace(node: Any, replacement: Callable[[re.Match[str]], str]) -> Any:
     return _DYNAMIC.sub(replacement, node) if isinstance(node, str) else node
 
 
+def _stack_exports_in(region: Region) -> dict[str, tuple[str, str]]:
+    """The exporting stack's id and the value, by the export's name."""
+    return region.tables["exports"]
+
+
 def exports_of(region: Region) -> dict[str, tuple[str, str]]:
     own = region.account == region.cloud.account
     existing = region.cloud.scenario.existing.exports if own else {}
     origin = region.arn("cloudformation", "stack/existing/0")
-    return {name: (origin, value) for name, value in existing.items()} | region.exports
+    return {name: (origin, value) for name, value in existing.items()} | _stack_exports_in(region)
 
 
 def importers(region: Region, name: str) -> list[str]:
-    return [stack.name for stack in region.live_stacks.values() if name in stack.imports]
+    return [stack.name for stack in live_stacks_in(region).values() if name in stack.imports]
 
 
 def _exported(outputs: list[Json]) -> dict[str, str]:
@@ -179,7 +191,7 @@ def check_exports(stack: Stack, outputs: list[Json]) -> None:
 
 def publish(stack: Stack, outputs: list[Json]) -> None:
     for name in _exported(stack.outputs):
-        del stack.region.exports[name]
+        del _stack_exports_in(stack.region)[name]
     stack.outputs = outputs
     for name, value in _exported(outputs).items():
-        stack.region.exports[name] = stack.id, value
+        _stack_exports_in(stack.region)[name] = stack.id, value

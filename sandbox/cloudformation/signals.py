@@ -4,7 +4,8 @@ import json
 from urllib.parse import parse_qs
 
 from phasegate.sandbox.cloud import Cloud, Region, action
-from phasegate.sandbox.cloudformation.model import Signal, find, find_resource
+from phasegate.sandbox.cloudformation.model import find, find_resource
+from phasegate.sandbox.inbox import Signal
 from phasegate.sandbox.wire import AwsError, Json, Response
 
 HANDLE_BUCKET = "cloudformation-waitcondition-"

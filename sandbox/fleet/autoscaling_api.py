@@ -1,16 +1,26 @@
 """Auto Scaling's calls."""
 
 from phasegate.sandbox.cloud import Region, action
-from phasegate.sandbox.fleet.groups import Group, template_reference
-from phasegate.sandbox.fleet.instances import Instance, LaunchTemplate
+from phasegate.sandbox.fleet.groups import PROCESSES, Group, groups_in
+from phasegate.sandbox.fleet.instances import Instance
+from phasegate.sandbox.fleet.launches import (
+    LaunchTemplate,
+    launch_configurations_in,
+    launch_for,
+    launch_templates_in,
+    template_reference,
+)
 from phasegate.sandbox.wire import AwsError, Json, page
+
+_SOURCES = {"LaunchTemplate", "LaunchConfigurationName", "MixedInstancesPolicy"}
+_SIZES = {"MinSize", "MaxSize", "DesiredCapacity", "AutoScalingGroupName"}
 
 
 def find_group(region: Region, params: Json) -> Group:
     name = params["AutoScalingGroupName"]
-    if name not in region.groups:
+    if name not in groups_in(region):
         raise AwsError(f"AutoScalingGroup name not found - AutoScalingGroup '{name}' not found")
-    return region.groups[name]
+    return groups_in(region)[name]
 
 
 def _specification(template: LaunchTemplate, version: object) -> Json:
@@ -24,7 +34,7 @@ def _specification(template: LaunchTemplate, version: object) -> Json:
 def _instance(instance: Instance) -> Json:
     launch = instance.launch
     # Once its launch configuration is deleted, an instance no longer names it.
-    exists = launch.configuration in instance.region.launch_configurations
+    exists = launch.configuration in launch_configurations_in(instance.region)
     return {
         "InstanceId": instance.id,
         "InstanceType": instance.type,
@@ -42,7 +52,7 @@ def _launch_source(group: Group) -> Json:
     if reference is None:
         return {"LaunchConfigurationName": group.properties["LaunchConfigurationName"]}
     named = reference.get("LaunchTemplateId") or reference.get("LaunchTemplateName")
-    templates = group.region.launch_templates.values()
+    templates = launch_templates_in(group.region).values()
     template = next((one for one in templates if named in (one.id, one.name)), None)
     source = _specification(template, reference.get("Version")) if template else reference
     if mixed := group.properties.get("MixedInstancesPolicy"):
@@ -91,8 +101,8 @@ def group_arn(group: Group) -> str:
 def describe_groups(region: Region, params: Json) -> Json:
     if "Filters" in params:
         raise AwsError("The sandbox does not model filters on this call.")
-    names = params.get("AutoScalingGroupNames") or region.groups
-    matching = [region.groups[name] for name in names if name in region.groups]
+    names = params.get("AutoScalingGroupNames") or groups_in(region)
+    matching = [groups_in(region)[name] for name in names if name in groups_in(region)]
     groups, token = page(matching, params, min(params.get("MaxRecords", 50), 100))
     return {"AutoScalingGroups": [_group(group) for group in groups], "NextToken": token}
 
@@ -104,7 +114,7 @@ def describe_instances(region: Region, params: Json) -> Json:
         raise AwsError("The number of instance ids that may be passed in is limited to 50")
     matching = [
         (group, instance)
-        for group in region.groups.values()
+        for group in groups_in(region).values()
         for instance in group.instances.values()
         if not ids or instance.id in ids
     ]
@@ -129,7 +139,7 @@ def describe_activities(region: Region, params: Json) -> Json:
 
 @action("autoscaling", "DescribeLaunchConfigurations")
 def describe_launch_configurations(region: Region, params: Json) -> Json:
-    known = region.launch_configurations
+    known = launch_configurations_in(region)
     matching = [known[n] for n in params.get("LaunchConfigurationNames") or known if n in known]
     found, token = page(matching, params, params.get("MaxRecords", 50))
     described = [
@@ -146,3 +156,111 @@ def describe_launch_configurations(region: Region, params: Json) -> Json:
         for launch in found
     ]
     return {"LaunchConfigurations": described, "NextToken": token}
+
+
+def _managed(region: Region, instance_id: str) -> tuple[Group, Instance]:
+    for group in groups_in(region).values():
+        if instance_id in group.instances:
+            return group, group.instances[instance_id]
+    raise AwsError(
+        f"Instance Id not found - No managed instance found for instance ID: {instance_id}"
+    )
+
+
+@action("autoscaling", "UpdateAutoScalingGroup")
+def update_group(region: Region, params: Json) -> Json:
+    group = find_group(region, params)
+    dropped = _SOURCES if _SOURCES & params.keys() else set()
+    properties = {key: value for key, value in group.properties.items() if key not in dropped}
+    properties |= {key: value for key, value in params.items() if key not in _SIZES}
+    launch_for(region, properties)
+    limits = params.get("MinSize", group.minimum), params.get("MaxSize", group.maximum)
+    group.resize(*limits, params.get("DesiredCapacity"))
+    group.properties = properties
+    group.reconcile()
+    return {}
+
+
+@action("autoscaling", "SetDesiredCapacity")
+def set_desired_capacity(region: Region, params: Json) -> Json:
+    group, size = find_group(region, params), params["DesiredCapacity"]
+    if not group.minimum <= size <= group.maximum:
+        above = size > group.maximum
+        limit = f"above max value {group.maximum}" if above else f"below min value {group.minimum}"
+        raise AwsError(f"New SetDesiredCapacity value {size} is {limit} for the AutoScalingGroup.")
+    group.desired = size
+    group.reconcile()
+    return {}
+
+
+@action("autoscaling", "TerminateInstanceInAutoScalingGroup")
+def terminate_instances(region: Region, params: Json) -> Json:
+    """AWS does not say whether a repeat decrements twice, so here it does."""
+    found = [_managed(region, one) for one in params.get("InstanceIds") or [params["InstanceId"]]]
+    group, shrinks = found[0][0], params["ShouldDecrementDesiredCapacity"]
+    if len(found) > 100:
+        raise AwsError("At most 100 instances can be terminated in one call.")
+    if shrinks and group.desired - len(found) < group.minimum:
+        raise AwsError(
+            f"Currently, desiredSize equals minSize ({group.minimum}). Terminating instance "
+            "without replacement will violate group's min size constraint."
+        )
+    group.desired -= len(found) * shrinks
+    activities = [group.terminate(instance, replace=not shrinks) for _, instance in found]
+    group.reconcile()
+    return {"Activities": activities} if "InstanceIds" in params else {"Activity": activities[0]}
+
+
+def _processes(params: Json) -> set[str]:
+    """Naming none means all."""
+    named = set(params.get("ScalingProcesses") or PROCESSES)
+    if unknown := named - set(PROCESSES):
+        raise AwsError(f"Invalid scaling process: {min(unknown)}")
+    return named
+
+
+@action("autoscaling", "SuspendProcesses")
+def suspend_processes(region: Region, params: Json) -> Json:
+    find_group(region, params).suspended |= _processes(params)
+    return {}
+
+
+@action("autoscaling", "ResumeProcesses")
+def resume_processes(region: Region, params: Json) -> Json:
+    group = find_group(region, params)
+    group.suspended -= _processes(params)
+    group.reconcile()
+    return {}
+
+
+@action("autoscaling", "SetInstanceHealth")
+def set_instance_health(region: Region, params: Json) -> Json:
+    group, instance = _managed(region, params["InstanceId"])
+    instance.marked_unhealthy = params["HealthStatus"] == "Unhealthy"
+    group.reconcile()
+    return {}
+
+
+@action("autoscaling", "SetInstanceProtection")
+def set_instance_protection(region: Region, params: Json) -> Json:
+    for _, instance in [_managed(region, one) for one in params["InstanceIds"]]:
+        instance.protected = params["ProtectedFromScaleIn"]
+    find_group(region, params).reconcile()
+    return {}
+
+
+@action("autoscaling", "CompleteLifecycleAction")
+def complete_lifecycle_action(region: Region, params: Json) -> Json:
+    instance_id = params.get("InstanceId", "")
+    answer = find_group(region, params).actions.get((params["LifecycleHookName"], instance_id))
+    if answer is None or answer.done():
+        raise AwsError(f"No active Lifecycle Action found with instance ID {instance_id}")
+    answer.set_result(params["LifecycleActionResult"])
+    return {}
+
+
+@action("autoscaling", "PutWarmPool")
+def put_warm_pool(region: Region, params: Json) -> Json:
+    """The group reports the pool, but no instances are kept in it."""
+    find_group(region, params).warm_pool = {"MinSize": params.get("MinSize", 0)}
+    return {}

@@ -1,8 +1,8 @@
 """The calls of both kinds of load balancer."""
 
 from phasegate.sandbox.cloud import Region, action
-from phasegate.sandbox.fleet.balancers import Pool
-from phasegate.sandbox.fleet.instances import Instance
+from phasegate.sandbox.fleet.balancers import Pool, elbv2_resources_in, pools_in
+from phasegate.sandbox.fleet.instances import Instance, instances_in
 from phasegate.sandbox.wire import AwsError, Json
 
 BALANCER = "AWS::ElasticLoadBalancingV2::LoadBalancer"
@@ -42,20 +42,24 @@ def dns_name(region: Region, name: str) -> str:
 
 
 def balancers_using(region: Region, target_group: str) -> list[str]:
-    listeners = region.balancing[LISTENER]
+    listeners = elbv2_resources_in(region, LISTENER)
     using = [arn for arn, listener in listeners.items() if target_group in str(listener)]
-    using += [r["ListenerArn"] for r in region.balancing[RULE].values() if target_group in str(r)]
+    using += [
+        r["ListenerArn"]
+        for r in elbv2_resources_in(region, RULE).values()
+        if target_group in str(r)
+    ]
     return sorted({listeners[arn]["LoadBalancerArn"] for arn in using if arn in listeners})
 
 
 def _classic(region: Region, name: str) -> Pool:
-    if name not in region.pools:
+    if name not in pools_in(region):
         raise AwsError(f"There is no ACTIVE Load Balancer named '{name}'", "LoadBalancerNotFound")
-    return region.pools[name]
+    return pools_in(region)[name]
 
 
 def _target_group(region: Region, wanted: str) -> Pool:
-    for pool in region.pools.values():
+    for pool in pools_in(region).values():
         if not pool.classic and wanted in (pool.id, pool.name):
             return pool
     raise AwsError(f"Target groups '{wanted}' not found", "TargetGroupNotFound")
@@ -66,10 +70,10 @@ def describe_instance_health(region: Region, params: Json) -> Json:
     pool = _classic(region, params["LoadBalancerName"])
     ids = [one["InstanceId"] for one in params.get("Instances", [])]
     for wanted in ids:
-        if wanted not in region.instances or region.instances[wanted].state == "terminated":
+        if wanted not in instances_in(region) or instances_in(region)[wanted].state == "terminated":
             raise AwsError(f"Could not find EC2 instance {wanted}.", "InvalidInstance")
     states = []
-    for instance in [region.instances[wanted] for wanted in ids] or list(pool.members):
+    for instance in [instances_in(region)[wanted] for wanted in ids] or list(pool.members):
         state, code, description = _CLASSIC[pool.state(instance)]
         states.append(
             {
@@ -92,7 +96,7 @@ def describe_classic_balancers(region: Region, params: Json) -> Json:
             "Instances": [{"InstanceId": instance.id} for instance in pool.members],
             "HealthCheck": pool.properties.get("HealthCheck"),
         }
-        for pool in pools or [pool for pool in region.pools.values() if pool.classic]
+        for pool in pools or [pool for pool in pools_in(region).values() if pool.classic]
     ]
     return {"LoadBalancerDescriptions": described}
 
@@ -112,9 +116,9 @@ def _target_health(pool: Pool, instance: Instance) -> Json:
 def describe_target_health(region: Region, params: Json) -> Json:
     pool = _target_group(region, params["TargetGroupArn"])
     ids = [target["Id"] for target in params.get("Targets", [])]
-    if unknown := [wanted for wanted in ids if wanted not in region.instances]:
+    if unknown := [wanted for wanted in ids if wanted not in instances_in(region)]:
         raise AwsError(f"The following targets are not valid: '{unknown[0]}'", "InvalidTarget")
-    instances = [region.instances[wanted] for wanted in ids] or list(pool.members)
+    instances = [instances_in(region)[wanted] for wanted in ids] or list(pool.members)
     return {"TargetHealthDescriptions": [_target_health(pool, one) for one in instances]}
 
 
@@ -123,7 +127,7 @@ def describe_target_groups(region: Region, params: Json) -> Json:
     wanted = params.get("TargetGroupArns") or params.get("Names") or []
     pools = [_target_group(region, one) for one in wanted]
     described = []
-    for pool in pools or [pool for pool in region.pools.values() if not pool.classic]:
+    for pool in pools or [pool for pool in pools_in(region).values() if not pool.classic]:
         balancers = balancers_using(region, pool.id)
         if params.get("LoadBalancerArn") in (None, *balancers):
             keys = ("Port", "Protocol", "VpcId", "HealthCheckPath", "HealthCheckIntervalSeconds")
@@ -150,7 +154,7 @@ def describe_balancers(region: Region, params: Json) -> Json:
             "Type": balancer.get("Type", "application"),
             "State": {"Code": "active"},
         }
-        for arn, balancer in region.balancing[BALANCER].items()
+        for arn, balancer in elbv2_resources_in(region, BALANCER).items()
         if not wanted or wanted & {arn, balancer["Name"]}
     ]
     if len(described) < len(wanted):

@@ -1,15 +1,11 @@
 """Health checking, which is the same for a classic balancer and a target group."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.fleet.instances import Instance
 from phasegate.sandbox.wire import Json
-
-if TYPE_CHECKING:
-    from phasegate.sandbox.fleet.instances import Instance
 
 
 @dataclass(eq=False)
@@ -72,3 +68,13 @@ class Pool:
             self.members[instance] = state
             instance.note(state, self.name)
         instance.health_changed()
+
+
+def pools_in(region: Region) -> dict[str, Pool]:
+    """Classic load balancers by name, and target groups by ARN."""
+    return region.tables["pools"]
+
+
+def elbv2_resources_in(region: Region, kind: str) -> dict[str, Json]:
+    """The properties of the v2 load balancers, listeners or rules, by ARN. `kind` is their type."""
+    return region.tables[kind]

@@ -1,22 +1,18 @@
 """The calls that an instance's script makes."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from phasegate.sandbox.cloudformation import signals
 from phasegate.sandbox.faults import THROTTLING_CODES
+from phasegate.sandbox.fleet.instances import Instance
 from phasegate.sandbox.records import Call
 from phasegate.sandbox.wire import AwsError, Json
-
-if TYPE_CHECKING:
-    from phasegate.sandbox.fleet.instances import Instance
 
 
 async def call(instance: Instance, service: str, action: str, /, **params: Any) -> Json:

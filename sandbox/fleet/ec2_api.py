@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from phasegate.sandbox.cloud import Region, action
-from phasegate.sandbox.fleet.instances import Instance, Launch, find_template
+from phasegate.sandbox.fleet.instances import Instance, instances_in
+from phasegate.sandbox.fleet.launches import Launch, find_template, launch_templates_in
 from phasegate.sandbox.wire import AwsError, Json, model, page
 
 
@@ -19,10 +20,10 @@ def addresses(instance: Instance) -> dict[str, str]:
 
 
 def _find(region: Region, ids: list[str]) -> list[Instance]:
-    if unknown := [wanted for wanted in ids if wanted not in region.instances]:
+    if unknown := [wanted for wanted in ids if wanted not in instances_in(region)]:
         message = f"The instance ID '{unknown[0]}' does not exist"
         raise AwsError(message, "InvalidInstanceID.NotFound")
-    return [region.instances[wanted] for wanted in ids]
+    return [instances_in(region)[wanted] for wanted in ids]
 
 
 def _passes(params: Json, facts: Mapping[str, str], tags: Mapping[str, str]) -> bool:
@@ -62,7 +63,7 @@ def _describe(instance: Instance) -> Json:
 def describe_instances(region: Region, params: Json) -> Json:
     matching = [
         one
-        for one in _find(region, params.get("InstanceIds") or list(region.instances))
+        for one in _find(region, params.get("InstanceIds") or list(instances_in(region)))
         if _passes(params, {"instance-id": one.id, "instance-state-name": one.state}, one.tags)
     ]
     found, token = page(matching, params, params.get("MaxResults", 1000))
@@ -113,7 +114,7 @@ def describe_tags(region: Region, params: Json) -> Json:
     params = params | {"Filters": by_key_first}
     matching = [
         {"ResourceId": one.id, "ResourceType": "instance", "Key": key, "Value": value}
-        for one in region.instances.values()
+        for one in instances_in(region).values()
         for key, value in one.tags.items()
         if _passes(
             params,
@@ -139,7 +140,7 @@ def describe_launch_templates(region: Region, params: Json) -> Json:
             "DefaultVersionNumber": template.default,
             "LatestVersionNumber": len(template.versions),
         }
-        for template in named or region.launch_templates.values()
+        for template in named or launch_templates_in(region).values()
     ]
     return {"LaunchTemplates": described}
 

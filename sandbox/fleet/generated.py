@@ -1,7 +1,5 @@
 """What an instance with generated bootstrap does: the script's own calls, in its own order."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import json
@@ -10,13 +8,10 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from phasegate.sandbox.fleet.calls import Recipient, call, signal, tag
+from phasegate.sandbox.fleet.instances import Instance, instances_in
 from phasegate.sandbox.wire import AwsError
-
-if TYPE_CHECKING:
-    from phasegate.sandbox.fleet.instances import Instance
 
 MARK = "# phasegate bootstrap 1\n"
 _SETTING = re.compile(r"(?m)^\$?(\w+) ?= ?(?:\[int\])?'([^'\n]*)'$")
@@ -85,7 +80,7 @@ class _Script:
         lines: list[str] = []
 
         # A scenario's seconds mostly stand for minutes, so by default the pauses shrink too.
-        first, longest = 0.05, _LONGEST_PAUSE * max(1, len(instance.region.instances) / 20)
+        first, longest = 0.05, _LONGEST_PAUSE * max(1, len(instances_in(instance.region)) / 20)
         if self._behaviour.real_pauses:
             first, longest = 0.5, float(settings["gatepause"]) / 1000
 

@@ -8,8 +8,10 @@ from contextlib import suppress
 
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation.model import now
-from phasegate.sandbox.fleet.balancers import Pool
-from phasegate.sandbox.fleet.instances import Instance, Launch, find_template
+from phasegate.sandbox.fleet.balancers import Pool, pools_in
+from phasegate.sandbox.fleet.instances import Instance
+from phasegate.sandbox.fleet.launches import launch_for
+from phasegate.sandbox.fleet.scripts import play
 from phasegate.sandbox.wire import AwsError, Json
 
 PROCESSES = (
@@ -63,7 +65,7 @@ class Group:
         """Take on a template's properties. Running instances stay as they were launched."""
         launch_for(self.region, properties)
         names = [*properties.get("LoadBalancerNames", []), *properties.get("TargetGroupARNs", [])]
-        if missing := [name for name in names if name not in self.region.pools]:
+        if missing := [name for name in names if name not in pools_in(self.region)]:
             raise AwsError(f"Provided load balancers or target groups may not be valid: {missing}")
         desired = properties.get("DesiredCapacity")
         sizes = int(properties["MinSize"]), int(properties["MaxSize"])
@@ -73,7 +75,7 @@ class Group:
         for hook in properties.get("LifecycleHookSpecificationList", []):
             self.hooks[hook["LifecycleHookName"]] = hook
         self.properties = properties
-        self._attach([self.region.pools[name] for name in names])
+        self._attach([pools_in(self.region)[name] for name in names])
 
     def resize(self, minimum: int, maximum: int, desired: int | None) -> None:
         """Without a desired capacity, the limits drag the present one along."""
@@ -135,7 +137,9 @@ class Group:
             tags["aws:ec2launchtemplate:version"] = str(launch.version)
         crowd = Counter(one.zone for one in self.members)
         zone = min(self.zones, key=crowd.__getitem__)
-        instance = Instance(self.region, launch, self.stack, self.resource, tags, zone, self)
+        instance = Instance(
+            self.region, launch, self.stack, self.resource, tags, zone, play, self.recount
+        )
         mixed = self.properties.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
         types = [one["InstanceType"] for one in mixed.get("Overrides", []) if "InstanceType" in one]
         instance.type = types[instance.number % len(types)] if types else instance.type
@@ -291,20 +295,6 @@ class Group:
         await self.until(lambda: len(self.in_service()) >= self.desired)
 
 
-def template_reference(properties: Json) -> Json | None:
-    mixed = (properties.get("MixedInstancesPolicy") or {}).get("LaunchTemplate") or {}
-    reference: Json | None = properties.get("LaunchTemplate")
-    return reference or mixed.get("LaunchTemplateSpecification")
-
-
-def launch_for(region: Region, properties: Json) -> Launch:
-    """What a group with these properties would launch now."""
-    if reference := template_reference(properties):
-        return find_template(region, reference).version(reference.get("Version", "$Default"))
-    name = properties.get("LaunchConfigurationName")
-    if name not in region.launch_configurations:
-        raise AwsError(
-            "Valid requests must contain either LaunchTemplate, LaunchConfigurationName, "
-            f"InstanceId or MixedInstancesPolicy parameter. Launch configuration {name} not found."
-        )
-    return region.launch_configurations[name]
+def groups_in(region: Region) -> dict[str, Group]:
+    """The Auto Scaling groups, by name."""
+    return region.tables["groups"]

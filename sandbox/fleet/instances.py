@@ -1,87 +1,26 @@
-"""An instance's life, and what it is launched from. Its script is in scripts.py."""
+"""An EC2 instance, from launch to termination. What its UserData does is in scripts.py."""
 
 from __future__ import annotations
 
 import asyncio
-import base64
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
 
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation.model import now
-from phasegate.sandbox.fleet import scripts
-from phasegate.sandbox.wire import AwsError, Json
-
-if TYPE_CHECKING:
-    from phasegate.sandbox.fleet.balancers import Pool
-    from phasegate.sandbox.fleet.groups import Group
+from phasegate.sandbox.fleet.launches import Launch
 
 
-@dataclass(frozen=True)
-class Launch:
-    """A launch configuration, one version of a launch template, or an instance's properties."""
+class HealthChecker(Protocol):
+    """What an instance needs of a `Pool` that it is registered with."""
 
-    data: Json
-    configuration: str | None = None
-    template: LaunchTemplate | None = None
-    version: int = 0
-    created: datetime = field(default_factory=now)
+    def state(self, instance: Instance) -> str: ...
 
-    @property
-    def image(self) -> str:
-        return str(self.data.get("ImageId", ""))
+    def check_soon(self, instance: Instance) -> None: ...
 
-    @property
-    def instance_type(self) -> str:
-        return str(self.data.get("InstanceType", "m1.small"))
+    def drain(self, instance: Instance) -> None: ...
 
-    @property
-    def user_data(self) -> str:
-        return user_data_of(self.data).decode(errors="replace")
-
-
-def user_data_of(data: Json) -> bytes:
-    try:
-        script = base64.b64decode(data.get("UserData", ""))
-    except ValueError:
-        raise AwsError("Invalid BASE64 encoding of user data.", "InvalidParameterValue") from None
-    if len(script) > 16384:
-        raise AwsError("User data is limited to 16384 bytes", "InvalidParameterValue")
-    return script
-
-
-@dataclass(eq=False)
-class LaunchTemplate:
-    id: str
-    name: str
-    versions: list[Launch] = field(default_factory=list)
-    default: int = 1
-
-    def add_version(self, data: Json) -> Launch:
-        user_data_of(data)
-        self.versions.append(Launch(data, template=self, version=len(self.versions) + 1))
-        return self.versions[-1]
-
-    def version(self, wanted: str) -> Launch:
-        number = str({"$Latest": len(self.versions), "$Default": self.default}.get(wanted, wanted))
-        if not number.isdecimal() or not 0 < int(number) <= len(self.versions):
-            raise AwsError(
-                f"Launch template version {wanted} does not exist.",
-                "InvalidLaunchTemplateId.VersionNotFound",
-            )
-        return self.versions[int(number) - 1]
-
-
-def find_template(region: Region, reference: Json) -> LaunchTemplate:
-    key = "Id" if "LaunchTemplateId" in reference else "Name"
-    wanted = reference.get(f"LaunchTemplate{key}")
-    for template in region.launch_templates.values():
-        if wanted in (template.id, template.name):
-            return template
-    code = "Id.NotFound" if key == "Id" else "Name.NotFoundException"
-    message = f"The specified launch template, {wanted}, does not exist."
-    raise AwsError(message, f"InvalidLaunchTemplate{code}")
+    def deregister(self, instance: Instance) -> None: ...
 
 
 class Instance:
@@ -93,12 +32,13 @@ class Instance:
         resource: str,
         tags: dict[str, str],
         zone: str,
-        group: Group | None = None,
+        script: Callable[[Instance], Coroutine[Any, Any, None]],
+        on_health_change: Callable[[Instance], None] = lambda instance: None,
     ) -> None:
         self.region, self.launch, self.stack, self.resource = region, launch, stack, resource
-        self.tags, self.zone, self.group = tags, zone, group
+        self.tags, self.zone, self._on_health_change = tags, zone, on_health_change
         self.id = f"i-{region.cloud.new_id()}"
-        self.number = len(region.instances) + 4
+        self.number = len(instances_in(region)) + 4
         self.launched = now()
         self.behaviour = region.cloud.scenario.behaviour(resource, launch.image)
         self.type = launch.instance_type
@@ -107,11 +47,11 @@ class Instance:
         """As its group reports it."""
         self.marked_unhealthy = self.protected = False
         self.application_up = False
-        self.pools: list[Pool] = []
+        self.pools: list[HealthChecker] = []
         self._health_changed = asyncio.Event()
-        region.instances[self.id] = self
+        instances_in(region)[self.id] = self
         self.note("launch", launch.image)
-        self._script = region.cloud.spawn(scripts.play(self))
+        self._script = region.cloud.spawn(script(self))
 
     @property
     def private_ip(self) -> str:
@@ -140,8 +80,7 @@ class Instance:
 
     def health_changed(self) -> None:
         self._health_changed.set()
-        if self.group:
-            self.group.recount(self)
+        self._on_health_change(self)
 
     async def until_started(self) -> None:
         """Return once its script has ended, and the balancers have had time to look again."""
@@ -163,3 +102,8 @@ class Instance:
         for pool in list(self.pools):
             pool.deregister(self)
         self.health_changed()
+
+
+def instances_in(region: Region) -> dict[str, Instance]:
+    """Every instance by its id, including terminated ones."""
+    return region.tables["instances"]

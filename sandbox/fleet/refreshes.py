@@ -7,8 +7,9 @@ import uuid
 from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation.model import now
 from phasegate.sandbox.fleet.autoscaling_api import find_group
-from phasegate.sandbox.fleet.groups import Group, launch_for
+from phasegate.sandbox.fleet.groups import Group
 from phasegate.sandbox.fleet.instances import Instance
+from phasegate.sandbox.fleet.launches import launch_for
 from phasegate.sandbox.wire import AwsError, Json, page
 
 

@@ -1,7 +1,5 @@
 """What an instance does after launch. UserData is read for its intent, and never executed."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import gzip
@@ -9,16 +7,13 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from phasegate.sandbox.cloudformation import signals
 from phasegate.sandbox.faults import THROTTLING_CODES
 from phasegate.sandbox.fleet.calls import Recipient, call, signal, tag
 from phasegate.sandbox.fleet.generated import MARK, generated
+from phasegate.sandbox.fleet.instances import Instance
 from phasegate.sandbox.wire import AwsError, Json
-
-if TYPE_CHECKING:
-    from phasegate.sandbox.fleet.instances import Instance
 
 _EMBEDDED = re.compile(
     r"(?ms)(?:<<'PHASEGATE_INIT'[^\n]*|\$lines = @')\n(.*?)\n(?:PHASEGATE_INIT|'@)$"

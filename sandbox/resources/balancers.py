@@ -2,7 +2,8 @@
 
 from phasegate.sandbox.cloudformation.model import Failure, Resource
 from phasegate.sandbox.fleet.balancer_api import BALANCER, LISTENER, RULE, balancers_using, dns_name
-from phasegate.sandbox.fleet.balancers import Pool
+from phasegate.sandbox.fleet.balancers import Pool, elbv2_resources_in, pools_in
+from phasegate.sandbox.fleet.instances import instances_in
 from phasegate.sandbox.resources.provider import Job, Provider, already_exists, provides
 from phasegate.sandbox.wire import Json
 
@@ -12,7 +13,7 @@ _ZONE = "Z0SANDBOX"
 
 class _Pools(Provider):
     async def update(self, job: Job, old: Resource) -> None:
-        pool, instances = job.region.pools[old.physical_id], job.region.instances
+        pool, instances = pools_in(job.region)[old.physical_id], instances_in(job.region)
         pool.properties = job.properties
         wanted = _listed(job.properties)
         for dropped in (_listed(old.properties) - wanted) & instances.keys():
@@ -21,13 +22,15 @@ class _Pools(Provider):
             pool.register(instances[added])
 
     async def delete(self, job: Job) -> None:
-        if pool := job.region.pools.pop(job.resource.physical_id, None):
+        if pool := pools_in(job.region).pop(job.resource.physical_id, None):
             pool.use(False)
 
     async def _open(self, job: Job, pool: Pool, attributes: Json) -> None:
-        if any((p.name, p.classic) == (pool.name, pool.classic) for p in job.region.pools.values()):
+        if any(
+            (p.name, p.classic) == (pool.name, pool.classic) for p in pools_in(job.region).values()
+        ):
             raise already_exists(pool.name)
-        job.region.pools[pool.id] = pool
+        pools_in(job.region)[pool.id] = pool
         job.created(pool.id, **attributes)
         await self.update(job, job.resource)
 
@@ -71,7 +74,7 @@ class TargetGroup(_Pools):
 @provides(BALANCER)
 class Balancer(Provider):
     async def create(self, job: Job) -> None:
-        name, balancers = job.name("Name", 32), job.region.balancing[BALANCER]
+        name, balancers = job.name("Name", 32), elbv2_resources_in(job.region, BALANCER)
         if any(balancer["Name"] == name for balancer in balancers.values()):
             raise already_exists(name)
         full_name = f"app/{name}/{job.region.cloud.new_id(16)}"
@@ -88,7 +91,7 @@ class Balancer(Provider):
         )
 
     async def delete(self, job: Job) -> None:
-        job.region.balancing[BALANCER].pop(job.resource.physical_id, None)
+        elbv2_resources_in(job.region, BALANCER).pop(job.resource.physical_id, None)
 
 
 @provides(LISTENER, RULE)
@@ -107,13 +110,13 @@ class Listener(Provider):
         await self.update(job, job.resource)
 
     async def update(self, job: Job, old: Resource) -> None:
-        job.region.balancing[old.type][old.physical_id] = job.properties
+        elbv2_resources_in(job.region, old.type)[old.physical_id] = job.properties
         self._route(job)
 
     async def delete(self, job: Job) -> None:
-        job.region.balancing[job.resource.type].pop(job.resource.physical_id, None)
+        elbv2_resources_in(job.region, job.resource.type).pop(job.resource.physical_id, None)
         self._route(job)
 
     def _route(self, job: Job) -> None:
-        for pool in job.region.pools.values():
+        for pool in pools_in(job.region).values():
             pool.use(pool.classic or bool(balancers_using(job.region, pool.id)))

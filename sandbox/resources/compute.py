@@ -2,11 +2,20 @@
 
 from phasegate.sandbox.cloudformation.model import Failure, Resource
 from phasegate.sandbox.fleet import refreshes
-from phasegate.sandbox.fleet.autoscaling_api import find_group, group_arn
+from phasegate.sandbox.fleet.autoscaling_api import find_group, group_arn, put_warm_pool
 from phasegate.sandbox.fleet.ec2_api import addresses
-from phasegate.sandbox.fleet.groups import Group, launch_for, template_reference
-from phasegate.sandbox.fleet.instances import Instance, Launch, LaunchTemplate, user_data_of
-from phasegate.sandbox.fleet.scaling_api import put_warm_pool
+from phasegate.sandbox.fleet.groups import Group, groups_in
+from phasegate.sandbox.fleet.instances import Instance, instances_in
+from phasegate.sandbox.fleet.launches import (
+    Launch,
+    LaunchTemplate,
+    launch_configurations_in,
+    launch_for,
+    launch_templates_in,
+    template_reference,
+    user_data_of,
+)
+from phasegate.sandbox.fleet.scripts import play
 from phasegate.sandbox.fleet.update_policies import RollingUpdate, await_group_signals
 from phasegate.sandbox.resources.provider import Job, Provider, already_exists, provides
 from phasegate.sandbox.resources.waits import await_signals, creation_policy
@@ -28,7 +37,7 @@ def _own_tags(job: Job) -> dict[str, str]:
 @provides("AWS::EC2::LaunchTemplate")
 class LaunchTemplates(Provider):
     async def create(self, job: Job) -> None:
-        name, templates = job.name("LaunchTemplateName"), job.region.launch_templates
+        name, templates = job.name("LaunchTemplateName"), launch_templates_in(job.region)
         if any(template.name == name for template in templates.values()):
             raise already_exists(name)
         template = LaunchTemplate(f"lt-{job.region.cloud.new_id()}", name)
@@ -42,26 +51,26 @@ class LaunchTemplates(Provider):
         )
 
     async def update(self, job: Job, old: Resource) -> None:
-        template = job.region.launch_templates[old.physical_id]
+        template = launch_templates_in(job.region)[old.physical_id]
         launch = template.add_version(job.properties["LaunchTemplateData"])
         job.resource.attributes["LatestVersionNumber"] = str(launch.version)
 
     async def delete(self, job: Job) -> None:
-        job.region.launch_templates.pop(job.resource.physical_id, None)
+        launch_templates_in(job.region).pop(job.resource.physical_id, None)
 
 
 @provides("AWS::AutoScaling::LaunchConfiguration")
 class LaunchConfigurations(Provider):
     async def create(self, job: Job) -> None:
         name = job.name("LaunchConfigurationName")
-        if name in job.region.launch_configurations:
+        if name in launch_configurations_in(job.region):
             raise already_exists(name)
         user_data_of(job.properties)
-        job.region.launch_configurations[name] = Launch(job.properties, configuration=name)
+        launch_configurations_in(job.region)[name] = Launch(job.properties, configuration=name)
         job.created(name)
 
     async def delete(self, job: Job) -> None:
-        job.region.launch_configurations.pop(job.resource.physical_id, None)
+        launch_configurations_in(job.region).pop(job.resource.physical_id, None)
 
 
 @provides("AWS::EC2::Instance")
@@ -73,35 +82,35 @@ class Instances(Provider):
         user_data_of(data)
         zone, tags = data.get("AvailabilityZone", f"{region.name}a"), _stack_tags(job)
         owner = job.stack.name, job.resource.logical_id
-        instance = Instance(region, Launch(data), *owner, tags | _own_tags(job), zone)
+        instance = Instance(region, Launch(data), *owner, tags | _own_tags(job), zone, play)
         job.created(instance.id, InstanceId=instance.id, AvailabilityZone=zone, VpcId="vpc-sandbox")
         job.resource.attributes.update(addresses(instance))
         await await_signals(job, senders={instance.id})
 
     async def update(self, job: Job, old: Resource) -> None:
         # New UserData does not run: that happens at first launch only.
-        job.region.instances[old.physical_id].tags.update(_own_tags(job))
+        instances_in(job.region)[old.physical_id].tags.update(_own_tags(job))
 
     async def delete(self, job: Job) -> None:
-        job.region.instances[job.resource.physical_id].terminate()
+        instances_in(job.region)[job.resource.physical_id].terminate()
 
 
 @provides("AWS::AutoScaling::AutoScalingGroup")
 class Groups(Provider):
     async def create(self, job: Job) -> None:
         name = job.name("AutoScalingGroupName")
-        if name in job.region.groups:
+        if name in groups_in(job.region):
             raise already_exists(name)
         group = Group(job.region, name, job.stack.name, job.resource.logical_id)
         self._configure(job, group)
-        job.region.groups[name] = group
+        groups_in(job.region)[name] = group
         job.created(name, AutoScalingGroupARN=group_arn(group))
         group.reconcile()
         await self._await_signals(job, group)
         await group.until_in_service()
 
     async def update(self, job: Job, old: Resource) -> None:
-        group = job.region.groups[old.physical_id]
+        group = groups_in(job.region)[old.physical_id]
         self._configure(job, group)
         policies = job.resource.policies.get("UpdatePolicy") or {}
         rolling = policies.get("AutoScalingRollingUpdate")
@@ -116,7 +125,7 @@ class Groups(Provider):
         await group.until_in_service()
 
     async def delete(self, job: Job) -> None:
-        if group := job.region.groups.pop(job.resource.physical_id, None):
+        if group := groups_in(job.region).pop(job.resource.physical_id, None):
             group.close()
 
     def _configure(self, job: Job, group: Group) -> None:
@@ -166,7 +175,7 @@ class LifecycleHooks(Provider):
         find_group(job.region, job.properties).hooks[old.physical_id] = job.properties
 
     async def delete(self, job: Job) -> None:
-        if group := job.region.groups.get(job.properties["AutoScalingGroupName"]):
+        if group := groups_in(job.region).get(job.properties["AutoScalingGroupName"]):
             group.hooks.pop(job.resource.physical_id, None)
 
 
@@ -177,5 +186,5 @@ class WarmPools(Provider):
         job.created(job.properties["AutoScalingGroupName"])
 
     async def delete(self, job: Job) -> None:
-        if group := job.region.groups.get(job.resource.physical_id):
+        if group := groups_in(job.region).get(job.resource.physical_id):
             group.warm_pool = None

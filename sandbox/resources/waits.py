@@ -7,7 +7,8 @@ from contextlib import suppress
 from urllib.parse import parse_qs, quote
 
 from phasegate.blueprints.durations import parse_duration
-from phasegate.sandbox.cloudformation.model import Failure, Handle, Inbox, Resource
+from phasegate.sandbox.cloudformation.model import Failure, Resource
+from phasegate.sandbox.inbox import Handle, Inbox
 from phasegate.sandbox.resources.provider import Job, Provider, provides
 
 
