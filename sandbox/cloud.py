@@ -1,4 +1,7 @@
-"""One sandbox's world. All of it lives on one event loop, so nothing here needs a lock."""
+"""The state of one sandbox, and of each of its regions.
+
+All of it is used from one event loop, so nothing here needs a lock.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from typing import Any, TypeVar
 
 from phasegate.sandbox.faults import Faults, Hold, error_for
 from phasegate.sandbox.inbox import Handle
-from phasegate.sandbox.moto_backend import Store
+from phasegate.sandbox.moto_backend import MotoBackend
 from phasegate.sandbox.records import Call, Moment, StandIn
 from phasegate.sandbox.scenario import Caller, Scenario
 from phasegate.sandbox.wire import AwsError, Json, not_modelled
@@ -38,7 +41,7 @@ class Cloud:
     def __init__(self, scenario: Scenario, account: str, url: str) -> None:
         self.account, self.url = account, url
         self.faults = Faults(scenario)
-        self.store = Store(account, url)
+        self.moto = MotoBackend(account, url)
         self.calls: list[Call] = []
         self.timeline: list[Moment] = []
         self.stand_ins: dict[StandIn, None] = {}
@@ -86,18 +89,19 @@ class Region:
         self.cloud, self.account, self.name = cloud, account, name
         self.tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         """The modelled services' state. Each table has one typed accessor, such as `groups_in`."""
-        self._planted: set[tuple[str, str, str]] = set()
+        self._preloaded: set[tuple[str, str, str]] = set()
 
     def arn(self, service: str, resource: str) -> str:
         return f"arn:aws:{service}:{self.name}:{self.account}:{resource}"
 
-    def note(self, kind: Any, what: str, **details: Any) -> None:
+    def record(self, kind: Any, what: str, **details: Any) -> None:
+        """Add a moment to the timeline."""
         self.cloud.timeline.append(
             Moment(time.time(), self.account, self.name, kind, what, **details)
         )
 
     def call(self, caller: Caller, service: str, name: str, /, **params: Any) -> Json:
-        """An API call from inside the sandbox: logged, and for an instance throttled too."""
+        """Make and log a call for CloudFormation or an instance. Faults strike only instances."""
         call = Call(time.time(), caller, self.account, self.name, service, name, params)
         with self.cloud.logged(call):
             self.cloud.faults.throttle(call)
@@ -106,7 +110,7 @@ class Region:
                 raise error_for(fault, call, "query")
             result = self.answer(service, name, params)
             if result is None:
-                result = self.cloud.store.call(self.account, self.name, service, name, params)
+                result = self.cloud.moto.call(self.account, self.name, service, name, params)
             return result
 
     def answer(self, service: str, name: str, params: Json) -> Json | None:
@@ -119,31 +123,35 @@ class Region:
             # moto would deliver to an HTTP endpoint for real.
             raise not_modelled(service, "Subscribe, other than for a queue")
         if service in ("ssm", "secretsmanager"):
-            self._plant_existing(service)
+            self._preload(service)
             return self._public_parameters(name, params)
         return None
 
-    def _plant_existing(self, service: str) -> None:
+    def _preload(self, service: str) -> None:
+        """Put the scenario's `existing` values into moto, each one once."""
         if self.account != self.cloud.account:
             return
         existing = self.cloud.scenario.existing
-        kinds = {"String": existing.parameters, "SecureString": existing.secure_parameters}
-        for kind, values in (kinds if service == "ssm" else {"": existing.secrets}).items():
+        if service == "ssm":
+            kinds = {"String": existing.parameters, "SecureString": existing.secure_parameters}
+        else:
+            kinds = {"secret": existing.secrets}
+        for kind, values in kinds.items():
             for name, value in values.items():
-                if (kind, name, value) not in self._planted:
-                    self._planted.add((kind, name, value))
-                    self._plant(kind, name, value)
+                if (kind, name, value) not in self._preloaded:
+                    self._preloaded.add((kind, name, value))
+                    self._put_existing(kind, name, value)
 
-    def _plant(self, kind: str, name: str, value: str) -> None:
+    def _put_existing(self, kind: str, name: str, value: str) -> None:
         def put(service: str, name: str, **params: Any) -> None:
-            self.cloud.store.call(self.account, self.name, service, name, params)
+            self.cloud.moto.call(self.account, self.name, service, name, params)
 
-        if kind:
+        if kind == "secret":
+            with suppress(AwsError):  # An earlier scenario may have made it.
+                put("secretsmanager", "CreateSecret", Name=name)
+            put("secretsmanager", "PutSecretValue", SecretId=name, SecretString=value)
+        else:
             put("ssm", "PutParameter", Name=name, Value=value, Type=kind, Overwrite=True)
-            return
-        with suppress(AwsError):  # An earlier scenario may have made it.
-            put("secretsmanager", "CreateSecret", Name=name)
-        put("secretsmanager", "PutSecretValue", SecretId=name, SecretString=value)
 
     def _public_parameters(self, name: str, params: Json) -> Json | None:
         """AWS's public parameters nearly all name images, so each gets a made-up one."""

@@ -43,7 +43,8 @@ class Faults:
         rate = self._rates.get(call.service)
         if rate is None or call.caller not in ("client", "instance"):
             return
-        key, now, size = (call.account, call.region, call.service), time.monotonic(), max(rate, 1)
+        key = call.account, call.region, call.service
+        now, size = time.monotonic(), max(rate, 1)
         tokens, then = self._buckets.get(key, (size, now))
         tokens = min(size, tokens + (now - then) * rate)
         if tokens < 1:
@@ -52,6 +53,7 @@ class Faults:
         self._buckets[key] = tokens - 1, now
 
     def for_call(self, call: Call, earlier_reply_age: float | None = None) -> Fault | None:
+        """A stale read can strike only if the same request got a reply recently enough."""
         age = float("inf") if earlier_reply_age is None else earlier_reply_age
         return self._first_to_strike(
             fault
@@ -95,11 +97,13 @@ def error_for(fault: Fault, call: Call, protocol: str) -> AwsError:
         return expired(protocol)
     if fault.kind == "denied":
         code = "AccessDeniedException" if protocol == "json" else "AccessDenied"
+        if call.service == "ec2":
+            code = "UnauthorizedOperation"
         message = (
             f"User: arn:aws:iam::{call.account}:user/sandbox is not authorized to perform: "
             f"{call.service}:{call.action}"
         )
-        return AwsError(message, "UnauthorizedOperation" if call.service == "ec2" else code, 403)
+        return AwsError(message, code, 403)
     code = "ServiceUnavailable" if fault.status == 503 else "InternalFailure"
     return AwsError("The service could not handle the request.", code, fault.status)
 
@@ -129,7 +133,7 @@ class Hold:
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    async def detain(self, stack: str, logical_id: str, phase: Phase) -> None:
+    async def wait_if_held(self, stack: str, logical_id: str, phase: Phase) -> None:
         named = fnmatchcase(logical_id, self._resource) and fnmatchcase(stack, self._stack)
         if named and self._during in (None, phase):
             self._reached.set()

@@ -1,4 +1,7 @@
-"""Turns an HTTP request into an API call: who asks, for what, and what goes wrong with it."""
+"""Turns an HTTP request into an API call: its caller, its parameters and any fault.
+
+The modules that are imported but not used register their `@action` handlers.
+"""
 
 import json
 import logging
@@ -80,11 +83,13 @@ class Front:
             and is_read(call.action)
             and any(fault.kind == "stale" for fault in faults.scenario.faults)
         )
-        question = (
-            str((call.account, call.region, call.action, call.params)) if may_be_stale else ""
-        )
-        earlier = self._replies.get(question)
-        if fault := faults.for_call(call, call.time - earlier[0] if earlier else None):
+        # A stale read models eventual consistency: it repeats the last reply to the same request.
+        request_key, earlier = "", None
+        if may_be_stale:
+            request_key = str((call.account, call.region, call.action, call.params))
+            earlier = self._replies.get(request_key)
+        earlier_reply_age = call.time - earlier[0] if earlier else None
+        if fault := faults.for_call(call, earlier_reply_age):
             call.fault = fault.kind
             if fault.kind == "drop":
                 call.outcome = "dropped"
@@ -99,8 +104,10 @@ class Front:
             code = _ERROR_CODE.search(response.body)
             call.outcome = (code[1] or code[2]).decode() if code else str(response.status)
         if may_be_stale:
-            self._replies[question] = call.time, response
-        return None if fault else response
+            self._replies[request_key] = call.time, response
+        if fault and fault.kind == "lost_reply":
+            return None
+        return response
 
     def _perform(self, call: Call, identity: Identity, request: Request) -> Response:
         try:
@@ -118,7 +125,7 @@ class Front:
                 # A long poll inside moto would stop the whole sandbox.
                 body = json.dumps(call.params | {"WaitTimeSeconds": 0}).encode()
                 request = replace(request, body=body)
-            return self._cloud.store.send(call.account, call.service, call.action, request)
+            return self._cloud.moto.send(call.account, call.service, call.action, request)
         except AwsError as error:
             return refusal(call.service, request.protocol, error)
         except Exception as error:
@@ -134,10 +141,9 @@ class Front:
         role = re.fullmatch(r"arn:[\w-]+:iam::(\d{12}):role/(?:.*/)?(.+)", call.params["RoleArn"])
         if not role:
             raise AwsError(f"{call.params['RoleArn']} is invalid")
-        limit = self._cloud.scenario.session_time
-        seconds = (
-            call.params.get("DurationSeconds", 3600) if limit is None else limit.total_seconds()
-        )
+        seconds = call.params.get("DurationSeconds", 3600)
+        if (limit := self._cloud.scenario.session_time) is not None:
+            seconds = limit.total_seconds()
         key, name = f"ASIA{self._cloud.new_id(16).upper()}", call.params["RoleSessionName"]
         arn = f"arn:aws:sts::{role[1]}:assumed-role/{role[2]}/{name}"
         self._sessions[key] = Identity(role[1], arn, call.time + seconds)
@@ -189,6 +195,7 @@ def _read(service: str, request: Request) -> tuple[str, str, Json]:
 
 
 def _read_s3(request: Request) -> tuple[str, Json]:
+    """S3 requests name no action. `PUT /bucket/key?tagging`, for one, is PutObjectTagging."""
     path, _, query = request.target.partition("?")
     bucket, _, key = unquote(path).lstrip("/").partition("/")
     options = parse_qs(query, keep_blank_values=True)

@@ -26,6 +26,9 @@ class Inbox:
 
 @dataclass
 class Handle(Inbox):
-    """Keeps its signals for as long as it exists, so that early and stale ones count."""
+    """A WaitConditionHandle. It keeps its signals for as long as it exists.
+
+    So a wait condition counts those that were sent before it started, or for an earlier one.
+    """
 
     unparsable: bool = False

@@ -19,6 +19,7 @@ from phasegate.sandbox.wire import AwsError, Json, Request, Response, model, not
 _LOCK = threading.Lock()
 _ACCOUNTS = itertools.count(123456789012)
 _PRIVATE_ACCOUNTS = itertools.count(907000000001)
+_HOP_HEADERS = {"content-length", "transfer-encoding", "expect", "host"}
 
 
 def new_account() -> str:
@@ -35,8 +36,8 @@ def _app(service: str) -> Any:
     return app
 
 
-class Store:
-    """One sandbox's share of moto."""
+class MotoBackend:
+    """Calls moto in this process, and keeps one sandbox's data apart from any other's."""
 
     def __init__(self, account: str, url: str) -> None:
         self._url = url
@@ -52,7 +53,9 @@ class Store:
         if account not in self._accounts:
             self._accounts[account] = str(next(_PRIVATE_ACCOUNTS))
         inner = self._accounts[account]
-        outside, inside = account.encode(), (account if service == "s3" else inner).encode()
+        # The id is swapped in each request and reply, but not for S3, whose bodies are user data.
+        outside = account.encode()
+        inside = outside if service == "s3" else inner.encode()
         headers = {k: v for k, v in request.headers.items() if k not in _HOP_HEADERS}
         path, _, query = request.target.partition("?")
         environ = EnvironBuilder(
@@ -69,7 +72,7 @@ class Store:
             if service == "s3":
                 from moto.s3.models import s3_backends
 
-                # Bucket names are global in moto, as in AWS; here each sandbox is a world.
+                # Bucket names are global in moto, as in AWS. Each sandbox gets its own namespace.
                 s3_backends.bucket_accounts = self._buckets
             try:
                 chunks, status, sent = run_wsgi_app(app, environ, buffered=True)
@@ -78,7 +81,7 @@ class Store:
         return Response(int(status[:3]), b"".join(chunks).replace(inside, outside), dict(sent))
 
     def call(self, account: str, region: str, service: str, action: str, params: Json) -> Json:
-        """What a boto3 client would do, without its cost or a socket."""
+        """Make a call as a boto3 client would, without creating a client or using a socket."""
         described = model(service)
         operation, protocol = described.operation_model(action), described.resolved_protocol
         parts = create_serializer(protocol, False).serialize_to_request(params, operation)
@@ -100,6 +103,3 @@ class Store:
             error = result["Error"]
             raise AwsError(error.get("Message") or "", error.get("Code") or "", sent.status)
         return result
-
-
-_HOP_HEADERS = {"content-length", "transfer-encoding", "expect", "host"}

@@ -1,4 +1,4 @@
-"""The sandbox's own account of what happened, as evidence apart from any client's."""
+"""The sandbox's record of what happened, which does not depend on what any client reports."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -35,9 +35,9 @@ class Moment:
     """An operation's name, a status, a point in an instance's life, or `serving`."""
     stack: str = ""
     resource: str = ""
-    """The logical id; for an instance, that of its own resource or of its group."""
+    """The resource's logical id. An instance in a group has the group's."""
     physical_id: str = ""
-    """Of the stack, resource, instance or group."""
+    """The id of the stack, resource, instance or group."""
     detail: str = ""
     token: str = ""
     count: int | None = None

@@ -23,11 +23,11 @@ SERVICES: set[str] = set(get_args(Service))
 FaultKind = Literal["error", "drop", "lost_reply", "stale", "expired", "denied", "resource"]
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _keyed(value: object) -> object:
+def _as_mapping(value: object) -> object:
     return value if isinstance(value, dict) else {"default": value}
 
 
@@ -37,18 +37,18 @@ class Behaviour(Model):
     boot: Duration = timedelta(seconds=2)
     configure: Duration = timedelta(seconds=0.5)
     healthy_after: Duration = timedelta(seconds=1)
-    """From the application being up and registered to a balancer calling it healthy."""
+    """How long a load balancer takes to call it healthy, once it is up and registered."""
     pending: Duration | None = None
-    """From launch to InService. A quarter of `boot` unless given."""
+    """The time from launch to InService. The default is a quarter of `boot`."""
     drain: Duration = timedelta(0)
-    """From a group's decision to terminate it to its leaving the balancers."""
+    """How long connection draining lasts when its group terminates it."""
     hook: Duration = timedelta(seconds=0.2)
-    """How long whatever answers a lifecycle hook takes. The hook's own timeout still counts."""
+    """How long a lifecycle action takes to be completed. The hook's timeout still applies."""
     fail: Literal["launch", "boot", "configure", "health", "silent"] | None = None
     init_retries: bool = True
     """Whether cfn-init tries again when CloudFormation throttles it."""
     real_pauses: bool = False
-    """Whether generated bootstrap looks at its gate as seldom as the real script does."""
+    """Whether generated bootstrap polls its SSM parameter as seldom as the real script does."""
 
 
 class Fault(Model):
@@ -61,7 +61,7 @@ class Fault(Model):
     """How many matches pass unharmed first."""
 
     service: Service | None = None
-    action: Annotated[list[str], BeforeValidator(_listed)] = Field(default=["*"])
+    action: Annotated[list[str], BeforeValidator(_as_list)] = Field(default=["*"])
     caller: Literal["client", "instance"] = "client"
     status: int = Field(default=503, ge=500, le=599)
     age: Duration = timedelta(seconds=5)
@@ -70,15 +70,15 @@ class Fault(Model):
     resource: str = "*"
     """A logical id or a type."""
     stack: str = "*"
-    during: Annotated[list[Phase], BeforeValidator(_listed)] = Field(default=["create", "update"])
+    during: Annotated[list[Phase], BeforeValidator(_as_list)] = Field(default=["create", "update"])
     reason: str = "The scenario made this resource fail."
 
     @model_validator(mode="after")
     def _keys_fit_the_kind(self) -> Self:
-        for_calls = {"service", "action", "caller", "status", "age"}
-        foreign = (
-            for_calls if self.kind == "resource" else {"resource", "stack", "during", "reason"}
-        )
+        if self.kind == "resource":
+            foreign = {"service", "action", "caller", "status", "age"}
+        else:
+            foreign = {"resource", "stack", "during", "reason"}
         for key in sorted(foreign):
             if getattr(self, key) != Fault.model_fields[key].default:
                 raise ValueError(
@@ -98,13 +98,13 @@ class Existing(Model):
 
 class Scenario(Model):
     seed: int = 1
-    resource_time: Annotated[dict[str, Duration], BeforeValidator(_keyed)] = Field(default={})
+    resource_time: Annotated[dict[str, Duration], BeforeValidator(_as_mapping)] = Field(default={})
     """One duration, or several: by `stack/LogicalId`, logical id, stack, type or `default`."""
     change_set_time: Duration = timedelta(seconds=0.02)
     session_time: Duration | None = None
     """How long an assumed role's credentials last, whatever the caller asks for."""
     instances: dict[str, Behaviour] = Field(default={})
-    """By image id or logical id, over `default`."""
+    """A key is `default`, a logical id or an image id. Each overrides those before it."""
     throttle: dict[Service, Annotated[float, Field(gt=0)]] = Field(default={})
     """Calls a second, by service, for each account and region."""
     existing: Existing = Existing()

@@ -25,7 +25,7 @@ _SESSION_LOCK = threading.Lock()
 
 @cache
 def _session() -> Any:
-    """Shared, because it caches the service models; blind to the user's profiles."""
+    """A session that ignores the user's profiles. It is shared, since it caches service models."""
     nowhere = (None, None, os.devnull, None)
     unset = (None, None, None, None)
     return botocore.session.Session(

@@ -32,7 +32,7 @@ class Request:
     method: str
     target: str
     headers: dict[str, str]
-    """With lower-case names."""
+    """The names are in lower case."""
     body: bytes
 
     @property
@@ -65,7 +65,7 @@ def page(items: Sequence[T], params: Json, size: int) -> tuple[Sequence[T], str 
 
 
 def read_form(body: bytes) -> Json:
-    """`A.member.1=x` as `{"A": {"member": {"1": "x"}}}`."""
+    """Parse a Query API form, so that `A.member.1=x` gives `{"A": {"member": {"1": "x"}}}`."""
     tree: Json = {}
     for key, value in parse_qsl(body.decode(), keep_blank_values=True):
         *parents, leaf = key.split(".")
@@ -88,7 +88,13 @@ def decode(shape: Any, node: Any, ec2: bool) -> Any:
                 found[name] = decode(member, node[key], ec2)
         return found
     if shape.type_name in ("list", "map"):
-        numbered = (node if ec2 else next(iter(node.values()))) if node else {}
+        # EC2 numbers items directly, as in `A.1`. Other services add a level, as in `A.member.1`.
+        if not node:
+            numbered = {}
+        elif ec2:
+            numbered = node
+        else:
+            numbered = next(iter(node.values()))
         items = [numbered[number] for number in sorted(numbered, key=int)]
         if shape.type_name == "list":
             return [decode(shape.member, item, ec2) for item in items]

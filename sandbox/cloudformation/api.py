@@ -1,29 +1,38 @@
-"""The calls that start an operation on a stack, and what each status permits."""
+"""The calls that start an operation on a stack, and what each status permits.
+
+`nested_stacks` is imported to register its provider. It is not in resources/ with the others,
+because it runs stack operations, which themselves depend on that package.
+"""
 
 import re
 
 from phasegate.sandbox.cloud import Region, action
-from phasegate.sandbox.cloudformation import nested, operations  # noqa: F401
+from phasegate.sandbox.cloudformation import nested_stacks, operations  # noqa: F401
 from phasegate.sandbox.cloudformation.definitions import define
-from phasegate.sandbox.cloudformation.diff import Plan
-from phasegate.sandbox.cloudformation.model import Stack, find, live_stacks_in, lookup
-from phasegate.sandbox.cloudformation.provisioner import EXPECTED
+from phasegate.sandbox.cloudformation.diff import Diff
+from phasegate.sandbox.cloudformation.model import (
+    STACK_MISSING,
+    Stack,
+    find,
+    live_stacks_in,
+    lookup,
+)
+from phasegate.sandbox.cloudformation.provisioner import EXPECTED_ERRORS
 from phasegate.sandbox.wire import AwsError, Json
 
 _UPDATABLE = {
     *("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE"),
     *("IMPORT_COMPLETE", "IMPORT_ROLLBACK_COMPLETE"),
 }
-PAUSED = ("CREATE_FAILED", "UPDATE_FAILED")
-MISSING = "Stack [{}] does not exist"
+_ROLLBACK_DISABLED_FAILURES = ("CREATE_FAILED", "UPDATE_FAILED")
 
 
 def check_name(name: str, field: str) -> None:
     if not re.fullmatch(r"[a-zA-Z][-a-zA-Z0-9]{0,127}", name):
-        raise _unfit(name, field, "[a-zA-Z][-a-zA-Z0-9]*")
+        raise _pattern_error(name, field, "[a-zA-Z][-a-zA-Z0-9]*")
 
 
-def _unfit(value: str, field: str, pattern: str) -> AwsError:
+def _pattern_error(value: str, field: str, pattern: str) -> AwsError:
     return AwsError(
         f"1 validation error detected: Value '{value}' at '{field}' failed to satisfy constraint: "
         f"Member must have at most 128 characters and satisfy regular expression pattern: {pattern}"
@@ -31,17 +40,18 @@ def _unfit(value: str, field: str, pattern: str) -> AwsError:
 
 
 def check_updatable(stack: Stack, rollback_disabled: bool) -> None:
-    if stack.status not in _UPDATABLE and not (stack.status in PAUSED and rollback_disabled):
+    may_retry = rollback_disabled and stack.status in _ROLLBACK_DISABLED_FAILURES
+    if stack.status not in _UPDATABLE and not may_retry:
         raise AwsError(f"Stack:{stack.id} is in {stack.status} state and can not be updated.")
 
 
 def is_repeat(stack: Stack | None, params: Json, request: str) -> bool:
-    """Whether this very request was accepted before, going by its token."""
+    """Whether this request was accepted before. A ClientRequestToken makes a call idempotent."""
     token = params.get("ClientRequestToken")
     if token is None:
         return False
     if not re.fullmatch(r"[a-zA-Z0-9][-a-zA-Z0-9]{0,127}", token):
-        raise _unfit(token, "clientRequestToken", "[a-zA-Z0-9][-a-zA-Z0-9]*")
+        raise _pattern_error(token, "clientRequestToken", "[a-zA-Z0-9][-a-zA-Z0-9]*")
     if stack is None or token not in stack.tokens:
         return False
     if stack.tokens[token] != request:
@@ -50,6 +60,10 @@ def is_repeat(stack: Stack | None, params: Json, request: str) -> bool:
 
 
 def accept(stack: Stack, params: Json, request: str) -> str | None:
+    """Remember the request's token for `is_repeat`, and return it.
+
+    `request` is the action's name, or for ExecuteChangeSet the change set's ARN.
+    """
     token: str | None = params.get("ClientRequestToken")
     if token:
         stack.tokens[token] = request
@@ -71,7 +85,8 @@ def create_stack(region: Region, params: Json) -> Json:
     stack = Stack.open(region, name, definition)
     stack.protected = params.get("EnableTerminationProtection", False)
     on_failure = "DO_NOTHING" if params.get("DisableRollback") else params.get("OnFailure")
-    timeout = params.get("TimeoutInMinutes", 0) * 60 or None
+    minutes = params.get("TimeoutInMinutes")
+    timeout = minutes * 60 if minutes else None
     token = accept(stack, params, "CreateStack")
     operations.create(stack, definition, token, on_failure or "ROLLBACK", timeout)
     return {"StackId": stack.id}
@@ -79,15 +94,15 @@ def create_stack(region: Region, params: Json) -> Json:
 
 @action("cloudformation", "UpdateStack")
 def update_stack(region: Region, params: Json) -> Json:
-    stack = find(region, params["StackName"], MISSING)
+    stack = find(region, params["StackName"], STACK_MISSING)
     if not is_repeat(stack, params, "UpdateStack"):
         disable_rollback = params.get("DisableRollback", False)
         check_updatable(stack, disable_rollback)
         definition = define(region, params, stack.definition)
         try:
-            if Plan(stack, definition).is_empty:
+            if Diff(stack, definition).is_empty:
                 raise AwsError("No updates are to be performed.")
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             raise AwsError(str(error)) from None
         operations.update(stack, definition, accept(stack, params, "UpdateStack"), disable_rollback)
     return {"StackId": stack.id}
@@ -118,7 +133,7 @@ def delete_stack(region: Region, params: Json) -> Json:
 
 def _stack_for(region: Region, params: Json, request: str, *statuses: str) -> Stack | None:
     """The stack to act on, or None for a repeated request."""
-    stack = find(region, params["StackName"], MISSING)
+    stack = find(region, params["StackName"], STACK_MISSING)
     if is_repeat(stack, params, request):
         return None
     if stack.status not in statuses:
@@ -153,21 +168,23 @@ def continue_update_rollback(region: Region, params: Json) -> Json:
                 "UPDATE_FAILED state can be."
             )
         token = accept(stack, params, "ContinueUpdateRollback")
-        for key in failed if params.get("ForceRollback") else skip:
-            stack.root.skipping.add(failed[key])
+        if params.get("ForceRollback"):
+            skip = list(failed)
+        for key in skip:
+            stack.root.resources_to_skip.add(failed[key])
         operations.roll_back(stack, "continue_rollback", token)
     return {}
 
 
 @action("cloudformation", "RollbackStack")
 def rollback_stack(region: Region, params: Json) -> Json:
-    if stack := _stack_for(region, params, "RollbackStack", *PAUSED):
+    if stack := _stack_for(region, params, "RollbackStack", *_ROLLBACK_DISABLED_FAILURES):
         operations.roll_back(stack, "rollback", accept(stack, params, "RollbackStack"))
     return {"StackId": find(region, params["StackName"]).id}
 
 
 @action("cloudformation", "UpdateTerminationProtection")
 def update_termination_protection(region: Region, params: Json) -> Json:
-    stack = find(region, params["StackName"], MISSING)
+    stack = find(region, params["StackName"], STACK_MISSING)
     stack.protected = params["EnableTerminationProtection"]
     return {"StackId": stack.id}

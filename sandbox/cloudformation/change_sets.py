@@ -7,8 +7,9 @@ from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation import operations
 from phasegate.sandbox.cloudformation.api import accept, check_name, check_updatable, is_repeat
 from phasegate.sandbox.cloudformation.definitions import define, define_child
-from phasegate.sandbox.cloudformation.diff import Plan, holds_unknown
+from phasegate.sandbox.cloudformation.diff import Diff, holds_unknown
 from phasegate.sandbox.cloudformation.model import (
+    STACK_MISSING,
     ChangeSet,
     Definition,
     Resource,
@@ -26,7 +27,6 @@ _NO_CHANGES = (
     "The submitted information didn't contain changes. "
     "Submit different information to create a change set."
 )
-_MISSING = "Stack [{}] does not exist"
 
 
 @action("cloudformation", "CreateChangeSet")
@@ -35,6 +35,7 @@ def create_change_set(region: Region, params: Json) -> Json:
     check_name(name, "changeSetName")
     stack = lookup(region, params["StackName"])
     if stack and (earlier := stack.change_sets.get(name)):
+        # The call is idempotent only if it has a ClientToken and all its parameters are the same.
         differing = [
             k for k in {**params, **earlier.request} if params.get(k) != earlier.request.get(k)
         ]
@@ -47,7 +48,7 @@ def create_change_set(region: Region, params: Json) -> Json:
         return {"Id": earlier.id, "StackId": stack.id}
     if kind == "UPDATE":
         if stack is None or stack.status == "REVIEW_IN_PROGRESS":
-            raise AwsError(_MISSING.format(params["StackName"]))
+            raise AwsError(STACK_MISSING.format(params["StackName"]))
         check_updatable(stack, rollback_disabled=True)
     elif kind != "CREATE":
         raise AwsError(f"The sandbox does not model change sets of type {kind}.")
@@ -57,14 +58,14 @@ def create_change_set(region: Region, params: Json) -> Json:
             f"with the changeSet [{name}]."
         )
     previous = stack.definition if stack and kind == "UPDATE" else None
-    definition = define(region, params, previous, reviewed=True)
+    definition = define(region, params, previous, for_change_set=True)
     if stack is None:
         check_name(params["StackName"], "stackName")
         stack = Stack.open(region, params["StackName"], definition)
         stack.set_status("REVIEW_IN_PROGRESS", "User Initiated")
     change_set = stack.change_sets[name] = _open(stack, name, definition, params)
     delay = region.cloud.scenario.change_set_time.total_seconds()
-    asyncio.get_running_loop().call_later(delay, _work_out, change_set)
+    asyncio.get_running_loop().call_later(delay, _compute_changes, change_set)
     return {"Id": change_set.id, "StackId": stack.id}
 
 
@@ -74,25 +75,27 @@ def _open(stack: Stack, name: str, definition: Definition, request: Json) -> Cha
     return change_sets_in(stack.region)[arn]
 
 
-def _work_out(change_set: ChangeSet) -> None:
+def _compute_changes(change_set: ChangeSet) -> None:
     region = change_set.stack.region
 
-    def plan_child(old: Resource, new: Resource) -> str | None:
+    def diff_child(old: Resource, new: Resource) -> str | None:
         if holds_unknown(new.declared):
             return None
         stack = stacks_in(region)[old.physical_id]
         definition = define_child(region, new.declared, change_set.definition, stack.definition)
         child = _open(stack, f"{change_set.name}-{new.logical_id}", definition, change_set.request)
         child.parent = change_set
-        _work_out(child)
+        _compute_changes(child)
         if child.reason not in (None, _NO_CHANGES):
             raise AwsError(f"Nested change set {child.id} was not created: {child.reason}")
         return None if child.reason else child.id
 
     try:
-        nested = plan_child if change_set.request.get("IncludeNestedStacks") else None
-        plan = Plan(change_set.stack, change_set.definition, nested)
-        change_set.changes, change_set.reason = plan.changes, _NO_CHANGES if plan.is_empty else None
+        nested = diff_child if change_set.request.get("IncludeNestedStacks") else None
+        diff = Diff(change_set.stack, change_set.definition, nested)
+        is_empty = diff.is_empty
+        change_set.changes = diff.changes
+        change_set.reason = _NO_CHANGES if is_empty else None
     except Exception as error:
         change_set.reason = explain(error)
     change_set.status = "FAILED" if change_set.reason else "CREATE_COMPLETE"
@@ -112,7 +115,7 @@ def _summary(change_set: ChangeSet) -> Json:
         "CreationTime": change_set.created,
         "Description": change_set.request.get("Description"),
         "IncludeNestedStacks": change_set.request.get("IncludeNestedStacks", False),
-        "ParentChangeSetId": change_set.parent and change_set.parent.id,
+        "ParentChangeSetId": change_set.parent.id if change_set.parent else None,
     }
 
 
@@ -131,7 +134,7 @@ def describe_change_set(region: Region, params: Json) -> Json:
 
 @action("cloudformation", "ListChangeSets")
 def list_change_sets(region: Region, params: Json) -> Json:
-    stack = find(region, params["StackName"], _MISSING)
+    stack = find(region, params["StackName"], STACK_MISSING)
     listed, token = page(list(stack.change_sets.values()), params, 100)
     return {"Summaries": [_summary(one) for one in listed], "NextToken": token}
 
@@ -144,16 +147,16 @@ def delete_change_set(region: Region, params: Json) -> Json:
         if error.code == "ChangeSetNotFound":
             return {}
         raise
-    if "IN_PROGRESS" in change_set.status + change_set.execution:
+    if "IN_PROGRESS" in change_set.status or "IN_PROGRESS" in change_set.execution:
         raise AwsError(
             f"Cannot delete ChangeSet in status {change_set.status}, {change_set.execution}",
             "InvalidChangeSetStatus",
         )
-    _forget(change_set)
+    _discard(change_set)
     return {}
 
 
-def _forget(change_set: ChangeSet) -> None:
+def _discard(change_set: ChangeSet) -> None:
     if change_set.stack.change_sets.get(change_set.name) is change_set:
         del change_set.stack.change_sets[change_set.name]
     del change_sets_in(change_set.stack.region)[change_set.id]
@@ -176,13 +179,14 @@ def execute_change_set(region: Region, params: Json) -> Json:
     on_failure = change_set.request.get("OnStackFailure")
     if on_failure and "DisableRollback" in params:
         raise AwsError("You cannot specify both DisableRollback and OnStackFailure.")
-    on_failure = on_failure or ("DO_NOTHING" if params.get("DisableRollback") else "ROLLBACK")
+    if not on_failure:
+        on_failure = "DO_NOTHING" if params.get("DisableRollback") else "ROLLBACK"
     creating = stack.status == "REVIEW_IN_PROGRESS"
     if not creating:
         check_updatable(stack, on_failure == "DO_NOTHING")
     for other in list(stack.change_sets.values()):
         if other is not change_set and not other.execution.startswith("EXECUTE"):
-            _forget(other)
+            _discard(other)
     change_set.execution = "EXECUTE_IN_PROGRESS"
     token = accept(stack, params, change_set.id)
     if creating:
@@ -194,7 +198,7 @@ def execute_change_set(region: Region, params: Json) -> Json:
     def finished(_: object) -> None:
         succeeded = stack.status in ("CREATE_COMPLETE", "UPDATE_COMPLETE")
         change_set.execution = "EXECUTE_COMPLETE" if succeeded else "EXECUTE_FAILED"
-        # From now on it answers only to its id.
+        # An executed change set can be described by its ARN, but no longer by its name.
         stack.change_sets.pop(change_set.name, None)
 
     assert stack.task

@@ -1,4 +1,4 @@
-"""Reads and checks the template and parameters of a request, as CloudFormation does at once."""
+"""The checks of a template and its parameters that CloudFormation makes before it replies."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, as_text
 from phasegate.sandbox.wire import AwsError, Json
 
-_TRANSFORMS = ("AWS::LanguageExtensions", "AWS::Serverless-2016-10-31")
+_LANGUAGE_EXTENSIONS = "AWS::LanguageExtensions"
+_TRANSFORMS = (_LANGUAGE_EXTENSIONS, "AWS::Serverless-2016-10-31")
 _TYPE = re.compile(r"(?!AWS::Cloudformation)(\w+::\w+::\w+(::MODULE)?|Custom::[\w@-]+)")
 _IAM_NAMES = {
     "AWS::IAM::Role": "RoleName",
@@ -27,7 +28,7 @@ _IAM_NAMES = {
 
 def requested_template(region: Region, params: Json) -> Template:
     if "TemplateURL" in params:
-        return _checked(_download(region, params["TemplateURL"]))
+        return _checked_template(_download(region, params["TemplateURL"]))
     if "TemplateBody" not in params:
         raise AwsError("Either Template URL or Template Body must be specified.")
     if len(params["TemplateBody"].encode()) > 51_200:
@@ -35,11 +36,11 @@ def requested_template(region: Region, params: Json) -> Template:
             "1 validation error detected: Value at 'templateBody' failed to satisfy constraint: "
             "Member must have length less than or equal to 51200"
         )
-    return _checked(params["TemplateBody"])
+    return _checked_template(params["TemplateBody"])
 
 
 def _download(region: Region, url: str) -> str:
-    """From the sandbox's own S3, whichever host the URL names."""
+    """Read a TemplateURL from the sandbox's own S3, whichever host it names."""
     parts = urlsplit(url)
     path = unquote(parts.path).lstrip("/")
     if hosted := re.match(r"(.+)\.s3[.-]", parts.hostname or ""):
@@ -48,18 +49,17 @@ def _download(region: Region, url: str) -> str:
     if not (parts.scheme.startswith("http") and key):
         raise AwsError("TemplateURL must be a supported URL.")
     try:
-        body: bytes = region.call("cloudformation", "s3", "GetObject", Bucket=bucket, Key=key)[
-            "Body"
-        ]
+        reply = region.call("cloudformation", "s3", "GetObject", Bucket=bucket, Key=key)
     except AwsError as error:
         raise AwsError(f"S3 error: {error} ({url})") from None
+    body: bytes = reply["Body"]
     if len(body) > 1_000_000:
         raise AwsError("Template may not exceed 1000000 bytes in size.")
     return body.decode("utf-8-sig", "replace")
 
 
 @lru_cache(maxsize=64)
-def _checked(text: str) -> Template:
+def _checked_template(text: str) -> Template:
     try:
         template = parse_template(text)
     except InputError as error:
@@ -87,7 +87,7 @@ def _check_structure(template: Template) -> None:
             raise refuse(f"Unrecognized resource types: [{body.get('Type')}]")
     known = {*resources, *template.parameters}
     for section in ("Resources", "Outputs"):
-        names = set(mentioned(template.data.get(section))) - known
+        names = set(referenced_names(template.data.get(section))) - known
         if unknown := sorted(name for name in names if not name.startswith("AWS::")):
             raise refuse(
                 f"Unresolved resource dependencies [{', '.join(unknown)}] "
@@ -100,11 +100,11 @@ def _check_structure(template: Template) -> None:
         raise AwsError(f"Circular dependency between resources: [{members}]") from None
 
 
-def mentioned(node: Any) -> Iterator[str]:
+def referenced_names(node: Any) -> Iterator[str]:
     """Every name that a Ref, GetAtt, Sub or DependsOn uses."""
     if isinstance(node, list):
         for part in node:
-            yield from mentioned(part)
+            yield from referenced_names(part)
     elif isinstance(node, dict):
         for key, value in node.items():
             parts = value if isinstance(value, list) else [value]
@@ -117,7 +117,7 @@ def mentioned(node: Any) -> Iterator[str]:
                     own = parts[1] if len(parts) > 1 and isinstance(parts[1], dict) else {}
                     used = (name.strip() for name in re.findall(r"\$\{([^!}][^}]*)\}", parts[0]))
                     yield from (name.partition(".")[0] for name in used if name not in own)
-            yield from mentioned(value)
+            yield from referenced_names(value)
 
 
 def needed_capability(template: Template) -> tuple[str, list[str]] | None:
@@ -128,7 +128,7 @@ def needed_capability(template: Template) -> tuple[str, list[str]] | None:
     return (capability, sorted({body["Type"] for body in iam})) if iam else None
 
 
-def is_hidden(declaration: Json) -> bool:
+def is_no_echo(declaration: Json) -> bool:
     return str(declaration.get("NoEcho")).lower() == "true"
 
 
@@ -138,9 +138,9 @@ def default_of(declaration: Json) -> str | None:
 
 
 def define(
-    region: Region, params: Json, previous: Definition | None, *, reviewed: bool = False
+    region: Region, params: Json, previous: Definition | None, *, for_change_set: bool = False
 ) -> Definition:
-    """`reviewed` is for change sets, which need no consent to expand macros."""
+    """What a request asks a stack to be. A change set needs no CAPABILITY_AUTO_EXPAND."""
     if params.get("UsePreviousTemplate") and previous:
         original = previous.original
     else:
@@ -151,13 +151,13 @@ def define(
         for name, declaration in original.parameters.items()
         if str(declaration.get("Type")).startswith("AWS::SSM::Parameter::Value")
     }
-    template = _transformed(original, parameters | resolved)
+    template = _transformed_template(original, parameters | resolved)
     capabilities = params.get("Capabilities", [])
     needed = needed_capability(template)
     if needed and not {needed[0], "CAPABILITY_NAMED_IAM"} & set(capabilities):
-        raise _insufficient(needed[0])
-    if original.transforms and not reviewed and "CAPABILITY_AUTO_EXPAND" not in capabilities:
-        raise _insufficient("CAPABILITY_AUTO_EXPAND")
+        raise _capability_error(needed[0])
+    if original.transforms and not for_change_set and "CAPABILITY_AUTO_EXPAND" not in capabilities:
+        raise _capability_error("CAPABILITY_AUTO_EXPAND")
     tags = {tag["Key"]: tag["Value"] for tag in params.get("Tags", [])}
     return Definition(
         original,
@@ -191,21 +191,21 @@ def define_child(
     return define(region, request, previous)
 
 
-def _insufficient(capability: str) -> AwsError:
+def _capability_error(capability: str) -> AwsError:
     return AwsError(f"Requires capabilities : [{capability}]", "InsufficientCapabilitiesException")
 
 
-def _transformed(template: Template, parameters: dict[str, str]) -> Template:
+def _transformed_template(template: Template, parameters: dict[str, str]) -> Template:
     if not template.has_macros:
         return template
     for name in template.transforms:
         if name not in _TRANSFORMS:
             raise AwsError(f"No transform named {name} found. The sandbox runs no macros.")
-    if _TRANSFORMS[0] in template.transforms:
+    if _LANGUAGE_EXTENSIONS in template.transforms:
         try:
             template = expand_for_each(template, parameters)
         except (IntrinsicError, InputError) as error:
-            raise AwsError(f"Transform {_TRANSFORMS[0]} failed with: {error}") from None
+            raise AwsError(f"Transform {_LANGUAGE_EXTENSIONS} failed with: {error}") from None
     _check_structure(template)
     return template
 
@@ -238,7 +238,7 @@ def _parameters(
     complete = {name: value or "" for name, value in values.items()}
     for name, value in complete.items():
         declaration = as_text(template.parameters[name])
-        if is_hidden(declaration):
+        if is_no_echo(declaration):
             region.cloud.secrets.add(value)
         if broken := _broken_constraint(declaration, value):
             if why := declaration.get("ConstraintDescription"):
@@ -252,11 +252,13 @@ def _broken_constraint(declaration: Json, value: str) -> str | None:
     if len(value.encode()) > 4096:
         return "contain at most 4096 bytes"
     listed = kind == "CommaDelimitedList" or kind.startswith("List<")
-    for item in [part.strip() for part in value.split(",")] if listed else [value]:
+    items = [part.strip() for part in value.split(",")] if listed else [value]
+    for item in items:
         allowed = declaration.get("AllowedValues", [item])
         # YAML reads an unquoted Yes in the template as a boolean.
         spelling = {"yes": "true", "no": "false"}.get(item.lower(), item.lower())
-        if item not in allowed and not (spelling in ("true", "false") and spelling in allowed):
+        is_allowed_boolean = spelling in ("true", "false") and spelling in allowed
+        if item not in allowed and not is_allowed_boolean:
             return "be one of AllowedValues"
         if not _matches(declaration.get("AllowedPattern"), item):
             return f"match pattern {declaration['AllowedPattern']}"

@@ -5,29 +5,34 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
-from phasegate.sandbox.cloudformation.definitions import mentioned
+from phasegate.sandbox.cloudformation.definitions import referenced_names
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, Resource, Stack
 from phasegate.sandbox.cloudformation.provisioner import changed_scopes
 from phasegate.sandbox.cloudformation.resolver import Resolver
 from phasegate.sandbox.resources.replacement import changed_properties, replacing_properties
 from phasegate.sandbox.wire import AwsError, Json
 
-# Given a nested stack's resource as it is and as it is wanted: its change set's id, if it differs.
-PlanChild = Callable[[Resource, Resource], str | None]
+# This takes a nested stack's resource as it is and as it is wanted. It returns the id of the
+# nested change set, or None if the nested stack would not change.
+DiffChild = Callable[[Resource, Resource], str | None]
 _UNTAGGED = ("Policy", "WaitCondition", "WaitConditionHandle", "LaunchConfiguration", "Template")
 
 
 def holds_unknown(value: Any) -> bool:
     if isinstance(value, dict):
         return any(map(holds_unknown, value.values()))
-    return any(map(holds_unknown, value)) if isinstance(value, list) else value is UNKNOWN
+    if isinstance(value, list):
+        return any(map(holds_unknown, value))
+    return value is UNKNOWN
 
 
-class Plan(Resolver):
+class Diff(Resolver):
+    """A resolver to which the values of resources that are yet to change are UNKNOWN."""
+
     def __init__(
-        self, stack: Stack, definition: Definition, child: PlanChild | None = None
+        self, stack: Stack, definition: Definition, child: DiffChild | None = None
     ) -> None:
-        self._definition, self._plan_child = definition, child
+        self._definition, self._diff_child = definition, child
         self._changes: dict[str, Json] = {}
         super().__init__(stack, definition)
         graph = self.graph()
@@ -38,7 +43,7 @@ class Plan(Resolver):
             if name not in graph:
                 policy = old.policies.get("DeletionPolicy", _default_policy(old))
                 action = policy.removesuffix("ExceptOnCreate")
-                self._changes[name] = _about(old, "Remove") | {"PolicyAction": action}
+                self._changes[name] = _resource_change(old, "Remove") | {"PolicyAction": action}
 
     @property
     def changes(self) -> list[Json]:
@@ -71,7 +76,7 @@ class Plan(Resolver):
     def _change(self, new: Resource) -> Json | None:
         old = self.stack.resources.get(new.logical_id)
         if old is None or old.status == "CREATE_FAILED":
-            return _about(new, "Add")
+            return _resource_change(new, "Add")
         if old.type != new.type:
             raise AwsError(
                 "Update of resource type is not permitted. The new template modifies resource "
@@ -85,18 +90,23 @@ class Plan(Resolver):
         others = [scope for scope in changed_scopes(old, new) if scope != "Properties"]
         if self.stack.definition.tags != self._definition.tags and not new.type.endswith(_UNTAGGED):
             others.append("Tags")
-        details += [_whole(scope, "Static", "DirectModification") for scope in others]
+        details += [_scope_detail(scope, "Static", "DirectModification") for scope in others]
         child = None
         if new.type == STACK_TYPE:
-            child = self._plan_child(old, new) if self._plan_child else None
-            if child or not self._plan_child:
-                details.append(_whole("Properties", "Dynamic", "Automatic"))
+            child = self._diff_child(old, new) if self._diff_child else None
+            if child or not self._diff_child:
+                details.append(_scope_detail("Properties", "Dynamic", "Automatic"))
         if not details and old.status != "UPDATE_FAILED":
             return None
         causes = {d["Evaluation"] for d in details if d["Target"]["RequiresRecreation"] == "Always"}
-        replacement = "True" if "Static" in causes else "Conditional" if causes else "False"
+        if "Static" in causes:
+            replacement = "True"
+        elif causes:
+            replacement = "Conditional"
+        else:
+            replacement = "False"
         policy = new.policies.get("UpdateReplacePolicy", "Delete")
-        return _about(old, "Modify") | {
+        return _resource_change(old, "Modify") | {
             "Replacement": replacement,
             "PolicyAction": f"ReplaceAnd{policy}" if causes else None,
             "Scope": sorted({detail["Target"]["Attribute"] for detail in details}),
@@ -106,7 +116,7 @@ class Plan(Resolver):
 
     def _detail(self, new: Resource, name: str, replaces: bool) -> Json:
         written = (self.template.resources[new.logical_id].get("Properties") or {}).get(name)
-        used = sorted(set(mentioned(written)))
+        used = sorted(set(referenced_names(written)))
         before = self.stack.definition.parameters | self.stack.definition.resolved
         after = self._definition.parameters | self._definition.resolved
         source, cause, certain = "DirectModification", None, True
@@ -118,7 +128,9 @@ class Plan(Resolver):
                 if self._changes[one]["Action"] == "Add"
                 or self._changes[one].get("Replacement") == "True"
             ]
-            cause, certain = next(iter(fresh + causes), None), bool(fresh)
+            certain = bool(fresh)
+            if causes:
+                cause = fresh[0] if fresh else causes[0]
             source = "ResourceAttribute" if "Fn::GetAtt" in str(written) else "ResourceReference"
         elif moved := [one for one in used if before.get(one) != after.get(one)]:
             source, cause = "ParameterReference", moved[0]
@@ -139,12 +151,12 @@ def _default_policy(resource: Resource) -> str:
     return "Snapshot" if database and "DBClusterIdentifier" not in resource.declared else "Delete"
 
 
-def _whole(scope: str, evaluation: str, source: str) -> Json:
+def _scope_detail(scope: str, evaluation: str, source: str) -> Json:
     target = {"Attribute": scope, "RequiresRecreation": "Never"}
     return {"Target": target, "Evaluation": evaluation, "ChangeSource": source}
 
 
-def _about(resource: Resource, action: str) -> Json:
+def _resource_change(resource: Resource, action: str) -> Json:
     return {
         "Action": action,
         "LogicalResourceId": resource.logical_id,

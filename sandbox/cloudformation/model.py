@@ -14,6 +14,7 @@ from phasegate.sandbox.inbox import Inbox
 from phasegate.sandbox.wire import AwsError, Json
 
 STACK_TYPE = "AWS::CloudFormation::Stack"
+STACK_MISSING = "Stack [{}] does not exist"
 
 
 def now() -> datetime:
@@ -30,7 +31,7 @@ class Definition:
 
     original: Template
     template: Template
-    """After transforms."""
+    """The template after its transforms, which GetTemplate calls Processed."""
     parameters: dict[str, str]
     resolved: dict[str, str]
     """The values behind SSM-typed parameters."""
@@ -52,14 +53,14 @@ class Resource:
     needs: set[str]
     properties: Json = field(default_factory=dict)
     physical_id: str = ""
-    """Empty until something exists that a delete would have to remove."""
+    """This is empty until something exists that a delete would have to remove."""
     attributes: Json = field(default_factory=dict)
     status: str = ""
     reason: str = ""
     updated: datetime = field(default_factory=now)
     inbox: Inbox = field(default_factory=Inbox)
     child: Definition | None = None
-    """What a nested stack was last told to be."""
+    """For a nested stack, the definition that it was last given."""
 
 
 @dataclass
@@ -71,10 +72,10 @@ class Undo:
     unchanged: dict[str, Resource] = field(default_factory=dict)
     """Each unchanged resource, with its former dependencies and policies."""
     before: dict[str, Resource | None] = field(default_factory=dict)
-    """Each touched resource as it was; None for one that the update added."""
+    """Each resource that the update touched, as it was. One that the update added is None."""
     replaced: set[str] = field(default_factory=set)
     discarded: list[Resource] = field(default_factory=list)
-    """Replacements that the rollback has swapped out, for its cleanup."""
+    """The new physical resources of replacements, which the rollback's cleanup deletes."""
 
 
 @dataclass(eq=False)
@@ -103,14 +104,14 @@ class Stack:
     """The request that each token was used for."""
     operation_id: str | None = None
     change_set_id: str | None = None
-    """Of the last operation, if it came from a change set."""
+    """The change set that the last operation executed, if any."""
     task: asyncio.Task[None] | None = None
-    forward: asyncio.Task[str] | None = None
+    forward_task: asyncio.Task[str] | None = None
     """The part of the operation that CancelUpdateStack stops."""
     undo: Undo | None = None
-    skipping: set[tuple[Stack, str]] = field(default_factory=set)
-    """What ContinueUpdateRollback was told to leave as it is, here or in a nested stack."""
-    progressed: float = 0
+    resources_to_skip: set[tuple[Stack, str]] = field(default_factory=set)
+    """ContinueUpdateRollback's ResourcesToSkip, each with the stack or nested stack it is in."""
+    progressed_at: float = 0
     """The loop's time when the operation began or a resource last finished."""
 
     @classmethod
@@ -157,7 +158,7 @@ class Stack:
                 "ClientRequestToken": self.token,
             }
         )
-        self.region.note(
+        self.region.record(
             about,
             status,
             stack=self.name,
@@ -199,7 +200,7 @@ def change_sets_in(region: Region) -> dict[str, ChangeSet]:
 
 
 def lookup(region: Region, name: str) -> Stack | None:
-    """A deleted stack answers only to its id."""
+    """Find a stack by name or id. A deleted stack is found only by its id."""
     return live_stacks_in(region).get(name) or stacks_in(region).get(name)
 
 

@@ -28,7 +28,7 @@ from phasegate.sandbox.cloudformation.resolver import Resolver, check_exports, p
 from phasegate.sandbox.scenario import Phase
 from phasegate.sandbox.wire import model
 
-_USER = "User Initiated"
+_USER_INITIATED = "User Initiated"
 
 
 def _begin(
@@ -39,12 +39,14 @@ def _begin(
     work: Callable[[], Coroutine[Any, Any, None]],
 ) -> None:
     stack.token, stack.operation_id = token, str(uuid.uuid4())
-    stack.progressed = asyncio.get_running_loop().time()
-    stack.region.note("operation", name, stack=stack.name, physical_id=stack.id, token=token or "")
+    stack.progressed_at = asyncio.get_running_loop().time()
+    stack.region.record(
+        "operation", name, stack=stack.name, physical_id=stack.id, token=token or ""
+    )
     for change_set in stack.change_sets.values():
         if change_set.execution == "AVAILABLE":
             change_set.execution = "OBSOLETE"
-    stack.set_status(status, _USER)
+    stack.set_status(status, _USER_INITIATED)
     stack.task = stack.region.cloud.spawn(work())
 
 
@@ -56,7 +58,7 @@ def create(
     timeout: float | None = None,
 ) -> None:
     async def work() -> None:
-        reason = await _outcome(
+        reason = await _failure_reason(
             stack, "Stack creation time exceeded the specified timeout", timeout
         )
         if not reason:
@@ -66,14 +68,14 @@ def create(
             stack.set_status("CREATE_FAILED", reason)
         elif on_failure == "DELETE":
             stack.set_status("DELETE_IN_PROGRESS", f"{reason} Delete requested by user.")
-            await _empty(stack, "DELETE", "rollback")
+            await _delete_resources(stack, "DELETE", "rollback")
         else:
             stack.set_status("ROLLBACK_IN_PROGRESS", f"{reason} Rollback requested by user.")
-            await _empty(stack, "ROLLBACK", "rollback")
+            await _delete_resources(stack, "ROLLBACK", "rollback")
 
     stack.definition, stack.disable_rollback = definition, on_failure == "DO_NOTHING"
     _begin(stack, "create", token, "CREATE_IN_PROGRESS", work)
-    stack.forward = stack.region.cloud.spawn(_apply(stack))
+    stack.forward_task = stack.region.cloud.spawn(_apply(stack))
 
 
 def update(
@@ -81,10 +83,12 @@ def update(
 ) -> None:
     stack.change_set_id = None
     # After a failure with rollback disabled, the state to go back to is still the older one.
-    undo = stack.undo = stack.undo or Undo(stack.definition, set(stack.imports))
+    if stack.undo is None:
+        stack.undo = Undo(stack.definition, set(stack.imports))
+    undo = stack.undo
 
     async def work() -> None:
-        reason = await _outcome(stack, _USER)
+        reason = await _failure_reason(stack, _USER_INITIATED)
         if not reason:
             stack.ever_stable = True
             stack.set_status("UPDATE_COMPLETE_CLEANUP_IN_PROGRESS")
@@ -92,39 +96,39 @@ def update(
             removed = [one for name, one in stack.resources.items() if name not in wanted]
             replaced = [old for name in sorted(undo.replaced) if (old := undo.before[name])]
             await _clean_up(stack, removed + replaced, "delete", "UPDATE_COMPLETE")
-        elif disable_rollback and reason != _USER:
+        elif disable_rollback and reason != _USER_INITIATED:
             stack.set_status("UPDATE_FAILED", reason)
         else:
             stack.set_status("UPDATE_ROLLBACK_IN_PROGRESS", reason)
             await _roll_back(stack)
 
     stack.definition, stack.disable_rollback, stack.updated = definition, disable_rollback, now()
-    stack.skipping = set()
+    stack.resources_to_skip = set()
     _begin(stack, "update", token, "UPDATE_IN_PROGRESS", work)
-    stack.forward = stack.region.cloud.spawn(_apply(stack))
+    stack.forward_task = stack.region.cloud.spawn(_apply(stack))
 
 
 def cancel(stack: Stack, token: str | None) -> None:
-    if stack.forward and not stack.forward.done():
+    if stack.forward_task and not stack.forward_task.done():
         stack.token = token or stack.token
-        stack.region.note(
+        stack.region.record(
             "operation", "cancel", stack=stack.name, physical_id=stack.id, token=token or ""
         )
-        stack.forward.cancel()
+        stack.forward_task.cancel()
     elif not stack.task or stack.task.done():
         roll_back(stack, "cancel", token)
 
 
 def roll_back(stack: Stack, name: str, token: str | None) -> None:
-    if stack.status == "CREATE_FAILED" or (
-        stack.status == "UPDATE_FAILED" and not stack.ever_stable
-    ):
+    # A stack whose creation never completed has no state to go back to, so it is emptied.
+    retried_creation = stack.status == "UPDATE_FAILED" and not stack.ever_stable
+    if stack.status == "CREATE_FAILED" or retried_creation:
         _begin(
             stack,
             name,
             token,
             "ROLLBACK_IN_PROGRESS",
-            lambda: _empty(stack, "ROLLBACK", "rollback"),
+            lambda: _delete_resources(stack, "ROLLBACK", "rollback"),
         )
     else:
         _begin(stack, name, token, "UPDATE_ROLLBACK_IN_PROGRESS", lambda: _roll_back(stack))
@@ -133,7 +137,7 @@ def roll_back(stack: Stack, name: str, token: str | None) -> None:
 def delete(
     stack: Stack, token: str | None, retain: Collection[str] = (), force: bool = False
 ) -> None:
-    status, running = stack.status, (stack.task, stack.forward)
+    status, running = stack.status, (stack.task, stack.forward_task)
 
     async def work() -> None:
         for task in running:
@@ -144,7 +148,7 @@ def delete(
             stack.set_status(status, str(in_use))
             return
         stuck = [name for name, one in stack.resources.items() if one.status == "DELETE_FAILED"]
-        await _empty(stack, "DELETE", "delete", stuck if force else retain)
+        await _delete_resources(stack, "DELETE", "delete", stuck if force else retain)
 
     _stop(stack)
     _begin(stack, "delete", token, "DELETE_IN_PROGRESS", work)
@@ -159,26 +163,27 @@ def force_status(region: Region, name: str, status: str) -> None:
 
 
 def _stop(stack: Stack) -> None:
-    for task in (stack.task, stack.forward):
+    for task in (stack.task, stack.forward_task):
         if task:
             task.cancel()
 
 
-async def _outcome(stack: Stack, if_stopped: str, timeout: float | None = None) -> str:
-    """Why the forward part of the operation failed, or nothing if it succeeded."""
-    assert stack.forward
-    await asyncio.wait([stack.forward], timeout=timeout)
-    stack.forward.cancel()
-    await settle(stack.forward)
-    return if_stopped if stack.forward.cancelled() else stack.forward.result()
+async def _failure_reason(stack: Stack, if_stopped: str, timeout: float | None = None) -> str:
+    """Wait for the forward part of the operation. Returns why it failed, or "" if it did not."""
+    assert stack.forward_task
+    await asyncio.wait([stack.forward_task], timeout=timeout)
+    stack.forward_task.cancel()
+    await settle(stack.forward_task)
+    return if_stopped if stack.forward_task.cancelled() else stack.forward_task.result()
 
 
 async def _apply(stack: Stack) -> str:
+    """Bring the stack to its definition. Returns why that failed, or "" if it did not."""
     try:
         resolver = Resolver(stack, stack.definition)
         graph = resolver.graph()
         if failed := await walk(graph, lambda name: converge(resolver, name, graph[name])):
-            return _failures(stack, failed)
+            return _failure_summary(stack, failed)
         outputs = resolver.outputs()
         check_exports(stack, outputs)
     except Exception as error:
@@ -188,7 +193,7 @@ async def _apply(stack: Stack) -> str:
     return ""
 
 
-def _failures(stack: Stack, names: list[str]) -> str:
+def _failure_summary(stack: Stack, names: list[str]) -> str:
     sentences = []
     for verb in ("create", "update", "delete"):
         status = f"{verb.upper()}_FAILED"
@@ -202,9 +207,9 @@ async def _roll_back(stack: Stack) -> None:
     undo = stack.undo or Undo(stack.definition, stack.imports)
     stack.definition = undo.definition
     graph = Resolver(stack, undo.definition).graph()
-    stack.progressed = asyncio.get_running_loop().time()
+    stack.progressed_at = asyncio.get_running_loop().time()
     if failed := await walk(graph, lambda name: revert(stack, undo, name), keep_going=True):
-        stack.set_status("UPDATE_ROLLBACK_FAILED", _failures(stack, failed))
+        stack.set_status("UPDATE_ROLLBACK_FAILED", _failure_summary(stack, failed))
         return
     stack.imports = undo.imports
     stack.set_status("UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS")
@@ -212,7 +217,7 @@ async def _roll_back(stack: Stack) -> None:
     await _clean_up(stack, added + undo.discarded, "rollback", "UPDATE_ROLLBACK_COMPLETE")
 
 
-def _retained(stack: Stack, resource: Resource, phase: Phase) -> bool:
+def _is_retained(stack: Stack, resource: Resource, phase: Phase) -> bool:
     policy = resource.policies.get("DeletionPolicy")
     if phase == "rollback":
         return policy == "Retain" and not stack.retain_except_on_create
@@ -225,7 +230,7 @@ async def _clean_up(stack: Stack, leftovers: list[Resource], phase: Phase, statu
     async def discard(resource: Resource) -> bool:
         live = stack.resources.get(resource.logical_id)
         if live is resource or live is None:
-            keep = _retained(stack, resource, phase)
+            keep = _is_retained(stack, resource, phase)
         else:
             keep = phase == "delete" and live.policies.get("UpdateReplacePolicy") == "Retain"
         # A cleanup delete is tried three times, then abandoned; the update still succeeds.
@@ -239,14 +244,16 @@ async def _clean_up(stack: Stack, leftovers: list[Resource], phase: Phase, statu
         return True
 
     await remove_all(leftovers, discard)
-    stack.undo, stack.skipping = None, set()
+    stack.undo, stack.resources_to_skip = None, set()
     reason = "Update successful. One or more resources could not be deleted."
     stack.set_status(status, reason if abandoned else "")
 
 
-async def _empty(stack: Stack, operation: str, phase: Phase, retain: Collection[str] = ()) -> None:
+async def _delete_resources(
+    stack: Stack, operation: str, phase: Phase, retain: Collection[str] = ()
+) -> None:
     async def discard(resource: Resource) -> bool:
-        keep = resource.logical_id in retain or _retained(stack, resource, phase)
+        keep = resource.logical_id in retain or _is_retained(stack, resource, phase)
         return await remove(stack, resource, phase, keep)
 
     gone = ("DELETE_COMPLETE", "DELETE_SKIPPED")
@@ -254,7 +261,7 @@ async def _empty(stack: Stack, operation: str, phase: Phase, retain: Collection[
         [r for r in stack.resources.values() if r.status not in gone], discard
     )
     if failed:
-        stack.set_status(f"{operation}_FAILED", _failures(stack, failed))
+        stack.set_status(f"{operation}_FAILED", _failure_summary(stack, failed))
         return
     if undo := stack.undo:  # An update that never finished has left its replaced resources.
         replaced = [old for name in undo.replaced if (old := undo.before[name])]

@@ -1,4 +1,4 @@
-"""Creates, changes and deletes a stack's resources: in dependency order, else in parallel."""
+"""Creates, changes and deletes a stack's resources, in parallel where dependencies allow."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from phasegate.sandbox.scenario import Phase
 from phasegate.sandbox.wire import AwsError
 
 T = TypeVar("T")
-EXPECTED = (Failure, AwsError, IntrinsicError)
+EXPECTED_ERRORS = (Failure, AwsError, IntrinsicError)
 _SHORTEST_RACE = 0.04
 
 
@@ -29,7 +29,7 @@ async def walk(
     *,
     keep_going: bool = False,
 ) -> list[T]:
-    """Visit each node once those it needs have succeeded, and return the ones that failed."""
+    """Visit each node after its dependencies succeed. Returns the failed and cancelled ones."""
     order = TopologicalSorter(graph)
     order.prepare()
     position = {node: index for index, node in enumerate(graph)}
@@ -75,7 +75,7 @@ async def converge(resolver: Resolver, name: str, needs: set[str]) -> bool:
             stack.resources[name] = replace(old, needs=needs, policies=new.policies)
             return True
         new.properties = resolver.with_secrets(new.declared)
-    except EXPECTED as error:
+    except EXPECTED_ERRORS as error:
         kind = resolver.template.resources[name]["Type"]
         broken = replace(old) if old else Resource(name, kind, {}, {}, {}, needs)
         undo.before.setdefault(name, old)
@@ -138,7 +138,8 @@ async def revert(stack: Stack, undo: Undo, name: str) -> bool:
     else:
         stack.resources[name] = restored = replace(before, attributes=dict(before.attributes))
         if await _modify(Job(stack, restored, "rollback"), current, before.type == STACK_TYPE):
-            # Dependants go back to the values that they had, so these must match them.
+            # The resources that depend on it get their old properties back, so the
+            # attributes that those were made from must be the old ones too.
             restored.attributes = before.attributes
         else:
             # The next attempt must still see what there is to undo.
@@ -162,7 +163,7 @@ async def remove(stack: Stack, resource: Resource, phase: Phase, keep: bool = Fa
 async def remove_all(
     resources: list[Resource], remove_one: Callable[[Resource], Coroutine[Any, Any, bool]]
 ) -> list[str]:
-    """Dependants first. Returns the logical ids that could not be deleted."""
+    """Delete each resource before those it depends on. Returns the logical ids that failed."""
     users: dict[Resource, list[Resource]] = {resource: [] for resource in resources}
     by_name = {resource.logical_id: resource for resource in resources}
     for resource in resources:
@@ -181,24 +182,24 @@ async def _act(
     seconds = cloud.scenario.seconds_for(stack.name, resource.logical_id, resource.type)
     # A nested stack is rolled back by updating or deleting it.
     phase = "rollback" if stack.parent and "ROLLBACK" in stack.root.status else job.phase
-    if verb == "UPDATE" and (stack, resource.logical_id) in stack.root.skipping:
+    if verb == "UPDATE" and (stack, resource.logical_id) in stack.root.resources_to_skip:
         stack.report(resource, "UPDATE_COMPLETE", "Resource skipped during UpdateRollback")
         return True
-    lands = ends = job.started + seconds
+    effect_at = end_at = job.started + seconds
     if provider_for(resource.type).races:
-        # Counted from a moment that the racers share, so that the seed alone picks the winner.
+        # Resources that race count from the same moment, so the seed alone decides their order.
         draw = random.Random(f"{cloud.scenario.seed}/{resource.logical_id}/{job.phase}").random()
-        lands = stack.progressed + max(seconds, _SHORTEST_RACE) * (1 + draw) / 2
+        effect_at = stack.progressed_at + max(seconds, _SHORTEST_RACE) * (1 + draw) / 2
     try:
-        await _until(lands)
+        await _until(effect_at)
         for hold in list(cloud.holds):
-            await hold.detain(stack.name, resource.logical_id, phase)
+            await hold.wait_if_held(stack.name, resource.logical_id, phase)
         fault = cloud.faults.for_resource(stack.name, resource.logical_id, resource.type, phase)
         if fault:
             raise Failure(fault.reason)
         await effect(job)
-        if loop.time() < ends:
-            await _until(ends)
+        if loop.time() < end_at:
+            await _until(end_at)
     except asyncio.CancelledError:
         noun = {"CREATE": "creation", "UPDATE": "update", "DELETE": "deletion"}[verb]
         stack.report(resource, f"{verb}_FAILED", f"Resource {noun} cancelled")
@@ -206,7 +207,7 @@ async def _act(
     except Exception as error:
         stack.report(resource, f"{verb}_FAILED", explain(error))
         return False
-    stack.progressed = loop.time()
+    stack.progressed_at = loop.time()
     stack.report(resource, f"{verb}_COMPLETE")
     return True
 
@@ -221,7 +222,8 @@ async def _until(moment: float) -> None:
 
 
 def explain(error: Exception) -> str:
-    if isinstance(error, EXPECTED):
+    """The status reason for an error. A provider's KeyError means a missing property."""
+    if isinstance(error, EXPECTED_ERRORS):
         return str(error)
     if isinstance(error, KeyError):
         return f"Property {error.args[0]} cannot be empty."

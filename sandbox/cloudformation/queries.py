@@ -6,11 +6,12 @@ from phasegate.blueprints.cfn.template import Template
 from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation.definitions import (
     default_of,
-    is_hidden,
+    is_no_echo,
     needed_capability,
     requested_template,
 )
 from phasegate.sandbox.cloudformation.model import (
+    STACK_MISSING,
     ChangeSet,
     Definition,
     Resource,
@@ -32,7 +33,7 @@ def find_change_set(region: Region, params: Json) -> ChangeSet:
     if name.startswith("arn:"):
         found = change_sets_in(region).get(name)
     elif "StackName" in params:
-        found = find(region, params["StackName"], "Stack [{}] does not exist").change_sets.get(name)
+        found = find(region, params["StackName"], STACK_MISSING).change_sets.get(name)
     else:
         raise AwsError("StackName must be specified if ChangeSetName is not specified as an ARN.")
     if found is None or found.stack.deleted:
@@ -44,7 +45,7 @@ def describe_definition(definition: Definition) -> Json:
     parameters = [
         {
             "ParameterKey": name,
-            "ParameterValue": MASK if is_hidden(definition.original.parameters[name]) else value,
+            "ParameterValue": MASK if is_no_echo(definition.original.parameters[name]) else value,
             "ResolvedValue": definition.resolved.get(name),
         }
         for name, value in definition.parameters.items()
@@ -66,8 +67,8 @@ def _summary(stack: Stack) -> Json:
         "CreationTime": stack.created,
         "LastUpdatedTime": stack.updated,
         "DeletionTime": stack.deleted,
-        "ParentId": stack.parent and stack.parent.id,
-        "RootId": stack.parent and stack.root.id,
+        "ParentId": stack.parent.id if stack.parent else None,
+        "RootId": stack.root.id if stack.parent else None,
         "DriftInformation": {"StackDriftStatus": "NOT_CHECKED"},
     }
 
@@ -108,7 +109,7 @@ def list_stacks(region: Region, params: Json) -> Json:
 
 @action("cloudformation", "DescribeStackEvents")
 def describe_stack_events(region: Region, params: Json) -> Json:
-    events = find(region, params.get("StackName", ""), "Stack [{}] does not exist").events
+    events = find(region, params.get("StackName", ""), STACK_MISSING).events
     # The token counts from the oldest event, so that new ones do not shift the pages.
     token = params.get("NextToken", "")
     end = int(token) if token.isdecimal() else len(events)
@@ -118,8 +119,8 @@ def describe_stack_events(region: Region, params: Json) -> Json:
 
 def _resource(resource: Resource, time_key: str, stack: Stack | None = None) -> Json:
     return {
-        "StackId": stack and stack.id,
-        "StackName": stack and stack.name,
+        "StackId": stack.id if stack else None,
+        "StackName": stack.name if stack else None,
         "LogicalResourceId": resource.logical_id,
         "PhysicalResourceId": resource.physical_id or None,
         "ResourceType": resource.type,
@@ -140,14 +141,17 @@ def describe_stack_resource(region: Region, params: Json) -> Json:
 @action("cloudformation", "DescribeStackResources")
 def describe_stack_resources(region: Region, params: Json) -> Json:
     name, physical_id = params.get("StackName"), params.get("PhysicalResourceId")
-    for stack in () if name else live_stacks_in(region).values():
-        if any(one.physical_id == physical_id for one in stack.resources.values()):
-            name = stack.name
+    if not name:
+        for stack in live_stacks_in(region).values():
+            if any(one.physical_id == physical_id for one in stack.resources.values()):
+                name = stack.name
     if not name:
         raise AwsError(f"Stack for {physical_id} does not exist")
     stack = find(region, name)
-    names = [one for one in sorted(stack.resources) if params.get("LogicalResourceId", one) == one]
-    # AWS stops at 100 without a word.
+    names = sorted(stack.resources)
+    if "LogicalResourceId" in params:
+        names = [one for one in names if one == params["LogicalResourceId"]]
+    # DescribeStackResources is not paginated, and silently stops at 100.
     found = [_resource(stack.resources[one], "Timestamp", stack) for one in names[:100]]
     return {"StackResources": found}
 
@@ -173,6 +177,7 @@ def get_template(region: Region, params: Json) -> Json:
     if definition.original.transforms and params.get("TemplateStage") != "Original":
         data = {key: part for key, part in definition.template.data.items() if key != "Transform"}
         text = json.dumps(data, ensure_ascii=False)
+    # GetTemplate returns a question mark for each character that is not ASCII.
     return {
         "TemplateBody": text.encode("ascii", "replace").decode(),
         "StagesAvailable": ["Original", "Processed"],
@@ -191,7 +196,7 @@ def _overview(template: Template, with_types: bool) -> Json:
         parameter = {
             "ParameterKey": name,
             "DefaultValue": default_of(declared),
-            "NoEcho": is_hidden(declared),
+            "NoEcho": is_no_echo(declared),
             "Description": declared.get("Description"),
         }
         if with_types:

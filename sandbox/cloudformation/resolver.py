@@ -78,7 +78,8 @@ class Resolver:
         """The resource as the template wants it, not yet made."""
         body = self.template.resources[name]
         declared = self._mapping(body.get("Properties"))
-        # A plain SSM reference is read at every update; a secret only when its resource changes.
+        # An `ssm` dynamic reference is resolved at every update. One to a secret is resolved only
+        # when its resource changes for another reason.
         declared = _replace(declared, lambda found: self._dynamic(found, secrets=False))
         policies = self._mapping({key: body[key] for key in POLICIES if key in body})
         metadata = self._mapping(body.get("Metadata"))
@@ -119,7 +120,10 @@ class Resolver:
 
     def _secret(self, reference: str) -> str:
         name, _, rest = reference.partition(":SecretString")
-        name, key = name.rstrip(":"), [*rest.split(":"), ""][1]
+        # The reference is `secret-id:SecretString:json-key:version-stage:version-id`.
+        name = name.rstrip(":")
+        fields = rest.split(":")
+        key = fields[1] if len(fields) > 1 else ""
         if any(one.physical_id == name for one in self.stack.resources.values()):
             return f"stand-in-secret-{key}"  # The secret is itself an inert stand-in.
         reply = self.stack.region.call(
@@ -172,13 +176,13 @@ def importers(region: Region, name: str) -> list[str]:
     return [stack.name for stack in live_stacks_in(region).values() if name in stack.imports]
 
 
-def _exported(outputs: list[Json]) -> dict[str, str]:
+def _exports_among(outputs: list[Json]) -> dict[str, str]:
     return {one["ExportName"]: one["OutputValue"] for one in outputs if one["ExportName"]}
 
 
 def check_exports(stack: Stack, outputs: list[Json]) -> None:
     """Fail if these outputs would take another stack's export, or alter one that is in use."""
-    wanted, held = _exported(outputs), _exported(stack.outputs)
+    wanted, held = _exports_among(outputs), _exports_among(stack.outputs)
     for name, value in held.items():
         if wanted.get(name) != value and (users := importers(stack.region, name)):
             verb = "updated" if name in wanted else "deleted"
@@ -190,8 +194,8 @@ def check_exports(stack: Stack, outputs: list[Json]) -> None:
 
 
 def publish(stack: Stack, outputs: list[Json]) -> None:
-    for name in _exported(stack.outputs):
+    for name in _exports_among(stack.outputs):
         del _stack_exports_in(stack.region)[name]
     stack.outputs = outputs
-    for name, value in _exported(outputs).items():
+    for name, value in _exports_among(outputs).items():
         _stack_exports_in(stack.region)[name] = stack.id, value

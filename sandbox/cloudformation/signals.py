@@ -24,7 +24,8 @@ def signal_resource(region: Region, params: Json) -> Json:
     if resource.status not in _LISTENING:
         raise AwsError(f"Resource {name} is in {resource.status} state and cannot be signaled")
     earlier = resource.inbox.signals.get(unique_id)
-    if earlier and not (earlier.success and status == "FAILURE"):
+    withdraws_success = earlier is not None and earlier.success and status == "FAILURE"
+    if earlier and not withdraws_success:
         raise AwsError(f"Signal with ID {unique_id} for resource {name} already exists.")
     stack.report(resource, resource.status, f"Received {status} signal with UniqueId {unique_id}")
     resource.inbox.add(unique_id, Signal(status == "SUCCESS"))
@@ -34,7 +35,7 @@ def signal_resource(region: Region, params: Json) -> Json:
 def put(cloud: Cloud, url: str, headers: dict[str, str], body: bytes) -> Response:
     signature = parse_qs(url.partition("?")[2]).get("Signature", [""])[0]
     handle = cloud.handles.get(signature)
-    # The URL is signed for an empty Content-Type.
+    # The presigned URL is signed for an empty Content-Type, so any other breaks the signature.
     if handle is None or headers.get("content-type"):
         message = "The request signature we calculated does not match the signature you provided."
         raise AwsError(message, "SignatureDoesNotMatch", 403)

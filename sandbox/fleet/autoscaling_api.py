@@ -35,6 +35,7 @@ def _instance(instance: Instance) -> Json:
     launch = instance.launch
     # Once its launch configuration is deleted, an instance no longer names it.
     exists = launch.configuration in launch_configurations_in(instance.region)
+    template = _specification(launch.template, launch.version) if launch.template else None
     return {
         "InstanceId": instance.id,
         "InstanceType": instance.type,
@@ -42,7 +43,7 @@ def _instance(instance: Instance) -> Json:
         "LifecycleState": instance.lifecycle,
         "HealthStatus": "Unhealthy" if instance.marked_unhealthy else "Healthy",
         "LaunchConfigurationName": launch.configuration if exists else None,
-        "LaunchTemplate": launch.template and _specification(launch.template, launch.version),
+        "LaunchTemplate": template,
         "ProtectedFromScaleIn": instance.protected,
     }
 
@@ -158,7 +159,7 @@ def describe_launch_configurations(region: Region, params: Json) -> Json:
     return {"LaunchConfigurations": described, "NextToken": token}
 
 
-def _managed(region: Region, instance_id: str) -> tuple[Group, Instance]:
+def _find_member(region: Region, instance_id: str) -> tuple[Group, Instance]:
     for group in groups_in(region).values():
         if instance_id in group.instances:
             return group, group.instances[instance_id]
@@ -195,8 +196,9 @@ def set_desired_capacity(region: Region, params: Json) -> Json:
 
 @action("autoscaling", "TerminateInstanceInAutoScalingGroup")
 def terminate_instances(region: Region, params: Json) -> Json:
-    """AWS does not say whether a repeat decrements twice, so here it does."""
-    found = [_managed(region, one) for one in params.get("InstanceIds") or [params["InstanceId"]]]
+    """AWS does not say that this call is idempotent, so here a repeat decrements again."""
+    ids = params.get("InstanceIds") or [params["InstanceId"]]
+    found = [_find_member(region, one) for one in ids]
     group, shrinks = found[0][0], params["ShouldDecrementDesiredCapacity"]
     if len(found) > 100:
         raise AwsError("At most 100 instances can be terminated in one call.")
@@ -205,14 +207,15 @@ def terminate_instances(region: Region, params: Json) -> Json:
             f"Currently, desiredSize equals minSize ({group.minimum}). Terminating instance "
             "without replacement will violate group's min size constraint."
         )
-    group.desired -= len(found) * shrinks
+    if shrinks:
+        group.desired -= len(found)
     activities = [group.terminate(instance, replace=not shrinks) for _, instance in found]
     group.reconcile()
     return {"Activities": activities} if "InstanceIds" in params else {"Activity": activities[0]}
 
 
 def _processes(params: Json) -> set[str]:
-    """Naming none means all."""
+    """An empty or absent list of processes means all of them."""
     named = set(params.get("ScalingProcesses") or PROCESSES)
     if unknown := named - set(PROCESSES):
         raise AwsError(f"Invalid scaling process: {min(unknown)}")
@@ -235,7 +238,7 @@ def resume_processes(region: Region, params: Json) -> Json:
 
 @action("autoscaling", "SetInstanceHealth")
 def set_instance_health(region: Region, params: Json) -> Json:
-    group, instance = _managed(region, params["InstanceId"])
+    group, instance = _find_member(region, params["InstanceId"])
     instance.marked_unhealthy = params["HealthStatus"] == "Unhealthy"
     group.reconcile()
     return {}
@@ -243,7 +246,7 @@ def set_instance_health(region: Region, params: Json) -> Json:
 
 @action("autoscaling", "SetInstanceProtection")
 def set_instance_protection(region: Region, params: Json) -> Json:
-    for _, instance in [_managed(region, one) for one in params["InstanceIds"]]:
+    for _, instance in [_find_member(region, one) for one in params["InstanceIds"]]:
         instance.protected = params["ProtectedFromScaleIn"]
     find_group(region, params).reconcile()
     return {}

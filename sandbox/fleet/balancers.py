@@ -20,7 +20,7 @@ class Pool:
     in_use: bool
     """A target group checks nothing until a listener uses it."""
     members: dict[Instance, str] = field(default_factory=dict)
-    """Each is `initial`, `healthy`, `unhealthy` or `draining`."""
+    """The state of each registered instance: `initial`, `healthy`, `unhealthy` or `draining`."""
     _checks: dict[Instance, asyncio.TimerHandle] = field(default_factory=dict)
 
     def state(self, instance: Instance) -> str:
@@ -36,7 +36,7 @@ class Pool:
         if self.members.pop(instance, None):
             self._stop_checking(instance)
             instance.pools.remove(self)
-            instance.note("deregistered", self.name)
+            instance.record("deregistered", self.name)
             instance.health_changed()
 
     def drain(self, instance: Instance) -> None:
@@ -51,7 +51,7 @@ class Pool:
                 self.check_soon(instance)
 
     def check_soon(self, instance: Instance) -> None:
-        """Checks reach a verdict some time after anything changes."""
+        """Restart the instance's health check, which gives its result after `healthy_after`."""
         self._stop_checking(instance)
         if self.in_use and self.members.get(instance) != "draining":
             verdict = "healthy" if instance.application_up else "unhealthy"
@@ -66,7 +66,7 @@ class Pool:
     def _set(self, instance: Instance, state: str) -> None:
         if self.members.get(instance) != state:
             self.members[instance] = state
-            instance.note(state, self.name)
+            instance.record(state, self.name)
         instance.health_changed()
 
 

@@ -26,7 +26,7 @@ def _find(region: Region, ids: list[str]) -> list[Instance]:
     return [instances_in(region)[wanted] for wanted in ids]
 
 
-def _passes(params: Json, facts: Mapping[str, str], tags: Mapping[str, str]) -> bool:
+def _matches_filters(params: Json, facts: Mapping[str, str], tags: Mapping[str, str]) -> bool:
     for one in params.get("Filters", []):
         name = one["Name"]
         if name not in facts and not name.startswith("tag:"):
@@ -36,7 +36,9 @@ def _passes(params: Json, facts: Mapping[str, str], tags: Mapping[str, str]) -> 
         value = facts.get(name, tags.get(name.removeprefix("tag:")))
         wanted = one.get("Values", [])
         patterns = (text for text in wanted if "*" in text or "?" in text)
-        if value is None or not (value in wanted or any(fnmatchcase(value, p) for p in patterns)):
+        if value is None:
+            return False
+        if value not in wanted and not any(fnmatchcase(value, pattern) for pattern in patterns):
             return False
     return True
 
@@ -64,7 +66,9 @@ def describe_instances(region: Region, params: Json) -> Json:
     matching = [
         one
         for one in _find(region, params.get("InstanceIds") or list(instances_in(region)))
-        if _passes(params, {"instance-id": one.id, "instance-state-name": one.state}, one.tags)
+        if _matches_filters(
+            params, {"instance-id": one.id, "instance-state-name": one.state}, one.tags
+        )
     ]
     found, token = page(matching, params, params.get("MaxResults", 1000))
     reservations = [
@@ -109,14 +113,15 @@ def delete_tags(region: Region, params: Json) -> Json:
 
 @action("ec2", "DescribeTags")
 def describe_tags(region: Region, params: Json) -> Json:
-    # By key first: of an instance's many tags, that leaves one to hold against a list of ids.
+    # For speed, the `key` filter goes first. It rules out most tags before any is compared with
+    # a long list of instance ids.
     by_key_first = sorted(params.get("Filters", []), key=lambda one: one["Name"] != "key")
     params = params | {"Filters": by_key_first}
     matching = [
         {"ResourceId": one.id, "ResourceType": "instance", "Key": key, "Value": value}
         for one in instances_in(region).values()
         for key, value in one.tags.items()
-        if _passes(
+        if _matches_filters(
             params,
             {"resource-id": one.id, "resource-type": "instance", "key": key, "value": value},
             {key: value},
@@ -175,15 +180,21 @@ def describe_launch_template_versions(region: Region, params: Json) -> Json:
             "VersionNumber": launch.version,
             "DefaultVersion": launch.version == template.default,
             "CreateTime": launch.created,
-            "LaunchTemplateData": _fitted(shape, launch.data),
+            "LaunchTemplateData": _fit_to_shape(shape, launch.data),
         }
 
     return {"LaunchTemplateVersions": [describe(launch) for launch in found], "NextToken": token}
 
 
-def _fitted(shape: Any, value: Any) -> Any:
-    """A template's properties, less those that the API's reply has no place for."""
+def _fit_to_shape(shape: Any, value: Any) -> Any:
+    """Drop the CloudFormation properties that the shape of the API's reply does not have."""
     if shape.type_name == "structure":
         members = shape.members
-        return {key: _fitted(members[key], part) for key, part in value.items() if key in members}
-    return [_fitted(shape.member, part) for part in value] if shape.type_name == "list" else value
+        return {
+            key: _fit_to_shape(members[key], part) for key, part in value.items() if key in members
+        }
+    return (
+        [_fit_to_shape(shape.member, part) for part in value]
+        if shape.type_name == "list"
+        else value
+    )

@@ -1,4 +1,4 @@
-"""What an Auto Scaling group does: keep its size, and see each instance in and out."""
+"""An Auto Scaling group, which keeps its desired capacity and runs its instances' lifecycle."""
 
 import asyncio
 import uuid
@@ -18,9 +18,8 @@ PROCESSES = (
     "Launch", "Terminate", "AddToLoadBalancer", "AlarmNotification", "AZRebalance", "HealthCheck",
     "InstanceRefresh", "ReplaceUnhealthy", "ScheduledActions",
 )  # fmt: skip
-_LAUNCHING, _TERMINATING = (
-    f"autoscaling:EC2_INSTANCE_{end}" for end in ("LAUNCHING", "TERMINATING")
-)
+_LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
+_TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 
 
 class Group:
@@ -30,10 +29,10 @@ class Group:
         self.properties: Json = {}
         self.minimum = self.maximum = self.desired = 0
         self.tags: dict[str, tuple[str, bool]] = {}
-        """Each tag's value, and whether instances get it."""
+        """Each tag's value and its PropagateAtLaunch."""
         self.pools: list[Pool] = []
         self.instances: dict[str, Instance] = {}
-        """Oldest first, those on their way out included."""
+        """The instances by id, oldest first, including those that are terminating."""
         self.suspended: set[str] = set()
         self.hooks: dict[str, Json] = {}
         self.actions: dict[tuple[str, str], asyncio.Future[str]] = {}
@@ -42,9 +41,9 @@ class Group:
         self.activities: list[Json] = []
         self.refreshes: list[Json] = []
         self._serving: set[str] = set()
-        self._journeys: dict[Instance, asyncio.Task[None]] = {}
+        self._lifecycle_tasks: dict[Instance, asyncio.Task[None]] = {}
         self._past_grace: set[Instance] = set()
-        self._unreplaced: set[Instance] = set()
+        self._awaiting_hooks: set[Instance] = set()
         self._retry: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
 
@@ -54,8 +53,8 @@ class Group:
 
     @property
     def members(self) -> list[Instance]:
-        """The instances that are not on their way out."""
-        return [one for one in self.instances.values() if "Terminat" not in one.lifecycle]
+        """The instances that are not terminating."""
+        return [one for one in self.instances.values() if not one.is_terminating]
 
     @property
     def checks_balancers(self) -> bool:
@@ -78,8 +77,9 @@ class Group:
         self._attach([pools_in(self.region)[name] for name in names])
 
     def resize(self, minimum: int, maximum: int, desired: int | None) -> None:
-        """Without a desired capacity, the limits drag the present one along."""
-        desired = min(max(self.desired, minimum), maximum) if desired is None else desired
+        """If no desired capacity is given, the present one is moved to within the new limits."""
+        if desired is None:
+            desired = min(max(self.desired, minimum), maximum)
         if not minimum <= desired <= maximum:
             raise AwsError(
                 f"Desired capacity:{desired} must be between the specified "
@@ -108,14 +108,14 @@ class Group:
             while len(self.members) > self.desired and (victim := self._scale_in_choice()):
                 self.terminate(victim, replace=False)
         if "Launch" not in self.suspended and not self._retry:
-            for _ in range(self.desired - len(self.members) - len(self._unreplaced)):
+            for _ in range(self.desired - len(self.members) - len(self._awaiting_hooks)):
                 self._launch()
 
     def _scale_in_choice(self) -> Instance | None:
-        """Zone balance comes before age, so the newest instance can be the one to go."""
-        crowd = Counter(one.zone for one in self.members)
+        """The oldest in the fullest Availability Zone. Another zone may hold older ones."""
+        per_zone = Counter(one.zone for one in self.members)
         candidates = [one for one in self.members if not one.protected]
-        return max(candidates, key=lambda one: crowd[one.zone], default=None)
+        return max(candidates, key=lambda one: per_zone[one.zone], default=None)
 
     def _launch(self) -> None:
         launch = launch_for(self.region, self.properties)
@@ -124,35 +124,37 @@ class Group:
             reason = (
                 f"The image id '[{launch.image}]' does not exist. Launching EC2 instance failed."
             )
-            self._record(f"Launching a new EC2 instance.  Status Reason: {reason}", reason)
+            self._add_activity(f"Launching a new EC2 instance.  Status Reason: {reason}", reason)
             pause = max(0.1, behaviour.boot.total_seconds() / 4)
-            self._retry = self._retry or asyncio.get_running_loop().call_later(
-                pause, self._try_again
-            )
+            if self._retry is None:
+                self._retry = asyncio.get_running_loop().call_later(pause, self._try_again)
             return
         tags = {key: value for key, (value, propagate) in self.tags.items() if propagate}
         tags["aws:autoscaling:groupName"] = self.name
         if launch.template:
             tags["aws:ec2launchtemplate:id"] = launch.template.id
             tags["aws:ec2launchtemplate:version"] = str(launch.version)
-        crowd = Counter(one.zone for one in self.members)
-        zone = min(self.zones, key=crowd.__getitem__)
+        per_zone = Counter(one.zone for one in self.members)
+        zone = min(self.zones, key=per_zone.__getitem__)
         instance = Instance(
             self.region, launch, self.stack, self.resource, tags, zone, play, self.recount
         )
         mixed = self.properties.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
         types = [one["InstanceType"] for one in mixed.get("Overrides", []) if "InstanceType" in one]
-        instance.type = types[instance.number % len(types)] if types else instance.type
+        if types:
+            instance.type = types[instance.number % len(types)]
         instance.protected = self.properties.get("NewInstancesProtectedFromScaleIn") == "true"
         self.instances[instance.id] = instance
-        self._record(f"Launching a new EC2 instance: {instance.id}")
-        self._journeys[instance] = self.region.cloud.spawn(self._arrive(instance))
+        self._add_activity(f"Launching a new EC2 instance: {instance.id}")
+        self._lifecycle_tasks[instance] = self.region.cloud.spawn(
+            self._bring_into_service(instance)
+        )
 
     def _try_again(self) -> None:
         self._retry = None
         self.reconcile()
 
-    def _record(self, description: str, failure: str | None = None) -> Json:
+    def _add_activity(self, description: str, failure: str | None = None) -> Json:
         self.activities.append(
             {
                 "ActivityId": str(uuid.uuid4()),
@@ -166,7 +168,7 @@ class Group:
         )
         return self.activities[-1]
 
-    async def _arrive(self, instance: Instance) -> None:
+    async def _bring_into_service(self, instance: Instance) -> None:
         behaviour = instance.behaviour
         pending = behaviour.boot / 4 if behaviour.pending is None else behaviour.pending
         await asyncio.sleep(pending.total_seconds())
@@ -175,10 +177,11 @@ class Group:
             self.reconcile()
             return
         # InService means registered with the balancers, not passing their checks.
-        for pool in [] if "AddToLoadBalancer" in self.suspended else self.pools:
-            pool.register(instance)
+        if "AddToLoadBalancer" not in self.suspended:
+            for pool in self.pools:
+                pool.register(instance)
         instance.lifecycle = "InService"
-        instance.note("in_service")
+        instance.record("in_service")
         self.recount(instance)
         # A real balancer takes minutes to reach its first verdict, and this one does not. So where
         # the template names no grace period, the instance is given until its script ends.
@@ -190,18 +193,19 @@ class Group:
         self.recount(instance)
 
     async def _pass_hooks(self, instance: Instance, transition: str, state: str) -> bool:
+        """Wait for each lifecycle hook of the transition. Returns False if one says ABANDON."""
         for name, hook in list(self.hooks.items()):
             if hook.get("LifecycleTransition") != transition:
                 continue
             instance.lifecycle = state
-            instance.note("held", name)
+            instance.record("held", name)
             answer = self.actions[name, instance.id] = asyncio.get_running_loop().create_future()
             takes = instance.behaviour.hook.total_seconds()
-            patience = float(hook.get("HeartbeatTimeout", 3600))
-            result = "CONTINUE" if takes < patience else hook.get("DefaultResult", "ABANDON")
+            timeout = float(hook.get("HeartbeatTimeout", 3600))
+            result = "CONTINUE" if takes < timeout else hook.get("DefaultResult", "ABANDON")
             try:
                 with suppress(TimeoutError):
-                    result = await asyncio.wait_for(answer, min(takes, patience))
+                    result = await asyncio.wait_for(answer, min(takes, timeout))
             finally:
                 del self.actions[name, instance.id]
             if result != "CONTINUE":
@@ -209,34 +213,36 @@ class Group:
         return True
 
     def terminate(self, instance: Instance, *, replace: bool = True) -> Json:
-        """Start it on its way out. `reconcile` launches any replacement."""
-        if "Terminat" not in instance.lifecycle:
-            self._journeys[instance].cancel()
+        """Start terminating an instance. `reconcile` launches any replacement."""
+        if not instance.is_terminating:
+            self._lifecycle_tasks[instance].cancel()
             instance.lifecycle = "Terminating"
-            instance.note("terminating")
+            instance.record("terminating")
             for pool in instance.pools:
                 pool.drain(instance)
             self.recount(instance)
-            if replace and any(
-                h.get("LifecycleTransition") == _TERMINATING for h in self.hooks.values()
-            ):
-                self._unreplaced.add(instance)  # It keeps its place until its hook lets it go.
-            self._journeys[instance] = self.region.cloud.spawn(self._depart(instance))
-        return self._record(f"Terminating EC2 instance: {instance.id}")
+            hooked = [hook.get("LifecycleTransition") for hook in self.hooks.values()]
+            if replace and _TERMINATING in hooked:
+                # Its replacement is not launched until its lifecycle action has ended.
+                self._awaiting_hooks.add(instance)
+            self._lifecycle_tasks[instance] = self.region.cloud.spawn(
+                self._take_out_of_service(instance)
+            )
+        return self._add_activity(f"Terminating EC2 instance: {instance.id}")
 
-    async def _depart(self, instance: Instance) -> None:
+    async def _take_out_of_service(self, instance: Instance) -> None:
         if instance.pools:
             await asyncio.sleep(instance.behaviour.drain.total_seconds())
         for pool in list(instance.pools):
             pool.deregister(instance)
         await self._pass_hooks(instance, _TERMINATING, "Terminating:Wait")
         self._remove(instance)
-        if instance in self._unreplaced:
-            self._unreplaced.remove(instance)
+        if instance in self._awaiting_hooks:
+            self._awaiting_hooks.remove(instance)
             self.reconcile()
 
     def _remove(self, instance: Instance) -> None:
-        del self.instances[instance.id], self._journeys[instance]
+        del self.instances[instance.id], self._lifecycle_tasks[instance]
         self._past_grace.discard(instance)
         instance.lifecycle = "Terminated"
         instance.terminate()
@@ -244,12 +250,12 @@ class Group:
 
     def close(self) -> None:
         self.minimum = self.desired = 0
-        for instance, journey in list(self._journeys.items()):
-            journey.cancel()
+        for instance, task in list(self._lifecycle_tasks.items()):
+            task.cancel()
             self._remove(instance)
 
     def _check_health(self, instance: Instance) -> bool:
-        """Whether this check finds it unhealthy. The mark is never taken back."""
+        """Whether this check newly marks it unhealthy. A later check never removes the mark."""
         if "HealthCheck" in self.suspended or instance.marked_unhealthy:
             return False
         failing = (
@@ -259,18 +265,21 @@ class Group:
         )
         if failing or instance.state != "running":
             instance.marked_unhealthy = True
-            instance.note("marked_unhealthy")
+            instance.record("marked_unhealthy")
         return instance.marked_unhealthy
 
     def recount(self, instance: Instance) -> None:
         """Put the serving capacity on the timeline, if this instance has changed it."""
         self._changed.set()
-        if "Terminat" not in instance.lifecycle and self._check_health(instance):
+        if not instance.is_terminating and self._check_health(instance):
             asyncio.get_running_loop().call_soon(self.reconcile)
         serving = instance.lifecycle == "InService" and instance.healthy
         if serving != (instance.id in self._serving):
-            self._serving ^= {instance.id}
-            self.region.note(
+            if serving:
+                self._serving.add(instance.id)
+            else:
+                self._serving.remove(instance.id)
+            self.region.record(
                 "capacity",
                 "serving",
                 stack=self.stack,
@@ -286,11 +295,11 @@ class Group:
 
     async def until_in_service(self) -> None:
         """Raises if the group cannot launch."""
-        launches = launch_for(self.region, self.properties)
-        behaviour = self.region.cloud.scenario.behaviour(self.resource, launches.image)
+        launch = launch_for(self.region, self.properties)
+        behaviour = self.region.cloud.scenario.behaviour(self.resource, launch.image)
         if behaviour.fail == "launch" and len(self.members) < self.desired:
             raise AwsError(
-                f"Group did not stabilize. The image id '[{launches.image}]' does not exist."
+                f"Group did not stabilize. The image id '[{launch.image}]' does not exist."
             )
         await self.until(lambda: len(self.in_service()) >= self.desired)
 

@@ -44,13 +44,13 @@ class Instance:
         self.type = launch.instance_type
         self.state = "running"
         self.lifecycle = "Pending"
-        """As its group reports it."""
+        """The LifecycleState that its Auto Scaling group reports."""
         self.marked_unhealthy = self.protected = False
         self.application_up = False
         self.pools: list[HealthChecker] = []
         self._health_changed = asyncio.Event()
         instances_in(region)[self.id] = self
-        self.note("launch", launch.image)
+        self.record("launch", launch.image)
         self._script = region.cloud.spawn(script(self))
 
     @property
@@ -58,12 +58,17 @@ class Instance:
         return f"10.0.{self.number // 256 % 256}.{self.number % 256}"
 
     @property
+    def is_terminating(self) -> bool:
+        """Whether its group has begun, or finished, terminating it."""
+        return self.lifecycle.startswith(("Terminating", "Terminated"))
+
+    @property
     def healthy(self) -> bool:
-        """Its application is up, and every balancer that it is registered with agrees."""
+        """Whether its application is up, and healthy in every pool that it is registered with."""
         return self.application_up and all(pool.state(self) == "healthy" for pool in self.pools)
 
-    def note(self, what: str, detail: str = "") -> None:
-        self.region.note(
+    def record(self, what: str, detail: str = "") -> None:
+        self.region.record(
             "instance",
             what,
             stack=self.stack,
@@ -98,7 +103,7 @@ class Instance:
             return
         self._script.cancel()
         self.state, self.application_up = "terminated", False
-        self.note("terminated")
+        self.record("terminated")
         for pool in list(self.pools):
             pool.deregister(self)
         self.health_changed()

@@ -29,14 +29,16 @@ def begin(group: Group) -> Json:
 
 
 async def carry_out(group: Group, refresh: Json, preferences: Json, old: list[Instance]) -> None:
-    """It consults the balancers only if the group's own health checks do."""
+    """Replace `old` in batches. Load balancer health counts only if HealthCheckType has ELB."""
     size, total = group.desired, len(old)
     lowest = math.ceil(size * int(preferences.get("MinHealthyPercentage", 90)) / 100)
     highest = math.ceil(size * int(preferences.get("MaxHealthyPercentage", 100)) / 100)
     step, extra = max(1, highest - lowest), 0
     try:
         while old and refresh["Status"] == "InProgress":
-            batch, old, known = old[:step], old[step:], set(group.instances)
+            batch, old = old[:step], old[step:]
+            known = set(group.instances)
+            # `first` are terminated before their replacements launch, and the rest afterwards.
             first = batch[: max(0, size - lowest)] if highest > size else batch
             extra = len(batch) - len(first)
             for instance in first:

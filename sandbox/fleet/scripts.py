@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from phasegate.sandbox.cloudformation import signals
 from phasegate.sandbox.faults import THROTTLING_CODES
-from phasegate.sandbox.fleet.calls import Recipient, call, signal, tag
-from phasegate.sandbox.fleet.generated import MARK, generated
+from phasegate.sandbox.fleet.generated_script import GENERATED_MARK, play_generated
+from phasegate.sandbox.fleet.instance_calls import Recipient, call, signal, tag
 from phasegate.sandbox.fleet.instances import Instance
 from phasegate.sandbox.wire import AwsError, Json
 
@@ -27,25 +27,30 @@ _HEALTH_WAIT = re.compile(
 
 
 async def play(instance: Instance) -> None:
-    await (generated if MARK in instance.launch.user_data else hand_written)(instance)
+    if GENERATED_MARK in instance.launch.user_data:
+        await play_generated(instance)
+    else:
+        await _play_hand_written(instance)
 
 
-async def hand_written(instance: Instance) -> None:
+async def _play_hand_written(instance: Instance) -> None:
     """Boot, run cfn-init, configure, wait for health if the script does, then signal."""
     behaviour, written = instance.behaviour, instance.launch.user_data
-    text, success = _plain(_EMBEDDED.sub("", written)), behaviour.fail != "boot"
+    text = _simplified_script(_EMBEDDED.sub("", written))
+    success = behaviour.fail != "boot"
     await asyncio.sleep(behaviour.boot.total_seconds())
     try:
-        text = "\n".join([*await _init_commands(instance, text, _embedded(written)), text])
+        commands = await _init_commands(instance, text, _embedded_metadata(written))
+        text = "\n".join([*commands, text])
     except AwsError as error:
-        instance.note("init_failed", str(error))
+        instance.record("init_failed", str(error))
         success = False
-    instance.note("booted" if success else "boot_failed")
+    instance.record("booted" if success else "boot_failed")
     if success:
-        instance.note("configuring")
+        instance.record("configuring")
         await asyncio.sleep(behaviour.configure.total_seconds())
         success = behaviour.fail != "configure"
-        instance.note("configured" if success else "configure_failed")
+        instance.record("configured" if success else "configure_failed")
     if success:
         instance.start_application()
         if _HEALTH_WAIT.search(text):
@@ -67,16 +72,20 @@ def recipients(text: str, success: bool) -> list[Recipient]:
             _option(arguments, "--stack|--stack-name|-StackName"),
             _option(arguments, "--resource|--logical-resource-id|-LogicalResourceId"),
             _handle(arguments),
-            # What a shell would work out is nearly always the instance's id.
+            # An id that the shell would expand is nearly always the instance's, the default.
             "" if re.search(r"[$`%(]", unique_id) else unique_id,
             _option(arguments, "-r|--reason"),
             _option(arguments, "-d|--data"),
         )
         if found.handle or (found.stack and found.resource):
             outcome = _option(arguments, "-e|--exit-code|-s|--success|--status|-Status").lower()
-            fails = re.fullmatch(r"[1-9]\d*|false|failure", outcome)
-            (on_failure if fails else on_success)[found.stack, found.resource, found.handle] = found
-    return list((on_success if success else on_success | on_failure).values())
+            key = found.stack, found.resource, found.handle
+            if re.fullmatch(r"[1-9]\d*|false|failure", outcome):
+                on_failure[key] = found
+            else:
+                on_success[key] = found
+    signalled = on_success if success else on_success | on_failure
+    return list(signalled.values())
 
 
 def _option(arguments: str, names: str) -> str:
@@ -93,16 +102,16 @@ def _handle(arguments: str) -> str:
     return ""
 
 
-def _plain(script: str) -> str:
-    """Without comments and line continuations, and with constant variables filled in."""
+def _simplified_script(script: str) -> str:
+    """Remove comments and line continuations, and fill in the variables that are constant."""
     script = re.sub(r"(?m)^[ \t]*#.*", "", re.sub(r"[\\`^][ \t]*\r?\n", " ", script))
     constant = r"""(?m)^\s*(?:export |\$)?(\w+) ?= ?(?:'([^'\n]*)'|"([^"$\n]*)"|([\w:/.-]+))\s*$"""
     values = {name: "".join(forms) for name, *forms in re.findall(constant, script)}
     return re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda m: values.get(m[1] or m[2], m[0]), script)
 
 
-def _embedded(script: str) -> Json:
-    """The file that `init: offline` has the script write."""
+def _embedded_metadata(script: str) -> Json:
+    """Decode the cfn-init metadata that `init: offline` embeds in UserData."""
     if not (found := _EMBEDDED.search(script)):
         return {}
     text = ""
@@ -117,7 +126,7 @@ def _embedded(script: str) -> Json:
     return document
 
 
-async def _fetched(instance: Instance, stack: str, resource: str) -> Json:
+async def _fetch_metadata(instance: Instance, stack: str, resource: str) -> Json:
     """Raises AwsError if it is throttled and the scenario's cfn-init does not retry."""
     request = {"StackName": stack, "LogicalResourceId": resource}
     try:
@@ -140,20 +149,26 @@ async def _init_commands(instance: Instance, text: str, embedded: Json) -> list[
     commands = []
     for arguments in _INIT.findall(text):
         stack, resource = _option(arguments, "-s|--stack"), _option(arguments, "-r|--resource")
-        metadata = await _fetched(instance, stack, resource) if stack and resource else embedded
+        metadata = (
+            await _fetch_metadata(instance, stack, resource) if stack and resource else embedded
+        )
         init = metadata.get("AWS::CloudFormation::Init") or {}
         sets = (_option(arguments, "-c|--configsets") or "default").split(",")
         for config in _configs(init.get("configSets") or {"default": ["config"]}, sets):
             for _, step in sorted(((init.get(config) or {}).get("commands") or {}).items()):
                 command = step.get("command", "")
-                commands.append(_plain(command if isinstance(command, str) else " ".join(command)))
+                commands.append(
+                    _simplified_script(command if isinstance(command, str) else " ".join(command))
+                )
     return commands
 
 
 def _configs(sets: Json, names: list[str]) -> Iterator[str]:
     for name in names:
         members = sets.get(name, [])
-        for member in [members] if isinstance(members, str) else members:
+        if isinstance(members, str):
+            members = [members]
+        for member in members:
             if isinstance(member, str):
                 yield member
             else:

@@ -15,12 +15,12 @@ async def await_group_signals(
     job: Job, group: Group, count: int, percent: int, deadline: float, earlier: set[str]
 ) -> None:
     """Signals count only from the group's instances, and not from the `earlier` ones."""
-    needed = (count * percent + 50) // 100
+    needed = (count * percent + 50) // 100  # CloudFormation rounds to the nearest instance.
 
     def decided(good: list[str], bad: list[str]) -> bool:
         return len(good) + len(bad) >= count or len(bad) > count - needed
 
-    good, bad = await collect(job.resource.inbox, deadline, decided, _Newcomers(group, earlier))
+    good, bad = await collect(job.resource.inbox, deadline, decided, _NewInstances(group, earlier))
     if not decided(good, bad):
         job.progress(
             f"Failed to receive {count - len(good) - len(bad)} resource signal(s) for the "
@@ -34,7 +34,7 @@ async def await_group_signals(
         )
 
 
-class _Newcomers:
+class _NewInstances:
     def __init__(self, group: Group, earlier: set[str]) -> None:
         self._group, self._earlier = group, earlier
 
@@ -43,7 +43,7 @@ class _Newcomers:
 
 
 class RollingUpdate:
-    """It terminates before it launches, and never asks a balancer."""
+    """It terminates a batch before it launches replacements, and ignores load balancer health."""
 
     def __init__(self, job: Job, group: Group, policy: Json) -> None:
         self._job, self._group = job, group
@@ -69,17 +69,17 @@ class RollingUpdate:
         group, say, total = self._group, self._job.progress, len(obsolete)
         minimum, size = group.minimum, group.desired
         batch = min(self._largest_batch, total, group.maximum - self._kept)
-        waiting = (
-            f" Waiting on resource signals with a timeout of {self._pause} when new instances are "
-            "added to the autoscaling group."
-        )
-        say(
+        announcement = (
             f"Rolling update initiated. Terminating {total} obsolete instance(s) in batches of "
             f"{batch}, while keeping at least {self._kept} instance(s) in service."
-            + waiting
-            * self._on_signals
         )
-        # A rollback finds the instances of the surge that failed still running.
+        if self._on_signals:
+            announcement += (
+                f" Waiting on resource signals with a timeout of {self._pause} when new instances "
+                "are added to the autoscaling group."
+            )
+        say(announcement)
+        # In a rollback, the extra instances that the failed update launched are still running.
         group.desired = min(group.maximum, max(size, len(group.members)))
         if self._kept + batch > size:
             group.minimum = self._kept + batch

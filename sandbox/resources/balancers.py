@@ -11,12 +11,12 @@ _SERVICE = "elasticloadbalancing"
 _ZONE = "Z0SANDBOX"
 
 
-class _Pools(Provider):
+class _PoolProvider(Provider):
     async def update(self, job: Job, old: Resource) -> None:
         pool, instances = pools_in(job.region)[old.physical_id], instances_in(job.region)
         pool.properties = job.properties
-        wanted = _listed(job.properties)
-        for dropped in (_listed(old.properties) - wanted) & instances.keys():
+        wanted = _template_targets(job.properties)
+        for dropped in (_template_targets(old.properties) - wanted) & instances.keys():
             pool.deregister(instances[dropped])
         for added in sorted(wanted & instances.keys()):
             pool.register(instances[added])
@@ -35,13 +35,13 @@ class _Pools(Provider):
         await self.update(job, job.resource)
 
 
-def _listed(properties: Json) -> set[str]:
+def _template_targets(properties: Json) -> set[str]:
     """The instances that the template itself registers."""
     return {*properties.get("Instances", []), *(t["Id"] for t in properties.get("Targets", []))}
 
 
 @provides("AWS::ElasticLoadBalancing::LoadBalancer")
-class ClassicBalancer(_Pools):
+class ClassicBalancer(_PoolProvider):
     async def create(self, job: Job) -> None:
         name = job.name("LoadBalancerName", 32)
         attributes = {
@@ -56,7 +56,7 @@ class ClassicBalancer(_Pools):
 
 
 @provides("AWS::ElasticLoadBalancingV2::TargetGroup")
-class TargetGroup(_Pools):
+class TargetGroup(_PoolProvider):
     async def create(self, job: Job) -> None:
         name = job.name("Name", 32)
         full_name = f"targetgroup/{name}/{job.region.cloud.new_id(16)}"
@@ -100,13 +100,15 @@ class Listener(Provider):
 
     async def create(self, job: Job) -> None:
         rule = job.resource.type == RULE
-        if not job.properties.get(parent := "ListenerArn" if rule else "LoadBalancerArn"):
+        parent = "ListenerArn" if rule else "LoadBalancerArn"
+        if not job.properties.get(parent):
             raise Failure(f"Property {parent} cannot be empty.")
         kind = "listener-rule" if rule else "listener"
         arn = job.region.arn(_SERVICE, f"{kind}/app/{job.region.cloud.new_id(16)}")
-        job.created(
-            arn, **({"RuleArn": arn, "IsDefault": "false"} if rule else {"ListenerArn": arn})
-        )
+        if rule:
+            job.created(arn, RuleArn=arn, IsDefault="false")
+        else:
+            job.created(arn, ListenerArn=arn)
         await self.update(job, job.resource)
 
     async def update(self, job: Job, old: Resource) -> None:

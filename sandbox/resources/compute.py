@@ -80,15 +80,16 @@ class Instances(Provider):
         if "LaunchTemplate" in data:
             data = launch_for(region, data).data | data
         user_data_of(data)
-        zone, tags = data.get("AvailabilityZone", f"{region.name}a"), _stack_tags(job)
+        zone = data.get("AvailabilityZone", f"{region.name}a")
+        tags = _stack_tags(job) | _own_tags(job)
         owner = job.stack.name, job.resource.logical_id
-        instance = Instance(region, Launch(data), *owner, tags | _own_tags(job), zone, play)
+        instance = Instance(region, Launch(data), *owner, tags, zone, play)
         job.created(instance.id, InstanceId=instance.id, AvailabilityZone=zone, VpcId="vpc-sandbox")
         job.resource.attributes.update(addresses(instance))
         await await_signals(job, senders={instance.id})
 
     async def update(self, job: Job, old: Resource) -> None:
-        # New UserData does not run: that happens at first launch only.
+        # Changed UserData is not run, because UserData runs only at an instance's first boot.
         instances_in(job.region)[old.physical_id].tags.update(_own_tags(job))
 
     async def delete(self, job: Job) -> None:
@@ -150,7 +151,8 @@ class Groups(Provider):
 
 def _obsolete(job: Job, group: Group, old: Resource) -> list[Instance]:
     current = launch_for(job.region, job.properties)
-    if job.phase == "rollback":  # Only what the failed update launched.
+    if job.phase == "rollback":
+        # A rollback replaces only the instances that the failed update launched.
         failed = launch_for(job.region, old.properties)
         return [one for one in group.members if one.launch is failed and failed is not current]
     moved = old.properties.get("VPCZoneIdentifier") != job.properties.get("VPCZoneIdentifier")

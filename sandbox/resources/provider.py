@@ -46,10 +46,13 @@ class Job:
 
 
 class Provider:
-    """Raise Failure to fail the resource. A rollback calls `update` with the roles swapped."""
+    """Creates, updates and deletes one type of resource. Raise Failure to fail the resource.
+
+    A rollback calls `update` with the earlier resource in the job, and the failed one as `old`.
+    """
 
     races = False
-    """Whether the effect lands at a seeded moment within the resource's time, not at its end."""
+    """Whether a change takes effect at a seeded random moment, so that parallel changes race."""
 
     async def create(self, job: Job) -> None:
         raise NotImplementedError

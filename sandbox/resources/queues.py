@@ -1,4 +1,4 @@
-"""Queues and their policies. A queue has one Policy attribute, which the last writer wins."""
+"""Queues and their policies. A queue has one Policy attribute, so the last write wins."""
 
 import json
 from contextlib import suppress
@@ -32,7 +32,8 @@ class Queue(Provider):
         name, attributes = job.name("QueueName", 75), _attributes(job.properties)
         if job.properties.get("FifoQueue") == "true":
             attributes["FifoQueue"] = "true"
-            name += "" if "QueueName" in job.properties else ".fifo"
+            if "QueueName" not in job.properties:
+                name += ".fifo"
         if "QueueName" in job.properties:
             with suppress(AwsError):
                 job.call("sqs", "GetQueueUrl", QueueName=name)
@@ -51,7 +52,7 @@ class Queue(Provider):
 
 @provides("AWS::SQS::QueuePolicy", "AWS::SQS::QueueInlinePolicy")
 class QueuePolicy(Provider):
-    """Writes and clears blindly: it never looks at whose policy a queue holds."""
+    """Overwrites or clears a queue's Policy without checking which resource wrote it last."""
 
     races = True
 

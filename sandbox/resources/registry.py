@@ -1,4 +1,7 @@
-"""Finds the provider of a type; a type that has none gets an inert stand-in."""
+"""Finds the provider of a type; a type that has none gets an inert stand-in.
+
+The modules that are imported but not used register their providers with `@provides`.
+"""
 
 import re
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation.model import Resource
 from phasegate.sandbox.records import StandIn
-from phasegate.sandbox.resources import balancers, compute, queues, stored, waits  # noqa: F401
+from phasegate.sandbox.resources import balancers, compute, moto_resources, queues, waits  # noqa: F401
 from phasegate.sandbox.resources.provider import PROVIDERS, Job, Provider
 
 _ID_PREFIXES = {
@@ -18,7 +21,7 @@ _ID_PREFIXES = {
 _LISTS = ("Ipv6CidrBlocks", "Addresses", "NameServers", "DnsEntries", "NetworkInterfaceIds")
 
 
-class Inert(Provider):
+class StandInProvider(Provider):
     async def create(self, job: Job) -> None:
         resource, cloud = job.resource, job.region.cloud
         cloud.stand_ins[StandIn(job.stack.name, resource.logical_id, resource.type)] = None
@@ -29,7 +32,7 @@ class Inert(Provider):
             job.created(job.name(f"{kind}Identifier" if kind.startswith("DB") else f"{kind}Name"))
 
     def attribute(self, region: Region, resource: Resource, name: str) -> Any:
-        """Made up from the physical id, so that it changes only with a replacement."""
+        """A value is made up from the physical id, so that it changes only with a replacement."""
         identity = resource.physical_id
         *_, service, kind = resource.type.lower().split("::")
         if name in resource.properties:
@@ -47,8 +50,8 @@ class Inert(Provider):
         return identity if name.endswith(("Id", "Name")) else f"{identity}-{name}"
 
 
-_INERT = Inert()
+_STAND_IN = StandInProvider()
 
 
 def provider_for(kind: str) -> Provider:
-    return PROVIDERS.get(kind, _INERT)
+    return PROVIDERS.get(kind, _STAND_IN)

@@ -18,11 +18,16 @@ async def collect(
     enough: Callable[[list[str], list[str]], bool],
     senders: Container[str] | None = None,
 ) -> tuple[list[str], list[str]]:
-    """The ids that sent SUCCESS and FAILURE, once that is `enough` or the loop's time is up."""
+    """Wait until the signals are `enough`, or until `deadline` on the event loop's clock.
+
+    Returns the UniqueIds that sent SUCCESS, and those that sent FAILURE.
+    """
 
     def tally() -> tuple[list[str], list[str]]:
-        counted = [(i, s) for i, s in inbox.signals.items() if senders is None or i in senders]
-        return [i for i, s in counted if s.success], [i for i, s in counted if not s.success]
+        counted = [one for one in inbox.signals if senders is None or one in senders]
+        good = [one for one in counted if inbox.signals[one].success]
+        bad = [one for one in counted if not inbox.signals[one].success]
+        return good, bad
 
     with suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
@@ -60,14 +65,14 @@ async def await_signals(job: Job, senders: Container[str] | None = None) -> None
             )
 
 
-class _Unchangeable(Provider):
+class _ImmutableProvider(Provider):
     async def update(self, job: Job, old: Resource) -> None:
         if job.phase != "rollback":
             raise Failure(f"Update to resource type {old.type} is not supported")
 
 
 @provides("AWS::CloudFormation::WaitConditionHandle")
-class WaitConditionHandle(_Unchangeable):
+class WaitConditionHandle(_ImmutableProvider):
     async def create(self, job: Job) -> None:
         cloud = job.region.cloud
         signature = cloud.new_id(40)
@@ -80,7 +85,7 @@ class WaitConditionHandle(_Unchangeable):
 
 
 @provides("AWS::CloudFormation::WaitCondition")
-class WaitCondition(_Unchangeable):
+class WaitCondition(_ImmutableProvider):
     async def create(self, job: Job) -> None:
         job.created(f"{job.stack.id}/{job.resource.logical_id}")
         if "Handle" in job.properties:

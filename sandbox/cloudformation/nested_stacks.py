@@ -4,7 +4,7 @@ import asyncio
 
 from phasegate.sandbox.cloudformation import operations
 from phasegate.sandbox.cloudformation.definitions import define_child
-from phasegate.sandbox.cloudformation.diff import Plan
+from phasegate.sandbox.cloudformation.diff import Diff
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack, stacks_in
 from phasegate.sandbox.cloudformation.provisioner import settle
 from phasegate.sandbox.resources.provider import Job, Provider, provides
@@ -33,7 +33,7 @@ class NestedStack(Provider):
         if child.status == "UPDATE_ROLLBACK_FAILED":
             operations.roll_back(child, "continue_rollback", job.stack.token)
             await _follow(job, child, "UPDATE_ROLLBACK_COMPLETE", "updated")
-        if not Plan(child, definition).is_empty:
+        if not Diff(child, definition).is_empty:
             operations.update(child, definition, job.stack.token)
             await _follow(job, child, "UPDATE_COMPLETE", "updated")
 
@@ -49,12 +49,13 @@ async def _follow(job: Job, child: Stack, goal: str, done: str) -> None:
     try:
         await settle(child.task)
     except asyncio.CancelledError:
-        if child.forward:
-            child.forward.cancel()
+        if child.forward_task:
+            child.forward_task.cancel()
         raise
     if child.status != goal:
         own = (event for event in child.events[first:] if event["PhysicalResourceId"] == child.id)
-        reason = next(filter(None, (event["ResourceStatusReason"] for event in own)), "")
+        reasons = [event["ResourceStatusReason"] for event in own if event["ResourceStatusReason"]]
+        reason = reasons[0] if reasons else ""
         raise Failure(f"Embedded stack {child.id} was not successfully {done}: {reason}")
     outputs = {f"Outputs.{one['OutputKey']}": one["OutputValue"] for one in child.outputs}
     job.resource.attributes = outputs

@@ -34,8 +34,10 @@ class Bucket(Provider):
         with suppress(AwsError):
             job.call("s3", "HeadBucket", Bucket=name)
             raise already_exists(name)
-        place = {"CreateBucketConfiguration": {"LocationConstraint": region}}
-        job.call("s3", "CreateBucket", Bucket=name, **({} if region == "us-east-1" else place))
+        request: Json = {"Bucket": name}
+        if region != "us-east-1":
+            request["CreateBucketConfiguration"] = {"LocationConstraint": region}
+        job.call("s3", "CreateBucket", **request)
         job.created(
             name,
             Arn=f"arn:aws:s3:::{name}",

@@ -16,7 +16,7 @@ from phasegate.sandbox.wire import AwsError, Json
 
 
 async def call(instance: Instance, service: str, action: str, /, **params: Any) -> Json:
-    """An API call from the instance. Like the helper scripts, it outlasts throttling and 503s."""
+    """An API call from the instance. Like cfn-signal, it retries throttles and 503 replies."""
     jitter, pause = random.Random(instance.id), 0.2
     while True:
         try:
@@ -41,7 +41,8 @@ class Recipient:
 
 
 async def signal(instance: Instance, recipient: Recipient, success: bool) -> None:
-    status, unique_id = "SUCCESS" if success else "FAILURE", recipient.unique_id or instance.id
+    status = "SUCCESS" if success else "FAILURE"
+    unique_id = recipient.unique_id or instance.id
     try:
         if recipient.handle:
             body = {"Reason": recipient.reason, "Data": recipient.data}
@@ -57,9 +58,9 @@ async def signal(instance: Instance, recipient: Recipient, success: bool) -> Non
                 Status=status,
             )
     except AwsError as error:
-        instance.note("signal_refused", str(error))
+        instance.record("signal_refused", str(error))
     else:
-        instance.note("signal", status)
+        instance.record("signal", status)
 
 
 def _put(instance: Instance, url: str, body: Json) -> None:
@@ -70,7 +71,7 @@ def _put(instance: Instance, url: str, body: Json) -> None:
 
 
 async def tag(instance: Instance, success: bool, **more: str) -> None:
-    """The signal that needs no stack operation to hear it."""
+    """Report the outcome in the instance's tags, which works when no stack awaits a signal."""
     values = {"signal": "SUCCESS" if success else "FAILURE", **more}
     tags = [{"Key": f"phasegate:{key}", "Value": value} for key, value in values.items()]
     with suppress(AwsError):

@@ -9,20 +9,20 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from phasegate.sandbox.fleet.calls import Recipient, call, signal, tag
+from phasegate.sandbox.fleet.instance_calls import Recipient, call, signal, tag
 from phasegate.sandbox.fleet.instances import Instance, instances_in
 from phasegate.sandbox.wire import AwsError
 
-MARK = "# phasegate bootstrap 1\n"
+GENERATED_MARK = "# phasegate bootstrap 1\n"
 _SETTING = re.compile(r"(?m)^\$?(\w+) ?= ?(?:\[int\])?'([^'\n]*)'$")
 _LONGEST_PAUSE = 0.3
 
 
-class _GaveUp(Exception):
-    """Holds the reason."""
+class _ScriptFailure(Exception):
+    """The script has failed. The message is the reason that it puts in its tag."""
 
 
-async def generated(instance: Instance) -> None:
+async def play_generated(instance: Instance) -> None:
     await _Script(instance).play()
 
 
@@ -31,26 +31,26 @@ class _Script:
         self._instance, self._behaviour = instance, instance.behaviour
         found = _SETTING.findall(instance.launch.user_data)
         self._settings = {name.replace("_", "").lower(): value for name, value in found}
-        self._left = float(self._settings["timeleft"])
+        self._time_left = float(self._settings["timeleft"])
         self._times: list[float] = []
 
     async def play(self) -> None:
         instance, settings, reason = self._instance, self._settings, ""
         try:
             await self._run("boot", self._behaviour.boot.total_seconds())
-            instance.note("booted")
+            instance.record("booted")
             self._times.append(time.time())
-            values = await self._released()
+            values = await self._await_release()
             self._times.append(time.time())
-            instance.note("configuring", json.dumps(values))
+            instance.record("configuring", json.dumps(values))
             await self._run("configure", self._behaviour.configure.total_seconds())
-            instance.note("configured")
+            instance.record("configured")
             instance.start_application()
             if "targetgroups" in settings or "balancers" in settings:
                 late = "the load balancer did not call it healthy"
-                await self._within(self._left, instance.until_healthy, late)
+                await self._within(self._time_left, instance.until_healthy, late)
             self._times.append(time.time())
-        except _GaveUp as error:
+        except _ScriptFailure as error:
             reason = str(error)
         if self._behaviour.fail != "silent":
             times = " ".join(f"{moment:.3f}" for moment in self._times)
@@ -60,21 +60,26 @@ class _Script:
             await signal(instance, Recipient(settings["stack"], settings["resource"]), not reason)
 
     async def _run(self, part: str, seconds: float) -> None:
-        await asyncio.sleep(min(seconds, self._left))
-        self._left -= seconds
-        if self._left < 0 or self._behaviour.fail == part:
-            self._instance.note(f"{part}_failed")
-            raise _GaveUp(f"{part} timed out" if self._left < 0 else f"{part} exited with 1")
+        await asyncio.sleep(min(seconds, self._time_left))
+        self._time_left -= seconds
+        if self._time_left < 0 or self._behaviour.fail == part:
+            self._instance.record(f"{part}_failed")
+            raise _ScriptFailure(
+                f"{part} timed out" if self._time_left < 0 else f"{part} exited with 1"
+            )
 
     async def _within(self, seconds: float, wait: Callable[[], Awaitable[None]], late: str) -> None:
         try:
             async with asyncio.timeout(seconds):
                 await wait()
         except TimeoutError:
-            raise _GaveUp(late) from None
+            raise _ScriptFailure(late) from None
 
-    async def _released(self) -> dict[str, str]:
-        """The variables. A secret stands as its reference."""
+    async def _await_release(self) -> dict[str, str]:
+        """Wait until the SSM parameter says `open`, and return the variables that it holds.
+
+        A secret is returned as its reference, and is not fetched.
+        """
         instance, settings = self._instance, self._settings
         name = "/phasegate/{stack}/{resource}/{generation}".format(**settings)
         lines: list[str] = []
@@ -98,9 +103,9 @@ class _Script:
         try:
             await self._within(float(settings["waitlimit"]), poll, "the wait timed out")
             if lines[0] != "open":
-                raise _GaveUp(f"not released: {lines[0].partition(':')[2]}")
-        except _GaveUp as error:
-            instance.note("not_released", str(error))
+                raise _ScriptFailure(f"not released: {lines[0].partition(':')[2]}")
+        except _ScriptFailure as error:
+            instance.record("not_released", str(error))
             raise
         rows = (line.split(":") for line in lines[1:])
         return {row[1]: base64.b64decode(row[2]).decode() for row in rows}
