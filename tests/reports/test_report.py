@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from html.parser import HTMLParser
 from unittest.mock import patch
@@ -48,12 +47,9 @@ class Page(HTMLParser):
 
 
 @pytest.fixture
-def in_browser(tmp_path):
+def in_browser(tmp_path, tool):
     """The DOM that Chromium makes of a file."""
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (browser := next(filter(None, map(shutil.which, names)), None)):
-        reason = "There is no Chromium on PATH. .ci/tools/browser installs it."
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    browser = tool("chromium")
     flags = [
         "--headless",
         "--disable-gpu",

@@ -1,24 +1,19 @@
 """MiniStack, an emulator that we did not write, as a second opinion. See .ci/tools/ministack."""
 
-import os
 import urllib.request
 from contextlib import contextmanager
-from pathlib import Path
 
 import boto3
-import pytest
 
 from support.servers import free_port, serving
 from support.site import Site
-
-PROGRAM = Path(__file__).parents[2] / ".tools" / "ministack" / "bin" / "ministack"
+from support.tools import tool
 
 
 @contextmanager
 def ministack_at(folder):
     """Yields its address."""
-    if not PROGRAM.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("run .ci/tools/ministack first")
+    program = tool("ministack")
     port = free_port()
     # By default it listens on every interface, and on further ports.
     confined = {
@@ -30,7 +25,7 @@ def ministack_at(folder):
         "TMPDIR": str(folder),
     }
     url = f"http://127.0.0.1:{port}"
-    with serving([PROGRAM], f"{url}/_ministack/health", folder / "ministack.log", **confined):
+    with serving([program], f"{url}/_ministack/health", folder / "ministack.log", **confined):
         yield url
 
 
