@@ -31,6 +31,13 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
 
 
+def pytest_configure():
+    """Command gates, scripts and git calls under test must not find the user's own programs."""
+    from support.tools import TEST_PATH
+
+    os.environ["PATH"] = TEST_PATH
+
+
 @pytest.fixture
 def site(tmp_path):
     from support.site import Site

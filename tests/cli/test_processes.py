@@ -14,6 +14,7 @@ import pytest
 
 from support.site import eventually
 from support.stacks import TABLE, VALUE, chain, value, values
+from support.tools import system_program
 
 SECRET = "planted-7f3a9c-secret"
 
@@ -96,6 +97,8 @@ def is_running(pid):
 
 def test_the_embedded_server_ends_with_the_command_and_never_sees_a_secret(site):
     """One test, because each start of that server takes many seconds."""
+    for name in ("pgrep", "ps"):
+        system_program(name)
     hidden = VALUE | {"Parameters": {"Value": {"Type": "String", "NoEcho": True}}}
     site.box.client("ssm").put_parameter(Name="/pw", Value=SECRET, Type="SecureString")
     step = value({"secret": "ssm:/pw"}, template=hidden)  # it even leaks into an output

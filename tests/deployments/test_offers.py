@@ -12,6 +12,7 @@ from phasegate.deployments.local_server import check_binding
 from phasegate.deployments.offers import parameter_schema, read_offers
 from support.paths import ROOT
 from support.stacks import SERVER, VALUE
+from support.tools import system_program
 
 EXAMPLE = ROOT / "deployments" / "example"
 X = "${{ inputs.x }}"
@@ -201,9 +202,10 @@ def test_workers_need_shared_state_and_a_blueprint_that_git_has(write, tmp_path)
     with pytest.raises(InputError, match="credentials") as refused:
         place_on_pool(offer, "pool", "https://t0ken@git.example.com/app.git", None)
     assert "t0ken" not in str(refused.value)
-    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    git = system_program("git")
+    subprocess.run([git, "init", "-q"], cwd=tmp_path, check=True)
     with pytest.raises(InputError, match="does not track"):
         place_on_pool(offer, "pool", "git@git.example.com:app.git", None)
-    subprocess.run(["git", "add", "."], cwd=tmp_path, check=True)
+    subprocess.run([git, "add", "."], cwd=tmp_path, check=True)
     placed = place_on_pool(offer, "pool", "git@git.example.com:app.git", "v1")
     assert placed.blueprint == "blueprint.yaml"

@@ -29,6 +29,7 @@ from support.tiers import (
     user_data,
     write,
 )
+from support.tools import TEST_PATH, system_program
 
 # The sandbox's own instance keeps out of the way.
 ASLEEP = {"default": {"boot": 3600, "pending": 0, "fail": "silent"}}
@@ -82,8 +83,13 @@ class Machine:
 
     def __init__(self, site, shell, tool, metadata, warm_aws):
         self.site, self.metadata, self.windows = site, metadata, shell == "pwsh"
-        self.shell = [tool(shell), *["-NoProfile", "-File"] * self.windows]
-        self.path = [warm_aws, site.folder / "bin", Path(tool("aws")).parent, os.environ["PATH"]]
+        if self.windows:
+            self.shell = [tool(shell), "-NoProfile", "-File"]
+        else:
+            self.shell = [system_program(shell)]
+            for name in ("curl", "gzip", "timeout"):
+                system_program(name)
+        self.path = [warm_aws, site.folder / "bin", Path(tool("aws")).parent, TEST_PATH]
         self.name = "Server"
         site.scenario(instances=ASLEEP)
         stand_in = site.write("bin/cfn-init", '#!/bin/sh\nprintf "%s\\n" "$@" >cfn-init.said\n')

@@ -12,6 +12,7 @@ from phasegate.cli.commands.demo import EXAMPLES
 from phasegate.tasks.iam.rollouts import statements
 from support import fleets
 from support.paths import ROOT
+from support.tools import system_program
 
 ROLLED = {"policy": fleets.rolling(1, 1)}
 WEIGHTS = {"LaunchTemplate": {"Overrides": [{"InstanceType": "c5.large", "WeightedCapacity": 2}]}}
@@ -53,7 +54,7 @@ def test_the_documented_line_reports_how_the_script_ended(command, signal):
     assert line in (EXAMPLES / "rollout" / "web.yaml").read_text()
     stand_ins = 'aws() { echo "$@"; }; cat() { echo i-1; }'
     script = f"{stand_ins}\n{line.replace('${AWS::Region}', 'eu-west-1')}\n{command}\n:"
-    ran = subprocess.run(["bash", "-ec", script], capture_output=True, text=True)
+    ran = subprocess.run([system_program("bash"), "-ec", script], capture_output=True, text=True)
     assert ran.stdout.split()[-3:] == ["i-1", "--tags", f"Key=phasegate:signal,Value={signal}"]
 
 
