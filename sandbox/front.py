@@ -1,4 +1,7 @@
-"""Turns an HTTP request into an API call: who asks, for what, and what goes wrong with it."""
+"""Turns an HTTP request into an API call: its caller, its parameters and any fault.
+
+The modules that are imported but not used register their `@action` handlers.
+"""
 
 import json
 import logging
@@ -9,14 +12,23 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from phasegate.sandbox import wire
 from phasegate.sandbox.cloud import MODELLED, Cloud
 from phasegate.sandbox.cloudformation import api, change_sets, queries, signals  # noqa: F401
 from phasegate.sandbox.faults import error_for, expired, is_read
 from phasegate.sandbox.fleet import autoscaling_api, balancer_api, ec2_api  # noqa: F401
 from phasegate.sandbox.records import Call, masked
 from phasegate.sandbox.scenario import SERVICES
-from phasegate.sandbox.wire import AwsError, Json, Request, Response
+from phasegate.sandbox.wire import (
+    AwsError,
+    Json,
+    Request,
+    Response,
+    decode,
+    model,
+    read_form,
+    refusal,
+    reply,
+)
 
 OBSERVER = "OBSERVER"
 _SCOPE = re.compile(r"Credential=([^/]*)/\d+/([^/]*)/([^/]+)/")
@@ -46,7 +58,7 @@ class Front:
             service, action, params = _read(service, request)
         except (ValueError, TypeError, LookupError, AttributeError):
             unreadable = AwsError("The request could not be read.", "MalformedInput")
-            return wire.refusal(service, request.protocol, unreadable)
+            return refusal(service, request.protocol, unreadable)
         identity = self._identify(key)
         call = Call(time.time(), "client", identity.account, region, service, action, params)
         if key.startswith(OBSERVER):
@@ -55,7 +67,7 @@ class Front:
             with self._cloud.logged(call):
                 return self._with_faults(call, identity, request)
         except AwsError as error:
-            return wire.refusal(service, request.protocol, error)
+            return refusal(service, request.protocol, error)
 
     def _identify(self, key: str) -> Identity:
         account = key.removeprefix(OBSERVER) if key.startswith(OBSERVER) else self._cloud.account
@@ -71,11 +83,13 @@ class Front:
             and is_read(call.action)
             and any(fault.kind == "stale" for fault in faults.scenario.faults)
         )
-        question = (
-            str((call.account, call.region, call.action, call.params)) if may_be_stale else ""
-        )
-        earlier = self._replies.get(question)
-        if fault := faults.for_call(call, call.time - earlier[0] if earlier else None):
+        # A stale read models eventual consistency: it repeats the last reply to the same request.
+        request_key, earlier = "", None
+        if may_be_stale:
+            request_key = str((call.account, call.region, call.action, call.params))
+            earlier = self._replies.get(request_key)
+        earlier_reply_age = call.time - earlier[0] if earlier else None
+        if fault := faults.for_call(call, earlier_reply_age):
             call.fault = fault.kind
             if fault.kind == "drop":
                 call.outcome = "dropped"
@@ -90,8 +104,10 @@ class Front:
             code = _ERROR_CODE.search(response.body)
             call.outcome = (code[1] or code[2]).decode() if code else str(response.status)
         if may_be_stale:
-            self._replies[question] = call.time, response
-        return None if fault else response
+            self._replies[request_key] = call.time, response
+        if fault and fault.kind == "lost_reply":
+            return None
+        return response
 
     def _perform(self, call: Call, identity: Identity, request: Request) -> Response:
         try:
@@ -104,18 +120,18 @@ class Front:
                 region = self._cloud.region(call.account, call.region)
                 result = region.answer(call.service, call.action, call.params)
             if result is not None:
-                return wire.reply(call.service, call.action, request.protocol, result)
+                return reply(call.service, call.action, request.protocol, result)
             if call.action == "ReceiveMessage" and request.protocol == "json":
                 # A long poll inside moto would stop the whole sandbox.
                 body = json.dumps(call.params | {"WaitTimeSeconds": 0}).encode()
                 request = replace(request, body=body)
-            return self._cloud.store.send(call.account, call.service, call.action, request)
+            return self._cloud.moto.send(call.account, call.service, call.action, request)
         except AwsError as error:
-            return wire.refusal(call.service, request.protocol, error)
+            return refusal(call.service, request.protocol, error)
         except Exception as error:
             logging.getLogger(__name__).exception("The sandbox failed on %s", call.action)
             failure = AwsError(f"The sandbox failed: {error!r}", "InternalFailure", 500)
-            return wire.refusal(call.service, request.protocol, failure)
+            return refusal(call.service, request.protocol, failure)
 
     def _sts(self, call: Call, identity: Identity) -> Json | None:
         if call.action == "GetCallerIdentity":
@@ -125,10 +141,9 @@ class Front:
         role = re.fullmatch(r"arn:[\w-]+:iam::(\d{12}):role/(?:.*/)?(.+)", call.params["RoleArn"])
         if not role:
             raise AwsError(f"{call.params['RoleArn']} is invalid")
-        limit = self._cloud.scenario.session_time
-        seconds = (
-            call.params.get("DurationSeconds", 3600) if limit is None else limit.total_seconds()
-        )
+        seconds = call.params.get("DurationSeconds", 3600)
+        if (limit := self._cloud.scenario.session_time) is not None:
+            seconds = limit.total_seconds()
         key, name = f"ASIA{self._cloud.new_id(16).upper()}", call.params["RoleSessionName"]
         arn = f"arn:aws:sts::{role[1]}:assumed-role/{role[2]}/{name}"
         self._sessions[key] = Identity(role[1], arn, call.time + seconds)
@@ -169,17 +184,18 @@ def _read(service: str, request: Request) -> tuple[str, str, Json]:
         return service, *_read_s3(request)
     if request.protocol == "rest":
         return service, request.method, {}
-    form = wire.read_form(request.body)
+    form = read_form(request.body)
     if service == "elasticloadbalancing":
         service = "elb" if form["Version"] == "2012-06-01" else "elbv2"
     action, params = form["Action"], {}
-    known = service in SERVICES and action in wire.model(service).operation_names
-    if known and (shape := wire.model(service).operation_model(action).input_shape):
-        params = wire.decode(shape, form, ec2=service == "ec2")
+    known = service in SERVICES and action in model(service).operation_names
+    if known and (shape := model(service).operation_model(action).input_shape):
+        params = decode(shape, form, ec2=service == "ec2")
     return service, action, params
 
 
 def _read_s3(request: Request) -> tuple[str, Json]:
+    """S3 requests name no action. `PUT /bucket/key?tagging`, for one, is PutObjectTagging."""
     path, _, query = request.target.partition("?")
     bucket, _, key = unquote(path).lstrip("/").partition("/")
     options = parse_qs(query, keep_blank_values=True)
@@ -203,7 +219,7 @@ def _read_s3(request: Request) -> tuple[str, Json]:
 
 
 def _check_required(call: Call) -> None:
-    described = wire.model(call.service)
+    described = model(call.service)
     if call.action in described.operation_names:
         shape = described.operation_model(call.action).input_shape
         for name in shape.required_members if shape else ():

@@ -6,18 +6,22 @@ from phasegate.blueprints.cfn.template import Template
 from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation.definitions import (
     default_of,
-    is_hidden,
+    is_no_echo,
     needed_capability,
     requested_template,
 )
 from phasegate.sandbox.cloudformation.model import (
+    STACK_MISSING,
     ChangeSet,
     Definition,
     Resource,
     Stack,
     as_text,
+    change_sets_in,
     find,
     find_resource,
+    live_stacks_in,
+    stacks_in,
 )
 from phasegate.sandbox.cloudformation.resolver import exports_of, importers
 from phasegate.sandbox.records import MASK
@@ -27,9 +31,9 @@ from phasegate.sandbox.wire import AwsError, Json, page
 def find_change_set(region: Region, params: Json) -> ChangeSet:
     name = params["ChangeSetName"]
     if name.startswith("arn:"):
-        found = region.change_sets.get(name)
+        found = change_sets_in(region).get(name)
     elif "StackName" in params:
-        found = find(region, params["StackName"], "Stack [{}] does not exist").change_sets.get(name)
+        found = find(region, params["StackName"], STACK_MISSING).change_sets.get(name)
     else:
         raise AwsError("StackName must be specified if ChangeSetName is not specified as an ARN.")
     if found is None or found.stack.deleted:
@@ -41,7 +45,7 @@ def describe_definition(definition: Definition) -> Json:
     parameters = [
         {
             "ParameterKey": name,
-            "ParameterValue": MASK if is_hidden(definition.original.parameters[name]) else value,
+            "ParameterValue": MASK if is_no_echo(definition.original.parameters[name]) else value,
             "ResolvedValue": definition.resolved.get(name),
         }
         for name, value in definition.parameters.items()
@@ -63,8 +67,8 @@ def _summary(stack: Stack) -> Json:
         "CreationTime": stack.created,
         "LastUpdatedTime": stack.updated,
         "DeletionTime": stack.deleted,
-        "ParentId": stack.parent and stack.parent.id,
-        "RootId": stack.parent and stack.root.id,
+        "ParentId": stack.parent.id if stack.parent else None,
+        "RootId": stack.root.id if stack.parent else None,
         "DriftInformation": {"StackDriftStatus": "NOT_CHECKED"},
     }
 
@@ -91,21 +95,21 @@ def _describe(stack: Stack) -> Json:
 def describe_stacks(region: Region, params: Json) -> Json:
     if "StackName" in params:
         return {"Stacks": [_describe(find(region, params["StackName"]))]}
-    stacks, token = page(list(region.live_stacks.values())[::-1], params, 100)
+    stacks, token = page(list(live_stacks_in(region).values())[::-1], params, 100)
     return {"Stacks": [_describe(stack) for stack in stacks], "NextToken": token}
 
 
 @action("cloudformation", "ListStacks")
 def list_stacks(region: Region, params: Json) -> Json:
     wanted = params.get("StackStatusFilter")
-    matching = [one for one in region.stacks.values() if not wanted or one.status in wanted]
+    matching = [one for one in stacks_in(region).values() if not wanted or one.status in wanted]
     stacks, token = page(matching[::-1], params, 100)
     return {"StackSummaries": [_summary(stack) for stack in stacks], "NextToken": token}
 
 
 @action("cloudformation", "DescribeStackEvents")
 def describe_stack_events(region: Region, params: Json) -> Json:
-    events = find(region, params.get("StackName", ""), "Stack [{}] does not exist").events
+    events = find(region, params.get("StackName", ""), STACK_MISSING).events
     # The token counts from the oldest event, so that new ones do not shift the pages.
     token = params.get("NextToken", "")
     end = int(token) if token.isdecimal() else len(events)
@@ -115,8 +119,8 @@ def describe_stack_events(region: Region, params: Json) -> Json:
 
 def _resource(resource: Resource, time_key: str, stack: Stack | None = None) -> Json:
     return {
-        "StackId": stack and stack.id,
-        "StackName": stack and stack.name,
+        "StackId": stack.id if stack else None,
+        "StackName": stack.name if stack else None,
         "LogicalResourceId": resource.logical_id,
         "PhysicalResourceId": resource.physical_id or None,
         "ResourceType": resource.type,
@@ -137,14 +141,17 @@ def describe_stack_resource(region: Region, params: Json) -> Json:
 @action("cloudformation", "DescribeStackResources")
 def describe_stack_resources(region: Region, params: Json) -> Json:
     name, physical_id = params.get("StackName"), params.get("PhysicalResourceId")
-    for stack in () if name else region.live_stacks.values():
-        if any(one.physical_id == physical_id for one in stack.resources.values()):
-            name = stack.name
+    if not name:
+        for stack in live_stacks_in(region).values():
+            if any(one.physical_id == physical_id for one in stack.resources.values()):
+                name = stack.name
     if not name:
         raise AwsError(f"Stack for {physical_id} does not exist")
     stack = find(region, name)
-    names = [one for one in sorted(stack.resources) if params.get("LogicalResourceId", one) == one]
-    # AWS stops at 100 without a word.
+    names = sorted(stack.resources)
+    if "LogicalResourceId" in params:
+        names = [one for one in names if one == params["LogicalResourceId"]]
+    # DescribeStackResources is not paginated, and silently stops at 100.
     found = [_resource(stack.resources[one], "Timestamp", stack) for one in names[:100]]
     return {"StackResources": found}
 
@@ -170,6 +177,7 @@ def get_template(region: Region, params: Json) -> Json:
     if definition.original.transforms and params.get("TemplateStage") != "Original":
         data = {key: part for key, part in definition.template.data.items() if key != "Transform"}
         text = json.dumps(data, ensure_ascii=False)
+    # GetTemplate returns a question mark for each character that is not ASCII.
     return {
         "TemplateBody": text.encode("ascii", "replace").decode(),
         "StagesAvailable": ["Original", "Processed"],
@@ -188,7 +196,7 @@ def _overview(template: Template, with_types: bool) -> Json:
         parameter = {
             "ParameterKey": name,
             "DefaultValue": default_of(declared),
-            "NoEcho": is_hidden(declared),
+            "NoEcho": is_no_echo(declared),
             "Description": declared.get("Description"),
         }
         if with_types:

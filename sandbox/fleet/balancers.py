@@ -1,15 +1,11 @@
 """Health checking, which is the same for a classic balancer and a target group."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.fleet.instances import Instance
 from phasegate.sandbox.wire import Json
-
-if TYPE_CHECKING:
-    from phasegate.sandbox.fleet.instances import Instance
 
 
 @dataclass(eq=False)
@@ -24,7 +20,7 @@ class Pool:
     in_use: bool
     """A target group checks nothing until a listener uses it."""
     members: dict[Instance, str] = field(default_factory=dict)
-    """Each is `initial`, `healthy`, `unhealthy` or `draining`."""
+    """The state of each registered instance: `initial`, `healthy`, `unhealthy` or `draining`."""
     _checks: dict[Instance, asyncio.TimerHandle] = field(default_factory=dict)
 
     def state(self, instance: Instance) -> str:
@@ -40,7 +36,7 @@ class Pool:
         if self.members.pop(instance, None):
             self._stop_checking(instance)
             instance.pools.remove(self)
-            instance.note("deregistered", self.name)
+            instance.record("deregistered", self.name)
             instance.health_changed()
 
     def drain(self, instance: Instance) -> None:
@@ -55,7 +51,7 @@ class Pool:
                 self.check_soon(instance)
 
     def check_soon(self, instance: Instance) -> None:
-        """Checks reach a verdict some time after anything changes."""
+        """Restart the instance's health check, which gives its result after `healthy_after`."""
         self._stop_checking(instance)
         if self.in_use and self.members.get(instance) != "draining":
             verdict = "healthy" if instance.application_up else "unhealthy"
@@ -70,5 +66,15 @@ class Pool:
     def _set(self, instance: Instance, state: str) -> None:
         if self.members.get(instance) != state:
             self.members[instance] = state
-            instance.note(state, self.name)
+            instance.record(state, self.name)
         instance.health_changed()
+
+
+def pools_in(region: Region) -> dict[str, Pool]:
+    """Classic load balancers by name, and target groups by ARN."""
+    return region.tables["pools"]
+
+
+def elbv2_resources_in(region: Region, kind: str) -> dict[str, Json]:
+    """The properties of the v2 load balancers, listeners or rules, by ARN. `kind` is their type."""
+    return region.tables[kind]

@@ -2,7 +2,8 @@
 
 from phasegate.sandbox.cloudformation.model import Failure, Resource
 from phasegate.sandbox.fleet.balancer_api import BALANCER, LISTENER, RULE, balancers_using, dns_name
-from phasegate.sandbox.fleet.balancers import Pool
+from phasegate.sandbox.fleet.balancers import Pool, elbv2_resources_in, pools_in
+from phasegate.sandbox.fleet.instances import instances_in
 from phasegate.sandbox.resources.provider import Job, Provider, already_exists, provides
 from phasegate.sandbox.wire import Json
 
@@ -10,35 +11,37 @@ _SERVICE = "elasticloadbalancing"
 _ZONE = "Z0SANDBOX"
 
 
-class _Pools(Provider):
+class _PoolProvider(Provider):
     async def update(self, job: Job, old: Resource) -> None:
-        pool, instances = job.region.pools[old.physical_id], job.region.instances
+        pool, instances = pools_in(job.region)[old.physical_id], instances_in(job.region)
         pool.properties = job.properties
-        wanted = _listed(job.properties)
-        for dropped in (_listed(old.properties) - wanted) & instances.keys():
+        wanted = _template_targets(job.properties)
+        for dropped in (_template_targets(old.properties) - wanted) & instances.keys():
             pool.deregister(instances[dropped])
         for added in sorted(wanted & instances.keys()):
             pool.register(instances[added])
 
     async def delete(self, job: Job) -> None:
-        if pool := job.region.pools.pop(job.resource.physical_id, None):
+        if pool := pools_in(job.region).pop(job.resource.physical_id, None):
             pool.use(False)
 
     async def _open(self, job: Job, pool: Pool, attributes: Json) -> None:
-        if any((p.name, p.classic) == (pool.name, pool.classic) for p in job.region.pools.values()):
+        if any(
+            (p.name, p.classic) == (pool.name, pool.classic) for p in pools_in(job.region).values()
+        ):
             raise already_exists(pool.name)
-        job.region.pools[pool.id] = pool
+        pools_in(job.region)[pool.id] = pool
         job.created(pool.id, **attributes)
         await self.update(job, job.resource)
 
 
-def _listed(properties: Json) -> set[str]:
+def _template_targets(properties: Json) -> set[str]:
     """The instances that the template itself registers."""
     return {*properties.get("Instances", []), *(t["Id"] for t in properties.get("Targets", []))}
 
 
 @provides("AWS::ElasticLoadBalancing::LoadBalancer")
-class ClassicBalancer(_Pools):
+class ClassicBalancer(_PoolProvider):
     async def create(self, job: Job) -> None:
         name = job.name("LoadBalancerName", 32)
         attributes = {
@@ -53,7 +56,7 @@ class ClassicBalancer(_Pools):
 
 
 @provides("AWS::ElasticLoadBalancingV2::TargetGroup")
-class TargetGroup(_Pools):
+class TargetGroup(_PoolProvider):
     async def create(self, job: Job) -> None:
         name = job.name("Name", 32)
         full_name = f"targetgroup/{name}/{job.region.cloud.new_id(16)}"
@@ -71,7 +74,7 @@ class TargetGroup(_Pools):
 @provides(BALANCER)
 class Balancer(Provider):
     async def create(self, job: Job) -> None:
-        name, balancers = job.name("Name", 32), job.region.balancing[BALANCER]
+        name, balancers = job.name("Name", 32), elbv2_resources_in(job.region, BALANCER)
         if any(balancer["Name"] == name for balancer in balancers.values()):
             raise already_exists(name)
         full_name = f"app/{name}/{job.region.cloud.new_id(16)}"
@@ -88,7 +91,7 @@ class Balancer(Provider):
         )
 
     async def delete(self, job: Job) -> None:
-        job.region.balancing[BALANCER].pop(job.resource.physical_id, None)
+        elbv2_resources_in(job.region, BALANCER).pop(job.resource.physical_id, None)
 
 
 @provides(LISTENER, RULE)
@@ -97,23 +100,25 @@ class Listener(Provider):
 
     async def create(self, job: Job) -> None:
         rule = job.resource.type == RULE
-        if not job.properties.get(parent := "ListenerArn" if rule else "LoadBalancerArn"):
+        parent = "ListenerArn" if rule else "LoadBalancerArn"
+        if not job.properties.get(parent):
             raise Failure(f"Property {parent} cannot be empty.")
         kind = "listener-rule" if rule else "listener"
         arn = job.region.arn(_SERVICE, f"{kind}/app/{job.region.cloud.new_id(16)}")
-        job.created(
-            arn, **({"RuleArn": arn, "IsDefault": "false"} if rule else {"ListenerArn": arn})
-        )
+        if rule:
+            job.created(arn, RuleArn=arn, IsDefault="false")
+        else:
+            job.created(arn, ListenerArn=arn)
         await self.update(job, job.resource)
 
     async def update(self, job: Job, old: Resource) -> None:
-        job.region.balancing[old.type][old.physical_id] = job.properties
+        elbv2_resources_in(job.region, old.type)[old.physical_id] = job.properties
         self._route(job)
 
     async def delete(self, job: Job) -> None:
-        job.region.balancing[job.resource.type].pop(job.resource.physical_id, None)
+        elbv2_resources_in(job.region, job.resource.type).pop(job.resource.physical_id, None)
         self._route(job)
 
     def _route(self, job: Job) -> None:
-        for pool in job.region.pools.values():
+        for pool in pools_in(job.region).values():
             pool.use(pool.classic or bool(balancers_using(job.region, pool.id)))

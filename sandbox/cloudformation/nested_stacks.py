@@ -4,8 +4,8 @@ import asyncio
 
 from phasegate.sandbox.cloudformation import operations
 from phasegate.sandbox.cloudformation.definitions import define_child
-from phasegate.sandbox.cloudformation.diff import Plan
-from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack
+from phasegate.sandbox.cloudformation.diff import Diff
+from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack, stacks_in
 from phasegate.sandbox.cloudformation.provisioner import settle
 from phasegate.sandbox.resources.provider import Job, Provider, provides
 
@@ -22,7 +22,7 @@ class NestedStack(Provider):
         await _follow(job, child, "CREATE_COMPLETE", "created")
 
     async def update(self, job: Job, old: Resource) -> None:
-        child = job.region.stacks[old.physical_id]
+        child = stacks_in(job.region)[old.physical_id]
         await settle(child.task)
         if job.phase != "rollback":
             job.resource.child = define_child(
@@ -33,12 +33,12 @@ class NestedStack(Provider):
         if child.status == "UPDATE_ROLLBACK_FAILED":
             operations.roll_back(child, "continue_rollback", job.stack.token)
             await _follow(job, child, "UPDATE_ROLLBACK_COMPLETE", "updated")
-        if not Plan(child, definition).is_empty:
+        if not Diff(child, definition).is_empty:
             operations.update(child, definition, job.stack.token)
             await _follow(job, child, "UPDATE_COMPLETE", "updated")
 
     async def delete(self, job: Job) -> None:
-        child = job.region.stacks[job.resource.physical_id]
+        child = stacks_in(job.region)[job.resource.physical_id]
         if not child.deleted:
             operations.delete(child, job.stack.token)
             await _follow(job, child, "DELETE_COMPLETE", "deleted")
@@ -49,12 +49,13 @@ async def _follow(job: Job, child: Stack, goal: str, done: str) -> None:
     try:
         await settle(child.task)
     except asyncio.CancelledError:
-        if child.forward:
-            child.forward.cancel()
+        if child.forward_task:
+            child.forward_task.cancel()
         raise
     if child.status != goal:
         own = (event for event in child.events[first:] if event["PhysicalResourceId"] == child.id)
-        reason = next(filter(None, (event["ResourceStatusReason"] for event in own)), "")
+        reasons = [event["ResourceStatusReason"] for event in own if event["ResourceStatusReason"]]
+        reason = reasons[0] if reasons else ""
         raise Failure(f"Embedded stack {child.id} was not successfully {done}: {reason}")
     outputs = {f"Outputs.{one['OutputKey']}": one["OutputValue"] for one in child.outputs}
     job.resource.attributes = outputs
