@@ -7,13 +7,14 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from phasegate.blueprints.cfn.data import has_dynamic_reference
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.language.expressions import has_expression
 from phasegate.blueprints.language.model import Input
-from phasegate.blueprints.language.source import Keys, Source
+from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.syntax.documents import Keys
 from phasegate.blueprints.syntax.files import read_text
-from phasegate.tasks.stacks.desired import no_echo
 
 _INPUT = re.compile(r"""(?<![\w.])inputs\b(?:\.([\w-]+)|\[\s*['"]([^'"]+)['"]\s*\])?""")
 # This matches `{{resolve:`, and any piece of it that a neighbouring value could complete.
@@ -46,7 +47,7 @@ class _Exposure(Enum):
 
 
 def exposures(
-    source: Source,
+    source: BlueprintSource,
     declared: Mapping[str, Input],
     fixed: Collection[str],
     templates: Mapping[str, Template],
@@ -120,7 +121,7 @@ def _exposure_at(keys: Keys, text: str, templates: Mapping[str, Template]) -> _E
         case ("steps", str(step), "parameters", str(name), *_) if step in templates:
             if exposure := _exposed_parameters(templates[step].data).get(name):
                 return exposure
-    return _Exposure.SECRET if "{{resolve:" in text else None
+    return _Exposure.SECRET if has_dynamic_reference(text) else None
 
 
 def _is_confined(declared: Input, keys: Keys, data: Any) -> bool:
@@ -146,7 +147,7 @@ def _is_confined(declared: Input, keys: Keys, data: Any) -> bool:
 def _feeds_no_echo(keys: Keys, templates: Mapping[str, Template]) -> bool:
     match keys:
         case ("steps", str(step), "parameters", name, *rest) if rest != ["secret"]:
-            return step in templates and name in no_echo(templates[step])
+            return step in templates and name in templates[step].no_echo_parameters
     return False
 
 

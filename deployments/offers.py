@@ -15,7 +15,7 @@ from phasegate.blueprints.language.expressions import Unsupplied, evaluate
 from phasegate.blueprints.language.inputs import convert
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.language.model import Input
-from phasegate.blueprints.language.source import Source
+from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.blueprints.rehearsal.model import Schedule
@@ -29,7 +29,7 @@ COMMANDS = ("deploy", "rollback", "rehearse")
 @dataclass(frozen=True)
 class Offer:
     path: Path
-    source: Source
+    source: BlueprintSource
     declared: dict[str, Input]
     # Whoever serves the blueprint sets these inputs, and callers cannot change them.
     fixed: dict[str, Any]
@@ -131,7 +131,7 @@ class Offer:
 def read_offer(path: Path, fixed: Mapping[str, object]) -> Offer:
     """Inputs in `fixed` that this blueprint does not declare are ignored."""
     path = path / "blueprint.yaml" if os.path.isdir(path) else path
-    source = Source(str(path), parse(read_text(path), str(path)))
+    source = BlueprintSource(str(path), parse(read_text(path), str(path)))
     written = _mapping(_mapping(source.document.data).get("inputs"))
     own = {name: value for name, value in fixed.items() if name in written}
     try:

@@ -32,7 +32,7 @@ from phasegate.tasks.bootstrap.keeper import LatchKeeper
 from phasegate.tasks.bootstrap.latch_store import LatchStore
 from phasegate.tasks.bootstrap.latches import Latches
 from phasegate.tasks.bootstrap.plan import refusals
-from phasegate.tasks.bootstrap.readiness import publish_completions
+from phasegate.tasks.bootstrap.readiness import publish_completions, publish_roll_owners
 from phasegate.tasks.bootstrap.situation import Choice, choose_generations
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.launch import StackChange
@@ -51,6 +51,7 @@ T = TypeVar("T")
 
 def boot_in_parallel(step: StepRun, desired: Desired, change_stack: StackChange) -> Stack:
     """Change a stack without waiting for upstream, and release its instances when that is ready."""
+    publish_roll_owners(step, desired)
     publish_completions(step)
     if not stamped_resources(desired.template):
         return _without_latches(step, desired, change_stack)

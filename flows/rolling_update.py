@@ -91,7 +91,7 @@ def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
             roll.note_version()
         update.follow_refreshes()
         for roll in rolls:
-            if roll.spec.declared.policy:
+            if roll.spec.owner.policy:
                 _verify_cloudformations_roll(roll)
             if roll.spec.has_batches:
                 _roll_in_batches(roll)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cache
 
+from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.durations import spoken
-from phasegate.tasks.runtime.scheduler import reachable
 from phasegate.tasks.state.notes import BOOT_NOTES, LatchNote
 from phasegate.tasks.state.records import RunRecord, Span
 

@@ -1,4 +1,4 @@
-"""The shape of the source: imports point down, never in a circle, and Prefect stays in its place."""
+"""The shape of the source: imports point down, and never in a circle."""
 
 import ast
 import subprocess

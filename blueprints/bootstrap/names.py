@@ -25,7 +25,3 @@ def latch_path(*parts: str) -> str:
     The parts are the stack, the resource and the generation. Fewer parts name a folder of latches.
     """
     return "/".join(["/phasegate", *parts])
-
-
-# Deprecated: use latch_path.
-release_path = latch_path

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from phasegate.blueprints.cfn.data import Json, as_count, dig, is_true
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator
-from phasegate.blueprints.cfn.template import Template
-from phasegate.blueprints.cfn.types import GROUP as GROUP
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.types import WARM_POOL
 from phasegate.blueprints.cfn.view import TemplateView
 
@@ -120,17 +118,3 @@ def _mapping(value: Any) -> Json:
 
 def _may_be_true(value: Any) -> bool:
     return value is UNKNOWN or is_true(value)
-
-
-# Deprecated: use DeclaredGroup, Template.of_type and read_group.
-Declared = DeclaredGroup
-
-
-def groups_in(template: Template) -> list[str]:
-    return template.of_type(GROUP)
-
-
-def declared(template: Template, evaluator: Evaluator, name: str) -> DeclaredGroup:
-    view = TemplateView(template)
-    view._evaluator = evaluator
-    return read_group(view, name)

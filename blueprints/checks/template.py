@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from phasegate.blueprints.cfn.capabilities import needed_capability
-from phasegate.blueprints.cfn.data import dig, has_dynamic_reference, is_true
+from phasegate.blueprints.cfn.data import dig, has_dynamic_reference
 from phasegate.blueprints.cfn.signals import WAIT_CONDITION_TIMEOUT, timeout_limits
 from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.blueprints.language.blueprint import Blueprint
@@ -175,8 +175,3 @@ def size(blueprint: Blueprint, name: str) -> Iterator[Problem]:
     if not template.resources and not template.has_macros:
         message = f"{template.file} has no resources."
         yield blueprint.problem(*keys, message=message, remedy="Add one, or remove 'template'.")
-
-
-# Deprecated: use Template.no_echo_parameters.
-def is_hidden(declaration: object) -> bool:
-    return is_true(dig(declaration, "NoEcho"))

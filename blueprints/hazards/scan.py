@@ -179,7 +179,3 @@ def _shown(file: str) -> str:
     """A path as the user gave it, without the `..` that a blueprint's folder adds."""
     tidy = os.path.normpath(file)
     return tidy if os.path.realpath(tidy) == os.path.realpath(file) else file
-
-
-# Deprecated: use scan.
-survey = scan

@@ -53,7 +53,3 @@ class BlueprintSource:
                         key += 1
             written = (*written, key)
         return written
-
-
-# Deprecated: use BlueprintSource.
-Source = BlueprintSource

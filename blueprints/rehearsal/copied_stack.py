@@ -27,10 +27,6 @@ class CopyPlaces:
     original: Place
 
 
-# Deprecated: use CopyPlaces.
-Placement = CopyPlaces
-
-
 class CopiedStack:
     def __init__(self, blueprint: Blueprint, name: str, places: CopyPlaces) -> None:
         self.name, self.step, self.places = name, blueprint.steps[name], places

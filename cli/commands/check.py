@@ -39,7 +39,7 @@ def check(
         Pass over named files that are not templates or blueprints, as in a folder.
     """
     from phasegate.blueprints.hazards import formats
-    from phasegate.blueprints.hazards.scan import survey
+    from phasegate.blueprints.hazards.scan import scan
 
     if json and sarif:
         raise InputError(
@@ -49,7 +49,7 @@ def check(
         message = f"--against compares one path with its older version, but got {len(paths)}."
         raise InputError(Problem("", None, message, "Name one template, folder or blueprint."))
     inputs = read_inputs(pairs, inputs_file) if pairs or inputs_file else {}
-    result = survey(paths or [Path()], against, inputs, skip_others)
+    result = scan(paths or [Path()], against, inputs, skip_others)
 
     for problem in result.problems:
         print(problem, file=sys.stderr)

@@ -53,7 +53,6 @@ def render(
 
 def _to_send(blueprint: "Blueprint", name: str) -> dict[str, Any]:
     from phasegate.blueprints.bootstrap.names import generation_parameter
-    from phasegate.blueprints.checks.template import is_hidden
 
     step, template = blueprint.steps[name], blueprint.template_to_send(name)
     generations = {
@@ -66,7 +65,7 @@ def _to_send(blueprint: "Blueprint", name: str) -> dict[str, Any]:
         "capabilities": step.capabilities,
         "tags": step.tags,
         "parameters": {
-            key: "****" if is_hidden(template.parameters.get(key)) else value
+            key: "****" if key in template.no_echo_parameters else value
             for key, value in (step.parameters | generations).items()
         },
         "template": template.text,

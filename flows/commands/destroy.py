@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
+from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
@@ -16,7 +17,6 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, judge
 from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.scheduler import reverse
 from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.inventory import inventory, retained_warnings

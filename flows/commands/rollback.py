@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
+from phasegate.blueprints.digraph import reachable, reverse
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
@@ -19,7 +20,6 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, judge
 from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.scheduler import reachable, reverse
 from phasegate.tasks.stacks.addresses import readdressed, record_superseded
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.inventory import inventory, retained_warnings

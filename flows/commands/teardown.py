@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
+from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.flows.lifecycle import locked, run_steps
 from phasegate.flows.step import StepOutcome, delete_step
@@ -24,7 +25,6 @@ from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import describe
 from phasegate.tasks.runtime.errors import AwsError, Failure, Locked
 from phasegate.tasks.runtime.events import Event
-from phasegate.tasks.runtime.scheduler import reverse
 from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.records import Span

@@ -3,23 +3,23 @@
 import re
 from collections.abc import Iterator
 
-from phasegate.blueprints.bootstrap.init import AUTHENTICATION, INIT
-from phasegate.blueprints.bootstrap.machines import (
+from phasegate.blueprints.bootstrap.target import find_target
+from phasegate.blueprints.cfn.data import dig
+from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
+from phasegate.blueprints.cfn.types import (
+    AUTHENTICATION,
     GROUP,
+    INIT,
     INSTANCE,
     LAUNCH_CONFIGURATION,
     LAUNCH_TEMPLATE,
-    dig,
-    find_machine,
+    WAIT_CONDITION,
 )
-from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.values import references
 from phasegate.tasks.plan.model import StepPlan
-from phasegate.tasks.stacks.desired import no_echo
 
 _CARRIERS = (INSTANCE, LAUNCH_TEMPLATE, LAUNCH_CONFIGURATION)
-_WAIT = "AWS::CloudFormation::WaitCondition"
 
 
 def _scripts(template: Template) -> dict[str, object]:
@@ -63,7 +63,7 @@ def serial_boots(blueprint: Blueprint, name: str) -> Iterator[str]:
             )
     for resource in step.bootstrap:
         for other in as_list(template.resources[resource].get("DependsOn")):
-            if dig(template.resources, other, "Type") in (INSTANCE, GROUP, _WAIT):
+            if dig(template.resources, other, "Type") in (INSTANCE, GROUP, WAIT_CONDITION):
                 yield (
                     f"{resource} boots only once {other} is complete, because of DependsOn. With "
                     f"`configure_after: [{name}.{other}]` instead, both boot together."
@@ -82,7 +82,9 @@ def update_warnings(template: Template, planned: StepPlan) -> Iterator[str]:
                 f"The UserData of {name} changes. Unless the instance is replaced, it is stopped "
                 "and started, the new script is not run, and nothing waits for a signal."
             )
-    conditions = {name: one for name, one in template.resources.items() if one["Type"] == _WAIT}
+    conditions = {
+        name: one for name, one in template.resources.items() if one["Type"] == WAIT_CONDITION
+    }
     for name, condition in conditions.items():
         if name in changes and changes[name].action == "add":
             continue
@@ -104,7 +106,7 @@ def offline_warnings(blueprint: Blueprint, step: str) -> Iterator[str]:
         if not bootstrap.init:
             continue
         template = blueprint.templates[step]
-        holders = (name, find_machine(template, name).carrier)
+        holders = (name, find_target(template, name).carrier)
         scripts = [_scripts(template).get(holder) for holder in holders]
         if "cfn-hup" in str(scripts):
             yield (
@@ -112,7 +114,7 @@ def offline_warnings(blueprint: Blueprint, step: str) -> Iterator[str]:
                 "throttled as before. A change to Init now also changes UserData. Remove cfn-hup."
             )
         inits = [dig(template.resources[holder], "Metadata") for holder in holders]
-        if hidden := sorted(no_echo(template) & set(referenced_names(inits))):
+        if hidden := sorted(template.no_echo_parameters & set(referenced_names(inits))):
             yield (
                 f"The Init of {name} uses the NoEcho parameter {', '.join(hidden)}. Its value goes "
                 "into UserData, which any process on the instance can read."

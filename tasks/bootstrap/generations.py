@@ -11,10 +11,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from phasegate.blueprints.bootstrap.machines import GROUP, UnfitError, dig, find_machine
 from phasegate.blueprints.bootstrap.names import GENERATION, added, generation_parameter
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
+from phasegate.blueprints.bootstrap.target import BootstrapError, find_target
+from phasegate.blueprints.cfn.data import dig, has_dynamic_reference
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.template import Template, referenced_names
+from phasegate.blueprints.cfn.types import GROUP
+from phasegate.blueprints.cfn.view import Resolvers, TemplateView
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change
 from phasegate.tasks.stacks.facts import Stack
@@ -143,12 +146,9 @@ def _pinned(template: Template, deployed: Template, names: Collection[str]) -> d
 
 
 def relaunches(
-    name: str,
-    changes: Mapping[str, Change],
-    old: tuple[Template, Mapping[str, Any]],
-    new: tuple[Template, Mapping[str, Any]],
+    name: str, changes: Mapping[str, Change], old: TemplateView, new: TemplateView
 ) -> bool:
-    """Whether a group will launch something else. Each side is a template and its parameters."""
+    """Whether a group will launch something else."""
     if name not in changes:
         return False
     if changes[name].action in ("add", "replace"):
@@ -157,28 +157,22 @@ def relaunches(
         return False
     # A change set also lists what merely reads an attribute of something that is modified.
     fresh = {key for key, change in changes.items() if change.action in ("add", "replace")}
-    before, after = _launched(name, *old, ()), _launched(name, *new, fresh)
+    before, after = _launched(name, old, ()), _launched(name, new, fresh)
     # A dynamic reference reads the same, whatever it now stands for.
-    return before != after or repr(UNKNOWN) in repr(after) or "{{resolve:" in repr(after)
+    return before != after or repr(UNKNOWN) in repr(after) or has_dynamic_reference(after)
 
 
-def _launched(
-    name: str, template: Template, values: Mapping[str, Any], fresh: Collection[str]
-) -> object:
+def _launched(name: str, view: TemplateView, fresh: Collection[str]) -> object:
+    """What a group launches, in a form that differs if a `fresh` resource is part of it."""
+
     def named(*parts: str) -> str:
         return f"{parts} {parts[0] in fresh}"
 
-    pseudo = {key: key for key in ("AWS::StackName", "AWS::StackId", "AWS::AccountId")}
-    evaluator = Evaluator(
-        template,
-        values,
-        pseudo=pseudo | {key: value for key, value in values.items() if key.startswith("AWS::")},
-        ref=named,
-        attribute=named,
-        import_value=named,
-    )
-    with suppress(IntrinsicError, UnfitError, KeyError):
+    template = view.template
+    by_name = Resolvers(named, named, named, {"AWS::StackId": "the stack's id"})
+    with suppress(BootstrapError, KeyError):
         own = template.resources[name]["Properties"]
-        source = template.resources[find_machine(template, name).carrier].get("Properties")
-        return evaluator.value([source, [own.get(key) for key in sorted(_RELAUNCHING)]])
+        source = template.resources[find_target(template, name).carrier].get("Properties")
+        launched = [source, [own.get(key) for key in sorted(_RELAUNCHING)]]
+        return TemplateView(template, view.values, view.place, by_name).value(launched)
     return UNKNOWN

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from functools import cached_property
 
-from phasegate.blueprints.bootstrap.names import INSIDE, release_path
+from phasegate.blueprints.bootstrap.names import INSIDE, latch_path
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.bootstrap.generations import NO_GENERATION, Stamp
 from phasegate.tasks.bootstrap.latch import Latch
@@ -32,14 +32,14 @@ class LatchStore:
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        path = release_path(self._stack)
+        path = latch_path(self._stack)
         found = self._aws.items(
             "ssm", "get_parameters_by_path", "Parameters", Path=path, Recursive=True
         )
         return {one["Name"]: one["Value"] for one in found if one["Name"].startswith(f"{path}/")}
 
     def get(self, resource: str, generation: str) -> Latch:
-        return Latch.parse(self._texts.get(release_path(self._stack, resource, generation), ""))
+        return Latch.parse(self._texts.get(latch_path(self._stack, resource, generation), ""))
 
     def model(self, stamp: Stamp) -> Latch | None:
         """In a rollback, the earlier latch whose variables a stamp gets. None if that is lost."""
@@ -49,7 +49,7 @@ class LatchStore:
         return latch if latch.state == "open" or stamp.model == NO_GENERATION else None
 
     def put(self, resource: str, generation: str, latch: Latch) -> None:
-        name, text = release_path(self._stack, resource, generation), str(latch)
+        name, text = latch_path(self._stack, resource, generation), str(latch)
         if len(text) > _ADVANCED:
             raise Failure(
                 f"The env of {resource} comes to {len(text):,} bytes as a release, and Parameter "
@@ -70,7 +70,7 @@ class LatchStore:
         Returns the generation that they are for, and the value of each `Resource.Attribute`.
         """
         try:
-            name = release_path(self._stack, resource, INSIDE)
+            name = latch_path(self._stack, resource, INSIDE)
             text = self._aws.call("ssm", "get_parameter", Name=name)["Parameter"]["Value"]
         except AwsError as error:
             if error.code != "ParameterNotFound":
@@ -81,7 +81,7 @@ class LatchStore:
         return generation, {key: base64.b64decode(value).decode() for key, _, value in pairs}
 
     def prune(self, resource: str, in_use: Collection[str]) -> None:
-        folder = release_path(self._stack, resource, "")
+        folder = latch_path(self._stack, resource, "")
         stored = sorted(name for name in self._latch_names() if name.startswith(folder))
         self._delete([name for name in stored[:-_KEPT] if name.removeprefix(folder) not in in_use])
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from phasegate.blueprints.bootstrap.machines import dig, rolls_itself
-from phasegate.blueprints.bootstrap.names import generation_parameter, release_path
-from phasegate.blueprints.bootstrap.timeouts import LONGEST_PAUSE
+from phasegate.blueprints.bootstrap.names import generation_parameter, latch_path
+from phasegate.blueprints.cfn.data import dig
+from phasegate.blueprints.cfn.signals import LONGEST_PAUSE
 from phasegate.blueprints.durations import spoken
 from phasegate.tasks.bootstrap import advice
 from phasegate.tasks.bootstrap.generations import (
@@ -16,7 +16,7 @@ from phasegate.tasks.bootstrap.generations import (
     stamped_resources,
 )
 from phasegate.tasks.bootstrap.latch_store import LatchStore
-from phasegate.tasks.bootstrap.readiness import awaited_points, describe, is_rolled_by_phasegate
+from phasegate.tasks.bootstrap.readiness import awaited_points, describe, publish_roll_owners
 from phasegate.tasks.bootstrap.situation import choose_generations
 from phasegate.tasks.bootstrap.variables import wanted_variables
 from phasegate.tasks.plan.model import StepPlan
@@ -42,6 +42,7 @@ def with_generations(step: StepRun, desired: Desired) -> Desired:
         return desired  # `boot_in_parallel` chooses, once the stack is at rest.
     for name in names:
         wanted_variables(step, name, None)  # This refuses a secret while nothing has been changed.
+    publish_roll_owners(step, desired)
     choice = choose_generations(step, desired, stack, LatchStore(step.aws, step.stack.name))
     step.plan.boots[step.name] = BootPlan(choice.stamps, choice.renewing)
     return choice.desired
@@ -62,7 +63,7 @@ def review_boot(step: StepRun, desired: Desired) -> None:
     planned.warnings += advice.offline_warnings(step.blueprint, step.name)
     if not step.spec.bootstrap and current_generations(step.stack.look()):
         planned.warnings.append(
-            f"Its releases under {release_path(step.stack.name)} in Parameter Store are "
+            f"Its releases under {latch_path(step.stack.name)} in Parameter Store are "
             "kept for a rollback. Delete them once you no longer need one."
         )
 
@@ -91,8 +92,7 @@ def _is_live(step: StepRun, name: str) -> bool:
 
 def _is_left_running(step: StepRun, stamp: Stamp) -> bool:
     """Whether it is a group that gets a new version, and whose instances nothing replaces."""
-    declared = step.blueprint.templates[step.name].resources[stamp.name]
-    is_rolled = rolls_itself(declared) or is_rolled_by_phasegate(step, stamp.name)
+    is_rolled = step.boot.now.roll_owner(stamp.name).who != "nobody"
     return stamp.is_group and stamp.launches and not is_rolled and _is_live(step, stamp.name)
 
 
@@ -116,7 +116,8 @@ def refusals(step: StepRun, stamps: Mapping[str, Stamp]) -> list[str]:
 
     def is_rolled_later(name: str) -> bool:
         launches = name in stamps and stamps[name].launches
-        return launches and is_rolled_by_phasegate(step, name) and _is_live(step, name)
+        is_ours = step.boot.now.roll_owner(name).who == "phasegate"
+        return launches and is_ours and _is_live(step, name)
 
     return [
         f"{name} would hold up the stack while it waits for {point.resource}, which phasegate "

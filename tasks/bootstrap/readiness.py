@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from phasegate.blueprints.bootstrap.machines import rolls_itself
 from phasegate.blueprints.language.graph import Point, configure_waits
+from phasegate.blueprints.language.roll_owner import RollOwner
 from phasegate.tasks.bootstrap.instance_reports import is_rolled_out
+from phasegate.tasks.rollouts.group_specs import group_specs
 from phasegate.tasks.run.bulletins import BootProgress
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import StackEvent
 from phasegate.tasks.state.notes import BOOT_NOTES
 
@@ -30,10 +32,8 @@ class Awaited:
     is_in_waiters_stack: bool = False
     # Whether its step, in turn, waits for something in the waiter's step.
     waits_for_waiter: bool = False
-    # Whether it is a group that existed before the run, and whose instances phasegate's batches
-    # or an instance refresh replace. CloudFormation calls such a group complete too early.
-    is_rolled_by_phasegate: bool = False
-    is_refreshed: bool = False
+    # Whether the run has created its stack, so that there is nothing to roll.
+    is_new: bool = False
     # The generation whose latch the run has closed, perhaps before it was interrupted.
     noted_generation: str = ""
 
@@ -58,14 +58,16 @@ def judge(awaited: Awaited) -> Answer:
         return Answer.READY
 
     stamp = progress.stamps.get(name)
-    if awaited.is_rolled_by_phasegate:
+    # CloudFormation calls a group complete before phasegate's batches or an instance refresh end.
+    owner = RollOwner() if awaited.is_new else progress.roll_owner(name)
+    if owner.who == "phasegate":
         if stamp is None:
             # Its roll comes after the stack's update, which a waiter in that stack holds up.
             return Answer.READY if awaited.is_in_waiters_stack else Answer.WAITING
         # A resumed run finds the latch open and the stack unchanged, with the roll half done.
         if stamp.launches or stamp.opens or awaited.noted_generation == stamp.generation:
             return Answer.ASK_INSTANCES
-    if awaited.is_refreshed and stamp and stamp.launches:
+    if owner.policy == "refresh" and stamp and stamp.launches:
         return Answer.ASK_INSTANCES
     # Within one stack, the template itself makes the waiter wait for CloudFormation's part.
     return Answer.READY if awaited.is_in_waiters_stack or awaited.is_applied else Answer.WAITING
@@ -75,14 +77,13 @@ def is_ready(waiter: StepRun, point: Point) -> bool:
     source, name = waiter.peers[point.step], point.resource
     if not name:
         return source.is_ready
-    existed, note = not source.record.created, BOOT_NOTES.read(source.record).get(name)
+    note = BOOT_NOTES.read(source.record).get(name)
     awaited = Awaited(
         name,
         source.boot.now,
         is_in_waiters_stack=source is waiter,
         waits_for_waiter=not source.blueprint.waits.can_delay(source.name),
-        is_rolled_by_phasegate=existed and is_rolled_by_phasegate(source, name),
-        is_refreshed=existed and _is_refreshed(source, name),
+        is_new=source.record.created,
         noted_generation=note.generation if note else "",
     )
     answer = judge(awaited)
@@ -91,16 +92,9 @@ def is_ready(waiter: StepRun, point: Point) -> bool:
     return answer is Answer.READY
 
 
-def is_rolled_by_phasegate(step: StepRun, name: str) -> bool:
-    declared = step.blueprint.templates[step.name].resources.get(name, {})
-    bootstrap = step.spec.bootstrap.get(name)
-    is_asked = name in step.spec.rollout or bool(bootstrap and bootstrap.env)
-    return is_asked and str(declared.get("Type")).endswith("Group") and not rolls_itself(declared)
-
-
-def _is_refreshed(step: StepRun, name: str) -> bool:
-    declared = step.blueprint.templates[step.name].resources.get(name, {})
-    return "AutoScalingInstanceRefresh" in str(declared.get("UpdatePolicy"))
+def publish_roll_owners(step: StepRun, desired: Desired) -> None:
+    owners = {spec.name: spec.owner for spec in group_specs(step, desired)}
+    step.boot.publish(lambda now: replace(now, roll_owners=owners))
 
 
 def awaited_points(step: StepRun, name: str) -> list[Point]:

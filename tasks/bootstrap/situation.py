@@ -1,12 +1,11 @@
 """Reading what the choice of generations depends on. It leaves nothing changed."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from phasegate.blueprints.bootstrap.names import generation_parameter
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
 from phasegate.blueprints.cfn.template import Template, referenced_names
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.language.values import Reference, references
 from phasegate.tasks.bootstrap.decision import ResourceFacts, Sources, decide, rollback_generation
 from phasegate.tasks.bootstrap.generations import (
@@ -29,7 +28,7 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.change_sets import discard, propose
 from phasegate.tasks.stacks.converge import is_unchanged
-from phasegate.tasks.stacks.desired import Desired, from_ssm, no_echo, omitted_parameters
+from phasegate.tasks.stacks.desired import Desired, deployed_values, omitted_parameters
 from phasegate.tasks.stacks.diff import Change
 from phasegate.tasks.stacks.facts import Stack, next_move
 from phasegate.tasks.state.notes import BOOT_NOTES
@@ -52,11 +51,9 @@ def choose_generations(
     step: StepRun, desired: Desired, stack: Stack | None, store: LatchStore
 ) -> Choice:
     template = desired.template
-    evaluator = Evaluator(template, desired.values(stack), pseudo=_pseudo(step))
+    view = TemplateView(template, desired.values(stack), step.place)
     names = stamped_resources(template)
-    absent = []
-    with suppress(IntrinsicError):
-        absent = [name for name in names if evaluator.exists(name) is False]
+    absent = [name for name in names if not view.may_exist(name)]
     unused = dict.fromkeys(map(generation_parameter, absent), NO_GENERATION)
     desired = replace(desired, parameters={**desired.parameters, **unused})
     names = [name for name in names if name not in absent]
@@ -71,15 +68,6 @@ def choose_generations(
     )
 
 
-def _pseudo(step: StepRun) -> dict[str, str]:
-    return {
-        "AWS::Region": step.aws.region,
-        "AWS::AccountId": step.aws.account,
-        "AWS::Partition": step.aws.partition,
-        "AWS::StackName": step.stack.name,
-    }
-
-
 def _choose_for_update(
     step: StepRun, desired: Desired, stack: Stack, store: LatchStore, names: list[str]
 ) -> Choice:
@@ -91,9 +79,8 @@ def _choose_for_update(
         probe = replace(probe, parameters={**probe.parameters, **dict.fromkeys(omitted)})
     changes = _changes_with_no_new_generation(step, probe, stack)
 
-    hidden = dict.fromkeys(no_echo(deployed) | from_ssm(deployed), UNKNOWN)
-    old = (deployed, stack.parameters | hidden | _pseudo(step))
-    new = (probe.template, probe.values(stack) | _pseudo(step))
+    old = TemplateView(deployed, deployed_values(deployed, stack), step.place)
+    new = TemplateView(probe.template, probe.values(stack), step.place)
     facts = [
         replace(
             _facts(step, stamp, desired.template, deployed, store),

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.hazards.steps import blueprint_hazards
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.tasks.bootstrap.plan import review_boot
@@ -18,7 +19,7 @@ from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.change_sets import StackMoved, discard, propose
 from phasegate.tasks.stacks.converge import is_unchanged
-from phasegate.tasks.stacks.desired import Desired, changed_parameters, from_ssm, no_echo
+from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.diff import (
     Change,
     ask_consent,
@@ -27,7 +28,7 @@ from phasegate.tasks.stacks.diff import (
     lacking_consent,
     stable_outputs,
 )
-from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, next_move
+from phasegate.tasks.stacks.facts import Stack, next_move
 from phasegate.tasks.stacks.stuck import explain_stuck
 
 
@@ -181,14 +182,14 @@ def _irreversible(
     ]
     if added:
         found.append(f"Removing {', '.join(added)} again would need consent to lose data.")
-    for name in sorted(no_echo(deployed)):
+    for name in sorted(deployed.no_echo_parameters):
         if name not in desired.template.parameters:
             found.append(f"{name} is NoEcho and is being dropped, so its value is lost.")
         elif desired.parameters.get(name) is not None:
             found.append(
                 f"{name} is NoEcho: if its value changes, the old one cannot be read back."
             )
-    found += [f"{name} would be read from SSM afresh." for name in sorted(from_ssm(deployed))]
+    found += [f"{name} would be read from SSM afresh." for name in sorted(deployed.ssm_parameters)]
     if any(change.type == NESTED_STACK for change in planned.changes):
         found.append("Nested templates would be fetched afresh from their old URLs.")
     remembered = step.stack.template_as_sent(stack).text

@@ -5,7 +5,7 @@ from phasegate.tasks.bootstrap.plan import with_generations
 from phasegate.tasks.rollouts.live_size import keep_live_sizes
 from phasegate.tasks.run.step_run import KnownLater, StepRun
 from phasegate.tasks.stacks.converge import keep_omitted
-from phasegate.tasks.stacks.desired import Desired, no_echo
+from phasegate.tasks.stacks.desired import Desired
 
 
 def desired_state(step: StepRun) -> tuple[Desired, list[str]]:
@@ -23,7 +23,7 @@ def desired_state(step: StepRun) -> tuple[Desired, list[str]]:
             return None
 
     parameters = {name: known(name, value) for name, value in spec.parameters.items()}
-    for name in no_echo(template):
+    for name in template.no_echo_parameters:
         step.secrets.hide(parameters.get(name) or "")
     tags = {key: known(f"tag {key}", value) for key, value in spec.tags.items()}
     desired = Desired(

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from phasegate.blueprints.hazards import Finding
+from phasegate.blueprints.hazards.findings import Finding
 from phasegate.tasks.bootstrap.generations import BootPlan
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import CONSENT_FLAG, Change

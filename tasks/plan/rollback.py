@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
+from phasegate.blueprints.digraph import is_acyclic, reachable, reverse
 from phasegate.blueprints.language.values import references
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.steps import keep_upstream_of_kept, plan_steps
@@ -11,7 +12,7 @@ from phasegate.tasks.rollouts.relaunch import may_relaunch
 from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.runtime.scheduler import Graph, is_acyclic, reachable, reverse
+from phasegate.tasks.runtime.scheduler import Graph
 from phasegate.tasks.stacks.desired import changed_parameters
 from phasegate.tasks.stacks.diff import estimate_changes
 from phasegate.tasks.stacks.facts import Stack
@@ -135,6 +136,6 @@ def _plan_restore(step: StepRun, stack: Stack, before: Snapshot) -> None:
     ]
     if step.record.left_at not in ("", stack.revision) and not stack.busy:
         planned.warnings.append("It has been changed since the run. That change is undone too.")
-    rolled = [one.name for one in group_specs(step, desired) if one.rollout or one.declared.policy]
+    rolled = [one.name for one in group_specs(step, desired) if one.owner.who != "nobody"]
     if any(may_relaunch(deployed, desired.template, moving, name) for name in rolled):
         step.plan.rolling.add(step.name)

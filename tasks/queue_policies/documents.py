@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from phasegate.blueprints.cfn.data import has_dynamic_reference
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.template import as_list
 from phasegate.blueprints.syntax.scalars import as_text
@@ -35,7 +36,7 @@ def _as_far_as_known(value: Any) -> Any:
         return {key: _as_far_as_known(part) for key, part in value.items()}
     if isinstance(value, list):
         return [_as_far_as_known(part) for part in value]
-    later = isinstance(value, str) and ("{{resolve:" in value or PLANNED in value)
+    later = isinstance(value, str) and (has_dynamic_reference(value) or PLANNED in value)
     return UNKNOWN if later else value
 
 

@@ -3,31 +3,30 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError
+from phasegate.blueprints.cfn.data import has_dynamic_reference
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.template import Template, as_list, referenced_names
+from phasegate.blueprints.cfn.types import (
+    NESTED_STACK,
+    QUEUE_INLINE_POLICY,
+    QUEUE_POLICY,
+    RESOURCE_POLICIES,
+    SERVERLESS_FUNCTION,
+)
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.tasks.queue_policies.documents import PLANNED, read_document, statements
 from phasegate.tasks.stacks.diff import is_retained
 
 Kind = Literal["queue", "topic", "bucket"]
 
-QUEUE = "AWS::SQS::Queue"
-QUEUE_POLICY = "AWS::SQS::QueuePolicy"
-INLINE_POLICY = "AWS::SQS::QueueInlinePolicy"
 # The Metadata key on a resource that phasegate has altered for the length of a migration.
 MARK = "PhasegateMigration"
 # Stands in a stack for the policies that it has let go of, and lists their queues.
 PLACEHOLDER = "PhasegateReleasedQueues"
 
-_TYPES: dict[str, tuple[Kind, str]] = {
-    QUEUE_POLICY: ("queue", "Queues"),
-    INLINE_POLICY: ("queue", "Queue"),
-    "AWS::SNS::TopicPolicy": ("topic", "Topics"),
-    "AWS::SNS::TopicInlinePolicy": ("topic", "TopicArn"),
-    "AWS::S3::BucketPolicy": ("bucket", "Bucket"),
-}
-_QUEUE_WORDS = (QUEUE_POLICY, INLINE_POLICY, "SqsSubscription", PLACEHOLDER)
+_QUEUE_WORDS = (QUEUE_POLICY, QUEUE_INLINE_POLICY, "SqsSubscription", PLACEHOLDER)
 _REGION = re.compile(rf"(?:sqs\.|//|{PLANNED})([a-z]+(?:-[a-z]+)+-\d+)[./]")
 
 
@@ -36,7 +35,7 @@ def has_queue_policies(template: Template) -> bool:
 
 
 def has_policies(template: Template) -> bool:
-    return any(word in template.text for word in (*_QUEUE_WORDS, *_TYPES))
+    return any(word in template.text for word in (*_QUEUE_WORDS, *RESOURCE_POLICIES))
 
 
 @dataclass(frozen=True, order=True)
@@ -94,11 +93,15 @@ class Policy:
 
     @property
     def kind(self) -> Kind:
-        return _TYPES[self.type][0]
+        return _kind_of(self.type)
 
     @property
     def statements(self) -> list[str]:
         return statements(self.document)
+
+
+def _kind_of(policy_type: str) -> Kind:
+    return cast(Kind, RESOURCE_POLICIES[policy_type][0])
 
 
 def targets_of(policies: Iterable[Policy]) -> frozenset[Target]:
@@ -106,45 +109,39 @@ def targets_of(policies: Iterable[Policy]) -> frozenset[Target]:
 
 
 def read_policies(
-    template: Template,
-    evaluator: Evaluator,
+    view: TemplateView,
     exists: Callable[[str], bool | None],
     is_secret: Callable[[str], bool],
     account: str,
     region: str,
 ) -> dict[str, Policy]:
-    policies = {}
+    template, policies = view.template, {}
     for source, name, kind, listed, document in _declared(template):
         present = exists(source)
         if present is False:
             continue
-        addresses = as_list(value_of(evaluator, listed)) if present else [UNKNOWN]
-        known = [one for one in addresses if isinstance(one, str) and "{{resolve:" not in one]
+        addresses = as_list(view.value(listed)) if present else [UNKNOWN]
+        known = [
+            one for one in addresses if isinstance(one, str) and not has_dynamic_reference(one)
+        ]
         resource, generated = template.resources[source], source != name
         metadata = resource.get("Metadata")
         mark = metadata.get(MARK) if isinstance(metadata, dict) else None
         policies[name] = Policy(
             name,
             kind,
-            frozenset(target_at(_TYPES[kind][0], one, account, region) for one in known if one),
-            read_document(value_of(evaluator, document)),
+            frozenset(target_at(_kind_of(kind), one, account, region) for one in known if one),
+            read_document(view.value(document)),
             unsure=len(known) < len(addresses),
             spelling=(listed, resource.get("Condition")),
             retained=not generated and is_retained(template, name),
             marked=mark == "pinned",
             unfinished=mark is not None,
             generated=generated,
-            secret="{{resolve:" in str(document) or any(map(is_secret, referenced_names(document))),
+            secret=has_dynamic_reference(document)
+            or any(map(is_secret, referenced_names(document))),
         )
     return policies
-
-
-def value_of(evaluator: Evaluator, node: Any) -> Any:
-    """UNKNOWN for a malformed function, which is left for CloudFormation to refuse and explain."""
-    try:
-        return evaluator.value(node)
-    except (IntrinsicError, RecursionError):
-        return UNKNOWN
 
 
 def properties_of(template: Template, name: str) -> dict[str, Any]:
@@ -156,10 +153,10 @@ def _declared(template: Template) -> Iterator[tuple[str, str, str, Any, Any]]:
     """For each policy: the resource that declares it, and its name, type, targets and document."""
     for name, resource in template.resources.items():
         kind, properties = resource["Type"], properties_of(template, name)
-        if kind in _TYPES:
-            listed = properties.get(_TYPES[kind][1], UNKNOWN)
+        if kind in RESOURCE_POLICIES:
+            listed = properties.get(RESOURCE_POLICIES[kind][1], UNKNOWN)
             yield name, name, kind, listed, properties.get("PolicyDocument")
-        elif kind == "AWS::Serverless::Function" and isinstance(properties.get("Events"), dict):
+        elif kind == SERVERLESS_FUNCTION and isinstance(properties.get("Events"), dict):
             # SAM writes a QueuePolicy for each SNS event that goes through an existing queue.
             for event, details in properties["Events"].items():
                 match details:
@@ -177,7 +174,7 @@ def released_queues(template: Template) -> list[str]:
 
 def hiding_places(template: Template) -> dict[str, Any]:
     """What could hold a policy that cannot be seen from here, each with its definition."""
-    nesting = ("AWS::CloudFormation::Stack", "AWS::Serverless::Application")
+    nesting = (NESTED_STACK, "AWS::Serverless::Application")
     places: dict[str, Any] = {
         f"the nested stack {name}": resource
         for name, resource in template.resources.items()

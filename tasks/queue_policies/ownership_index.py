@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.types import QUEUE
+from phasegate.blueprints.digraph import reachable
 from phasegate.tasks.queue_policies.ownership import (
-    QUEUE,
     Policy,
     Target,
     has_queue_policies,
@@ -24,7 +25,6 @@ from phasegate.tasks.queue_policies.strategy import Queues, Situation, may_gain
 from phasegate.tasks.run.mode import Direction, Mode
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError
-from phasegate.tasks.runtime.scheduler import reachable
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.snapshot import previous_state

@@ -6,16 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
+from phasegate.blueprints.cfn.types import QUEUE_INLINE_POLICY
 from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.queue_policies.documents import matches
 from phasegate.tasks.queue_policies.drift import find_drift, live_statements, with_repairs
-from phasegate.tasks.queue_policies.ownership import (
-    INLINE_POLICY,
-    Policy,
-    Target,
-    has_policies,
-    hiding_places,
-)
+from phasegate.tasks.queue_policies.ownership import Policy, Target, has_policies, hiding_places
 from phasegate.tasks.queue_policies.ownership_index import OwnershipIndex
 from phasegate.tasks.queue_policies.saved_policies import originals
 from phasegate.tasks.queue_policies.stack_policies import StackPolicies
@@ -292,7 +287,9 @@ def _warnings(
             f"A queue that loses its owner keeps its policy, since {' or '.join(places)} may take "
             "it over. With `queue_policies: detach-attach` it is cleared."
         )
-    for name in sorted(name for name in migration.adopt if now.after[name].type == INLINE_POLICY):
+    for name in sorted(
+        name for name in migration.adopt if now.after[name].type == QUEUE_INLINE_POLICY
+    ):
         yield (
             f"AWS may refuse to create {name} on a queue that has a policy. The queue then keeps "
             "the old one."

@@ -9,16 +9,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Protocol
 
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator, IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.data import has_dynamic_reference
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import BUCKET, QUEUE, QUEUE_INLINE_POLICY, QUEUE_POLICY, TOPIC
+from phasegate.blueprints.cfn.view import Resolvers, TemplateView
 from phasegate.blueprints.language.values import Reference, fill
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.queue_policies.documents import PLANNED
 from phasegate.tasks.queue_policies.ownership import (
-    INLINE_POLICY,
-    QUEUE,
-    QUEUE_POLICY,
     Policy,
     Target,
     has_policies,
@@ -26,16 +26,14 @@ from phasegate.tasks.queue_policies.ownership import (
     properties_of,
     read_policies,
     target_at,
-    value_of,
 )
 from phasegate.tasks.run.step_run import KnownLater, StepRun
 from phasegate.tasks.runtime.errors import AwsError
-from phasegate.tasks.stacks.desired import Desired, default_of, from_ssm, no_echo
+from phasegate.tasks.stacks.desired import Desired, default_of
 from phasegate.tasks.stacks.facts import Resource, Stack
 
-_TOPIC, _BUCKET = "AWS::SNS::Topic", "AWS::S3::Bucket"
 # Types whose Ref is the physical id, with the property whose change replaces them.
-_NAMED_BY = {QUEUE: "QueueName", _TOPIC: "TopicName", _BUCKET: "BucketName"}
+_NAMED_BY = {QUEUE: "QueueName", TOPIC: "TopicName", BUCKET: "BucketName"}
 
 
 class Neighbours(Protocol):
@@ -84,69 +82,50 @@ class StackPolicies(ABC):
 
     def exported(self, export: str) -> Any:
         for output in self.template.outputs.values():
-            if value_of(self.evaluator, output.get("Export")) == {"Name": export}:
+            if self.view.value(output.get("Export")) == {"Name": export}:
                 node = output.get("Value")
                 if "Condition" in output:
                     node = {"Fn::If": [output["Condition"], node, {"Ref": "AWS::NoValue"}]}
-                if (value := value_of(self.evaluator, node)) is not None:
+                if (value := self.view.value(node)) is not None:
                     return value
         return UNKNOWN
 
     @cached_property
     def template(self) -> Template:
         """With its loops written out, so that each policy can be seen and edited."""
-        try:
-            return expand_for_each(
-                self.written, _LazyValues(self.written.parameters, self.parameter)
-            )
-        except IntrinsicError:
-            return self.written
+        return TemplateView(self.written, self._values(self.parameter)).expanded.template
 
     @cached_property
-    def evaluator(self) -> Evaluator:
-        """It treats secrets as unknown, so that nothing it peers out can give one away."""
-        return self._evaluator(lambda one: UNKNOWN if self.is_secret(one) else self.parameter(one))
+    def view(self) -> TemplateView:
+        """It treats secrets as unknown, so that nothing it works out can give one away."""
+        return self._view(lambda one: UNKNOWN if self.is_secret(one) else self.parameter(one))
 
     def is_secret(self, name: str) -> bool:
-        if name in no_echo(self.written):
+        if name in self.written.no_echo_parameters:
             return True
         value = self.parameter(name) if name in self.written.parameters else None
         return isinstance(value, str) and self.step.secrets.found_in(value)
 
-    def _evaluator(self, parameter: Callable[[str], Any]) -> Evaluator:
-        aws = self.step.aws
-        pseudo = {
-            "AWS::Region": aws.region,
-            "AWS::AccountId": aws.account,
-            "AWS::Partition": aws.partition,
-            "AWS::StackName": self.step.stack.name,
-            "AWS::URLSuffix": "amazonaws.com.cn" if aws.partition == "aws-cn" else "amazonaws.com",
-        }
-        return Evaluator(
-            self.template,
-            _LazyValues(self.written.parameters, parameter),
-            pseudo=pseudo,
-            ref=self.ref,
-            attribute=self._attribute,
-            import_value=self.imported,
-        )
+    def _values(self, parameter: Callable[[str], Any]) -> Mapping[str, Any]:
+        return _LazyValues(self.written.parameters, parameter)
+
+    def _view(self, parameter: Callable[[str], Any]) -> TemplateView:
+        resolvers = Resolvers(self.ref, self._attribute, self.imported)
+        return TemplateView(self.template, self._values(parameter), self.step.place, resolvers)
 
     @cached_property
     def policies(self) -> dict[str, Policy]:
         if not has_policies(self.written):
             return {}
         aws = self.step.aws
-        return read_policies(
-            self.template, self.evaluator, self.exists, self.is_secret, aws.account, aws.region
-        )
+        return read_policies(self.view, self.exists, self.is_secret, aws.account, aws.region)
 
     @property
     def queue_policies(self) -> dict[str, Policy]:
         return {name: policy for name, policy in self.policies.items() if policy.kind == "queue"}
 
     def of_type(self, kind: str) -> list[str]:
-        declared = (name for name, one in self.template.resources.items() if one["Type"] == kind)
-        return [name for name in declared if self.exists(name) is not False]
+        return [name for name in self.template.of_type(kind) if self.exists(name) is not False]
 
     def queue_at(self, address: str) -> Target:
         return target_at("queue", address, self.step.aws.account, self.step.aws.region)
@@ -156,13 +135,13 @@ class StackPolicies(ABC):
         if address is UNKNOWN or attribute in ("QueueUrl", "TopicArn"):
             return address
         named = properties_of(self.template, name).get(_NAMED_BY[kind])
-        if address.startswith(PLANNED) and not isinstance(value_of(self.evaluator, named), str):
+        if address.startswith(PLANNED) and not isinstance(self.view.value(named), str):
             return UNKNOWN
         queue, partition = self.queue_at(address), self.step.aws.partition
         known = {
             (QUEUE, "QueueName"): queue.name,
             (QUEUE, "Arn"): f"arn:{partition}:sqs:{queue.region}:{queue.account}:{queue.name}",
-            (_BUCKET, "Arn"): f"arn:{partition}:s3:::{queue.name}",
+            (BUCKET, "Arn"): f"arn:{partition}:s3:::{queue.name}",
         }
         return known.get((kind, attribute), UNKNOWN)
 
@@ -197,17 +176,14 @@ class DeployedPolicies(StackPolicies):
         )
 
     def _differences(self, listed: Mapping[str, Resource]) -> Iterator[str]:
-        # This evaluator knows no resources. The usual one would ask for this very listing.
-        evaluator = Evaluator(self.template, _LazyValues(self.written.parameters, self.parameter))
-        for name, declared in self.template.resources.items():
-            if declared["Type"] not in (QUEUE, QUEUE_POLICY, INLINE_POLICY):
-                continue
+        # This view knows no resources. The usual one would ask for this very listing.
+        view = TemplateView(self.template, self._values(self.parameter))
+        for name in self.template.of_type(QUEUE, QUEUE_POLICY, QUEUE_INLINE_POLICY):
             found = listed.get(name)
-            with suppress(IntrinsicError):
-                if evaluator.exists(name) not in (None, found is not None):
-                    yield name
-            chosen = value_of(evaluator, properties_of(self.template, name).get("QueueName"))
-            named = chosen and isinstance(chosen, str) and "{{resolve:" not in chosen
+            if view.exists(name) not in (None, found is not None):
+                yield name
+            chosen = view.value(properties_of(self.template, name).get("QueueName"))
+            named = chosen and isinstance(chosen, str) and not has_dynamic_reference(chosen)
             if found and named and chosen != self.queue_at(found.physical_id).name:
                 yield name
 
@@ -227,9 +203,9 @@ class DeployedPolicies(StackPolicies):
         return {one["ParameterKey"]: one.get("ResolvedValue", UNKNOWN) for one in listed}
 
     def parameter(self, name: str) -> Any:
-        if name in no_echo(self.written):
+        if name in self.written.no_echo_parameters:
             return UNKNOWN
-        if name in from_ssm(self.written):
+        if name in self.written.ssm_parameters:
             return self._read_from_ssm.get(name, UNKNOWN)
         return self.stack.parameters.get(name, default_of(self.written, name))
 
@@ -257,7 +233,7 @@ class DesiredPolicies(StackPolicies):
     def parameter(self, name: str) -> Any:
         if name not in self._parameters:
             value = self._given(name)
-            if name in from_ssm(self.written) and isinstance(value, str):
+            if name in self.written.ssm_parameters and isinstance(value, str):
                 value = self._from_ssm(value)
             self._parameters[name] = value
         return self._parameters[name]
@@ -271,7 +247,7 @@ class DesiredPolicies(StackPolicies):
         if name not in self.desired.parameters:
             return default_of(self.written, name)
         value, deployed = self.desired.parameters[name], self._deployed
-        if value is None and deployed and name not in no_echo(deployed.written):
+        if value is None and deployed and name not in deployed.written.no_echo_parameters:
             value = deployed.stack.parameters.get(name)
         return UNKNOWN if value is None else value
 
@@ -288,7 +264,7 @@ class DesiredPolicies(StackPolicies):
             node: Any = {"Ref": reference.name}
             if reference.output:
                 node = side.template.outputs.get(reference.output, {}).get("Value")
-            value = value_of(side.evaluator, node)
+            value = side.view.value(node)
         if not isinstance(value, str):
             raise KnownLater(str(reference))
         return value
@@ -307,27 +283,24 @@ class DesiredPolicies(StackPolicies):
         if kind not in _NAMED_BY:
             return UNKNOWN
         node = properties_of(self.template, name).get(_NAMED_BY[kind])
-        chosen, old = value_of(self.evaluator, node), self._deployed
+        chosen, old = self.view.value(node), self._deployed
         if old and name in old.of_type(kind):
             old_node = properties_of(old.template, name).get(_NAMED_BY[kind])
             address = old.resources[name].physical_id
             if chosen is UNKNOWN:
                 return address if node == old_node and not self.desired.later else UNKNOWN
-            unnamed = chosen is None and value_of(old.evaluator, old_node) is None
+            unnamed = chosen is None and old.view.value(old_node) is None
             if unnamed or str(chosen) == self.queue_at(address).name:
                 return address
         label = chosen if isinstance(chosen, str) else f"{self.step.name}.{name}"
         return f"{PLANNED}{self.step.aws.region}/{self.step.aws.account}/{label}"
 
     @cached_property
-    def _knowing_secrets(self) -> Evaluator:
-        return self._evaluator(self.parameter)
+    def _knowing_secrets(self) -> TemplateView:
+        return self._view(self.parameter)
 
     def exists(self, name: str) -> bool | None:
-        try:
-            return self._knowing_secrets.exists(name)
-        except IntrinsicError:
-            return None
+        return self._knowing_secrets.exists(name)
 
 
 def stack_has_queue_policies(step: StepRun, stack: Stack | None) -> bool:

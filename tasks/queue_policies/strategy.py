@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from phasegate.tasks.queue_policies.ownership import QUEUE_POLICY, Policy, Target, targets_of
-from phasegate.tasks.runtime.scheduler import is_acyclic, reachable
+from phasegate.blueprints.cfn.types import QUEUE_POLICY
+from phasegate.blueprints.digraph import is_acyclic, reachable
+from phasegate.tasks.queue_policies.ownership import Policy, Target, targets_of
 
 Strategy = Literal["handover", "detach-attach", "ordered"]
 Queues = frozenset[Target]

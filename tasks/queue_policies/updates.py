@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from phasegate.blueprints.cfn.template import Template
-from phasegate.tasks.queue_policies.ownership import INLINE_POLICY, PLACEHOLDER, QUEUE_POLICY
+from phasegate.blueprints.cfn.types import NESTED_STACK, QUEUE_INLINE_POLICY, QUEUE_POLICY
+from phasegate.tasks.queue_policies.ownership import PLACEHOLDER
 from phasegate.tasks.queue_policies.stack_policies import DeployedPolicies
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change
-from phasegate.tasks.stacks.facts import NESTED_STACK
 
 # The actions that a change set may show, by logical id.
 Allowed = Mapping[str, Collection[str]]
@@ -75,7 +75,7 @@ def with_deletion_guard(step: StepRun, desired: Desired) -> Desired:
         deleted = {
             change.resource
             for change in changes
-            if change.type in (QUEUE_POLICY, INLINE_POLICY) and change.action == "delete"
+            if change.type in (QUEUE_POLICY, QUEUE_INLINE_POLICY) and change.action == "delete"
             if "." not in change.resource
         }
         if deleted and (stack := step.stack.look()):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from phasegate.blueprints.bootstrap.names import release_path
+from phasegate.blueprints.bootstrap.names import latch_path
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.rehearsal.copy import ANY_COPY, Mark, copy_id_in, make_copy
@@ -126,7 +126,7 @@ def _copies_with_latches(step: StepRun) -> set[tuple[str, str]]:
     if not (step.spec.bootstrap and step.blueprint.generated(step.name)):
         return set()
     stem = step.stack.name[: -len(ANY_COPY)]
-    start = release_path(stem)
+    start = latch_path(stem)
     named = [{"Key": "Name", "Option": "BeginsWith", "Values": [start]}]
     listed = step.aws.items(
         "ssm", "describe_parameters", "Parameters", ParameterFilters=named, MaxResults=50

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.rehearsal.copied_stack import Place, Placement
+from phasegate.blueprints.rehearsal.copied_stack import CopyPlaces
 from phasegate.blueprints.rehearsal.copy import skipped_approvals
 from phasegate.blueprints.rehearsal.isolation import Breach, Isolation, looks_outside
 from phasegate.tasks.aws.client import Aws
@@ -82,15 +83,15 @@ def _aws(run: Run, step: str) -> Aws:
     return run.reader(run.blueprint.steps[step]).aws
 
 
-def _placement(run: Run, original: Blueprint, name: str, found: Leftovers) -> Placement:
+def _placement(run: Run, original: Blueprint, name: str, found: Leftovers) -> CopyPlaces:
     aws, step = _aws(run, name), original.steps[name]
     here = Place(aws.partition, aws.account, aws.region)
     # A standby stack under the original's name collides with the copy as the original would.
     if f"{aws.account}/{aws.region}/{step.stack}" in found.places:
-        return Placement(here, here)
+        return CopyPlaces(here, here)
     # Where no region is set at all, assume that the original is in the copy's.
     home = run.cloud.at(step.region or run.cloud.default_region or aws.region, step.role_arn)
-    return Placement(here, replace(here, account=home.account, region=home.region))
+    return CopyPlaces(here, replace(here, account=home.account, region=home.region))
 
 
 def plan_teardown(run: Run) -> Plan:

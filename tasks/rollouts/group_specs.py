@@ -1,14 +1,15 @@
 """A step's groups, as its template and its blueprint describe them."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
-from phasegate.blueprints.cfn.intrinsics import Evaluator, IntrinsicError, expand_for_each
-from phasegate.blueprints.cfn.update_policy import Declared, declared, groups_in
+from phasegate.blueprints.cfn.types import GROUP
+from phasegate.blueprints.cfn.update_policy import DeclaredGroup, read_group
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.language.graph import configure_waits
+from phasegate.blueprints.language.roll_owner import RollOwner, roll_owner
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.desired import Desired
@@ -19,48 +20,40 @@ class GroupSpec:
     """A group of the template that is about to be sent."""
 
     name: str
-    declared: Declared
-    rollout: Rollout | None
+    declared: DeclaredGroup
+    owner: RollOwner
+    # Its entry under `bootstrap`, if its UserData is generated.
     bootstrap: Bootstrap | None
 
     @property
+    def rollout(self) -> Rollout | None:
+        return self.owner.rollout
+
+    @property
     def expects_signal(self) -> bool:
-        asked = self.rollout.signal if self.rollout else None
-        return self.bootstrap is not None if asked is None else asked
+        if self.rollout and self.rollout.signal is not None:
+            return self.rollout.signal
+        return self.bootstrap is not None
 
     @property
     def has_batches(self) -> bool:
         """Whether phasegate replaces instances: all, or those that a rolling update left undone."""
-        return self.rollout is not None and self.declared.policy in (None, "rolling")
+        return self.rollout is not None and self.owner.policy in (None, "rolling")
 
 
 def group_specs(step: StepRun, desired: Desired) -> list[GroupSpec]:
-    spec, template = step.spec, desired.template
-    if not (spec.rollout or groups_in(template)):
+    """In the order in which they are rolled."""
+    rollouts = step.spec.rollout
+    if not (rollouts or desired.template.of_type(GROUP)):
         return []
-    values = desired.values(step.stack.look())
-    with suppress(IntrinsicError):
-        template = expand_for_each(template, values)
-    pseudo = {
-        "AWS::Region": step.aws.region,
-        "AWS::AccountId": step.aws.account,
-        "AWS::StackName": step.stack.name,
-    }
-    evaluator = Evaluator(template, values, pseudo=pseudo)
-    generated = step.blueprint.generated(step.name) if spec.bootstrap else {}
+    view = TemplateView(desired.template, desired.values(step.stack.look()), step.place).expanded
+    generated = step.blueprint.generated(step.name) if step.spec.bootstrap else {}
     found = []
-    for name in _in_rolling_order(step.name, [*spec.rollout, *groups_in(template)], generated):
-        with suppress(IntrinsicError):
-            if name in template.resources and evaluator.exists(name) is False:
-                continue
-        group, bootstrap = declared(template, evaluator, name), generated.get(name)
-        rollout = spec.rollout.get(name)
-        # Or else its instances would keep outdated values, or nothing would hear their signals.
-        if bootstrap and (
-            rollout or (bootstrap.env and not group.policy) or group.policy == "refresh"
-        ):
-            rollout = bootstrap.rollout(rollout)
-        found.append(GroupSpec(name, group, rollout, bootstrap))
+    for name in _in_rolling_order(step.name, [*rollouts, *view.template.of_type(GROUP)], generated):
+        # A group that the template does not show may come from a macro.
+        if name not in view.template.resources or view.may_exist(name):
+            owner = roll_owner(view, name, rollouts.get(name), generated.get(name))
+            found.append(GroupSpec(name, read_group(view, name), owner, generated.get(name)))
     return found
 
 

@@ -3,11 +3,12 @@
 import copy
 from dataclasses import replace
 
-from phasegate.blueprints.cfn.update_policy import declared
+from phasegate.blueprints.cfn.update_policy import read_group
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
 from phasegate.tasks.rollouts.live_groups import find_group
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.stacks.desired import Desired, deployed_evaluator, may_be_unchanged
+from phasegate.tasks.stacks.desired import Desired, deployed_values, may_be_unchanged
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.notes import ROLL_NOTES
 
@@ -59,7 +60,12 @@ def _would_be_reset(step: StepRun, stack: Stack, spec: GroupSpec) -> bool:
     metadata = deployed.resources.get(spec.name, {}).get("Metadata")
     if isinstance(metadata, dict) and OMITTED in metadata:
         return str(metadata[OMITTED]) == str(size)
-    if declared(deployed, deployed_evaluator(deployed, stack), spec.name).desired != size:
+    # The view has no place. With one, a size that depends on the region would start to be left
+    # out, and so an upgrade of phasegate could update a stack.
+    if (
+        read_group(TemplateView(deployed, deployed_values(deployed, stack)), spec.name).desired
+        != size
+    ):
         return False
     live = find_group(step, spec.name)
     if live is None:

@@ -2,7 +2,9 @@
 
 from itertools import groupby
 
-from phasegate.blueprints.cfn.update_policy import GROUP, POLICY_NAMES, groups_in
+from phasegate.blueprints.cfn.data import has_dynamic_reference
+from phasegate.blueprints.cfn.types import GROUP
+from phasegate.blueprints.cfn.update_policy import POLICY_NAMES
 from phasegate.blueprints.checks.rollout import faults
 from phasegate.blueprints.language.rollout import Rollout, count_of
 from phasegate.tasks.plan.model import StepPlan
@@ -25,7 +27,7 @@ from phasegate.tasks.rollouts.relaunch import (
 from phasegate.tasks.rollouts.unrolled import unrolled
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.stacks.desired import Desired, from_ssm, no_echo
+from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change, mentions
 from phasegate.tasks.state.notes import ROLL_NOTES
 
@@ -37,13 +39,15 @@ def refusals(spec: GroupSpec, live: tuple[GroupReader, Group] | None) -> list[st
         found.append(f"CloudFormation would fail to roll {name}: {reason}. Raise MaxSize.")
     if spec.rollout:
         found += [" ".join(fault[1:]) for fault in faults(name, spec.rollout, spec.declared)]
-    if live and spec.rollout and not (spec.declared.policy or found):
+    if live and spec.rollout and not (spec.owner.policy or found):
         found += obstacles(*live)
     return found
 
 
 def has_groups(step: StepRun, desired: Desired) -> bool:
-    return bool(step.spec.rollout or ROLL_NOTES.are_in(step.record) or groups_in(desired.template))
+    return bool(
+        step.spec.rollout or ROLL_NOTES.are_in(step.record) or desired.template.of_type(GROUP)
+    )
 
 
 def review_rolls(step: StepRun, desired: Desired) -> None:
@@ -105,7 +109,7 @@ def _review_group(
     change: Change | None,
 ) -> None:
     reader, group = live
-    planned, name, policy = step.planned, spec.name, spec.declared.policy
+    planned, name, policy = step.planned, spec.name, spec.owner.policy
     moves = change is not None and (change.action == "replace" or relaunches(change))
     outdated = 0
     if moves:
@@ -140,10 +144,10 @@ def _no_way_back(desired: Desired, name: str) -> list[str]:
     template = desired.template
     sources = launch_sources(template, name)
     used = {one for one, _ in mentions(sources)}
-    hidden = {one for one in no_echo(template) if desired.parameters.get(one) is not None}
-    causes = [f"the SSM parameter {one}" for one in sorted(used & from_ssm(template))]
+    hidden = {one for one in template.no_echo_parameters if desired.parameters.get(one) is not None}
+    causes = [f"the SSM parameter {one}" for one in sorted(used & template.ssm_parameters)]
     causes += [f"the NoEcho parameter {one}" for one in sorted(used & hidden)]
-    if "{{resolve:" in str(sources):
+    if has_dynamic_reference(sources):
         causes.append("a dynamic reference")
     return [
         f"{name} launches from {cause}. If its value has changed, phasegate cannot put the old one "

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
+from phasegate.blueprints.cfn.data import has_dynamic_reference
 from phasegate.blueprints.cfn.template import Template
-from phasegate.tasks.runtime.scheduler import reachable
+from phasegate.blueprints.digraph import reachable
 from phasegate.tasks.stacks.diff import Change, mentions
 
 LAUNCH_PROPERTIES = frozenset({"LaunchTemplate", "LaunchConfigurationName", "MixedInstancesPolicy"})
@@ -33,7 +34,7 @@ def may_relaunch(old: Template, new: Template, moving: Collection[str], name: st
         new.has_macros
         or (had, old.mappings, old.conditions) != (wanted, new.mappings, new.conditions)
         or any(one in moving for one, _ in mentions([wanted, new.conditions]))
-        or "{{resolve:" in str(wanted)
+        or has_dynamic_reference(wanted)
     )
 
 

@@ -41,7 +41,7 @@ class Roll:
         spec = self.spec
         if self.direction is Direction.BACK and not self.note.originals_signalled:
             return False  # The earlier version is one that sends no signal.
-        if spec.declared.policy and spec.bootstrap is None:
+        if spec.owner.policy and spec.bootstrap is None:
             return False  # A hand-written script may signal CloudFormation alone, and set no tag.
         return spec.expects_signal
 
@@ -71,7 +71,7 @@ class Roll:
     def look_after_update(self) -> Group:
         """The group once its stack has changed. A new target starts the count of batches afresh."""
         self.reader.launches.forget_aliases()
-        was_rolled = self.spec.declared.policy and self.step.record.operation
+        was_rolled = self.spec.owner.policy and self.step.record.operation
 
         def is_unfinished(group: Group) -> str:
             # A stale read from the middle of CloudFormation's roll would start one of our own.
@@ -118,7 +118,7 @@ class Roll:
 
     def check_if_launched_at_once(self) -> None:
         """A group that was empty, or has been replaced, gets all its instances with no batch."""
-        is_unchecked = not (self.note.batches or self.spec.declared.policy)
+        is_unchecked = not (self.note.batches or self.spec.owner.policy)
         if self.direction is Direction.FORWARD and self.note.brought and is_unchecked:
             self._check_new_instances(self.check, self.rollout.min_successful_percent)
 

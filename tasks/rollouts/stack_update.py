@@ -61,7 +61,7 @@ class StackUpdate:
         if stack and not was_in_flight:
             for spec in specs:
                 self._note_before_update(spec, stack, desired, direction)
-        with self._supervised([one for one in specs if one.declared.policy], direction):
+        with self._supervised([one for one in specs if one.owner.policy], direction):
             stack = self._change_stack(desired)
         if step.record.operation is operation and not was_in_flight:
             self.expect_no_change()  # The change set turned out to be empty.
@@ -71,7 +71,7 @@ class StackUpdate:
         self, spec: GroupSpec, stack: Stack, desired: Desired, direction: Direction
     ) -> None:
         """Write down what tells the update's instances and refreshes from those already there."""
-        step, is_refreshed = self.step, spec.declared.policy == "refresh"
+        step, is_refreshed = self.step, spec.owner.policy == "refresh"
         live = find_group(step, spec.name) if spec.rollout or is_refreshed else None
         if live is None:
             return
@@ -92,7 +92,7 @@ class StackUpdate:
             note = self._note_of(spec, reader, group)
             note.settled = sorted(one.id for one in group.instances)
             note.superseded = sorted(reader.target(group)) if moves else []
-            note.gates_owed = bool(spec.declared.policy) and going_forward
+            note.gates_owed = bool(spec.owner.policy) and going_forward
             if going_forward:
                 note.brought = None
         self.save()

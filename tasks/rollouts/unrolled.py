@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from phasegate.blueprints.cfn.update_policy import GROUP
+from phasegate.blueprints.cfn.types import GROUP
 from phasegate.tasks.rollouts.group_specs import group_specs
 from phasegate.tasks.rollouts.relaunch import relaunches
 from phasegate.tasks.run.step_run import StepRun
@@ -21,7 +21,7 @@ def unrolled(step: StepRun, desired: Desired, changes: Iterable[Change]) -> Iter
                 "watches it. Unless it has an UpdatePolicy, its running instances stay on the old "
                 "version."
             )
-        elif not (spec.rollout or spec.declared.policy):
+        elif spec.owner.who == "nobody":
             yield (
                 f"{name} has neither an UpdatePolicy nor a rollout entry, so its running instances "
                 "stay on the old version. Only later launches get the new one."

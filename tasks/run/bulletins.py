@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from phasegate.blueprints.language.roll_owner import RollOwner
 from phasegate.tasks.bootstrap.generations import Stamp
 
 T = TypeVar("T")
@@ -42,6 +43,8 @@ class Result:
 class BootProgress:
     """How far a step's resources are, for the instances that configure after them."""
 
+    # Who rolls each of the stack's groups, given the values that the stack is sent.
+    roll_owners: Mapping[str, RollOwner] = field(default_factory=dict)
     # The stamps of the stack change that is under way.
     stamps: Mapping[str, Stamp] = field(default_factory=dict)
     # The resources which that change touches. None if that is not known, or if it is all of them.
@@ -56,3 +59,7 @@ class BootProgress:
     changing_again: frozenset[str] = frozenset()
     # Whether the stack change and its rolls are finished.
     finished: bool = False
+
+    def roll_owner(self, name: str) -> RollOwner:
+        """Nobody rolls a resource that is not a group."""
+        return self.roll_owners.get(name, RollOwner())

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from phasegate.blueprints.digraph import is_acyclic
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late
@@ -17,8 +18,6 @@ from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.secrets import Secrets
 from phasegate.tasks.runtime.errors import Failure, Stopped
 from phasegate.tasks.runtime.events import Event, Events
-from phasegate.tasks.runtime.scheduler import is_acyclic
-from phasegate.tasks.stacks.desired import no_echo
 from phasegate.tasks.stacks.reader import StackReader
 from phasegate.tasks.stacks.uploads import Uploads
 from phasegate.tasks.state.journal import digest, new_run_id
@@ -57,7 +56,7 @@ class Run:
 
     def _hide_no_echo_values(self) -> None:
         for name, template in self.blueprint.templates.items():
-            for parameter in no_echo(template):
+            for parameter in template.no_echo_parameters:
                 value = self.blueprint.steps[name].parameters.get(parameter)
                 if isinstance(value, str) and not isinstance(value, Late):
                     self.secrets.hide(value)

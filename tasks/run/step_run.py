@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ParamSpec, TypeVar
 
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Reference, Secret
@@ -63,6 +64,11 @@ class StepRun:
     @property
     def aws(self) -> Aws:
         return self.stack.reader.aws
+
+    @property
+    def place(self) -> Place:
+        aws = self.aws
+        return Place(aws.partition, aws.account, aws.region, self.stack.name)
 
     @property
     def record(self) -> StepRecord:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 from queue import Empty, SimpleQueue
 
 from phasegate.tasks.runtime.errors import Stopped
@@ -57,29 +57,3 @@ def run_graph(
             errors[name] = error
         else:
             order.done(name)
-
-
-def reverse(graph: Graph) -> dict[str, set[str]]:
-    dependents: dict[str, set[str]] = {name: set() for name in graph}
-    for name, before in graph.items():
-        for earlier in set(before) & graph.keys():
-            dependents[earlier].add(name)
-    return dependents
-
-
-def reachable(graph: Graph, start: Collection[str]) -> set[str]:
-    """The start, and all that the graph leads to from there."""
-    found, frontier = set(start), list(start)
-    while frontier:
-        fresh = set(graph.get(frontier.pop(), ())) - found
-        found |= fresh
-        frontier += fresh
-    return found
-
-
-def is_acyclic(graph: Graph) -> bool:
-    try:
-        TopologicalSorter(graph).prepare()
-    except CycleError:
-        return False
-    return True

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped
 from phasegate.tasks.runtime.waits import Pending, poll_interval, tidying_up
-from phasegate.tasks.stacks.desired import Desired, has_nested_stacks
+from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change, is_retained, read_change
-from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, next_move
+from phasegate.tasks.stacks.facts import Stack, next_move
 from phasegate.tasks.stacks.inventory import inventory
 
 T = TypeVar("T")
@@ -101,7 +102,7 @@ def _request(desired: Desired, stack: Stack | None) -> dict[str, Any]:
     if current and current.notifications:
         request["NotificationARNs"] = current.notifications
     # Without this, a database replaced inside a nested stack would not show.
-    if current and (has_nested_stacks(desired.template) or desired.template.has_macros):
+    if current and (desired.template.has_nested_stacks or desired.template.has_macros):
         request["IncludeNestedStacks"] = True
     return request
 

@@ -16,13 +16,7 @@ from phasegate.tasks.stacks.change_sets import (
     until_stack_holds_still,
 )
 from phasegate.tasks.stacks.deletion import delete_stack
-from phasegate.tasks.stacks.desired import (
-    Desired,
-    from_ssm,
-    may_be_unchanged,
-    no_echo,
-    omitted_parameters,
-)
+from phasegate.tasks.stacks.desired import Desired, may_be_unchanged, omitted_parameters
 from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
 from phasegate.tasks.stacks.events import signal_waits
 from phasegate.tasks.stacks.facts import Stack, next_move
@@ -81,7 +75,7 @@ def is_unchanged(step: StepRun, desired: Desired, stack: Stack) -> bool:
             operation.aim == desired.aim
             and operation.succeeded
             and step.record.left_at == stack.revision
-            and not (no_echo(desired.template) or from_ssm(desired.template))
+            and not (desired.template.no_echo_parameters or desired.template.ssm_parameters)
         )
     return (
         may_be_unchanged(desired, stack)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN, Evaluator
+from phasegate.blueprints.cfn.data import has_dynamic_reference
+from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.template import Template
 from phasegate.tasks.stacks.diff import Change, mentions
-from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
+from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.journal import digest
 
 
@@ -35,43 +36,23 @@ class Desired:
     @property
     def aim(self) -> str:
         """A digest that identifies this state. NoEcho parameters are left out of it."""
-        hidden = no_echo(self.template)
+        hidden = self.template.no_echo_parameters
         shown = {name: value for name, value in self.parameters.items() if name not in hidden}
         return digest(json.dumps([self.template.text, shown, dict(self.tags)], sort_keys=True))
 
     def values(self, stack: Stack | None) -> dict[str, Any]:
-        """The parameters for an Evaluator: UNKNOWN where only AWS or a later step knows."""
+        """The parameters for a TemplateView: UNKNOWN where only AWS or a later step knows."""
         current = visible_parameters(self.template, stack) if stack else {}
         values = {
             name: current.get(name, UNKNOWN) if value is None else value
             for name, value in self.parameters.items()
         }
-        return values | dict.fromkeys(self.later | from_ssm(self.template), UNKNOWN)
-
-
-def no_echo(template: Template) -> set[str]:
-    return {
-        name
-        for name, declared in template.parameters.items()
-        if str(declared.get("NoEcho")).lower() == "true"
-    }
-
-
-def from_ssm(template: Template) -> set[str]:
-    return {
-        name
-        for name, declared in template.parameters.items()
-        if str(declared.get("Type")).startswith("AWS::SSM::Parameter::Value")
-    }
-
-
-def has_nested_stacks(template: Template) -> bool:
-    return any(resource.get("Type") == NESTED_STACK for resource in template.resources.values())
+        return values | dict.fromkeys(self.later | self.template.ssm_parameters, UNKNOWN)
 
 
 def visible_parameters(template: Template, stack: Stack) -> dict[str, str]:
     """The stack's parameters, without the NoEcho ones, which CloudFormation returns as stars."""
-    hidden = no_echo(template)
+    hidden = template.no_echo_parameters
     return {
         name: value
         for name, value in stack.parameters.items()
@@ -87,7 +68,7 @@ def revealing_outputs(
 
     Parameters in `known` are passed over: the run has their values, and masks just those.
     """
-    hidden = no_echo(template).difference(known)
+    hidden = template.no_echo_parameters.difference(known)
     return {
         name: "****"
         for name in stack.outputs
@@ -95,9 +76,10 @@ def revealing_outputs(
     }
 
 
-def deployed_evaluator(template: Template, stack: Stack) -> Evaluator:
-    unknown = dict.fromkeys(no_echo(template) | from_ssm(template), UNKNOWN)
-    return Evaluator(template, stack.parameters | unknown)
+def deployed_values(template: Template, stack: Stack) -> dict[str, Any]:
+    """A stack's parameters for a TemplateView: UNKNOWN where it does not show the real value."""
+    hidden = template.no_echo_parameters | template.ssm_parameters
+    return stack.parameters | dict.fromkeys(hidden, UNKNOWN)
 
 
 def default_of(template: Template, name: str) -> str | None:
@@ -126,11 +108,13 @@ def omitted_parameters(
         if current is not None and current == default:
             continue
         if current is not None and default is not None and current == default_of(deployed, name):
-            change = "" if name in no_echo(template) else f", from '{current}' to '{default}'"
+            change = (
+                "" if name in template.no_echo_parameters else f", from '{current}' to '{default}'"
+            )
             notes.append(f"{name} is not set here, and follows the template's new default{change}.")
             continue
         kept.append(name)
-        if current is None or name in no_echo(template):
+        if current is None or name in template.no_echo_parameters:
             notes.append(f"{name} is not set here, so it keeps its hidden value.")
         else:
             notes.append(
@@ -142,7 +126,7 @@ def omitted_parameters(
 
 def changed_parameters(desired: Desired, stack: Stack) -> set[str]:
     """The parameters that differ from the stack's, or may."""
-    changed = set(desired.later) | from_ssm(desired.template)
+    changed = set(desired.later) | desired.template.ssm_parameters
     visible = visible_parameters(desired.template, stack)
     for name in desired.template.parameters:
         value = desired.parameters.get(name, default_of(desired.template, name))
@@ -160,9 +144,9 @@ def may_be_unchanged(desired: Desired, stack: Stack) -> bool:
     template = desired.template
     return not (
         template.has_macros
-        or has_nested_stacks(template)
-        or "{{resolve:" in template.text
-        or any("{{resolve:" in value for value in stack.parameters.values())
+        or template.has_nested_stacks
+        or template.has_dynamic_references
+        or has_dynamic_reference(stack.parameters)
         or not template.text.isascii()
         or changed_parameters(desired, stack)
         or desired.tags_over(stack) != stack.own_tags

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from phasegate.blueprints.cfn.intrinsics import Evaluator, IntrinsicError, expand_for_each
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.view import TemplateView
 
 _HOLDS_DATA = frozenset(
     f"AWS::{name}"
@@ -122,12 +122,9 @@ def estimate_changes(
     old: Template | None, new: Template, values: Mapping[str, Any], moving: Collection[str]
 ) -> list[Change]:
     """From the templates alone, where no change set can be had. `moving` are parameters."""
-    try:
-        new = expand_for_each(new, values)
-        evaluator = Evaluator(new, values)
-        wanted = {name for name in new.resources if evaluator.exists(name) is not False}
-    except IntrinsicError:
-        wanted = set(new.resources)
+    view = TemplateView(new, values).expanded
+    new = view.template
+    wanted = {name for name in new.resources if view.may_exist(name)}
     before = old.resources if old else {}
     changes = []
     for name, resource in new.resources.items():

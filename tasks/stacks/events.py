@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from phasegate.blueprints.cfn.intrinsics import Evaluator, IntrinsicError
+from phasegate.blueprints.cfn.signals import RESOURCE_SIGNAL
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import WAIT_CONDITION
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.tasks.aws.consistency import Lag
 from phasegate.tasks.stacks.facts import Stack, StackEvent
@@ -25,20 +27,19 @@ class SignalWait:
 
 def signal_waits(template: Template, values: Mapping[str, Any]) -> dict[str, SignalWait]:
     """The resources whose creation waits for signals."""
-    waits = {}
+    view, waits = TemplateView(template, values), {}
     for name, resource in template.resources.items():
         by_handle = "CreationPolicy" not in resource
-        if by_handle and resource.get("Type") != "AWS::CloudFormation::WaitCondition":
+        if by_handle and resource["Type"] != WAIT_CONDITION:
             continue
-        source = resource.get("Properties") if by_handle else resource["CreationPolicy"]
+        keys = ("Properties",) if by_handle else RESOURCE_SIGNAL
+        settings = view.value_at(name, *keys)
+        if settings is None and not by_handle:
+            continue
         try:
-            settings = Evaluator(template, values).value(source)
-            settings = settings if by_handle else settings["ResourceSignal"]
             timeout = parse_duration(settings.get("Timeout", "PT5M")).total_seconds()
             waits[name] = SignalWait(int(settings.get("Count", 1)), timeout, by_handle)
-        except KeyError:
-            continue
-        except (IntrinsicError, ValueError, TypeError, AttributeError):
+        except (ValueError, TypeError, AttributeError):  # Part of it is not known here.
             waits[name] = SignalWait(None, None, by_handle)
     return waits
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-NESTED_STACK = "AWS::CloudFormation::Stack"
-
 Move = Literal["create", "update", "wait", "recreate", "refuse"]
 
 # Every status, and what a deploy may do with it.

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.tasks.stacks.diff import Change, estimate_changes, is_retained
-from phasegate.tasks.stacks.facts import NESTED_STACK, Stack
+from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.reader import StackReader
 
 

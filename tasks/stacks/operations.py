@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
+from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
@@ -17,7 +18,7 @@ from phasegate.tasks.stacks.events import (
     first_failure,
     outcome_of,
 )
-from phasegate.tasks.stacks.facts import NESTED_STACK, Stack, StackEvent
+from phasegate.tasks.stacks.facts import Stack, StackEvent
 from phasegate.tasks.stacks.outputs import shown_outputs
 from phasegate.tasks.state.records import OVERTAKEN, Operation
 

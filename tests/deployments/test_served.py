@@ -132,7 +132,7 @@ def service(tmp_path_factory):
 
 @scenario
 def a_kill_in_mid_roll_leaves_no_subflow_running(service):
-    """Prefect's runner marks only the run that it started. The subflow's heartbeat does the rest."""
+    """Prefect's runner marks only the run that it started. A heartbeat covers the subflow."""
     api, fleet = service.api, service.fleet("killed")
     run = api.start("fleet", {"env": "killed", "image": NEW})
     api.paused(run)

@@ -103,7 +103,7 @@ class Supervisor:
         group, name = reader.look(), self._spec.name
         if len(group.members) < group.desired and (held := _held_by_hooks(group)):
             self._warn_once(f"{name} is short of instances while {name_some(held)}.")
-        refresh = reader.latest_refresh() if self._spec.declared.policy == "refresh" else {}
+        refresh = reader.latest_refresh() if self._spec.owner.policy == "refresh" else {}
         if refresh.get("Status") in REFRESHING:
             self._step.log.progress(f"{name}: {describe_refresh(refresh)}")
         if not self._spec.rollout or (self.objection and self._going_forward):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from phasegate.blueprints.digraph import is_acyclic
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.plan.rollback import restore_order
-from phasegate.tasks.runtime.scheduler import is_acyclic
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, chain, value, values
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from phasegate.blueprints.language.roll_owner import RollOwner
+from phasegate.blueprints.language.rollout import Rollout
 from phasegate.tasks.bootstrap.generations import Stamp
 from phasegate.tasks.bootstrap.readiness import Answer, Awaited, judge
 from phasegate.tasks.run.bulletins import BootProgress
@@ -10,7 +12,7 @@ READY, WAITING, ASK = Answer.READY, Answer.WAITING, Answer.ASK_INSTANCES
 IT = frozenset({"It"})
 KEPT = {"It": Stamp("It", True, "g1")}
 LAUNCHING = {"It": Stamp("It", True, "g2", launches=True, opens=True)}
-ROLLED, SAME_STACK = {"is_rolled_by_phasegate": True}, {"is_in_waiters_stack": True}
+ROLLED, SAME_STACK = {"owner": RollOwner(None, Rollout())}, {"is_in_waiters_stack": True}
 
 CASES = {
     "its step has not begun": ({}, {}, WAITING),
@@ -38,13 +40,24 @@ CASES = {
     ),
     "an instance refresh waits for no signal": (
         {"completed": IT, "stamps": LAUNCHING},
-        {"is_refreshed": True},
+        {"owner": RollOwner("refresh")},
         ASK,
     ),
-    "a rolling update does": ({"completed": IT, "stamps": LAUNCHING}, {}, READY),
+    "a rolling update does": (
+        {"completed": IT, "stamps": LAUNCHING},
+        {"owner": RollOwner("rolling")},
+        READY,
+    ),
+    "a new stack has nothing to roll": (
+        {"completed": IT, "stamps": LAUNCHING},
+        ROLLED | {"is_new": True},
+        READY,
+    ),
 }
 
 
 @pytest.mark.parametrize(("progress", "facts", "expected"), CASES.values(), ids=CASES)
 def test_judge(progress, facts, expected):
-    assert judge(Awaited("It", BootProgress(**progress), **facts)) is expected
+    others = {key: fact for key, fact in facts.items() if key != "owner"}
+    published = BootProgress({"It": facts.get("owner", RollOwner())}, **progress)
+    assert judge(Awaited("It", published, **others)) is expected

@@ -7,15 +7,9 @@ from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.types import QUEUE_INLINE_POLICY, QUEUE_POLICY
 from phasegate.tasks.queue_policies.documents import matches
-from phasegate.tasks.queue_policies.ownership import (
-    INLINE_POLICY,
-    QUEUE_POLICY,
-    Policy,
-    Target,
-    target_at,
-    targets_of,
-)
+from phasegate.tasks.queue_policies.ownership import Policy, Target, target_at, targets_of
 from phasegate.tasks.queue_policies.strategy import Situation, plan_migration
 
 QUEUES = [Target("queue", name) for name in "abcd"]
@@ -29,7 +23,7 @@ def assignments(draw):
     stacks = {stack: {} for stack in STACKS}
     for stack, name in sorted(set(filter(None, owners.values()))):
         queues = frozenset(queue for queue in QUEUES if owners[queue] == (stack, name))
-        kind = INLINE_POLICY if len(queues) == 1 and draw(st.booleans()) else QUEUE_POLICY
+        kind = QUEUE_INLINE_POLICY if len(queues) == 1 and draw(st.booleans()) else QUEUE_POLICY
         stacks[stack][name] = Policy(name, kind, queues, document=f"{stack}.{name}")
     return stacks
 

@@ -5,8 +5,9 @@ import json
 import pytest
 import yaml
 
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.rehearsal.copied_stack import Place, Placement
+from phasegate.blueprints.rehearsal.copied_stack import CopyPlaces
 from phasegate.blueprints.rehearsal.copy import make_copy
 from phasegate.blueprints.rehearsal.isolation import Isolation
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
@@ -50,7 +51,7 @@ def refused(folder, body, place=HOME, inputs=None, crowded=False, allow=(), **st
     }
     (folder / "blueprint.yaml").write_text(yaml.safe_dump(blueprint))
     copy = make_copy(load_with_rehearsal_inputs(folder, inputs), "abc123")
-    isolation = Isolation(copy, "abc123", {"a": Placement(place, HOME)})
+    isolation = Isolation(copy, "abc123", {"a": CopyPlaces(place, HOME)})
     return [breach.key for breach in isolation.breaches({}, crowded=crowded)]
 
 
