@@ -17,7 +17,6 @@ from support.paths import ROOT
 PACKAGES = ("blueprints", "cli", "deployments", "flows", "reports", "sandbox", "tasks")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 REASONS = {
-    "cronsim": "It checks the cron expression of a rehearsal's schedule.",
     "flask": "moto's WSGI app imports it, and moto's own extra for that brings much more.",
     "flask-cors": "moto's WSGI app imports it too.",
 }
