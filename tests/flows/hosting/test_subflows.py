@@ -22,6 +22,7 @@ class Shop:
     def __init__(self, site, url):
         self.site, self.url, self.api = site, url, Caller(url)
         self.name = f"shop{uuid.uuid4().hex[:6]}"
+        self.processes = []
 
     def write(self, policies, between=(), **more):
         group = fleets.template(2)
@@ -30,7 +31,7 @@ class Shop:
             "stack": "app-web",
             "template": group,
             "parameters": {"Image": "${{ inputs.image }}", "Password": {"secret": "env:PASSWORD"}},
-            "rollout": {"Group": {"batches": [1], "between": list(between)}},
+            "rollout": {"Group": {"batches": [1], "signal": True, "between": list(between)}},
             "ready": [{"target_health": "Targets"}],
         }
         steps = {"web": web, "q": {"stack": "app-q", "template": policies}, **more}
@@ -38,7 +39,8 @@ class Shop:
 
     def start(self, image, url=None):
         arguments = ("deploy", "--yes", "--json", "-i", f"image={image}")
-        return self.site.spawn(*arguments, PREFECT_API_URL=url or self.url)
+        self.processes.append(self.site.spawn(*arguments, PREFECT_API_URL=url or self.url))
+        return self.processes[-1]
 
     def finish(self, process):
         stdout, stderr = process.communicate(timeout=300)
@@ -77,7 +79,9 @@ def shop(site, prefect_server, monkeypatch):
     shop.write(SHARED)
     site.deployed()
     shop.since = fleets.settled(site)
-    return shop
+    yield shop
+    for process in shop.processes:
+        process.kill()
 
 
 def test_a_deploy_shows_both_subflows_and_a_task_run_for_each_unit(shop):
