@@ -2,8 +2,8 @@
 
 import random
 import time
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeVar
 
 import httpx
 from prefect import get_client
@@ -11,10 +11,13 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.context import FlowRunContext
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+T = TypeVar("T")
 Json = dict[str, Any]
 
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
 _PAGE = 200
+# A lock on SQLite is usually gone within a tenth of a second.
+_FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.1, 1.5, 5.0
 
 
 class ApiError(Exception):
@@ -38,12 +41,12 @@ class Api:
     def __init__(self, client: SyncPrefectClient | None = None, patience: float = 0.0) -> None:
         self._client, self._patience = client or get_client(sync_client=True), patience
 
-    def call(self, method: Method, path: Any, body: object = None) -> Any:
-        give_up_at, pause = time.monotonic() + self._patience, 0.25
+    def ask(self, request: Callable[[SyncPrefectClient], T]) -> T:
+        """Make a request through Prefect's typed client. Raises only ApiError."""
+        give_up_at, pause = time.monotonic() + self._patience, _FIRST_PAUSE
         while True:
             try:
-                reply = self._client.request(method, path, json=body)
-                return reply.json() if reply.content else None
+                return request(self._client)
             except httpx.HTTPStatusError as refusal:
                 error = ApiError(refusal.response.status_code, _detail(refusal.response))
             except (httpx.HTTPError, OSError) as trouble:
@@ -53,7 +56,14 @@ class Api:
             if not error.transient or time.monotonic() >= give_up_at:
                 raise error
             time.sleep(random.uniform(pause / 2, pause))
-            pause = min(pause * 2, 5.0)
+            pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE)
+
+    def call(self, method: Method, path: Any, body: object = None) -> Any:
+        def request(client: SyncPrefectClient) -> Any:
+            reply = client.request(method, path, json=body)
+            return reply.json() if reply.content else None
+
+        return self.ask(request)
 
     def find(self, path: str) -> Any:
         """None if there is no such thing."""

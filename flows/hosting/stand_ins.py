@@ -6,21 +6,26 @@ the real work, keeps the outcome here, and gives Prefect only a state with a scr
 """
 
 import copy
-import secrets
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
+from uuid import UUID, uuid4
 
 from prefect import Flow, Task
 from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.objects import State
-from prefect.states import Cancelled, Completed, Failed
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.flow_engine import run_flow
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+from prefect.states import Cancelled, Completed, Failed, Pending
 
+from phasegate.flows.hosting.client import Api, this_flow_run
 from phasegate.tasks.run.host import Declaration
 from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
 
 T = TypeVar("T")
+
+_CREATION_SECONDS = 10.0
 
 
 class Once(Generic[T]):
@@ -68,13 +73,23 @@ def run_subflow(
     declared: Declaration[..., Any], name: str, body: Callable[[], State[None]]
 ) -> None:
     assert isinstance(declared, Flow)
+    flow: Flow[[], State[None]] = copy.copy(declared)
+    flow.fn, flow.persist_result = body, False
+    run_flow(flow, _create_subflow_run(flow, name), return_type="state")
 
-    def stand_in() -> State[None]:
-        return body()
 
-    # Prefect knows a subflow by its function's name and a count. If both matched an earlier one,
-    # as in a flow run that is retried, it would take that run's state and not call the function.
-    stand_in.__qualname__ = f"{declared.fn.__name__}_{secrets.token_hex(4)}"
-    flow = copy.copy(declared)
-    flow.fn, flow.flow_run_name, flow.persist_result = stand_in, lambda: name, False
-    flow(return_state=True)
+def _create_subflow_run(flow: Flow[[], State[None]], name: str) -> FlowRun:
+    """A subflow's run, and the task run that ties it to its parent.
+
+    Calling the flow would create both too. But a server on SQLite often answers these two requests
+    with 503, and Prefect's client then waits 2, 4 and 8 seconds, which would hold up the roll.
+    """
+    api, parent = Api(patience=_CREATION_SECONDS), UUID(this_flow_run())
+    link, key = Task(flow.fn, name=flow.name), str(uuid4())
+    with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
+        task_run = api.ask(lambda client: client.create_task_run(link, parent, key, name=name))
+        return api.ask(
+            lambda client: client.create_flow_run(
+                flow, name=name, parent_task_run_id=task_run.id, state=Pending()
+            )
+        )
