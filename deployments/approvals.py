@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Sequence
+from uuid import UUID
+
+from prefect.client.schemas.filters import FlowFilter, FlowFilterName, FlowRunFilter
+from prefect.client.schemas.objects import StateType
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.hosting.approval_records import Answer, Asked, Records
-from phasegate.flows.hosting.client import Api
+from phasegate.flows.hosting.client import PAGE, Api, in_state
 from phasegate.tasks.runtime.errors import Failure
 
 _PICKUP_SECONDS = 60.0
@@ -15,13 +19,15 @@ _OUTCOMES = {"approve": "approved", "reject": "rejected"}
 
 
 def pending(api: Api) -> list[Asked]:
-    query = {
-        "flows": {"name": {"like_": "phasegate-"}},
-        # Between two pauses a run is Running for a moment, with its other questions still open.
-        "flow_runs": {"state": {"type": {"any_": ["PAUSED", "RUNNING"]}}},
-    }
-    runs = api.each("/flow_runs/filter", query)
-    return [asked for run in runs for asked in Records(api, run["id"]).questions()]
+    ours = FlowFilter(name=FlowFilterName(like_="phasegate-"))
+    # Between two pauses a run is Running for a moment, with its other questions still open.
+    asking = FlowRunFilter(state=in_state([StateType.PAUSED, StateType.RUNNING]))
+    runs = api.each(
+        lambda client, offset: client.read_flow_runs(
+            flow_filter=ours, flow_run_filter=asking, limit=PAGE, offset=offset
+        )
+    )
+    return [asked for run in runs for asked in Records(api, run.id).questions()]
 
 
 def describe(asked: Asked) -> str:
@@ -47,7 +53,7 @@ def choose(waiting: Sequence[Asked], name: str) -> Asked:
 
 def answer(api: Api, asked: Asked, given: Answer) -> None:
     """Returns once the run has taken the answer."""
-    records = Records(api, asked.flow_run)
+    records = Records(api, UUID(asked.flow_run))
     if (standing := records.answer(asked.id, given)) != given:
         how = _OUTCOMES.get(standing.decision, standing.decision)
         by = f" by {standing.by}" if standing.by else ""

@@ -50,7 +50,7 @@ def connected() -> Iterator[Api]:
             # No answer at all most likely means a wrong address, which is reported quickly. An HTTP
             # error shows that a server is there, so later calls retry for longer.
             try:
-                Api(client, _HEALTH_CHECK_SECONDS).call("GET", "/health")
+                Api(client, _HEALTH_CHECK_SECONDS).ask(lambda one: one.request("GET", "/health"))
             except ApiError as error:
                 if not error.status:
                     raise

@@ -3,10 +3,21 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import (
+    DeploymentCreate,
+    DeploymentScheduleCreate,
+    WorkPoolCreate,
+)
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.events.schemas.automations import AutomationCore
 
 from phasegate.deployments.offers import COMMANDS, Offer, parameter_schema
 from phasegate.flows.hosting import names
-from phasegate.flows.hosting.client import Api, ApiError, Json
+from phasegate.flows.hosting.client import Api, Json
 from phasegate.flows.hosting.publisher import blueprint_resource
 
 _PURPOSES = {
@@ -30,47 +41,60 @@ def publish(
     api: Api, offer: Offer, placement: Placement, warn: Callable[[str], None]
 ) -> dict[str, str]:
     """Creates or replaces the deployments, and gives their ids by name."""
-    labels = {names.BLUEPRINT: placement.blueprint, names.FIXED_INPUTS: json.dumps(offer.fixed)}
-    earlier = (api.find(names.deployment_path("deploy", offer.name)) or {}).get("labels", {})
-    if names.BLUEPRINT in earlier and not labels.items() <= earlier.items():
+    first = names.deployment_name("deploy", offer.name)
+    found = api.find(lambda client: client.read_deployment_by_name(first))
+    earlier = found.labels if found else {}
+    if names.BLUEPRINT in earlier and not _labels(offer, placement).items() <= earlier.items():
         was = f"{earlier[names.BLUEPRINT]} with the fixed inputs {earlier[names.FIXED_INPUTS]}"
         warn(f"The deployments named {offer.name} were for {was}. They are replaced.")
     ids = {}
     for command in COMMANDS:
-        flow = api.call("POST", "/flows/", {"name": names.flow_name(command)})
-        deployment = {
-            "name": offer.name,
-            "flow_id": flow["id"],
-            "description": f"{_PURPOSES[command].format(offer.name)} {offer.description}".strip(),
-            "entrypoint": f"phasegate.deployments.served.{command}",
-            "parameter_openapi_schema": parameter_schema(offer, command),
-            "enforce_parameter_schema": True,
-            "parameters": {},
-            "job_variables": {},
-            "labels": labels,
-            "tags": ["phasegate"],
-            "paused": False,
-            "schedules": _schedules(offer) if command == "rehearse" else [],
-            "work_pool_name": placement.pool,
-            "pull_steps": [placement.pull_step] if placement.pull_step else [],
-        }
-        if not placement.pool:
-            deployment["work_queue_name"] = None
-        deployment_id = api.call("POST", "/deployments/", deployment)["id"]
+        deployment_id = api.ask(partial(_put_deployment, offer, command, placement))
         _put_automation(api, _on_request(offer.name, command, deployment_id))
-        ids[f"{flow['name']}/{offer.name}"] = deployment_id
+        ids[names.deployment_name(command, offer.name)] = str(deployment_id)
     _put_automation(api, _watchdog())
     return ids
 
 
-def _schedules(offer: Offer) -> list[Json]:
+def _labels(offer: Offer, placement: Placement) -> Json:
+    return {names.BLUEPRINT: placement.blueprint, names.FIXED_INPUTS: json.dumps(offer.fixed)}
+
+
+def _put_deployment(
+    offer: Offer, command: str, placement: Placement, client: SyncPrefectClient
+) -> UUID:
+    deployment = DeploymentCreate(
+        name=offer.name,
+        flow_id=client.create_flow_from_name(names.flow_name(command)),
+        description=f"{_PURPOSES[command].format(offer.name)} {offer.description}".strip(),
+        entrypoint=f"phasegate.deployments.served.{command}",
+        parameter_openapi_schema=parameter_schema(offer, command),
+        enforce_parameter_schema=True,
+        parameters={},
+        job_variables={},
+        labels=_labels(offer, placement),
+        tags=["phasegate"],
+        paused=False,
+        schedules=_schedules(offer) if command == "rehearse" else [],
+        work_pool_name=placement.pool,
+        pull_steps=[placement.pull_step] if placement.pull_step else [],
+    )
+    if not placement.pool:
+        deployment.work_queue_name = None
+    # Not the client's create_deployment, which cannot send labels. What is unset here keeps the
+    # value that it has on the server, so a schedule that someone has paused stays paused.
+    body = deployment.model_dump(mode="json", exclude_unset=True)
+    return UUID(client.request("POST", "/deployments/", json=body).json()["id"])
+
+
+def _schedules(offer: Offer) -> list[DeploymentScheduleCreate]:
     if not (schedule := offer.schedule):
         return []
-    cron = {"cron": schedule.cron, "timezone": schedule.timezone}
-    return [{"slug": "rehearsal", "schedule": cron}]
+    cron = CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
+    return [DeploymentScheduleCreate(slug="rehearsal", schedule=cron)]
 
 
-def _on_request(blueprint: str, command: str, deployment_id: str) -> Json:
+def _on_request(blueprint: str, command: str, deployment_id: UUID) -> Json:
     as_json = {
         "__prefect_kind": "jinja",
         "template": "{{ event.payload.get('inputs', {}) | tojson }}",
@@ -120,29 +144,30 @@ def _watchdog() -> Json:
     }
 
 
-def _put_automation(api: Api, automation: Json) -> None:
-    query = {"automations": {"name": {"any_": [automation["name"]]}}}
-    if not (found := api.call("POST", "/automations/filter", query)):
-        api.call("POST", "/automations/", automation)
-    elif "owner_resource" in automation:
-        # Whoever has switched it off wants it to stay off.
-        update = {key: part for key, part in automation.items() if key != "owner_resource"}
-        update["enabled"] = found[0]["enabled"]
-        api.call("PUT", f"/automations/{found[0]['id']}", update)
+def _put_automation(api: Api, fields: Json) -> None:
+    automation = AutomationCore.model_validate(fields)
+    found = api.ask(lambda client: client.read_automations_by_name(automation.name))
+    if not found:
+        api.ask(lambda client: client.create_automation(automation))
+    elif automation.owner_resource:
+        # An update may not name an owner. Whoever has switched it off wants it to stay off.
+        kept = {key: part for key, part in fields.items() if key != "owner_resource"}
+        update = AutomationCore.model_validate(kept | {"enabled": found[0].enabled})
+        api.ask(lambda client: client.update_automation(found[0].id, update))
 
 
 def ensure_pool(api: Api, pool: str, warn: Callable[[str], None]) -> None:
     """A new pool takes no job variables: `command` or `env` would let a caller run anything."""
     closed = {"type": "object", "properties": {}, "additionalProperties": False}
     template = {"job_configuration": {"stream_output": True}, "variables": closed}
-    if not (found := api.find(f"/work_pools/{pool}")):
-        try:
-            new = {"name": pool, "type": "process", "base_job_template": template}
-            api.call("POST", "/work_pools/", new)
-        except ApiError as error:
-            if error.status != 409:
-                raise
-    elif not closed.items() <= found["base_job_template"].get("variables", {}).items():
+    found = api.find(lambda client: client.read_work_pool(pool))
+    if not found:
+        api.add(
+            lambda client: client.create_work_pool(
+                WorkPoolCreate(name=pool, type="process", base_job_template=template)
+            )
+        )
+    elif not closed.items() <= found.base_job_template.get("variables", {}).items():
         warn(
             f"The work pool {pool} accepts job variables, so whoever can trigger a run can choose "
             "the command that a worker starts. Remove them from its base job template, or name a "

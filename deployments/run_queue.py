@@ -5,30 +5,49 @@ version 2, which would then stay.
 """
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
+from uuid import UUID
 
 from prefect import get_run_logger
+from prefect.client.schemas.filters import (
+    DeploymentFilter,
+    DeploymentFilterName,
+    FlowFilter,
+    FlowFilterName,
+    FlowRunFilter,
+)
+from prefect.client.schemas.objects import FlowRun, StateType
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
 from phasegate.deployments.offers import Offer
 from phasegate.flows.hosting import names
-from phasegate.flows.hosting.client import Api, ApiError, Json, this_flow_run
+from phasegate.flows.hosting.client import PAGE, Api, ApiError, in_state, this_flow_run
 from phasegate.tasks.runtime.waits import Pending, Stop, wait_for
 
 LONGEST_WAIT = 24 * 3600.0
-_ACTIVE = ["SCHEDULED", "PENDING", "RUNNING", "PAUSED", "CANCELLING"]
+_ACTIVE = [
+    StateType.SCHEDULED,
+    StateType.PENDING,
+    StateType.RUNNING,
+    StateType.PAUSED,
+    StateType.CANCELLING,
+]
 
 
-def runs_ahead(mine: Json, others: list[Json]) -> list[Json]:
+def runs_ahead(mine: FlowRun, others: list[FlowRun]) -> list[FlowRun]:
     """The runs that were due before `mine`, and still show life. All times are the server's."""
 
-    def place(run: Json) -> tuple[datetime, str]:
-        return datetime.fromisoformat(run["expected_start_time"] or run["created"]), run["id"]
+    def place(run: FlowRun) -> tuple[datetime, UUID]:
+        due = run.expected_start_time or run.created
+        assert due
+        return due, run.id
 
-    def silence(run: Json) -> float:
-        heard = max(datetime.fromisoformat(run["updated"]), place(run)[0])
-        return (datetime.fromisoformat(mine["updated"]) - heard).total_seconds()
+    def silence(run: FlowRun) -> float:
+        assert run.updated and mine.updated
+        last_heard = max(run.updated, place(run)[0])
+        quiet: timedelta = mine.updated - last_heard
+        return quiet.total_seconds()
 
     earlier = [run for run in others if place(run) < place(mine)]
     return sorted((run for run in earlier if silence(run) < names.SILENCE_SECONDS), key=place)
@@ -37,32 +56,36 @@ def runs_ahead(mine: Json, others: list[Json]) -> list[Json]:
 def wait_for_turn(api: Api, offer: Offer, command: str, blueprint: Blueprint, stop: Stop) -> None:
     # Rehearsals lock nothing of production's, but two at once would spoil each other's time.
     rivals = ("rehearse",) if command == "rehearse" else ("deploy", "rollback")
-    shared: dict[str, bool] = {}
+    shared: dict[UUID, bool] = {}
 
-    def shares_stacks(run: Json, its_command: str) -> bool:
-        if run["id"] not in shared:
+    def shares_stacks(run: FlowRun, its_command: str) -> bool:
+        if run.id not in shared:
             try:
-                theirs = offer.blueprint_for(its_command, run["parameters"].get("inputs") or {})
-                shared[run["id"]] = not _stacks(theirs).isdisjoint(_stacks(blueprint))
+                theirs = offer.blueprint_for(its_command, run.parameters.get("inputs") or {})
+                shared[run.id] = not _stacks(theirs).isdisjoint(_stacks(blueprint))
             except (InputError, AttributeError):  # it will be refused
-                shared[run["id"]] = False
-        return shared[run["id"]]
+                shared[run.id] = False
+        return shared[run.id]
 
-    def active(its_command: str) -> list[Json]:
-        query = {
-            "flows": {"name": {"any_": [names.flow_name(its_command)]}},
-            "deployments": {"name": {"any_": [offer.name]}},
-            "flow_runs": {"state": {"type": {"any_": _ACTIVE}}},
-        }
-        return list(api.each("/flow_runs/filter", query))
+    def active(its_command: str) -> list[FlowRun]:
+        runs = api.each(
+            lambda client, offset: client.read_flow_runs(
+                flow_filter=FlowFilter(name=FlowFilterName(any_=[names.flow_name(its_command)])),
+                deployment_filter=DeploymentFilter(name=DeploymentFilterName(any_=[offer.name])),
+                flow_run_filter=FlowRunFilter(state=in_state(_ACTIVE)),
+                limit=PAGE,
+                offset=offset,
+            )
+        )
+        return list(runs)
 
     def look() -> bool | Pending:
         try:
-            mine = api.call("GET", f"/flow_runs/{this_flow_run()}")
+            mine = api.ask(lambda client: client.read_flow_run(this_flow_run()))
             for its_command in rivals:
                 for run in runs_ahead(mine, active(its_command)):
                     if shares_stacks(run, its_command):
-                        return Pending(f"the earlier run {run['name']}", within=3.0)
+                        return Pending(f"the earlier run {run.name}", within=3.0)
         except ApiError as error:
             return Pending(f"Prefect's API: {error}")
         return True

@@ -47,14 +47,14 @@ def rehearse(inputs: dict[str, Any] | None = None) -> Any:
 
 def _serve(command: str, engine: Engine, inputs: Json) -> State[None]:
     api, stop = Api(), Stop()
-    flow_run = api.call("GET", f"/flow_runs/{this_flow_run()}")
-    deployment = api.call("GET", f"/deployments/{flow_run['deployment_id']}")
+    flow_run = api.ask(lambda client: client.read_flow_run(this_flow_run()))
+    deployment = api.ask(lambda client: client.read_deployment(str(flow_run.deployment_id)))
 
     def in_its_turn(host: Host) -> RunRecord:
-        if flow_run["job_variables"]:
+        if flow_run.job_variables:
             message = "The run was given job variables, and callers may supply only inputs."
             raise InputError(Problem("", None, message, "Leave them out."))
-        labels = deployment["labels"]
+        labels = {name: str(value) for name, value in deployment.labels.items()}
         offer = read_offer(Path(labels[names.BLUEPRINT]), json.loads(labels[names.FIXED_INPUTS]))
         blueprint = offer.blueprint_for(command, inputs)
         wait_for_turn(api, offer, command, blueprint, stop)
@@ -68,10 +68,9 @@ def _serve(command: str, engine: Engine, inputs: Json) -> State[None]:
         result, run_id = _early_result(ending.result), ""
         event = "stopped" if result == "stopped" else "failed"
         details = {"command": command, "state": result, "message": ending.message}
-        announce(event, deployment["name"], None, **details)
+        announce(event, deployment.name, None, **details)
     with suppress(ApiError):
-        labels = {names.RESULT: result, names.RUN: run_id}
-        api.call("PATCH", f"/flow_runs/{flow_run['id']}/labels", labels)
+        api.label(flow_run.id, {names.RESULT: result, names.RUN: run_id})
     return ending.final_state()
 
 

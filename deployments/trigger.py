@@ -4,11 +4,23 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Mapping
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentFlowRunCreate
+from prefect.client.schemas.filters import (
+    FlowFilter,
+    FlowFilterName,
+    LogFilter,
+    LogFilterFlowRunId,
+)
+from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, Log, StateType
+from prefect.client.schemas.responses import DeploymentResponse
 
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.flows.hosting import names
-from phasegate.flows.hosting.client import FINAL, Api, ApiError, Json
+from phasegate.flows.hosting.client import PAGE, Api, ApiError, Json
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.runtime.waits import poll_interval
 
@@ -16,15 +28,27 @@ _EXIT_STATUS = {"refused": 2, "locked": 3}
 _UNCLAIMED_SECONDS = 30.0
 
 
-def start_run(api: Api, command: str, blueprint: str, inputs: Json, key: str) -> Json:
+def start_run(api: Api, command: str, blueprint: str, inputs: Json, key: str) -> FlowRun:
     """The flow run. The same key gives the same one, however often it is sent."""
     deployment = _deployment(api, command, blueprint)
     _check_names(deployment, inputs)
     # Prefect's keys hold across all deployments of a flow, so this one names its target.
     scoped = f"{blueprint}:{key if len(key) <= 128 else hashlib.sha256(key.encode()).hexdigest()}"
-    request = {"parameters": {"inputs": inputs}, "idempotency_key": scoped}
+
+    def create(client: SyncPrefectClient) -> FlowRun:
+        # Not the client's create_flow_run_from_deployment, which takes the start time from this
+        # machine's clock. Runs queue in the order of that time, so it must be the server's.
+        request = DeploymentFlowRunCreate(parameters={"inputs": inputs}, idempotency_key=scoped)
+        reply = client.request(
+            "POST",
+            "/deployments/{id}/create_flow_run",
+            path_params={"id": deployment.id},
+            json=request.model_dump(mode="json", exclude_unset=True),
+        )
+        return FlowRun.model_validate(reply.json())
+
     try:
-        run: Json = api.call("POST", f"/deployments/{deployment['id']}/create_flow_run", request)
+        run = api.ask(create)
     except ApiError as error:
         if error.transient:
             raise Failure(
@@ -35,28 +59,31 @@ def start_run(api: Api, command: str, blueprint: str, inputs: Json, key: str) ->
             raise
         found = error.detail.removeprefix("Error creating flow run: ")
         raise InputError(Problem(blueprint, None, f"{found}.", "No run was started.")) from None
-    if differing := _differing(run["parameters"].get("inputs") or {}, inputs):
+    if differing := _differing(run.parameters.get("inputs") or {}, inputs):
         message = (
-            f"The key '{key}' has started the run {run['name']} ({run['id']}) already, "
+            f"The key '{key}' has started the run {run.name} ({run.id}) already, "
             f"with another value of {', '.join(differing)}. No run was started."
         )
         raise InputError(Problem("--key", None, message, "Use a new key."))
     return run
 
 
-def _deployment(api: Api, command: str, blueprint: str) -> Json:
-    query = {"flows": {"name": {"any_": [names.flow_name(command)]}}}
-    served = {one["name"]: one for one in api.each("/deployments/filter", query)}
+def _deployment(api: Api, command: str, blueprint: str) -> DeploymentResponse:
+    flow = FlowFilter(name=FlowFilterName(any_=[names.flow_name(command)]))
+    found = api.each(
+        lambda client, offset: client.read_deployments(flow_filter=flow, limit=PAGE, offset=offset)
+    )
+    served = {one.name: one for one in found}
     if blueprint not in served:
         remedy = suggest(blueprint, served) if served else "Run `phasegate serve` or `register`."
-        message = f"There is no deployment {names.flow_name(command)}/{blueprint}."
+        message = f"There is no deployment {names.deployment_name(command, blueprint)}."
         raise InputError(Problem("", None, message, remedy))
     return served[blueprint]
 
 
-def _check_names(deployment: Json, inputs: Json) -> None:
-    known = deployment["parameter_openapi_schema"]["properties"]["inputs"]["properties"]
-    fixed = json.loads(deployment["labels"].get(names.FIXED_INPUTS, "{}"))
+def _check_names(deployment: DeploymentResponse, inputs: Json) -> None:
+    known = (deployment.parameter_openapi_schema or {})["properties"]["inputs"]["properties"]
+    fixed = json.loads(str(deployment.labels.get(names.FIXED_INPUTS, "{}")))
     if problems := [
         Problem("", None, f"The input '{name}' is fixed for this deployment.", "Leave it out.")
         if name in fixed
@@ -77,31 +104,35 @@ def _differing(earlier: Mapping[str, object], now: Mapping[str, object]) -> list
     return sorted(name for name in {*earlier, *now} if not same(name))
 
 
-def follow(api: Api, flow_run: str, say: Callable[[str], None]) -> Json:
+def follow(api: Api, flow_run: UUID, say: Callable[[str], None]) -> FlowRun:
     """Repeats the run's log until it ends, and gives the run as it ended."""
-    query = {"logs": {"flow_run_id": {"any_": [flow_run]}}, "sort": "TIMESTAMP_ASC"}
+    its_log = LogFilter(flow_run_id=LogFilterFlowRunId(any_=[flow_run]))
+
+    def lines_from(client: SyncPrefectClient, offset: int) -> list[Log]:
+        return client.read_logs(its_log, limit=PAGE, offset=offset)
+
     began, seen, hinted = time.monotonic(), 0, False
     while True:
         try:
-            run: Json = api.call("GET", f"/flow_runs/{flow_run}")
-            lines = list(api.each("/logs/filter", query, seen))
+            run = api.ask(lambda client: client.read_flow_run(flow_run))
+            lines = list(api.each(lines_from, seen))
         except ApiError as error:
             message = f"Lost sight of the run {flow_run}, which may still be going: {error}."
             raise Failure(message) from None
         seen += len(lines)
         for line in lines:
-            if not line["message"].startswith("Finished in state"):  # the caller says that
-                say(line["message"])
-        if run["state_type"] in FINAL:
+            if not line.message.startswith("Finished in state"):  # the caller says that
+                say(line.message)
+        if run.state_type in TERMINAL_STATES:
             return run
         waited = time.monotonic() - began
-        if run["state_type"] == "SCHEDULED" and waited > _UNCLAIMED_SECONDS and not hinted:
+        if run.state_type == StateType.SCHEDULED and waited > _UNCLAIMED_SECONDS and not hinted:
             say("Nothing has picked the run up yet. Is `phasegate serve` or a worker running?")
             hinted = True
         time.sleep(min(5.0, max(1.0, poll_interval(waited))))
 
 
-def exit_status(run: Json) -> int:
-    if run["state_type"] not in FINAL or run["state_type"] == "COMPLETED":
+def exit_status(run: FlowRun) -> int:
+    if run.state_type not in TERMINAL_STATES or run.state_type == StateType.COMPLETED:
         return 0
-    return _EXIT_STATUS.get(run["labels"].get(names.RESULT), 1)
+    return _EXIT_STATUS.get(str(run.labels.get(names.RESULT)), 1)

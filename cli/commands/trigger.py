@@ -3,16 +3,13 @@
 import os
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.cli.options import AsJson, Flag, InputPairs, InputsFile, read_inputs
 from phasegate.cli.output import print_json, say, say_aside
-
-if TYPE_CHECKING:
-    pass
 
 
 def trigger(
@@ -51,17 +48,18 @@ def trigger(
     with connected() as api:
         run = start_run(api, command, name, given, key)
         tell = say_aside if json or wait else say
-        tell(f"{command.capitalize()} of {name}: flow run {run['name']} ({run['id']}), key {key}")
+        tell(f"{command.capitalize()} of {name}: flow run {run.name} ({run.id}), key {key}")
         if wait:
             try:
-                run = follow(api, run["id"], say_aside)
+                run = follow(api, run.id, say_aside)
             except KeyboardInterrupt:
-                say_aside(f"The run goes on. `prefect flow-run cancel {run['id']}` stops it.")
+                say_aside(f"The run goes on. `prefect flow-run cancel {run.id}` stops it.")
                 raise
-    state, message = run["state"]["name"], run["state"]["message"] or ""
+    assert run.state
+    state, message = run.state.name, run.state.message or ""
     if json:
-        found = {"flow_run": run["id"], "name": run["name"], "key": key, "state": state}
-        result, run_id = run["labels"].get(names.RESULT), run["labels"].get(names.RUN) or None
+        found = {"flow_run": str(run.id), "name": run.name, "key": key, "state": state}
+        result, run_id = run.labels.get(names.RESULT), run.labels.get(names.RUN) or None
         print_json(found | {"result": result, "run": run_id, "message": message})
     elif wait or exit_status(run):
         say(f"{state}. {message}".strip())

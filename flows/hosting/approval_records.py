@@ -5,10 +5,11 @@ A key can be written only once, so the first answer stands, and a timeout counts
 
 import json
 from typing import Literal
+from uuid import UUID
 
 from pydantic import BaseModel
 
-from phasegate.flows.hosting.client import Api, ApiError, Json
+from phasegate.flows.hosting.client import PAGE, Api, Json
 
 _QUESTION = "phasegate-question-"
 _ANSWER = "phasegate-answer-"
@@ -33,31 +34,31 @@ class Answer(BaseModel):
 
 
 class Records:
-    def __init__(self, api: Api, flow_run: str) -> None:
-        self._api, self._path = api, f"/flow_runs/{flow_run}/input"
+    def __init__(self, api: Api, flow_run: UUID) -> None:
+        self._api, self._flow_run = api, flow_run
 
     def write(self, key: str, value: object) -> bool:
         """Returns False if the key has been written already."""
-        try:
-            self._api.call("POST", self._path, {"key": key, "value": json.dumps(value)})
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            return False
-        return True
+        text = json.dumps(value)
+        return self._api.add(lambda client: client.create_flow_run_input(self._flow_run, key, text))
 
     def read(self, key: str) -> object:
-        return self._api.find(f"{self._path}/{key}")
+        return self._api.find(
+            lambda client: json.loads(client.read_flow_run_input(self._flow_run, key))
+        )
 
     def post(self, asked: Asked) -> None:
         self.write(_QUESTION + asked.id, asked.model_dump())
 
     def remove(self, approval: str) -> None:
-        self._api.call("DELETE", f"{self._path}/{_QUESTION}{approval}")
+        key = _QUESTION + approval
+        self._api.ask(lambda client: client.delete_flow_run_input(self._flow_run, key))
 
     def questions(self) -> list[Asked]:
-        found = self._api.call("POST", f"{self._path}/filter", {"prefix": _QUESTION, "limit": 200})
-        return [Asked.model_validate_json(one["value"]) for one in found]
+        found = self._api.ask(
+            lambda client: client.filter_flow_run_input(self._flow_run, _QUESTION, PAGE, set())
+        )
+        return [Asked.model_validate_json(one.value) for one in found]
 
     def answer_to(self, approval: str) -> Answer | None:
         stored = self.read(_ANSWER + approval)

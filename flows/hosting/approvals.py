@@ -12,11 +12,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from uuid import UUID
+
+from prefect.client.schemas.objects import TERMINAL_STATES, State, StateDetails, StateType
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.flows.hosting.approval_records import Answer, Asked, Records
-from phasegate.flows.hosting.client import FINAL, Api, ApiError, Json, this_flow_run
+from phasegate.flows.hosting.client import Api, ApiError, Json, this_flow_run
 from phasegate.reports.markdown import escape
 from phasegate.tasks.run.host import HostedRun, Question
 from phasegate.tasks.runtime.errors import Stopped
@@ -40,7 +43,7 @@ class Approvals:
     """The approvals of one command. Each is asked from its step's thread."""
 
     def __init__(
-        self, api: Api, flow_run: str, run: HostedRun, announce: Callable[..., None]
+        self, api: Api, flow_run: UUID, run: HostedRun, announce: Callable[..., None]
     ) -> None:
         self._api, self._flow_run, self._run, self._announce = api, flow_run, run, announce
         self._records = Records(api, flow_run)
@@ -53,8 +56,8 @@ class Approvals:
         run = self._run
         asked = Asked(
             id=f"{question.step}-{secrets.token_hex(3)}".lower().replace("_", "-"),
-            flow_run=self._flow_run,
-            asked_in=this_flow_run(),
+            flow_run=str(self._flow_run),
+            asked_in=str(this_flow_run()),
             blueprint=run.record.blueprint,
             inputs=dict(run.inputs),
             step=question.step,
@@ -122,13 +125,13 @@ class Approvals:
         """Have the run paused for exactly the open questions."""
         with self._asking:
             state = self._api.state_of(self._flow_run)
-            if state in FINAL:
-                raise Stopped(f"The flow run is {state.lower()}, so nobody can approve it.")
+            if state and state in TERMINAL_STATES:
+                raise Stopped(f"The flow run is {state.value.lower()}, so nobody can approve it.")
             unanswered_ids = self._open.keys() - self._answered
             is_up_to_date = self._pause is not None and self._pause.approvals == unanswered_ids
-            if state == "PAUSED" and not is_up_to_date:
-                state = self._enter({"type": "RUNNING", "name": "Running"})
-            if state == "RUNNING":
+            if state == StateType.PAUSED and not is_up_to_date:
+                state = self._enter(State(type=StateType.RUNNING))
+            if state == StateType.RUNNING:
                 self._collect_form()
                 self._answered |= set(filter(self._records.answer_to, self._open))
                 if unanswered := sorted(self._open.keys() - self._answered):
@@ -136,10 +139,10 @@ class Approvals:
             if self._pause and not self._pause.has_form:
                 self._offer_form(self._pause)
 
-    def _enter(self, state: Json) -> str:
+    def _enter(self, state: State[None]) -> StateType | None:
         with self._changing_state:
             self._run.stop.check()  # a stopped run ends straight from its pause
-            self._api.call("POST", f"/flow_runs/{self._flow_run}/set_state", {"state": state})
+            self._api.ask(lambda client: client.set_flow_run_state(self._flow_run, state))
         return self._api.state_of(self._flow_run)
 
     def _collect_form(self) -> None:
@@ -155,13 +158,13 @@ class Approvals:
         # Noted first, since a call that gets no answer may still have paused the run.
         pause = self._pause = _Pause(secrets.token_hex(8), frozenset(approvals))
         ends = max(self._open[one].expires for one in approvals) + _PAUSE_OUTLASTS
-        details = {
-            "pause_key": pause.key,
-            "pause_timeout": datetime.fromtimestamp(ends, UTC).isoformat(),
-            "run_input_keyset": pause.keyset(),
-        }
+        details = StateDetails(
+            pause_key=pause.key,
+            pause_timeout=datetime.fromtimestamp(ends, UTC),
+            run_input_keyset=pause.keyset(),
+        )
         message = f"Awaiting approval: {', '.join(approvals)}"
-        self._enter({"type": "PAUSED", "message": message, "state_details": details})
+        self._enter(State(type=StateType.PAUSED, message=message, state_details=details))
 
     def _offer_form(self, pause: _Pause) -> None:
         listed = [asked for asked in self._open.values() if asked.id in pause.approvals]

@@ -1,21 +1,25 @@
-"""Prefect's REST API as plain JSON, with errors that are safe to show and to store."""
+"""Prefect's typed client, with quick retries and errors that are safe to show and to store."""
 
 import random
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
+from uuid import UUID
 
 import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilterState, FlowRunFilterStateType
+from prefect.client.schemas.objects import StateType
 from prefect.context import FlowRunContext
+from prefect.exceptions import PrefectException
+from prefect.types import KeyValueLabels
+from pydantic import ValidationError
 
-Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 T = TypeVar("T")
 Json = dict[str, Any]
 
-FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
-_PAGE = 200
+PAGE = 200
 # A lock on SQLite is usually gone within a tenth of a second.
 _FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.1, 1.5, 5.0
 
@@ -42,48 +46,68 @@ class Api:
         self._client, self._patience = client or get_client(sync_client=True), patience
 
     def ask(self, request: Callable[[SyncPrefectClient], T]) -> T:
-        """Make a request through Prefect's typed client. Raises only ApiError."""
+        """Make a request. Raises only ApiError."""
         give_up_at, pause = time.monotonic() + self._patience, _FIRST_PAUSE
         while True:
             try:
                 return request(self._client)
-            except httpx.HTTPStatusError as refusal:
-                error = ApiError(refusal.response.status_code, _detail(refusal.response))
-            except (httpx.HTTPError, OSError) as trouble:
-                error = ApiError(0, f"no answer ({type(trouble).__name__})")
-            except ValueError:
-                error = ApiError(406, "the answer is not Prefect's; does the address end in /api?")
+            except (httpx.HTTPError, OSError, ValueError, PrefectException) as trouble:
+                error = _scrubbed(trouble)
+            # Raised out here, so that Prefect's error does not travel with it as its context.
             if not error.transient or time.monotonic() >= give_up_at:
                 raise error
             time.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE)
 
-    def call(self, method: Method, path: Any, body: object = None) -> Any:
-        def request(client: SyncPrefectClient) -> Any:
-            reply = client.request(method, path, json=body)
-            return reply.json() if reply.content else None
-
-        return self.ask(request)
-
-    def find(self, path: str) -> Any:
-        """None if there is no such thing."""
+    def find(self, request: Callable[[SyncPrefectClient], T]) -> T | None:
+        """Read one thing. None if there is no such thing."""
         try:
-            return self.call("GET", path)
+            return self.ask(request)
         except ApiError as error:
             if error.status != 404:
                 raise
         return None
 
-    def each(self, path: str, query: Json, offset: int = 0) -> Iterator[Json]:
-        while True:
-            page = self.call("POST", path, query | {"limit": _PAGE, "offset": offset})
-            yield from page
-            if len(page) < _PAGE:
-                return
-            offset += _PAGE
+    def add(self, request: Callable[[SyncPrefectClient], object]) -> bool:
+        """Create one thing. False if it exists already."""
+        try:
+            self.ask(request)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
 
-    def state_of(self, flow_run: str) -> str:
-        return str(self.call("GET", f"/flow_runs/{flow_run}")["state_type"])
+    def each(
+        self, page_at: Callable[[SyncPrefectClient, int], list[T]], offset: int = 0
+    ) -> Iterator[T]:
+        """Read a whole listing. `page_at` asks for up to PAGE entries from an offset."""
+        while True:
+            page = self.ask(lambda client: page_at(client, offset))  # noqa: B023
+            yield from page
+            if len(page) < PAGE:
+                return
+            offset += PAGE
+
+    def state_of(self, flow_run: UUID) -> StateType | None:
+        return self.ask(lambda client: client.read_flow_run(flow_run)).state_type
+
+    def label(self, flow_run: UUID, labels: KeyValueLabels) -> None:
+        self.ask(lambda client: client.update_flow_run_labels(flow_run, labels))
+
+
+def _scrubbed(trouble: Exception) -> ApiError:
+    # ObjectNotFound and its like wrap the HTTP error.
+    trouble = getattr(trouble, "http_exc", trouble)
+    if isinstance(trouble, httpx.HTTPStatusError):
+        return ApiError(trouble.response.status_code, _detail(trouble.response))
+    if isinstance(trouble, httpx.HTTPError | OSError):
+        return ApiError(0, f"no answer ({type(trouble).__name__})")
+    if isinstance(trouble, ValidationError):
+        first = trouble.errors()[0]
+        field = ".".join(str(part) for part in (trouble.title, *first["loc"]))
+        return ApiError(422, f"{field}: {first['msg']}")
+    return ApiError(406, "the answer is not Prefect's; does the address end in /api?")
 
 
 def _detail(response: httpx.Response) -> str:
@@ -94,7 +118,11 @@ def _detail(response: httpx.Response) -> str:
         return response.reason_phrase
 
 
-def this_flow_run() -> str:
+def in_state(types: list[StateType]) -> FlowRunFilterState:
+    return FlowRunFilterState(type=FlowRunFilterStateType(any_=types))
+
+
+def this_flow_run() -> UUID:
     context = FlowRunContext.get()
     assert context and context.flow_run
-    return str(context.flow_run.id)
+    return context.flow_run.id

@@ -6,18 +6,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import Self
+from uuid import UUID
 
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.client.schemas.objects import StateType
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 
 from phasegate.flows.hosting import names
-from phasegate.flows.hosting.client import Api, ApiError, this_flow_run
+from phasegate.flows.hosting.client import Api, ApiError, in_state, this_flow_run
 from phasegate.tasks.runtime.threads import start_thread
 from phasegate.tasks.runtime.waits import Stop
 
 _CANCEL_POLL_SECONDS = 2.0
 _HEARTBEAT_SECONDS = 15.0
-_CANCELLED = ["CANCELLING", "CANCELLED"]
+_CANCELLED = [StateType.CANCELLING, StateType.CANCELLED]
 
 
 class FlowRuns:
@@ -26,7 +29,7 @@ class FlowRuns:
     def __init__(self, api: Api, stop: Stop) -> None:
         self._api, self._stop = api, stop
         self.top = this_flow_run()
-        self._subflows: frozenset[str] = frozenset()
+        self._subflows: frozenset[UUID] = frozenset()
         self._changing = threading.Lock()
         self._over = threading.Event()
         # Only where deployments are registered is there an automation that ends silent runs.
@@ -58,7 +61,7 @@ class FlowRuns:
         start_thread(name, loop)
 
     @contextmanager
-    def including(self, subflow: str) -> Iterator[None]:
+    def including(self, subflow: UUID) -> Iterator[None]:
         """Watch a subflow as well, until the block ends."""
         with self._changing:
             self._subflows |= {subflow}
@@ -70,7 +73,7 @@ class FlowRuns:
             with self._changing:
                 self._subflows -= {subflow}
 
-    def is_cancelled(self, flow_run: str) -> bool:
+    def is_cancelled(self, flow_run: UUID) -> bool:
         """Ask Prefect now. A cancel of any of the flow runs stops the whole run."""
         with suppress(ApiError):
             if self._api.state_of(flow_run) in _CANCELLED:
@@ -79,11 +82,9 @@ class FlowRuns:
         return False
 
     def _look_for_cancel(self) -> None:
-        query = {
-            "id": {"any_": [self.top, *self._subflows]},
-            "state": {"type": {"any_": _CANCELLED}},
-        }
-        if self._api.call("POST", "/flow_runs/count", {"flow_runs": query}):
+        ours = FlowRunFilterId(any_=[self.top, *self._subflows])
+        cancelled = FlowRunFilter(id=ours, state=in_state(_CANCELLED))
+        if self._api.ask(lambda client: client.count_flow_runs(flow_run_filter=cancelled)):
             self._stop.cancel("The run was cancelled in Prefect.")
 
     def _beat(self) -> None:
@@ -93,10 +94,10 @@ class FlowRuns:
             for flow_run in (self.top, *self._subflows):
                 _emit_heartbeat(flow_run)
         # The runs that are queued behind this one go by the time of its last update.
-        self._api.call("PATCH", f"/flow_runs/{self.top}/labels", {names.LAST_SEEN: time.time()})
+        self._api.label(self.top, {names.LAST_SEEN: time.time()})
 
 
-def _emit_heartbeat(flow_run: str) -> None:
+def _emit_heartbeat(flow_run: UUID) -> None:
     """Prefect has heartbeats too, but registered automations listen for this one."""
     with suppress(Exception):
         emit_event(names.HEARTBEAT, {"prefect.resource.id": f"prefect.flow-run.{flow_run}"})

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from uuid import UUID
 
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
@@ -17,7 +18,7 @@ _OURS = "from_phasegate"
 class RunLog:
     """Make it inside the command's flow run."""
 
-    def __init__(self, top_flow_run: str) -> None:
+    def __init__(self, top_flow_run: UUID) -> None:
         self._top, self._top_logger = top_flow_run, get_run_logger()
 
     def hear(self, event: Event) -> None:
@@ -37,11 +38,11 @@ class RunLog:
     def _repeat_in_top_flow_run(self, level: int, text: str) -> None:
         """Prefect keeps a subflow's log apart, and `trigger --wait` reads only the top one."""
         context = FlowRunContext.get()
-        if not (context and context.flow_run) or str(context.flow_run.id) == self._top:
+        if not (context and context.flow_run) or context.flow_run.id == self._top:
             return
         logger = logging.getLogger("prefect.flow_runs")
         if logger.isEnabledFor(level):
-            extra = {"flow_run_id": self._top}
+            extra = {"flow_run_id": str(self._top)}
             record = logger.makeRecord(logger.name, level, "", 0, "%s", (text,), None, extra=extra)
             # These handlers send it to the API. The console's is the root logger's, and has had it.
             for handler in logger.handlers:

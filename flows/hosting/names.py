@@ -18,5 +18,5 @@ def flow_name(command: str) -> str:
     return f"phasegate-{command}"
 
 
-def deployment_path(command: str, blueprint: str) -> str:
-    return f"/deployments/name/{flow_name(command)}/{blueprint}"
+def deployment_name(command: str, blueprint: str) -> str:
+    return f"{flow_name(command)}/{blueprint}"

@@ -8,7 +8,10 @@ import threading
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from typing import Any
+from uuid import UUID
 
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.events import emit_event
 
 from phasegate.flows.hosting.client import Api, this_flow_run
@@ -29,7 +32,7 @@ def blueprint_resource(name: str) -> str:
 
 
 def announce(what: str, blueprint: str, record: RunRecord | None, **details: str) -> None:
-    payload: dict[str, object] = {"blueprint": blueprint, "flow_run": this_flow_run()}
+    payload: dict[str, object] = {"blueprint": blueprint, "flow_run": str(this_flow_run())}
     if record:
         payload |= {"run": record.id, "state": record.state, "inputs": record.inputs}
     resource = {
@@ -58,7 +61,8 @@ class Publisher:
         self._api, self._run, self._command = api, run, command
         self._top_context = copy_context()
         self._over = threading.Event()
-        self._progress_id, self._progress = "", -1
+        self._progress_id: UUID | None = None
+        self._progress = -1
         starting = run.record.model_copy(update={"inputs": dict(run.inputs), "state": "running"})
         announce("started", run.record.blueprint, starting, command=command)
         self._thread = start_thread("artifacts", self._attach_all)
@@ -97,16 +101,17 @@ class Publisher:
             if not self._progress_id:
                 self._progress_id = self._attach("progress", "progress", percent)
             elif percent != self._progress:
-                self._api.call("PATCH", f"/artifacts/{self._progress_id}", {"data": percent})
+                artifact, update = self._progress_id, ArtifactUpdate(data=percent)
+                self._api.ask(lambda client: client.update_artifact(artifact, update))
             self._progress = percent
 
-    def _attach(self, what: str, kind: str, data: object) -> str:
+    def _attach(self, what: str, kind: str, data: Any) -> UUID:
         name = self._run.record.blueprint
-        artifact = {
-            "key": re.sub("[^a-z0-9]+", "-", f"{name}-{self._command}-{what}".lower()),
-            "type": kind,
-            "data": data,
-            "description": f"{what.capitalize()} of the run {self._run.record.id}",
-            "flow_run_id": this_flow_run(),
-        }
-        return str(self._api.call("POST", "/artifacts/", artifact)["id"])
+        artifact = ArtifactCreate(
+            key=re.sub("[^a-z0-9]+", "-", f"{name}-{self._command}-{what}".lower()),
+            type=kind,
+            data=data,
+            description=f"{what.capitalize()} of the run {self._run.record.id}",
+            flow_run_id=this_flow_run(),
+        )
+        return self._api.ask(lambda client: client.create_artifact(artifact)).id

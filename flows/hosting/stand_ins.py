@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 from prefect import Flow, Task
 from prefect.cache_policies import NO_CACHE
@@ -84,7 +84,7 @@ def _create_subflow_run(flow: Flow[[], State[None]], name: str) -> FlowRun:
     Calling the flow would create both too. But a server on SQLite often answers these two requests
     with 503, and Prefect's client then waits 2, 4 and 8 seconds, which would hold up the roll.
     """
-    api, parent = Api(patience=_CREATION_SECONDS), UUID(this_flow_run())
+    api, parent = Api(patience=_CREATION_SECONDS), this_flow_run()
     link, key = Task(flow.fn, name=flow.name), str(uuid4())
     with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
         task_run = api.ask(lambda client: client.create_task_run(link, parent, key, name=name))
