@@ -101,6 +101,10 @@ class OwnershipIndex:
                 self._live[queue], self.unreadable[queue] = None, error
         return self._live[queue]
 
+    def forget_live(self) -> None:
+        self._live.clear()
+        self.unreadable.clear()
+
     def may_be_secret(self, step: StepRun, queue: Target) -> bool:
         """Whether its live policy may hold a value that this run has never been told."""
         old = self.deployed(step)

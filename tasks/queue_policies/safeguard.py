@@ -16,6 +16,8 @@ def save_policies(move: Move) -> "Safeguard":
     """Journal the live policy of every queue that the migration concerns."""
     step, index, migration, saved = move.step, move.index, move.migration, SavedPolicies(move.step)
     interrupted = frozenset(saved.before_migration)
+    # The migration was planned before its subflow started, which can take seconds.
+    index.forget_live()
     for queue in sorted(migration.guarded | move.repairs):
         live = index.live(step, queue)
         if error := index.unreadable.get(queue):

@@ -11,6 +11,7 @@ from phasegate.sandbox.resources.queues import QueuePolicy
 from phasegate.tasks.aws.consistency import Lag
 from phasegate.tasks.queue_policies import checks as phase_checks
 from phasegate.tasks.queue_policies import sqs, templates
+from phasegate.tasks.run.host import Host
 from phasegate.tasks.runtime.threads import in_background
 from phasegate.tasks.runtime.waits import Stop
 from support.killing import kill_everywhere, run_and_kill
@@ -122,6 +123,18 @@ def test_a_failure_in_any_phase_leaves_every_queue_its_old_policy(tmp_path):
         assert not (name.startswith("handover") and emptied(site))
 
     together(tmp_path, FAILURES, trial)
+
+
+def test_a_policy_that_is_edited_while_the_subflow_starts_is_the_one_put_back(site):
+    class Slow(Host):
+        def subflow(self, declared, name, work):
+            overwrite(site, "b", json.dumps(document("Edited")))
+            return work()
+
+    naively(site, SHARED)
+    site.scenario(faults=[breaking("Thing", "create")])
+    one_step(site, template(**SPLIT["Resources"], Thing=THING | {"DependsOn": "Second"}))
+    assert (site.deploy(host=Slow()).state, live(site, "b")) == ("failed", ["Edited"])
 
 
 def test_a_later_deploy_still_clears_what_a_failed_one_let_go_of(site):
