@@ -29,6 +29,7 @@ class GroupChanges:
         self._terminated: set[str] = set()
         self._resized: Expectation[Group] | None = None
         self._resumed: Expectation[Group] | None = None
+        self._saw_old_version = False
         self._one_by_one = False
 
     def look(self) -> Group:
@@ -45,7 +46,7 @@ class GroupChanges:
             expectations,
             timeout=_PATIENCE,
         )
-        if self._still_launches_old_version(group):
+        if self._saw_old_version:
             # It has lasted too long to be stale, so the update did not change the version.
             self._note.superseded = []
         return group
@@ -57,7 +58,8 @@ class GroupChanges:
     def _still_launches_old_version(self, group: Group) -> str:
         """Believing such a read would mean finding nothing to roll."""
         old = self._note.superseded
-        if not (old and sorted(self._reader.target(group)) == old):
+        self._saw_old_version = bool(old) and sorted(self._reader.target(group)) == old
+        if not self._saw_old_version:
             return ""
         self._reader.launches.forget_aliases()
         return "it shows no new version yet"

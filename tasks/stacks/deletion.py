@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.operations import follow, start
@@ -30,4 +31,6 @@ def _is_own_create(step: StepRun, stack: Stack) -> bool:
     if operation:
         return operation.kind == "CREATE" and operation.stack_id == stack.id
     # A teardown has no operation on record, and marks the stacks that its copy created.
-    return step.record.created and step.record.stack_id == stack.id
+    # On a run's way back, that mark is left from the deploy and says nothing of this create.
+    is_marked = step.record.created and step.record.stack_id == stack.id
+    return is_marked and step.direction is Direction.FORWARD
