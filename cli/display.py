@@ -41,7 +41,7 @@ class Display:
 
     def hear(self, event: Event) -> None:
         if event.kind == "run" and event.state not in ("running", "rolling_back"):
-            return  # the summary says it
+            return  # The summary tells how the run ended.
         if event.kind == "progress":
             gist = _COUNTDOWN.sub("", event.text)
             last, at = self._told.get(event.step, ("", 0.0))

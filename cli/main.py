@@ -12,7 +12,7 @@ from phasegate.blueprints.problems import InputError
 from phasegate.cli.output import print_json
 from phasegate.tasks.runtime.errors import Failure, Locked, Stopped
 
-# By group: each command's line in --help. Its module is imported only when it is used.
+# The commands, as --help groups and describes them. Each one's module is imported when it is used.
 COMMANDS = {
     "Write a blueprint": {
         "init": "Write a blueprint around your templates.",
@@ -78,7 +78,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         return _app()(list(arguments), exit_on_error=False) or 0
     except CycloptsError:
-        return 2  # cyclopts has said why
+        return 2  # cyclopts has printed the error.
     except InputError as error:
         problems = [asdict(problem) for problem in error.problems]
         return _report(2, error, arguments, problems=problems)
@@ -102,8 +102,8 @@ def _report(status: int, error: Exception, arguments: Sequence[str], **more: obj
 
 
 def main() -> None:
-    # Collections take two fifths of the time that importing Prefect does, and free nothing.
+    # Garbage collection would take two fifths of Prefect's import time, and free nothing.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])
-    gc.freeze()  # nor need the exit look for garbage
+    gc.freeze()  # This skips the last collection, as Python exits.
     sys.exit(status)

@@ -20,7 +20,7 @@ ScenarioFile = Annotated[
     Path | None, Parameter(help="Times and faults for the sandbox. It implies --sandbox.")
 ]
 
-# Starts the name under which a private sandbox's runs are kept, apart from real history.
+# A private sandbox's runs are kept apart from real ones, in a folder whose name starts with this.
 PRIVATE_PREFIX = "sandbox-"
 
 
@@ -55,7 +55,7 @@ def private_sandbox(scenario: Path | None) -> Iterator[PrivateSandbox]:
     print("Using a private sandbox. Nothing here reaches AWS.", file=sys.stderr)
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
     with isolated_sandbox(scenario) as box:
-        # Its first call takes seconds to load, which would be counted into some step's time.
+        # The first call loads moto, which takes seconds. Make it now, so that no step looks slow.
         box.client("ssm").describe_parameters()
         endpoint = Endpoint(box.url, region, name=PRIVATE_PREFIX + new_run_id())
         yield PrivateSandbox(box, {"endpoint": endpoint, "sandboxed": True})

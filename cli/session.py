@@ -27,7 +27,7 @@ from phasegate.tasks.state.records import RunRecord
 Engine = Callable[[Blueprint, Options], RunRecord]
 
 
-class Session:
+class CommandSession:
     """One command, which may make several runs."""
 
     def __init__(self, host: Host, stop: Stop, *, yes: bool, as_json: bool) -> None:
@@ -69,7 +69,7 @@ class Session:
 
 
 @contextmanager
-def open_session(*, yes: bool, as_json: bool) -> Iterator[Session]:
+def open_session(*, yes: bool, as_json: bool) -> Iterator[CommandSession]:
     """Import a command's outline only inside this, since that imports Prefect.
 
     Prefect reads its settings as it is imported, and its server starts meanwhile.
@@ -82,4 +82,4 @@ def open_session(*, yes: bool, as_json: bool) -> Iterator[Session]:
         from phasegate.flows.hosting.terminal import TerminalHost
 
         host = cleanup.enter_context(closing(TerminalHost(server, stop)))
-        yield Session(host, stop, yes=yes, as_json=as_json)
+        yield CommandSession(host, stop, yes=yes, as_json=as_json)

@@ -15,7 +15,8 @@ def stopping_on_signals() -> Iterator[Stop]:
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         if stop.requested and number == signal.SIGINT:
-            os._exit(130)  # as safe as a kill: the journal is written ahead
+            # This is safe, because every change is in the journal before it is made.
+            os._exit(130)
         os.write(2, b"\nStopping. Ctrl-C again ends it at once.\n")
         stop.cancel(f"The run was stopped by {signal.Signals(number).name}.")
 

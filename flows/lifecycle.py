@@ -42,7 +42,7 @@ def locked(blueprint: Blueprint, options: Options, kind: RunKind, command: str) 
         with run.sanitised():
             yield run
     finally:
-        lease.release()
+        lease.unlock()
 
 
 def _take_lock(run: Run, command: str) -> Lease:

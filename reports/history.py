@@ -42,7 +42,11 @@ def real_runs(
 def real_report(
     deployed: Blueprint | None, rehearsed: Blueprint | None, options: Options, run_id: str | None
 ) -> Report | None:
-    """The blueprint is given as loaded for a deploy and for a rehearsal, where it loads."""
+    """The report of the run with that id, or of the newest run.
+
+    `deployed` and `rehearsed` are one blueprint, loaded with a deploy's inputs and with a
+    rehearsal's. Either is None if the blueprint does not load that way.
+    """
     entries: list[_Entry] = []
     if deployed:
         # An id is unique, so with one there is no need to name the environment's inputs.

@@ -140,7 +140,7 @@ def _since(start: float, moment: float) -> float:
 
 
 def _moments(record: RunRecord) -> Iterator[float]:
-    """A run that was killed has no end, so the last thing that it recorded stands in."""
+    """The times in a record. A killed run has no end time, so the latest of these is used."""
     yield record.finished or record.started
     for step in record.steps:
         yield step.finished or step.started or record.started

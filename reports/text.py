@@ -33,12 +33,14 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[Text]:
-    """Unlike a table, these never wrap or cut a value that someone wants to copy."""
+    """Aligned lines. Not a Rich table, which would wrap or cut values that people copy."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         line = Text(indent)
         for cell, width in zip(row, widths, strict=True):
-            line.append(plain(f"{cell:<{width}}  ", STYLES.get(cell.replace(" b", "_b"), "")))
+            # A state such as `rolled_back` is shown as "rolled back", and keeps its style.
+            style = STYLES.get(cell.replace(" back", "_back"), "")
+            line.append(plain(f"{cell:<{width}}  ", style))
         line.rstrip()
         yield line
 
@@ -46,9 +48,7 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[Text]
 def plan_lines(plan: Plan) -> Iterator[Text]:
     yield plain(f"Plan to {plan.verb} {plan.blueprint}", "bold")
     steps = list(plan.steps.values())
-    rows = [
-        (one.step, one.action, f"{one.stack} in {one.region}" * bool(one.stack)) for one in steps
-    ]
+    rows = [(one.step, one.action, _stack_and_region(one)) for one in steps]
     for step, heading in zip(steps, columns(rows), strict=True):
         yield heading
         yield from (Text("    ") + line for line in _step_lines(step))
@@ -61,6 +61,10 @@ def plan_lines(plan: Plan) -> Iterator[Text]:
     counts = Counter(step.action for step in steps if step.stack)
     totals = ", ".join(f"{count} {action}" for action, count in counts.items())
     yield plain(f"Stacks: {totals}." if plan.changes_something else "No changes.", "bold")
+
+
+def _stack_and_region(step: StepPlan) -> str:
+    return f"{step.stack} in {step.region}" if step.stack else ""
 
 
 def _change(change: Change) -> str:
@@ -109,7 +113,7 @@ def summary_lines(run: RunRecord) -> Iterator[Text]:
     if not went_back:
         yield from (plain(line) for line in tier_lines(run))
     if run.state == "succeeded" and run.kind != "destroy":
-        if run.kind != "rehearse":  # whose stacks are gone
+        if run.kind != "rehearse":  # A rehearsal's stacks are gone, and so are their outputs.
             yield from _output_lines(run.outputs.items())
         if len(path := run.critical_path()) > 1:
             chain = " > ".join(f"{step.name} ({_duration(step)})" for step in path)
@@ -146,7 +150,7 @@ def status_lines(status: Status) -> Iterator[Text]:
 
 
 def state_of(run: RunRecord, alive: bool) -> str:
-    """A run that was killed had no chance to say so."""
+    """The state to show. A killed run's record still says running, so it reads "interrupted"."""
     killed = run.unfinished and not run.finished and not alive
     return "interrupted" if killed else run.state.replace("_", " ")
 

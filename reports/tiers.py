@@ -27,7 +27,7 @@ class _Tier:
 
     @property
     def head_start(self) -> float:
-        """How much of its boot was over before it could have launched in series."""
+        """For how many seconds it had been booting when its gate opened."""
         boot = self.spans[0]
         return max(0, min(boot.end or 0, self.opened or 0) - boot.start)
 
@@ -45,7 +45,10 @@ def _tiers(run: RunRecord) -> list[_Tier]:
 
 
 def seconds_saved(run: RunRecord) -> float:
-    """Against launching each tier at the moment that its gate opened, with the same times."""
+    """How much later the run would have ended if no tier had launched before its gate opened.
+
+    Each tier would have been late by its own head start, plus the delay of the tiers it waits for.
+    """
     tiers = _tiers(run)
     upstream = {step.name: step.upstream for step in run.steps}
 
@@ -64,8 +67,10 @@ def seconds_saved(run: RunRecord) -> float:
 
 
 def _pushed_back(ends: list[tuple[float, float]]) -> float:
-    """How much later the last of these comes, given each one's time and delay."""
-    return max(end + delay for end, delay in ends) - max(end for end, _ in ends) if ends else 0
+    """Given pairs of an end time and a delay, how much later the last end comes with the delays."""
+    if not ends:
+        return 0
+    return max(end + delay for end, delay in ends) - max(end for end, _ in ends)
 
 
 def tier_lines(run: RunRecord) -> list[str]:

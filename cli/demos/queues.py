@@ -8,7 +8,7 @@ from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.syntax.files import read_text
 from phasegate.cli.demos import EXAMPLES
 from phasegate.cli.private_sandbox import private_sandbox
-from phasegate.cli.session import Session
+from phasegate.cli.session import CommandSession
 from phasegate.flows.commands.deploy import deploy
 from phasegate.sandbox import Sandbox
 
@@ -16,7 +16,7 @@ _EXAMPLE = EXAMPLES / "queues"
 _QUEUES = ("Orders", "Refunds")
 
 
-def play(session: Session) -> int:
+def play(session: CommandSession) -> int:
     blueprint = load(_EXAMPLE)
     stack = blueprint.steps["mail"].stack
     with private_sandbox(_EXAMPLE / "scenario.yaml") as private:

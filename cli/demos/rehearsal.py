@@ -7,7 +7,7 @@ from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.cli.demos import EXAMPLES
 from phasegate.cli.private_sandbox import private_sandbox
-from phasegate.cli.session import Session
+from phasegate.cli.session import CommandSession
 from phasegate.flows.commands.deploy import deploy
 from phasegate.flows.commands.rehearse import rehearse
 from phasegate.sandbox import Sandbox
@@ -16,7 +16,7 @@ _EXAMPLE = EXAMPLES / "rehearsal"
 _REGIONS = ("us-east-1", "eu-west-1")
 
 
-def play(session: Session) -> int:
+def play(session: CommandSession) -> int:
     with private_sandbox(_EXAMPLE / "scenario.yaml") as private:
         _say(f"\nFirst, production in {_REGIONS[0]}.")
         record = session.run(deploy, load(_EXAMPLE), **private.choices)

@@ -5,7 +5,7 @@ import sys
 from phasegate.blueprints.language.loader import load
 from phasegate.cli.demos import EXAMPLES
 from phasegate.cli.private_sandbox import private_sandbox
-from phasegate.cli.session import Session
+from phasegate.cli.session import CommandSession
 from phasegate.flows.commands.deploy import deploy
 from phasegate.sandbox import Sandbox
 
@@ -13,7 +13,7 @@ _EXAMPLE = EXAMPLES / "rollout"
 _GOOD, _BAD = "ami-00000000000000e30", "ami-0bad0000000000000"
 
 
-def play(session: Session) -> int:
+def play(session: CommandSession) -> int:
     """Exits with 0 if the bad image was caught, since that is what there is to show."""
     with private_sandbox(_EXAMPLE / "scenario.yaml") as private:
         _say("\nFirst, four web servers behind a load balancer.")

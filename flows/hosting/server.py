@@ -21,14 +21,18 @@ _LONGEST_START = 300.0
 
 
 def _origin_of(listener: socket.socket) -> str:
-    """Where this machine reaches what listens there."""
+    """The URL at which this machine reaches a listening socket. A wildcard becomes loopback."""
     bound, port = listener.getsockname()[:2]
     near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound)
     return f"http://[{near}]:{port}" if ":" in near else f"http://{near}:{port}"
 
 
 class Server:
-    """It takes over the listener and the log, which must be open for reading too."""
+    """A Prefect server in a child process.
+
+    It closes `listener` and `log` itself. `log` must be readable, so that a failed start can be
+    explained from its last line.
+    """
 
     def __init__(
         self,

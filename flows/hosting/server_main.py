@@ -1,4 +1,4 @@
-"""The process behind `servers.Server`. It ends when its standard input closes."""
+"""The process behind `server.Server`. It ends when its standard input closes."""
 
 import asyncio
 import gc
@@ -11,7 +11,8 @@ from filelock import FileLock
 
 
 def serve(embedded: bool, descriptor: int, origin: str) -> None:
-    # A migration that is cut short damages the database, so from then on the end is orderly.
+    # Exiting in the middle of a schema migration would damage Prefect's database. So this exits
+    # at once only until the database is opened, and shuts the server down properly after that.
     database_open, parent_gone = threading.Lock(), threading.Event()
 
     def follow_parent() -> None:
@@ -21,7 +22,7 @@ def serve(embedded: bool, descriptor: int, origin: str) -> None:
             os._exit(0)
 
     threading.Thread(target=follow_parent, daemon=True).start()
-    # Collections take two fifths of the time that importing Prefect does, and free nothing.
+    # Garbage collection would take two fifths of Prefect's import time, and free nothing.
     gc.set_threshold(500_000)
     # By default any web page that the user has open may call the API.
     os.environ.setdefault("PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS", origin)

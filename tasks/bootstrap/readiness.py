@@ -15,7 +15,7 @@ from phasegate.tasks.stacks.facts import StackEvent
 from phasegate.tasks.state.notes import BOOT_NOTES
 
 
-class Answer(Enum):
+class Readiness(Enum):
     READY = auto()
     WAITING = auto()
     # It is ready once all of the group's instances are of the new generation and have signalled.
@@ -45,17 +45,17 @@ class Awaited:
         return is_untouched or self.name in self.progress.completed
 
 
-def judge(awaited: Awaited) -> Answer:
+def judge(awaited: Awaited) -> Readiness:
     name, progress = awaited.name, awaited.progress
     if name in progress.waiting:
-        return Answer.WAITING
+        return Readiness.WAITING
     # A resource that will be changed again is waited for, unless that would be a deadlock: the
     # change under way may not be able to end until this waiter has signalled.
     may_deadlock = awaited.is_in_waiters_stack or awaited.waits_for_waiter
     if name in progress.changing_again and not may_deadlock:
-        return Answer.WAITING
+        return Readiness.WAITING
     if progress.finished:
-        return Answer.READY
+        return Readiness.READY
 
     stamp = progress.stamps.get(name)
     # CloudFormation calls a group complete before phasegate's batches or an instance refresh end.
@@ -63,14 +63,16 @@ def judge(awaited: Awaited) -> Answer:
     if owner.who == "phasegate":
         if stamp is None:
             # Its roll comes after the stack's update, which a waiter in that stack holds up.
-            return Answer.READY if awaited.is_in_waiters_stack else Answer.WAITING
+            return Readiness.READY if awaited.is_in_waiters_stack else Readiness.WAITING
         # A resumed run finds the latch open and the stack unchanged, with the roll half done.
         if stamp.launches or stamp.opens or awaited.noted_generation == stamp.generation:
-            return Answer.ASK_INSTANCES
+            return Readiness.ASK_INSTANCES
     if owner.policy == "refresh" and stamp and stamp.launches:
-        return Answer.ASK_INSTANCES
+        return Readiness.ASK_INSTANCES
     # Within one stack, the template itself makes the waiter wait for CloudFormation's part.
-    return Answer.READY if awaited.is_in_waiters_stack or awaited.is_applied else Answer.WAITING
+    if awaited.is_in_waiters_stack or awaited.is_applied:
+        return Readiness.READY
+    return Readiness.WAITING
 
 
 def is_ready(waiter: StepRun, point: Point) -> bool:
@@ -87,9 +89,9 @@ def is_ready(waiter: StepRun, point: Point) -> bool:
         noted_generation=note.generation if note else "",
     )
     answer = judge(awaited)
-    if answer is Answer.ASK_INSTANCES:
+    if answer is Readiness.ASK_INSTANCES:
         return is_rolled_out(source, awaited.progress.stamps[name], is_applied=awaited.is_applied)
-    return answer is Answer.READY
+    return answer is Readiness.READY
 
 
 def publish_roll_owners(step: StepRun, desired: Desired) -> None:

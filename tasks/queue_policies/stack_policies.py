@@ -30,7 +30,7 @@ from phasegate.tasks.queue_policies.ownership import (
 from phasegate.tasks.run.step_run import KnownLater, StepRun
 from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.desired import Desired, default_of
-from phasegate.tasks.stacks.facts import Resource, Stack
+from phasegate.tasks.stacks.facts import Stack, StackResource
 
 # Types whose Ref is the physical id, with the property whose change replaces them.
 _NAMED_BY = {QUEUE: "QueueName", TOPIC: "TopicName", BUCKET: "BucketName"}
@@ -157,12 +157,12 @@ class DeployedPolicies(StackPolicies):
         self.stack, self._still = stack, still
 
     @cached_property
-    def resources(self) -> dict[str, Resource]:
+    def resources(self) -> dict[str, StackResource]:
         """A stale listing would hide a policy, or put it on a queue that has been replaced."""
         if not (self._still and self.stack.status.endswith("_COMPLETE")):
             return self._list_resources()
 
-        def disagreement(listed: dict[str, Resource]) -> str:
+        def disagreement(listed: dict[str, StackResource]) -> str:
             differing = ", ".join(self._differences(listed))
             return f"they disagree on {differing}" if differing else ""
 
@@ -175,7 +175,7 @@ class DeployedPolicies(StackPolicies):
             timeout=self.step.spec.timeout.total_seconds() + Lag.STACK_RESOURCES,
         )
 
-    def _differences(self, listed: Mapping[str, Resource]) -> Iterator[str]:
+    def _differences(self, listed: Mapping[str, StackResource]) -> Iterator[str]:
         # This view knows no resources. The usual one would ask for this very listing.
         view = TemplateView(self.template, self._values(self.parameter))
         for name in self.template.of_type(QUEUE, QUEUE_POLICY, QUEUE_INLINE_POLICY):
@@ -187,7 +187,7 @@ class DeployedPolicies(StackPolicies):
             if found and named and chosen != self.queue_at(found.physical_id).name:
                 yield name
 
-    def _list_resources(self) -> dict[str, Resource]:
+    def _list_resources(self) -> dict[str, StackResource]:
         listed = self.step.stack.reader.resources(self.stack.id)
         absent = ("CREATE_FAILED", "DELETE_COMPLETE", "DELETE_SKIPPED")
         return {

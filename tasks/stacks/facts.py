@@ -102,7 +102,7 @@ def next_move(stack: Stack | None) -> Move:
 
 
 @dataclass(frozen=True)
-class Resource:
+class StackResource:
     logical_id: str
     physical_id: str
     type: str
@@ -121,7 +121,7 @@ class Resource:
 
 
 @dataclass(frozen=True)
-class StackEvent(Resource):
+class StackEvent(StackResource):
     id: str
     time: float
     token: str

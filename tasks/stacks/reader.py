@@ -10,7 +10,7 @@ from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.runtime.waits import SHORTEST_POLL
-from phasegate.tasks.stacks.facts import BUSY, Resource, Stack, StackEvent
+from phasegate.tasks.stacks.facts import BUSY, Stack, StackEvent, StackResource
 
 # How many stacks must be wanted at once for a page of the full listing to be worth a call.
 _READS_PER_PAGE = 4
@@ -133,12 +133,15 @@ class StackReader:
         """Cache a template that was just deployed. GetTemplate may still return the old one."""
         self._templates[stack.id, stack.revision, "Original"] = template
 
-    def resources(self, name_or_id: str) -> dict[str, Resource]:
+    def resources(self, name_or_id: str) -> dict[str, StackResource]:
         # Not DescribeStackResources, which silently stops at 100.
         summaries = self.aws.items(
             "cloudformation", "list_stack_resources", "StackResourceSummaries", StackName=name_or_id
         )
-        return {one["LogicalResourceId"]: Resource(**Resource.fields_of(one)) for one in summaries}
+        return {
+            one["LogicalResourceId"]: StackResource(**StackResource.fields_of(one))
+            for one in summaries
+        }
 
     def events(
         self, stack_id: str, *, since: float, after: str = "", attempts: int = 6

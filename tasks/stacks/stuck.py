@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import AwsError
-from phasegate.tasks.stacks.facts import Resource, Stack
+from phasegate.tasks.stacks.facts import Stack, StackResource
 
 # The statuses that `phasegate recover` can mend, each with the call that does it.
 RECOVERY_CALLS = {
@@ -27,7 +27,7 @@ _WAYS_OUT = {
 }
 
 
-def failed_resources(step: StepRun, stack: Stack) -> list[Resource]:
+def failed_resources(step: StepRun, stack: Stack) -> list[StackResource]:
     step.learn_secrets()
     with suppress(AwsError):
         resources = step.stack.reader.resources(stack.id).values()

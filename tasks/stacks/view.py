@@ -5,7 +5,7 @@ import time
 from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.tasks.aws.consistency import Expectation, Lag, Wait, read_until
 from phasegate.tasks.run.step_journal import StepJournal
-from phasegate.tasks.stacks.facts import Resource, Stack
+from phasegate.tasks.stacks.facts import Stack, StackResource
 from phasegate.tasks.stacks.observers import Observers
 from phasegate.tasks.stacks.reader import StackReader
 from phasegate.tasks.stacks.uploads import Uploads
@@ -24,7 +24,7 @@ class StackView:
         self.observers = Observers()
         self._journal, self._wait = journal, wait
         self._seen: tuple[float, Stack | None] | None = None
-        self._resources: dict[str, Resource] | None = None
+        self._resources: dict[str, StackResource] | None = None
 
     def look(self) -> Stack | None:
         """The stack, as read moments ago unless something has happened since."""
@@ -77,7 +77,7 @@ class StackView:
         """Have the next look read the stack and its resources afresh."""
         self._seen = self._resources = None
 
-    def resources(self) -> dict[str, Resource]:
+    def resources(self) -> dict[str, StackResource]:
         """The stack's resources, cached until it next changes."""
         resources = self._resources
         if resources is None:

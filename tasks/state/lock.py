@@ -67,11 +67,11 @@ def _is_alive(holder: Holder) -> bool:
         return False
     path = _sign_of_life(holder.token)
     if not path.exists():
-        return True  # on another machine, so only the lease can tell
+        return True  # The holder is on another machine, so it counts as alive until it expires.
     try:
         with FileLock(path, timeout=0):
             pass
-        path.touch()
+        path.touch()  # Unlocking may have removed the file, and the next check needs it.
     except (Timeout, OSError):
         return True
     return False
@@ -126,7 +126,7 @@ class Lease:
         self._since = time.time()
         self._stacks: frozenset[str] = frozenset()
         self._alive = FileLock(_sign_of_life(self._token), thread_local=False)
-        self._released = threading.Event()
+        self._unlocked = threading.Event()
         self._writing = threading.Lock()
         self._safe_until = 0.0
         self._lost = False
@@ -141,7 +141,7 @@ class Lease:
                 self._stacks |= set(stacks)
                 self._write(renewing=False)
         except BaseException:
-            self.release()
+            self.unlock()
             raise
         if first:
             start_thread("lease", self._keep_renewing)
@@ -165,7 +165,7 @@ class Lease:
     def _joining(self, mine: Holder, *, renewing: bool) -> Callable[[list[Holder]], list[Holder]]:
         def join(holders: list[Holder]) -> list[Holder]:
             if renewing:
-                self._insist_on(holders)
+                self._check_is_among(holders)
             others = [one for one in holders if one.token != mine.token and _is_alive(one)]
             for other in others:
                 if shared := sorted(set(other.stacks) & set(mine.stacks)):
@@ -179,14 +179,14 @@ class Lease:
         return join
 
     def _keep_renewing(self) -> None:
-        while not self._released.wait(self._seconds / 6) and not self._lost:
+        while not self._unlocked.wait(self._seconds / 6) and not self._lost:
             # A failed renewal is tried again; check_time ends the run if they keep failing.
             with self._writing, suppress(Stopped, Locked, InputError):
-                if not self._released.is_set():
+                if not self._unlocked.is_set():
                     self.check_time()
                     self._write(renewing=True)
 
-    def _insist_on(self, holders: list[Holder]) -> None:
+    def _check_is_among(self, holders: list[Holder]) -> None:
         if all(holder.token != self._token for holder in holders):
             self._lose("it was unlocked or taken over")
 
@@ -196,16 +196,16 @@ class Lease:
         raise Stopped(self._stop.reason)
 
     def check_time(self) -> None:
-        if self._lost or self._released.is_set() or time.time() > self._safe_until:
+        if self._lost or self._unlocked.is_set() or time.time() > self._safe_until:
             self._lose("it could not be renewed in time")
 
     def check(self) -> None:
         """Raise Stopped unless the store still names this run."""
         self.check_time()
-        self._insist_on(self._table.read(next(iter(self._table.keys(self._stacks))))[0])
+        self._check_is_among(self._table.read(next(iter(self._table.keys(self._stacks))))[0])
 
-    def release(self) -> None:
-        self._released.set()
+    def unlock(self) -> None:
+        self._unlocked.set()
         # If the store cannot be reached, the lease simply runs out.
         with self._writing, suppress(Stopped, InputError):
             self._table.evict(self._stacks, [self._token])

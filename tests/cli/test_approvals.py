@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from phasegate.blueprints.language.loader import load
-from phasegate.cli.session import Session
+from phasegate.cli.session import CommandSession
 from phasegate.flows.commands.deploy import deploy
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.run.host import Host
@@ -54,7 +54,7 @@ def terminal():
 
 def start(site, stop=None, **choices):
     """As `deploy --yes` does, without Prefect."""
-    session = Session(Host(), stop or Stop(), yes=True, as_json=False)
+    session = CommandSession(Host(), stop or Stop(), yes=True, as_json=False)
     choices |= {"endpoint": Endpoint(site.box.url), "home": site.home}
     return in_background("run", lambda: session.run(deploy, load(site.path), **choices))
 

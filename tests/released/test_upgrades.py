@@ -173,6 +173,13 @@ def test_an_upgrade_changes_nothing(side_by_side, released, today, release, depl
 
 
 @each_release
+def test_an_upgrade_rolls_no_group_that_the_release_left_running(released, today, site, release):
+    Fleet(samples.policy_for_another_partition()).deploy_twice(released(release), site)
+    assert fleets.running(site) == [OLD] * 2
+    assert changes_by_today(today, site) == NO_CHANGE
+
+
+@each_release
 @pytest.mark.parametrize("deployment", DEPLOYMENTS)
 def test_a_rollback_undoes_the_releases_last_deploy(side_by_side, released, release, deployment):
     def trial(site, release, deployment):

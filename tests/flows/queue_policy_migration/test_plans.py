@@ -8,7 +8,7 @@ import pytest
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.demos.queues import play
-from phasegate.cli.session import Session
+from phasegate.cli.session import CommandSession
 from phasegate.tasks.iam.queue_policies import statements
 from phasegate.tasks.run.host import Host
 from phasegate.tasks.runtime.waits import Stop
@@ -298,7 +298,7 @@ def test_permissions_are_asked_for_only_where_there_are_queue_policies(site):
 
 def test_the_demo(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PHASEGATE_HOME", str(tmp_path))
-    assert play(Session(Host(), Stop(), yes=True, as_json=True)) == 0
+    assert play(CommandSession(Host(), Stop(), yes=True, as_json=True)) == 0
     told = json.loads(capsys.readouterr().out)
     assert told["naive"] == {
         "status": "UPDATE_COMPLETE",

@@ -196,6 +196,17 @@ def cloudformation_roll(policy=None):
     return {"web": step(resources, **keys)}
 
 
+def policy_for_another_partition():
+    """A group with generated bootstrap, whose UpdatePolicy holds only in GovCloud."""
+    policy = {"Fn::If": ["GovCloud", rolling(), NO_VALUE]}
+    bootstrap = {"Group": LINUX | {"env": {"IMAGE": IMAGE}}}
+    web = step(group({"UpdatePolicy": policy}), parameters={"Image": IMAGE}, bootstrap=bootstrap)
+    web["template"]["Conditions"]["GovCloud"] = {
+        "Fn::Equals": [ref("AWS::Partition"), "aws-us-gov"]
+    }
+    return {"web": web}
+
+
 def every_model():
     """A roll whose blueprint has each kind of section, since each is part of a run's fingerprint.
 

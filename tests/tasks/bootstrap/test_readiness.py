@@ -5,10 +5,10 @@ import pytest
 from phasegate.blueprints.language.roll_owner import RollOwner
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.tasks.bootstrap.generations import Stamp
-from phasegate.tasks.bootstrap.readiness import Answer, Awaited, judge
+from phasegate.tasks.bootstrap.readiness import Awaited, Readiness, judge
 from phasegate.tasks.run.bulletins import BootProgress
 
-READY, WAITING, ASK = Answer.READY, Answer.WAITING, Answer.ASK_INSTANCES
+READY, WAITING, ASK = Readiness.READY, Readiness.WAITING, Readiness.ASK_INSTANCES
 IT = frozenset({"It"})
 KEPT = {"It": Stamp("It", True, "g1")}
 LAUNCHING = {"It": Stamp("It", True, "g2", launches=True, opens=True)}

@@ -118,9 +118,9 @@ def test_a_lease_is_renewed_and_a_silent_holder_elsewhere_loses_it(store, monkey
     successor.take(STACKS)
     with pytest.raises(Stopped, match="lost its lock"):
         holder.check()
-    holder.release()
+    holder.unlock()
     successor.check()
-    successor.release()
+    successor.unlock()
 
 
 def test_a_run_that_is_unlocked_changes_nothing_more(site):
