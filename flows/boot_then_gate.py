@@ -43,7 +43,7 @@ from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.change_sets import until_stack_holds_still
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.stacks.settle import settle
+from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.state.notes import BOOT_NOTES
 
 T = TypeVar("T")

@@ -39,7 +39,7 @@ from phasegate.tasks.rollouts.unrolled import with_unrolled_warnings
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
-from phasegate.tasks.stacks.converge import is_unchanged
+from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.snapshot import previous_state

@@ -8,11 +8,11 @@ from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks import deletion
-from phasegate.tasks.stacks.converge import converge
+from phasegate.tasks.stacks.convergence import converge
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.operations import follow, start
-from phasegate.tasks.stacks.settle import settle
+from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.stacks.stuck import RECOVERY_CALLS
 
 # Brings a step's stack to a state. A pattern may call it several times, with different states.

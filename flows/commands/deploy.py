@@ -13,7 +13,7 @@ from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, judge
-from phasegate.tasks.stacks.settle import settle
+from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.state.notes import FAILURE_CAUSE
 from phasegate.tasks.state.records import RunRecord
 

@@ -23,7 +23,7 @@ from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.addresses import readdressed, record_superseded
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.inventory import inventory, retained_warnings
-from phasegate.tasks.stacks.settle import settle
+from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.stacks.snapshot import previous_state, take_snapshot
 from phasegate.tasks.state.notes import FAILURE_CAUSE
 from phasegate.tasks.state.records import RunRecord, RunState

@@ -27,7 +27,7 @@ from phasegate.tasks.run.mode import Direction, Mode
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.change_sets import discard, propose
-from phasegate.tasks.stacks.converge import is_unchanged
+from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, deployed_values, omitted_parameters
 from phasegate.tasks.stacks.diff import Change
 from phasegate.tasks.stacks.facts import Stack, next_move

@@ -18,7 +18,7 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.change_sets import StackMoved, discard, propose
-from phasegate.tasks.stacks.converge import is_unchanged
+from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.diff import (
     Change,

@@ -4,7 +4,7 @@ from phasegate.blueprints.language.values import Secret, fill
 from phasegate.tasks.bootstrap.plan import with_generations
 from phasegate.tasks.rollouts.live_size import keep_live_sizes
 from phasegate.tasks.run.step_run import KnownLater, StepRun
-from phasegate.tasks.stacks.converge import keep_omitted
+from phasegate.tasks.stacks.convergence import keep_omitted
 from phasegate.tasks.stacks.desired import Desired
 
 

@@ -17,7 +17,7 @@ from phasegate.tasks.stacks.desired import changed_parameters
 from phasegate.tasks.stacks.diff import estimate_changes
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.inventory import inventory
-from phasegate.tasks.stacks.settle import settle
+from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.stacks.snapshot import previous_state
 from phasegate.tasks.state.records import Snapshot, StepRecord
 

@@ -14,7 +14,7 @@ from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.runtime.waits import tidying_up
-from phasegate.tasks.stacks.settle import settle
+from phasegate.tasks.stacks.settlement import settle
 
 
 def leave_unfinished(giver: SavedPolicies) -> None:

@@ -21,7 +21,7 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.stacks.settle import settle
+from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.state.notes import MIGRATION_NOTES
 
 

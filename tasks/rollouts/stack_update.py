@@ -17,7 +17,7 @@ from phasegate.tasks.rollouts.roll import Roll
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.stacks.converge import is_unchanged
+from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.notes import ROLL_NOTES, GroupNote, RefreshNote

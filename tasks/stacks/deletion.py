@@ -6,7 +6,7 @@ from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.operations import follow, start
-from phasegate.tasks.stacks.settle import settle
+from phasegate.tasks.stacks.settlement import settle
 
 # Sees the stack at the last moment, and raises Failure to keep it.
 Vet = Callable[[Stack], None]

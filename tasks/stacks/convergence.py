@@ -21,7 +21,7 @@ from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
 from phasegate.tasks.stacks.events import signal_waits
 from phasegate.tasks.stacks.facts import Stack, next_move
 from phasegate.tasks.stacks.operations import follow
-from phasegate.tasks.stacks.settle import has_started, settle
+from phasegate.tasks.stacks.settlement import has_started, settle
 from phasegate.tasks.stacks.snapshot import take_snapshot
 from phasegate.tasks.stacks.stuck import explain_stuck
 from phasegate.tasks.state.records import Operation
