@@ -1,7 +1,7 @@
 """A step's groups, as its template and its blueprint describe them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 
 from phasegate.blueprints.bootstrap.model import Bootstrap
@@ -46,7 +46,10 @@ def group_specs(step: StepRun, desired: Desired) -> list[GroupSpec]:
     rollouts = step.spec.rollout
     if not (rollouts or desired.template.of_type(GROUP)):
         return []
-    view = TemplateView(desired.template, desired.values(step.stack.look()), step.place).expanded
+    # An UpdatePolicy under a condition on the partition counts as possible. Deciding it would
+    # hand some groups from CloudFormation to phasegate, and an upgrade alone would roll them.
+    place = replace(step.place, partition=None)
+    view = TemplateView(desired.template, desired.values(step.stack.look()), place).expanded
     generated = step.blueprint.generated(step.name) if step.spec.bootstrap else {}
     found = []
     for name in _in_rolling_order(step.name, [*rollouts, *view.template.of_type(GROUP)], generated):
