@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 import uuid
 
 import httpx
@@ -218,9 +219,14 @@ def test_a_subflow_that_prefect_starts_late_does_not_hold_up_or_repeat_the_chang
     done = threading.Event()
 
     def meddle(method, path, body, send):
-        if starts_a_subflow(path, body):
-            done.wait(300)
-        return send()
+        if not starts_a_subflow(path, body):
+            return send()
+        done.wait(300)
+        # Both requests go on at once, and SQLite may turn one away. phasegate would not ask again
+        # this late, so the relay does.
+        while (reply := send()).status_code == 503:
+            time.sleep(0.1)
+        return reply
 
     shop.write(SPLIT)
     with Relay(shop.url, meddle) as relay:
