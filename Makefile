@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 export PYTHON
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint tools soak test-thorough test-workers test-install bench
 

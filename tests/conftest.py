@@ -1,5 +1,6 @@
 """Keeps every test on loopback, with dummy keys and no telemetry."""
 
+import gc
 import os
 import subprocess
 import tempfile
@@ -29,6 +30,9 @@ os.environ.update(
     PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
     PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED="false",
 )
+
+# As in the command: at the default threshold, collecting takes two fifths of Prefect's import.
+gc.set_threshold(200_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

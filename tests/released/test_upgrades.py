@@ -16,7 +16,7 @@ from support.released import interruptions, samples, traces
 from support.released.interruptions import EXECUTE, SURGE, TERMINATE, update_with
 from support.released.programs import RELEASES
 from support.released.samples import BAD, NEW, OLD
-from support.site import eventually
+from support.site import PROCESS_PATIENCE, eventually
 
 each_release = pytest.mark.parametrize("release", RELEASES)
 WRITES = (
@@ -299,7 +299,7 @@ def test_a_run_of_the_release_locks_today_out(released, site, release):
     program = released(release)
     with site.box.hold("Setting") as hold:
         job = program.start_engine(site, "deploy")
-        hold.wait()
+        hold.wait(PROCESS_PATIENCE)
         with pytest.raises(Locked, match="operator@example"):
             site.start_deploy().result(timeout=60)
     assert job.document()["state"] == "succeeded"

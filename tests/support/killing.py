@@ -14,7 +14,7 @@ from pathlib import Path
 
 from phasegate.sandbox.faults import is_read
 from phasegate.tasks.runtime.errors import Locked
-from support.site import Site, eventually
+from support.site import PROCESS_PATIENCE, Site, eventually
 
 THOROUGH = "PHASEGATE_TEST_THOROUGH" in os.environ
 _ASKING = threading.Lock()
@@ -47,7 +47,7 @@ def run_and_kill(site, call, moment, command="deploy", inputs=None, **choices):
     }
     with _ASKING:
         print(json.dumps(request), file=_victims().stdin, flush=True)
-    status = int(eventually(lambda: report.exists() and report.read_text(), seconds=300))
+    status = int(eventually(lambda: report.exists() and report.read_text(), PROCESS_PATIENCE))
     if (refusal := report.with_suffix(".locked")).exists():
         raise Locked(refusal.read_text())
     assert status in (0, -signal.SIGKILL), "the run raised an error"

@@ -29,6 +29,8 @@ QUICK = {
     "resource_time": 0.02,
     "instances": {"default": {"boot": 0.2, "configure": 0.05, "healthy_after": 0.1}},
 }
+# Seconds to wait for a new process. On two busy cores, importing Prefect can take over a minute.
+PROCESS_PATIENCE = 300
 
 
 def eventually(look, seconds=120):

@@ -3,6 +3,7 @@
 It imports the engine once and forks for each request, which takes milliseconds and not seconds.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -72,5 +73,6 @@ if __name__ == "__main__":
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for service in ("cloudformation", "sts", "ssm", "sqs", "autoscaling", "ec2", "elb", "elbv2"):
         Session(Endpoint("http://127.0.0.1:9")).client(service, "us-east-1")
+    gc.freeze()  # A collection in a fork would copy every page of the imports.
     for line in sys.stdin:
         _fork(lambda line=line: _supervise(json.loads(line)))

@@ -7,6 +7,7 @@ from support import fleets
 from support.released import samples
 from support.released.samples import BAD, NEW
 from support.released.traces import stored_releases
+from support.site import PROCESS_PATIENCE
 
 SURGE = ("UpdateAutoScalingGroup", "")
 TERMINATE = ("TerminateInstanceInAutoScalingGroup", "")
@@ -46,7 +47,7 @@ def at_a_closed_gate(program, site):
     samples.write(site.folder, samples.tiers())
     with site.box.hold("Server", during="create") as hold:
         job = program.start_engine(site, "deploy")
-        hold.wait()
+        hold.wait(PROCESS_PATIENCE)
         job.wait_until(lambda: [m for m in fleets.moments(site, "booted") if m.stack == "app-web"])
         job.kill()
     assert [text for name, text in stored_releases(site).items() if "app-web" in name] == ["closed"]

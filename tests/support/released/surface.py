@@ -6,6 +6,7 @@ from pathlib import Path
 from support.released import samples
 from support.released.comparison import fields
 from support.released.samples import IMAGE, NEW, setting, step
+from support.site import PROCESS_PATIENCE
 
 # A row of --help starts with its names, and two spaces part those from its description.
 _ROW = re.compile(r"^│ (\*?) {0,3}(\S+(?: \S+)*)(.*)│$", re.MULTILINE)
@@ -134,7 +135,7 @@ def _while_locked(command):
         samples.write(site.folder, {"a": step(setting())})
         with site.box.hold("Setting") as hold:
             job = program.start_engine(site, "deploy")
-            hold.wait()
+            hold.wait(PROCESS_PATIENCE)
             document = program.json(site, command, "--yes")
             job.kill()
         return document

@@ -13,7 +13,7 @@ from support import fleets
 from support.released import samples
 from support.released.comparison import fields
 from support.released.samples import BAD, IMAGE, LINUX, NEW, group, server, setting, step
-from support.site import eventually
+from support.site import PROCESS_PATIENCE, eventually
 
 _VARYING = {
     "<generation>": r"\b\d{8}-\d{6}-[0-9a-f]{8}\b",
@@ -170,7 +170,7 @@ def state_on_disk(program, site):
     program.deploy(site)
     with site.box.hold("Setting", during="update") as hold:
         job = program.start_engine(site, "deploy", inputs={"image": NEW})
-        hold.wait()
+        hold.wait(PROCESS_PATIENCE)
         [file] = site.home.rglob("locks.json")
         lock = json.loads(generalised(site, file.read_text()))
     job.output()

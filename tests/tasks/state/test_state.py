@@ -16,7 +16,7 @@ from phasegate.tasks.state import lock
 from phasegate.tasks.state.lock import Lease, LockTable
 from phasegate.tasks.state.stores import FolderStore, S3Store
 from support.killing import run_and_kill
-from support.site import Site, eventually
+from support.site import PROCESS_PATIENCE, Site, eventually
 from support.stacks import chain, value, values
 
 STACKS = ["1/us-east-1/a", "1/eu-west-1/b"]
@@ -71,7 +71,7 @@ def test_of_two_racing_processes_exactly_one_proceeds(site, state):
     site.blueprint({"a": value("x")}, **state)
     with site.box.hold("Thing") as hold:
         racers = [in_background("racer", lambda: run_and_kill(site, -1, "")) for _ in range(2)]
-        hold.wait()
+        hold.wait(PROCESS_PATIENCE)
         loser = eventually(lambda: next((racer for racer in racers if racer.done()), None))
         with pytest.raises(Locked, match="running `deploy`"):
             loser.result()
