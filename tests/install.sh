@@ -25,9 +25,7 @@ export PYTHONPATH="$PWD"
 pip install --constraint "$root/constraints.txt" ../wheels/phasegate-*.whl
 phasegate demo
 
-public=$root/../shared/templates/aws-samples/EC2/InstanceWithCfnInit.yaml
-[ -f "$public" ] || public=$root/tests/docs_files/README/db.yaml
-cp "$public" server.yaml
+cp "$root/tests/docs_files/README/db.yaml" server.yaml
 phasegate init server.yaml
 phasegate check .
 phasegate plan --sandbox
