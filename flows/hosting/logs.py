@@ -6,7 +6,7 @@ from uuid import UUID
 
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
-from prefect.exceptions import MissingContextError
+from prefect.exceptions import CancelledRun, MissingContextError
 
 from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.runtime.events import Event
@@ -24,9 +24,7 @@ class RunLog:
     def hear(self, event: Event) -> None:
         if event.kind != "progress":
             is_bad = event.kind == "warning" or "failed" in event.state
-            level = logging.WARNING if is_bad else logging.INFO
-            self.write(level, str(event))
-            self._repeat_in_top_flow_run(level, str(event))
+            self.write(logging.WARNING if is_bad else logging.INFO, str(event))
 
     def write(self, level: int, text: str) -> None:
         try:
@@ -34,6 +32,7 @@ class RunLog:
         except MissingContextError:  # This thread was started before the flow run.
             logger = self._top_logger
         logger.log(level, "%s", text, extra={_OURS: True})
+        self._repeat_in_top_flow_run(level, text)
 
     def _repeat_in_top_flow_run(self, level: int, text: str) -> None:
         """Prefect keeps a subflow's log apart, and `trigger --wait` reads only the top one."""
@@ -55,9 +54,10 @@ def _is_news(record: logging.LogRecord) -> bool:
     if getattr(record, _OURS, False):
         return True
     about_our_task = str(getattr(record, "task_name", "")).startswith("phasegate-")
-    # Prefect raises a Failed state's error again, and logs that as unexpected.
-    about_our_failure = bool(record.exc_info and isinstance(record.exc_info[1], Failure))
-    return not (about_our_task or about_our_failure or "temporary server" in str(record.msg))
+    # Prefect raises an error for a Failed or Cancelled last state, and logs that as unexpected.
+    error = record.exc_info[1] if record.exc_info else None
+    about_our_ending = isinstance(error, Failure | CancelledRun)
+    return not (about_our_task or about_our_ending or "temporary server" in str(record.msg))
 
 
 for _name in ("prefect", "prefect.flow_runs", "prefect.task_runs", "prefect.server.api.server"):

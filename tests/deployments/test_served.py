@@ -234,6 +234,17 @@ def a_cancel_ends_a_run_that_awaits_approval_and_the_fleet_serves_on(service):
 
 
 @scenario
+def a_cancel_of_a_subflow_ends_the_whole_run(service):
+    api, fleet = service.api, service.fleet("inner")
+    run = api.start("fleet", {"env": "inner", "image": NEW})
+    api.paused(run)
+    (roll,) = api.subflows(run)
+    api.cancel(roll["id"])
+    assert [api.ended(one)["state_type"] for one in (run, roll["id"])] == ["CANCELLED"] * 2
+    assert fleet.fewest_serving() == 2
+
+
+@scenario
 def two_approvals_at_once_cannot_be_confused(service):
     api = service.api
     run = api.start("pair", {})
@@ -391,7 +402,7 @@ def test_scenario(service, name):
     service.played[name].result()
 
 
-def test_stopping_the_service_stops_its_server_and_leaves_no_auth_string_behind(service):
+def test_stopping_the_service_stops_its_server_and_leaves_no_auth_string_or_traceback(service):
     for played in service.played.values():
         played.exception()
     service.process.send_signal(signal.SIGINT)
@@ -400,3 +411,4 @@ def test_stopping_the_service_stops_its_server_and_leaves_no_auth_string_behind(
         httpx.get(f"{service.url}/health")
     stored = [path for path in (service.site.folder / "prefect").glob("*") if path.is_file()]
     assert not any(b"s3cret" in path.read_bytes() for path in [service.log, *stored])
+    assert "Traceback" not in service.log.read_text()

@@ -117,6 +117,7 @@ def test_a_deploy_shows_both_subflows_and_a_task_run_for_each_unit(shop):
     assert "Passed bake" in api.task_log(rolled[gate]["id"])
     assert "Rolling Group: 2 of 2" in api.log(roll["id"])
     assert api.log(top["id"]).count("batch 2: 1 replaced") == 1
+    assert api.log(top["id"]).count("q: queue policies: pin: completed after") == 1
 
     runs = [top, roll, migration]
     stored = [
