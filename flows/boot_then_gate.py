@@ -16,7 +16,12 @@ configures in 3 s:
 They are ready in 30 + 4 x 3 = 42 s, where one after another they would take 4 x 33 = 132 s. If db
 fails at 32 s, the three closed latches are marked as failed, and nothing configures against it.
 
-`flows.lifecycle` starts the steps side by side. This module is what each of them does.
+A generation is one version of what a resource launches. Each has a latch of its own, so that new
+instances never pass a latch that was opened for older ones. A stamp says which generation a
+resource gets in one change.
+
+`flows.lifecycle` starts the steps side by side, within the command's own flow run. Each step then
+calls `boot_in_parallel`, and after it `gate_on_readiness`.
 """
 
 from collections.abc import Callable

@@ -129,7 +129,7 @@ def _phase(
 
 
 # A queue can also move to another stack. Its old stack then makes only the first phase, and the new
-# one only the second, in either order.
+# one, its heir, only the second, in either order.
 
 
 def delete_with_migration(

@@ -63,11 +63,11 @@ def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
     """Update a stack, replace its groups' instances in batches, and go back if they fail."""
     step = update.step
     if step.direction is Direction.BACK:
-        return _go_back(update, desired)
+        return _roll_to_earlier_state(update, desired)
 
     # 1. An earlier attempt may have been interrupted on its way back from a failed roll.
     if unfinished := update.notes.undoing:
-        message = _undo(update, unfinished)
+        message = _undo_failed_roll(update, unfinished)
         if unfinished.fingerprint == step.journal.fingerprint:
             raise Failure(message)  # The same version would only fail again.
 
@@ -79,10 +79,10 @@ def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
     except Failure as error:
         if update.objection and update.ended_as("UPDATE_COMPLETE"):
             # The update completed before it could be cancelled.
-            raise _give_up(update, update.objection) from None
+            raise _go_back_and_fail(update, update.objection) from None
         raise Failure(f"{error}{_clear_up_failed_update(update, specs)}") from None
     if update.objection:
-        raise _give_up(update, update.objection)
+        raise _go_back_and_fail(update, update.objection)
 
     # 3. Roll one group after another. If any of them fails, they all go back.
     try:
@@ -96,7 +96,7 @@ def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
             if roll.spec.has_batches:
                 _roll_in_batches(roll)
     except Failure as error:
-        raise _give_up(update, str(error)) from None
+        raise _go_back_and_fail(update, str(error)) from None
     return stack
 
 
@@ -112,6 +112,7 @@ def _roll_in_batches(roll: Roll) -> None:
             # Nothing is suspended or raised between batches, so the group scales as usual.
             _pass_gates_between_batches(roll)
             group = roll.changes.look()
+        # Suspend scaling, grow, wait for signals and health, terminate old instances, and resume.
         label = roll.next_batch
         with roll.step.journal.span("batch", label):
             group = roll.step.task(label, replace_batch, roll, label, group)
@@ -150,7 +151,8 @@ class _StillFailing(Failure):
         )
 
 
-def _go_back(update: StackUpdate, earlier: Desired) -> Stack:
+def _roll_to_earlier_state(update: StackUpdate, earlier: Desired) -> Stack:
+    """Restore the stack, and then its instances: for a rollback, or after a failed roll."""
     step, stack = update.step, update.step.stack.look()
     if not (stack and is_unchanged(step, earlier, stack)):
         earlier = keep_live_sizes(step, earlier)
@@ -175,16 +177,16 @@ def _roll_back_instances(update: StackUpdate, specs: Sequence[GroupSpec]) -> Non
         raise _StillFailing(still_failing)
 
 
-def _give_up(update: StackUpdate, cause: str) -> Failure:
+def _go_back_and_fail(update: StackUpdate, cause: str) -> Failure:
     """Journal that the roll has failed, go back, and give the failure to raise."""
     step = update.step
     undo = UndoNote(cause=step.secrets.scrub(cause), fingerprint=step.journal.fingerprint)
     update.notes.undoing = undo
     update.save()
-    return Failure(_undo(update, undo))
+    return Failure(_undo_failed_roll(update, undo))
 
 
-def _undo(update: StackUpdate, undo: UndoNote) -> str:
+def _undo_failed_roll(update: StackUpdate, undo: UndoNote) -> str:
     """Go back to the stack and the instances of before the run, and say how that went."""
     step = update.step
     step.halt.request()
@@ -197,7 +199,7 @@ def _undo(update: StackUpdate, undo: UndoNote) -> str:
         step.log.warn(f"{undo.cause} Going back to the earlier version.")
         rejected = update.targets()
         try:
-            _go_back(update, previous_state(step, step.record.before))
+            _roll_to_earlier_state(update, previous_state(step, step.record.before))
             if same := [
                 name for name, now in update.targets().items() if rejected.get(name) == now
             ]:

@@ -1,4 +1,8 @@
-"""What happens to one step. This is where the three patterns are nested."""
+"""What happens to one step. This is where the three patterns are nested.
+
+The patterns call Prefect's flows and tasks through `step.subflow` and `step.task`. Those keep
+secrets out of Prefect's records, and do the work exactly once even if Prefect fails.
+"""
 
 from functools import partial
 
