@@ -11,8 +11,9 @@ demo: .venv/installed
 	$(BIN)/phasegate demo
 
 # Most tests spend their time waiting on the sandbox, so there are more workers than cores.
+# Files run in their own order: sorted by size, those that start Prefect would all run at the end.
 test: .venv/installed-dev
-	$(BIN)/pytest --quiet --numprocesses 4 --dist loadfile
+	$(BIN)/pytest --quiet --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

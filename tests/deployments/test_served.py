@@ -1,6 +1,7 @@
-"""One real `phasegate serve` with its own server, and callers that use it all at once.
+"""One real `phasegate serve` with its own server, and callers that use it side by side.
 
-Each scenario has an environment to itself. They start together, and each test awaits its own.
+Each scenario has an environment to itself. They start in the order written, so those that mostly
+wait for a clock come first. Each test awaits its own.
 """
 
 import json
@@ -25,6 +26,9 @@ from support.stacks import TABLE, VALUE, value
 AUTH = "ci:s3cret-for-tests"
 ENV = {"env": {"default": "main", "pattern": "[a-z]+"}}
 SCENARIOS = {}
+# Each run is a process. With many more than there are cores, the server gets too little time to
+# hear their heartbeats, and marks live runs as crashed.
+AT_ONCE = 4
 
 
 def scenario(play):
@@ -114,7 +118,7 @@ def service(tmp_path_factory):
                 stdout=output,
                 stderr=output,
             )
-        pool = ThreadPoolExecutor(len(SCENARIOS))
+        pool = ThreadPoolExecutor(AT_ONCE)
         try:
             eventually(lambda: process.poll() is not None or "Ctrl-C" in log.read_text(), 300)
             assert process.poll() is None, log.read_text()
@@ -127,7 +131,7 @@ def service(tmp_path_factory):
                 process.wait(90)
             except subprocess.TimeoutExpired:
                 process.kill()
-            pool.shutdown(wait=False)
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 @scenario
@@ -141,6 +145,35 @@ def a_kill_in_mid_roll_leaves_no_subflow_running(service):
     assert api.ended(run)["state_type"] == "CRASHED"
     assert api.ended(roll["id"])["state_type"] == "CRASHED"
     assert fleet.fewest_serving() == 2
+
+
+def scheduled_rehearsal(service, name):
+    api = service.api
+    service.deploy_directly(name)
+    run = patiently(lambda: [one for one in api.runs(name, "rehearse") if one["start_time"]])[0]
+    api.send("POST", f"/deployments/{run['deployment_id']}/pause_deployment").raise_for_status()
+    for one in api.runs(name, "rehearse"):
+        if one["start_time"]:
+            api.ended(one["id"])
+    assert run["auto_scheduled"]
+    built = {moment.stack for moment in service.site.operations() if name in moment.stack}
+    assert len(built) > 1
+    assert built & set(service.stacks("")) == {f"{name}-main-a"}
+    assert len(service.history(f"{name}-main-a")) == 1
+    return api.run(run["id"])
+
+
+@scenario
+def a_schedule_fires_a_rehearsal_that_passes(service):
+    assert scheduled_rehearsal(service, "quick")["state_type"] == "COMPLETED"
+
+
+@scenario
+def a_slower_scheduled_rehearsal_fails_on_its_rto(service):
+    run = scheduled_rehearsal(service, "slow")
+    assert run["state_type"] == "FAILED"
+    assert "RTO" in run["state"]["message"]
+    assert "failed" in service.api.events(run["id"], "rto-missed")
 
 
 @scenario
@@ -302,35 +335,6 @@ def a_trigger_is_no_consent_to_lose_data(service):
     assert refused.returncode == 2
     assert "db.Table" in refused.stdout
     assert len(service.history("data-main-db")) == 1
-
-
-def scheduled_rehearsal(service, name):
-    api = service.api
-    service.deploy_directly(name)
-    run = patiently(lambda: [one for one in api.runs(name, "rehearse") if one["start_time"]])[0]
-    api.send("POST", f"/deployments/{run['deployment_id']}/pause_deployment").raise_for_status()
-    for one in api.runs(name, "rehearse"):
-        if one["start_time"]:
-            api.ended(one["id"])
-    assert run["auto_scheduled"]
-    built = {moment.stack for moment in service.site.operations() if name in moment.stack}
-    assert len(built) > 1
-    assert built & set(service.stacks("")) == {f"{name}-main-a"}
-    assert len(service.history(f"{name}-main-a")) == 1
-    return api.run(run["id"])
-
-
-@scenario
-def a_schedule_fires_a_rehearsal_that_passes(service):
-    assert scheduled_rehearsal(service, "quick")["state_type"] == "COMPLETED"
-
-
-@scenario
-def a_slower_scheduled_rehearsal_fails_on_its_rto(service):
-    run = scheduled_rehearsal(service, "slow")
-    assert run["state_type"] == "FAILED"
-    assert "RTO" in run["state"]["message"]
-    assert "failed" in service.api.events(run["id"], "rto-missed")
 
 
 @scenario
