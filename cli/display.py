@@ -1,7 +1,6 @@
 """Showing a run as it goes: a live view on a terminal, plain lines anywhere else."""
 
 import re
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,8 @@ from rich.text import Text
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.reports.text import STYLES, plain
-from phasegate.tasks.runtime.events import Event
+from phasegate.runtime import clock
+from phasegate.tasks.control.events import Event
 
 _COUNTDOWN = re.compile(r"[\d.]+ (?:s|min|h \d+ min) left")
 _REPEAT_SECONDS = 60.0
@@ -36,7 +36,7 @@ class Display:
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True)
-        self._began = time.time()
+        self._began = clock.now()
         self._told: dict[str, tuple[str, float]] = {}
 
     def hear(self, event: Event) -> None:
@@ -108,7 +108,7 @@ class LiveDisplay(Display):
             rows.sort(key=lambda named: urgency.get(named[1].state, 3))
             table.caption = f"and {len(rows) - room} more steps"
         for name, row in rows[:room]:
-            elapsed = spoken((row.ended or time.time()) - row.started) if row.started else ""
+            elapsed = spoken((row.ended or clock.now()) - row.started) if row.started else ""
             state = plain(row.state, STYLES.get(row.state, "dim"))
             table.add_row(
                 plain(name), state, elapsed, plain(row.detail or self._awaited(name, row))

@@ -10,7 +10,7 @@ from cyclopts import App, CycloptsError, Group
 
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.output import print_json
-from phasegate.tasks.runtime.errors import Failure, Locked, Stopped
+from phasegate.tasks.control.errors import Failure, Locked, Stopped
 
 # The commands, as --help groups and describes them. Each one's module is imported when it is used.
 COMMANDS = {

@@ -3,8 +3,6 @@
 import os
 import select
 import sys
-import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -13,8 +11,10 @@ from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.cli.display import Display
 from phasegate.reports.text import plain
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_lock
+from phasegate.tasks.control.errors import Stopped
 from phasegate.tasks.run.host import Declaration, Host, HostedRun, Question
-from phasegate.tasks.runtime.errors import Stopped
 from phasegate.tasks.state.lock import actor
 from phasegate.tasks.state.records import RunRecord
 
@@ -27,7 +27,7 @@ class PromptingHost(Host):
     def __init__(self, inner: Host, display: Display) -> None:
         self._inner, self._display = inner, display
         self._run: HostedRun | None = None
-        self._terminal = threading.Lock()
+        self._terminal = new_lock()
 
     def flow(self, run: HostedRun, command: str, work: Callable[[], RunRecord]) -> RunRecord:
         self._run = run
@@ -63,14 +63,14 @@ def at_terminal() -> bool:
 
 
 def _prompt(question: Question) -> Verdict:
-    give_up_at, allowed = time.monotonic() + question.timeout, spoken(question.timeout)
+    give_up_at, allowed = clock.monotonic() + question.timeout, spoken(question.timeout)
     words = plain(f"{question.step}: {question.text} Approve within {allowed}? [y/n] ").plain
     while True:
         _discard_typed_ahead()
         print(words, end="", file=sys.stderr, flush=True)
         while not select.select([sys.stdin], [], [], 0.2)[0]:
             question.check_still_wanted()
-            if time.monotonic() > give_up_at:
+            if clock.monotonic() > give_up_at:
                 print(file=sys.stderr)
                 return Verdict("failed", f"nobody answered within {allowed}")
         typed = b""

@@ -17,11 +17,11 @@ from phasegate.cli.signals import stopping_on_signals
 from phasegate.flows.hosting.server import embedded_server
 from phasegate.flows.hosting.settings import silence_console
 from phasegate.reports.text import plan_lines, summary_lines
+from phasegate.runtime.threads import in_background
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.host import Host
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.runtime.threads import in_background
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.records import RunRecord
 
 Engine = Callable[[Blueprint, Options], RunRecord]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.waits import Stop
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Finding the approvals that runs wait for, and answering one."""
 
-import time
 from collections.abc import Sequence
 from uuid import UUID
 
@@ -12,7 +11,8 @@ from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.hosting.approval_records import Answer, Asked, Records
 from phasegate.flows.hosting.client import PAGE, Api, in_state
-from phasegate.tasks.runtime.errors import Failure
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import Failure
 
 _PICKUP_SECONDS = 60.0
 _OUTCOMES = {"approve": "approved", "reject": "rejected"}
@@ -32,7 +32,7 @@ def pending(api: Api) -> list[Asked]:
 
 def describe(asked: Asked) -> str:
     inputs = " ".join(f"{name}={as_text(value)}" for name, value in asked.inputs.items())
-    left = spoken(max(0.0, asked.expires - time.time()))
+    left = spoken(max(0.0, asked.expires - clock.now()))
     return f"{asked.id}  {asked.blueprint}, step {asked.step}: {asked.text} ({left} left) {inputs}"
 
 
@@ -58,11 +58,11 @@ def answer(api: Api, asked: Asked, given: Answer) -> None:
         how = _OUTCOMES.get(standing.decision, standing.decision)
         by = f" by {standing.by}" if standing.by else ""
         raise Failure(f"Too late: {asked.id} was {how}{by}. Your answer has no effect.")
-    give_up_at = time.monotonic() + _PICKUP_SECONDS
+    give_up_at = clock.monotonic() + _PICKUP_SECONDS
     while any(one.id == asked.id for one in records.questions()):
-        if time.monotonic() > give_up_at:
+        if clock.monotonic() > give_up_at:
             raise Failure(
                 f"The answer is stored, but the flow run {asked.flow_run} has not taken it. "
                 "If that run is dead, trigger it again, and it will ask afresh."
             )
-        time.sleep(0.5)
+        clock.sleep(0.5)

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.hosting.server import Server
 from phasegate.flows.hosting.settings import NO_TELEMETRY
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.state.stores import home
 
 

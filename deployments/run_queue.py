@@ -23,7 +23,7 @@ from phasegate.blueprints.problems import InputError
 from phasegate.deployments.offers import Offer
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import PAGE, Api, ApiError, in_state, this_flow_run
-from phasegate.tasks.runtime.waits import Pending, Stop, wait_for
+from phasegate.tasks.control.waits import Pending, Stop, wait_for
 
 LONGEST_WAIT = 24 * 3600.0
 _ACTIVE = [

@@ -15,7 +15,7 @@ from phasegate.deployments.connection import api_address, connected, use_server
 from phasegate.deployments.local_server import local_server
 from phasegate.deployments.offers import Offer
 from phasegate.deployments.registry import Placement, publish
-from phasegate.tasks.runtime.errors import Failure
+from phasegate.tasks.control.errors import Failure
 
 _POLL_SECONDS = 2.0
 

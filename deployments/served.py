@@ -20,11 +20,11 @@ from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, ApiError, Json, this_flow_run
 from phasegate.flows.hosting.conduct import conduct
 from phasegate.flows.hosting.publisher import announce
+from phasegate.tasks.control.errors import Stopped
+from phasegate.tasks.control.events import Event
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Host
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.runtime.errors import Stopped
-from phasegate.tasks.runtime.events import Event
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.records import RunRecord
 
 Engine = Callable[[Blueprint, Options], RunRecord]

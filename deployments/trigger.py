@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 from collections.abc import Callable, Mapping
 from uuid import UUID
 
@@ -21,8 +20,9 @@ from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import PAGE, Api, ApiError, Json
-from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.waits import poll_interval
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.waits import poll_interval
 
 _EXIT_STATUS = {"refused": 2, "locked": 3}
 _UNCLAIMED_SECONDS = 30.0
@@ -111,7 +111,7 @@ def follow(api: Api, flow_run: UUID, say: Callable[[str], None]) -> FlowRun:
     def lines_from(client: SyncPrefectClient, offset: int) -> list[Log]:
         return client.read_logs(its_log, limit=PAGE, offset=offset)
 
-    began, seen, hinted = time.monotonic(), 0, False
+    began, seen, hinted = clock.monotonic(), 0, False
     while True:
         try:
             run = api.ask(lambda client: client.read_flow_run(flow_run))
@@ -125,11 +125,11 @@ def follow(api: Api, flow_run: UUID, say: Callable[[str], None]) -> FlowRun:
                 say(line.message)
         if run.state_type in TERMINAL_STATES:
             return run
-        waited = time.monotonic() - began
+        waited = clock.monotonic() - began
         if run.state_type == StateType.SCHEDULED and waited > _UNCLAIMED_SECONDS and not hinted:
             say("Nothing has picked the run up yet. Is `phasegate serve` or a worker running?")
             hinted = True
-        time.sleep(min(5.0, max(1.0, poll_interval(waited))))
+        clock.sleep(min(5.0, max(1.0, poll_interval(waited))))
 
 
 def exit_status(run: FlowRun) -> int:

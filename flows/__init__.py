@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from phasegate.blueprints.problems import InputError
 from phasegate.flows.hosting.settings import keep_embedded_server_private
-from phasegate.tasks.runtime.errors import Locked
+from phasegate.tasks.control.errors import Locked
 
 keep_embedded_server_private()
 

@@ -17,9 +17,9 @@ from phasegate.flows.commands.rehearse import rehearse as run_rehearse
 from phasegate.flows.commands.rollback import rollback as run_rollback
 from phasegate.flows.hosting.conduct import conduct
 from phasegate.flows.hosting.unattended import refuse_unanswerable
+from phasegate.tasks.control.errors import Locked
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.runtime.errors import Locked
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.records import RunRecord
 
 

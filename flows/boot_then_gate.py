@@ -39,12 +39,12 @@ from phasegate.tasks.bootstrap.latches import Latches
 from phasegate.tasks.bootstrap.plan import refusals
 from phasegate.tasks.bootstrap.readiness import publish_completions, publish_roll_owners
 from phasegate.tasks.bootstrap.situation import Choice, choose_generations
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.launch import StackChange
 from phasegate.tasks.release import release
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.change_sets import until_stack_holds_still
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack

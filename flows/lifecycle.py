@@ -1,6 +1,5 @@
 """What every command that changes AWS goes through: lock, plan, confirm, act, record."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -11,6 +10,10 @@ from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.queue_policy_migration import finish_moves_between_steps
 from phasegate.flows.rolling_update import restore_interrupted_batches
 from phasegate.flows.step import StepOutcome
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import Locked, Stopped, TimedOut, Unreachable
+from phasegate.tasks.control.scheduler import Graph, run_graph
+from phasegate.tasks.control.waits import Pending, wait_for
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.steps import scrub_plan
 from phasegate.tasks.queue_policies.recovery import protect_bare_queues
@@ -20,9 +23,6 @@ from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import Errors, RunOutcome, describe, state_after
-from phasegate.tasks.runtime.errors import Locked, Stopped, TimedOut, Unreachable
-from phasegate.tasks.runtime.scheduler import Graph, run_graph
-from phasegate.tasks.runtime.waits import Pending, wait_for
 from phasegate.tasks.state.lock import Lease
 from phasegate.tasks.state.records import Remark, RunKind, RunRecord
 
@@ -87,7 +87,7 @@ def confirmed_plan(run: Run, make_plan: Callable[[], Plan]) -> Plan:
             run.forget()
         raise
     run.record.remarks += [
-        Remark(time=time.time(), kind="warning", step=planned.step, text=text)
+        Remark(time=clock.now(), kind="warning", step=planned.step, text=text)
         for planned in plan.steps.values()
         for text in planned.warnings
     ]
@@ -100,12 +100,12 @@ def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutc
 
     def act_and_record() -> RunRecord:
         if not run.resumed:
-            record.started = time.time()
+            record.started = clock.now()
         elif record.unfinished:
             record.attempts += 1
         record.finished = None
         state, message = act()
-        record.finished = time.time()
+        record.finished = clock.now()
         try:
             run.enter(state, message)
         except Stopped as error:

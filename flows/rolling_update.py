@@ -26,6 +26,7 @@ from collections.abc import Sequence
 from prefect import flow
 
 from phasegate.tasks.batch import replace_batch
+from phasegate.tasks.control.errors import Failure, Halted, Stopped
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.launch import StackChange
 from phasegate.tasks.rollouts.group_changes import GroupChanges, left_behind
@@ -38,7 +39,6 @@ from phasegate.tasks.rollouts.stack_update import StackUpdate
 from phasegate.tasks.rollouts.unrolled import with_unrolled_warnings
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
 from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack

@@ -8,12 +8,13 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import itertools
-import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from phasegate.runtime import clock
 from phasegate.sandbox.faults import Faults, Hold, error_for
 from phasegate.sandbox.inbox import Handle
 from phasegate.sandbox.moto_backend import MotoBackend
@@ -25,6 +26,7 @@ T = TypeVar("T")
 Handler = Callable[["Region", Json], Json]
 MODELLED = {"cloudformation", "autoscaling", "elb", "elbv2", "sts"}
 _HANDLERS: dict[tuple[str, str], Handler] = {}
+_CAUSE: ContextVar[Call | None] = ContextVar("cause", default=None)
 
 
 def action(service: str, name: str) -> Callable[[Handler], Handler]:
@@ -38,10 +40,11 @@ def action(service: str, name: str) -> Callable[[Handler], Handler]:
 
 
 class Cloud:
-    def __init__(self, scenario: Scenario, account: str, url: str) -> None:
-        self.account, self.url = account, url
+    def __init__(self, scenario: Scenario, account: str, url: str, moto: MotoBackend) -> None:
+        self.account, self.url, self.moto = account, url, moto
         self.faults = Faults(scenario)
-        self.moto = MotoBackend(account, url)
+        self.witnesses: list[Callable[[Call | Moment], None]] = []
+        """Each sees every call and moment as it is recorded, with the cloud as it then is."""
         self.calls: list[Call] = []
         self.timeline: list[Moment] = []
         self.stand_ins: dict[StandIn, None] = {}
@@ -61,6 +64,15 @@ class Cloud:
             self._regions[account, name] = Region(self, account, name)
         return self._regions[account, name]
 
+    @property
+    def regions(self) -> list[Region]:
+        return list(self._regions.values())
+
+    @property
+    def cause(self) -> Call | None:
+        """The call from outside that led to what is happening now, however long ago it was."""
+        return _CAUSE.get()
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)  # The loop holds tasks only weakly.
@@ -73,6 +85,8 @@ class Cloud:
 
     @contextmanager
     def logged(self, call: Call) -> Iterator[None]:
+        # The tasks and timers that the call starts inherit this.
+        cause = _CAUSE.set(call if call.caller in ("client", "observer") else self.cause)
         try:
             yield
         except AwsError as error:
@@ -80,6 +94,12 @@ class Cloud:
             raise
         finally:
             self.calls.append(call)
+            self.show(call)
+            _CAUSE.reset(cause)
+
+    def show(self, record: Call | Moment) -> None:
+        for witness in self.witnesses:
+            witness(record)
 
 
 class Region:
@@ -96,13 +116,13 @@ class Region:
 
     def record(self, kind: Any, what: str, **details: Any) -> None:
         """Add a moment to the timeline."""
-        self.cloud.timeline.append(
-            Moment(time.time(), self.account, self.name, kind, what, **details)
-        )
+        moment = Moment(clock.now(), self.account, self.name, kind, what, **details)
+        self.cloud.timeline.append(moment)
+        self.cloud.show(moment)
 
     def call(self, caller: Caller, service: str, name: str, /, **params: Any) -> Json:
         """Make and log a call for CloudFormation or an instance. Faults strike only instances."""
-        call = Call(time.time(), caller, self.account, self.name, service, name, params)
+        call = Call(clock.now(), caller, self.account, self.name, service, name, params)
         with self.cloud.logged(call):
             self.cloud.faults.throttle(call)
             if fault := self.cloud.faults.for_call(call):

@@ -1,14 +1,13 @@
 """Decides which calls and resources go wrong, and which resources a test is holding."""
 
 import asyncio
-import random
-import threading
-import time
 from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Self
 
+from phasegate.runtime import chance, clock
+from phasegate.runtime.threads import new_event
 from phasegate.sandbox.records import Call
 from phasegate.sandbox.scenario import Fault, Phase, Scenario
 from phasegate.sandbox.wire import AwsError
@@ -33,7 +32,7 @@ class Faults:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self._rates = {str(service): rate for service, rate in scenario.throttle.items()}
-        self._random = random.Random(scenario.seed)
+        self._random = chance.seeded(scenario.seed)
         self._matched: Counter[int] = Counter()
         self._struck: Counter[int] = Counter()
         self._buckets: dict[tuple[str, str, str], tuple[float, float]] = {}
@@ -44,7 +43,7 @@ class Faults:
         if rate is None or call.caller not in ("client", "instance"):
             return
         key = call.account, call.region, call.service
-        now, size = time.monotonic(), max(rate, 1)
+        now, size = clock.monotonic(), max(rate, 1)
         tokens, then = self._buckets.get(key, (size, now))
         tokens = min(size, tokens + (now - then) * rate)
         if tokens < 1:
@@ -115,7 +114,7 @@ class Hold:
         self, loop: asyncio.AbstractEventLoop, resource: str, stack: str, during: Phase | None
     ) -> None:
         self._loop, self._resource, self._stack, self._during = loop, resource, stack, during
-        self._reached = threading.Event()
+        self._reached = new_event()
         self._released = asyncio.Event()
 
     def wait(self, timeout: float = 60) -> None:

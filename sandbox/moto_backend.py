@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import threading
 from functools import cache
 from typing import Any
 from urllib.parse import urlencode
@@ -12,11 +11,13 @@ from botocore.parsers import create_parser
 from botocore.serialize import create_serializer
 from botocore.utils import percent_encode_sequence
 
+from phasegate.runtime.threads import new_module_lock
+from phasegate.sandbox.faults import is_read
 from phasegate.sandbox.scenario import SERVICES
 from phasegate.sandbox.wire import AwsError, Json, Request, Response, model, not_modelled
 
 # moto's state belongs to the process and is not thread-safe.
-_LOCK = threading.Lock()
+_LOCK = new_module_lock()
 _ACCOUNTS = itertools.count(123456789012)
 _PRIVATE_ACCOUNTS = itertools.count(907000000001)
 _HOP_HEADERS = {"content-length", "transfer-encoding", "expect", "host"}
@@ -39,9 +40,11 @@ def _app(service: str) -> Any:
 class MotoBackend:
     """Calls moto in this process, and keeps one sandbox's data apart from any other's."""
 
-    def __init__(self, account: str, url: str) -> None:
+    def __init__(self, url: str, own_account: str | None = None) -> None:
+        """`own_account` is one from `new_account`, which no other sandbox has."""
         self._url = url
-        self._accounts = {account: account}
+        self._accounts = {own_account: own_account} if own_account else {}
+        self._reads: dict[str, Json | AwsError] = {}
         self._buckets: dict[str, Any] = {}
 
     def send(self, account: str, service: str, action: str, request: Request) -> Response:
@@ -49,6 +52,8 @@ class MotoBackend:
 
         if service not in SERVICES:
             raise not_modelled(service, action)
+        if not is_read(action):
+            self._reads.clear()
         # Two sandboxes may assume roles in the same account, so moto knows it by another id.
         if account not in self._accounts:
             self._accounts[account] = str(next(_PRIVATE_ACCOUNTS))
@@ -81,7 +86,26 @@ class MotoBackend:
         return Response(int(status[:3]), b"".join(chunks).replace(inside, outside), dict(sent))
 
     def call(self, account: str, region: str, service: str, action: str, params: Json) -> Json:
-        """Make a call as a boto3 client would, without creating a client or using a socket."""
+        """Make a call as a boto3 client would, without creating a client or using a socket.
+
+        moto takes milliseconds for a call, and most calls are polls. So the answer to a read is
+        kept until something is written. The caller must not alter it.
+        """
+        if not is_read(action):
+            return self._call(account, region, service, action, params)
+        key = str((account, region, service, action, params))
+        if key not in self._reads:
+            try:
+                self._reads[key] = self._call(account, region, service, action, params)
+            except AwsError as error:
+                self._reads[key] = error
+        if isinstance(answer := self._reads[key], AwsError):
+            raise answer.with_traceback(None)
+        return answer
+
+    def _call(self, account: str, region: str, service: str, action: str, params: Json) -> Json:
+        if action == "ReceiveMessage":  # A long poll inside moto would stop the whole sandbox.
+            params = params | {"WaitTimeSeconds": 0}
         described = model(service)
         operation, protocol = described.operation_model(action), described.resolved_protocol
         parts = create_serializer(protocol, False).serialize_to_request(params, operation)
@@ -96,10 +120,11 @@ class MotoBackend:
             target += ("&" if "?" in target else "?") + urlencode(parts["query_string"])
         sent = self.send(account, service, action, Request(parts["method"], target, headers, body))
         raw = {"status_code": sent.status, "headers": HeadersDict(sent.headers), "body": sent.body}
-        if operation.has_streaming_output and sent.status < 300:
-            return {"Body": sent.body}
+        is_download = operation.has_streaming_output and sent.status < 300
+        if is_download:
+            raw["body"] = b""  # The parser would decode it as text.
         result: Json = create_parser(protocol).parse(raw, operation.output_shape)
         if sent.status >= 300:
             error = result["Error"]
             raise AwsError(error.get("Message") or "", error.get("Code") or "", sent.status)
-        return result
+        return result | {"Body": sent.body} if is_download else result

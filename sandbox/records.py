@@ -23,6 +23,8 @@ class Call:
     """`ok` if the call took effect, else the error code, `dropped` or `stale`."""
     fault: str | None = None
     """The kind of fault that struck the call, or `throttle`."""
+    origin: str = ""
+    """In virtual time, the name of the process that made the call."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,6 +101,8 @@ class Scenario(Model):
     resource_time: Annotated[dict[str, Duration], BeforeValidator(_as_mapping)] = Field(default={})
     """One duration, or several: by `stack/LogicalId`, logical id, stack, type or `default`."""
     change_set_time: Duration = timedelta(seconds=0.02)
+    call_time: Duration = timedelta(seconds=0.004)
+    """In virtual time, how long an API call takes on average."""
     session_time: Duration | None = None
     """How long an assumed role's credentials last, whatever the caller asks for."""
     instances: dict[str, Behaviour] = Field(default={})

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Self
@@ -11,16 +10,16 @@ from typing import Any, Self
 import botocore.session
 from botocore.config import Config
 
+from phasegate.runtime.threads import new_module_lock, start_thread
 from phasegate.sandbox.cloud import Cloud
-from phasegate.sandbox.cloudformation.operations import force_status
 from phasegate.sandbox.connection import Connection
-from phasegate.sandbox.faults import Faults, Hold
-from phasegate.sandbox.front import OBSERVER, Front
-from phasegate.sandbox.moto_backend import new_account
-from phasegate.sandbox.records import Call, Moment, StandIn
-from phasegate.sandbox.scenario import Phase, Scenario
+from phasegate.sandbox.controls import Controls
+from phasegate.sandbox.dispatcher import OBSERVER
+from phasegate.sandbox.front import Front
+from phasegate.sandbox.moto_backend import MotoBackend, new_account
+from phasegate.sandbox.scenario import Scenario
 
-_SESSION_LOCK = threading.Lock()
+_SESSION_LOCK = new_module_lock()
 
 
 @cache
@@ -33,22 +32,20 @@ def _session() -> Any:
     )
 
 
-class Sandbox:
+class Sandbox(Controls):
     """`with Sandbox(scenario) as box:` serves AWS's APIs at `box.url`."""
 
     def __init__(self, scenario: Scenario | None = None, port: int = 0) -> None:
         self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
-        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
-        self.account = new_account()
-        self._cloud = Cloud(scenario or Scenario(), self.account, self.url)
+        url, account = f"http://127.0.0.1:{self._socket.getsockname()[1]}", new_account()
+        cloud = Cloud(scenario or Scenario(), account, url, MotoBackend(url, account))
+        super().__init__(cloud, asyncio.new_event_loop())
         self._front = Front(self._cloud)
         self._clients: dict[tuple[str, str, str], Any] = {}
-        self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="sandbox", daemon=True)
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        self._thread = start_thread("sandbox", self._run)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,27 +53,6 @@ class Sandbox:
             client.close()
         self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join()
-
-    @property
-    def scenario(self) -> Scenario:
-        """Assigning one restarts the counts of faults. Running instances keep their behaviour."""
-        return self._cloud.scenario
-
-    @scenario.setter
-    def scenario(self, scenario: Scenario) -> None:
-        self._cloud.faults = Faults(scenario)
-
-    @property
-    def calls(self) -> list[Call]:
-        return list(self._cloud.calls)
-
-    @property
-    def timeline(self) -> list[Moment]:
-        return list(self._cloud.timeline)
-
-    @property
-    def stand_ins(self) -> list[StandIn]:
-        return list(self._cloud.stand_ins)
 
     def environment(self) -> dict[str, str]:
         """The variables that point an AWS client here."""
@@ -103,16 +79,6 @@ class Sandbox:
                     config=Config(proxies={}, retries={"total_max_attempts": 1}),
                 )
             return self._clients[key]
-
-    def hold(self, resource: str, stack: str = "*", during: Phase | None = None) -> Hold:
-        """Keep a resource, by logical id, in progress until the hold is released."""
-        hold = Hold(self._loop, resource, stack, during)
-        self._cloud.holds.append(hold)
-        return hold
-
-    def force_status(self, stack: str, status: str, region: str = "us-east-1") -> None:
-        """Put an existing stack in a status, where it stays until something acts on it."""
-        self._on_loop(lambda: force_status(self._cloud.region(self.account, region), stack, status))
 
     def _on_loop(self, work: Callable[[], None]) -> None:
         async def run() -> None:

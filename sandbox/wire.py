@@ -1,7 +1,6 @@
 """AWS's wire protocols from the server's side, read off botocore's service models."""
 
 import json
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,6 +11,8 @@ from xml.sax.saxutils import escape
 
 from botocore.loaders import Loader
 from botocore.model import ServiceModel
+
+from phasegate.runtime import chance
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -149,5 +150,5 @@ def refusal(service: str, protocol: str, error: AwsError) -> Response:
 
 
 def _response(status: int, body: str, kind: str) -> Response:
-    headers = {"Content-Type": kind, "x-amzn-RequestId": str(uuid.uuid4())}
+    headers = {"Content-Type": kind, "x-amzn-RequestId": chance.uuid()}
     return Response(status, body.encode(), headers)

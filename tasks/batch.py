@@ -5,13 +5,13 @@ from contextlib import suppress
 from prefect import task
 
 from phasegate.blueprints.language.rollout import count_of
+from phasegate.tasks.control.errors import Failure, Stopped, TimedOut
+from phasegate.tasks.control.waits import Pending, tidying_up
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.batch_check import leaving, name_some
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_changes import left_behind
 from phasegate.tasks.rollouts.roll import Roll
-from phasegate.tasks.runtime.errors import Failure, Stopped, TimedOut
-from phasegate.tasks.runtime.waits import Pending, tidying_up
 
 _TIDYING_SECONDS = 20.0
 

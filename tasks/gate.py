@@ -4,10 +4,10 @@ from prefect import task
 
 from phasegate.blueprints.gates.base import Gate, Verdict
 from phasegate.blueprints.language.values import fill
+from phasegate.tasks.control.errors import AwsError, Failure, Stopped
+from phasegate.tasks.control.waits import LONGEST_POLL, Pending
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.surroundings import CannotLook, StepSurroundings
-from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped
-from phasegate.tasks.runtime.waits import LONGEST_POLL, Pending
 
 
 def pass_gate(step: StepRun, gate: Gate, *, label: str = "") -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from prefect import task
 
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks import deletion
 from phasegate.tasks.stacks.convergence import converge
 from phasegate.tasks.stacks.desired import Desired

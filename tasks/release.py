@@ -6,7 +6,7 @@ from prefect import task
 
 from phasegate.tasks.bootstrap.generations import Stamp
 from phasegate.tasks.bootstrap.keeper import FINAL_ERRORS, LatchKeeper
-from phasegate.tasks.runtime.errors import Halted
+from phasegate.tasks.control.errors import Halted
 
 
 @task(name="phasegate-release")

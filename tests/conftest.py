@@ -48,10 +48,14 @@ def pytest_configure():
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(tmp_path, request):
+    """In virtual time, unless the test is marked `real_time` or needs a real process or server."""
     from support.site import Site
+    from support.virtual_site import VirtualSite
 
-    with Site(tmp_path) as site:
+    needs_a_socket = {"command", "prefect_server"} & set(request.fixturenames)
+    is_real = needs_a_socket or request.node.get_closest_marker("real_time")
+    with (Site if is_real else VirtualSite)(tmp_path) as site:
         yield site
 
 

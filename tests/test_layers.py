@@ -10,7 +10,9 @@ import pytest
 from support.paths import ROOT
 from support.stacks import value
 
-LAYERS = ["cli", "deployments", "flows", "reports", "tasks", "blueprints"]
+pytestmark = pytest.mark.real_time
+
+LAYERS = ["cli", "deployments", "simulator", "flows", "reports", "tasks", "blueprints", "runtime"]
 PACKAGES = [*LAYERS, "sandbox"]
 TASK_MODULES = tuple(f"tasks/{path.name}" for path in (ROOT / "tasks").glob("*.py"))
 ONLY_IN = {
@@ -18,7 +20,7 @@ ONLY_IN = {
     "botocore": ("tasks/aws/", "sandbox/"),
     "moto": ("sandbox/",),
     "prefect": ("flows/", "deployments/", *TASK_MODULES),
-    "phasegate.sandbox": ("cli/", "sandbox/"),
+    "phasegate.sandbox": ("cli/", "simulator/", "sandbox/"),
 }
 
 

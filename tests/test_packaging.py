@@ -14,7 +14,17 @@ from packaging.utils import canonicalize_name
 
 from support.paths import ROOT
 
-PACKAGES = ("blueprints", "cli", "deployments", "flows", "reports", "sandbox", "tasks")
+PACKAGES = (
+    "blueprints",
+    "cli",
+    "deployments",
+    "flows",
+    "reports",
+    "runtime",
+    "sandbox",
+    "simulator",
+    "tasks",
+)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 REASONS = {
     "flask": "moto's WSGI app imports it, and moto's own extra for that brings much more.",

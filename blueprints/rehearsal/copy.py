@@ -1,7 +1,6 @@
 """The throwaway copy of a blueprint: its names, its tags and its place."""
 
 import re
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +10,7 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.rehearsal.model import Rehearsal
+from phasegate.runtime import chance
 
 COPY_TAG = "phasegate:rehearsal"
 ORIGIN_TAG = "phasegate:rehearsal-of"
@@ -48,7 +48,7 @@ class Mark:
 
 
 def new_copy_id() -> str:
-    return secrets.token_hex(3)
+    return chance.token_hex(3)
 
 
 def copy_id_in(stack: str) -> str | None:

@@ -4,7 +4,6 @@ import errno
 import shlex
 import signal
 import sys
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +11,7 @@ from cyclopts import Parameter, validators
 
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.cli.private_sandbox import isolated_sandbox, list_stand_ins, users_aws_settings
+from phasegate.runtime.threads import new_event
 
 if TYPE_CHECKING:
     pass
@@ -31,7 +31,7 @@ def sandbox(
     scenario
         A file of times and faults.
     """
-    over = threading.Event()
+    over = new_event()
     # These would outrank AWS_ENDPOINT_URL, and send a client to real AWS after all.
     outranking = [name for name in users_aws_settings() if "ENDPOINT_URL" in name]
     for number in (signal.SIGINT, signal.SIGTERM):

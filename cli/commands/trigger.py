@@ -1,7 +1,6 @@
 """The `trigger` command."""
 
 import os
-import secrets
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +9,7 @@ from cyclopts import Parameter
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.cli.options import AsJson, Flag, InputPairs, InputsFile, read_inputs
 from phasegate.cli.output import print_json, say, say_aside
+from phasegate.runtime import chance
 
 
 def trigger(
@@ -44,7 +44,7 @@ def trigger(
     from phasegate.deployments.trigger import exit_status, follow, start_run
     from phasegate.flows.hosting import names
 
-    key = key or secrets.token_hex(8)
+    key = key or chance.token_hex(8)
     with connected() as api:
         run = start_run(api, command, name, given, key)
         tell = say_aside if json or wait else say

@@ -1,7 +1,6 @@
 """`phasegate demo queues`: a plain update loses a queue's policy, and a handover keeps it."""
 
 import sys
-import time
 from typing import Any
 
 from phasegate.blueprints.language.loader import load
@@ -10,6 +9,7 @@ from phasegate.cli.demos import EXAMPLES
 from phasegate.cli.private_sandbox import private_sandbox
 from phasegate.cli.session import CommandSession
 from phasegate.flows.commands.deploy import deploy
+from phasegate.runtime import clock
 from phasegate.sandbox import Sandbox
 
 _EXAMPLE = EXAMPLES / "queues"
@@ -25,12 +25,12 @@ def play(session: CommandSession) -> int:
         _say("\nTwo queues share a policy, and Refunds is to get its own. First, a plain update.")
         for name in ("naive", stack):
             _send(cloudformation, "create", name, "shared.yaml")
-        since = time.time()
+        since = clock.now()
         _send(cloudformation, "update", "naive", "split.yaml")
         naive = _outcome(box, region, "naive", since)
 
         _say("\nNow the same change to a copy of that stack, with phasegate.")
-        since = time.time()
+        since = clock.now()
         record = session.run(deploy, blueprint, **private.choices)
         handover = _outcome(box, region, stack, since)
     return session.finish(record, "deploy", naive=naive, handover=handover)

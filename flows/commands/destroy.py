@@ -8,6 +8,7 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
 from phasegate.flows.step import StepOutcome, delete_step
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.plan.destroy import plan_destroy
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.mode import Goal
@@ -16,7 +17,6 @@ from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, judge
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.inventory import inventory, retained_warnings

@@ -1,7 +1,5 @@
 """A rehearsal: sweep, build a copy, time it against the RTO, and tear it down."""
 
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,6 +13,10 @@ from phasegate.blueprints.rehearsal.model import Rehearsal
 from phasegate.flows.commands.deploy import deploy_steps
 from phasegate.flows.commands.teardown import sweep_one, tear_down
 from phasegate.flows.lifecycle import confirmed_plan, locked, perform
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_event, start_thread
+from phasegate.tasks.control.errors import Stopped
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.rehearsals.leftovers import Leftover, find_leftovers
 from phasegate.tasks.rehearsals.plan import plan_rehearsal, plan_sweep
@@ -24,9 +26,6 @@ from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, describe
-from phasegate.tasks.runtime.errors import Stopped
-from phasegate.tasks.runtime.threads import start_thread
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.notes import (
     REHEARSAL_NOTES,
     SWEEP_NOTES,
@@ -112,7 +111,7 @@ def _as_copy(blueprint: Blueprint, options: Options, copy: str) -> Iterator[Run]
 @contextmanager
 def _meanwhile(check: Callable[[], None]) -> Iterator[None]:
     """Call `check` ten times a second, in a thread, until the block ends."""
-    over = threading.Event()
+    over = new_event()
 
     def watch() -> None:
         while not over.wait(0.1):
@@ -194,12 +193,12 @@ def _build(run: Run, plan: Plan, rehearsal: Rehearsal) -> Ending:
     """Deploy the copy against the clock."""
     patience, gave_up = rehearsal.patience, f"Gave up after {spoken(rehearsal.patience or 0)}."
     with REHEARSAL_NOTES.editing(run.record) as notes:
-        rto, notes.clock_started = notes.rto, time.time()
-    began = time.monotonic()
+        rto, notes.clock_started = notes.rto, clock.now()
+    began = clock.monotonic()
     run.save()
 
     def watch_the_clock() -> None:
-        elapsed = time.monotonic() - began
+        elapsed = clock.monotonic() - began
         if rto and elapsed > rto and not notes.rto_missed:
             notes.rto_missed = True
             REHEARSAL_NOTES.write(run.record, notes)
@@ -212,7 +211,7 @@ def _build(run: Run, plan: Plan, rehearsal: Rehearsal) -> Ending:
 
     with _meanwhile(watch_the_clock):
         state, message = deploy_steps(Steps.for_acting(run, Goal.DEPLOY, plan))
-    took = time.monotonic() - began
+    took = clock.monotonic() - began
     notes.rto_missed = bool(rto and took > rto)
     notes.time_to_ready = round(took, 3) if state == "succeeded" else None
     REHEARSAL_NOTES.write(run.record, notes)

@@ -9,6 +9,7 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
 from phasegate.flows.step import StepOutcome, apply_patterns, delete_step
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.launch import launch
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.rollback import moved_steps, plan_rollback, restore_order
@@ -19,7 +20,6 @@ from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, judge
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.addresses import readdressed, record_superseded
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.inventory import inventory, retained_warnings

@@ -8,6 +8,9 @@ from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.flows.lifecycle import locked, run_steps
 from phasegate.flows.step import StepOutcome, delete_step
+from phasegate.tasks.control.errors import AwsError, Failure, Locked
+from phasegate.tasks.control.events import Event
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.rehearsals.leftovers import Leftover
 from phasegate.tasks.rehearsals.plan import plan_teardown
 from phasegate.tasks.rehearsals.teardown import (
@@ -23,9 +26,6 @@ from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import describe
-from phasegate.tasks.runtime.errors import AwsError, Failure, Locked
-from phasegate.tasks.runtime.events import Event
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.records import Span
 

@@ -5,9 +5,6 @@ approved. So the pause is kept here: its form lists every open question, and an 
 It is always the top flow run that is paused, also for a question that a subflow asks.
 """
 
-import secrets
-import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,9 +18,11 @@ from phasegate.blueprints.gates.base import Verdict
 from phasegate.flows.hosting.approval_records import Answer, Asked, Records
 from phasegate.flows.hosting.client import Api, ApiError, Json, this_flow_run
 from phasegate.reports.markdown import escape
+from phasegate.runtime import chance, clock
+from phasegate.runtime.threads import new_lock
+from phasegate.tasks.control.errors import Stopped
+from phasegate.tasks.control.waits import poll_interval
 from phasegate.tasks.run.host import HostedRun, Question
-from phasegate.tasks.runtime.errors import Stopped
-from phasegate.tasks.runtime.waits import poll_interval
 
 # Prefect fails a run whose pause expires. That must happen only if the run is dead.
 _PAUSE_OUTLASTS = 600.0
@@ -50,19 +49,19 @@ class Approvals:
         self._open: dict[str, Asked] = {}
         self._answered: set[str] = set()
         self._pause: _Pause | None = None
-        self._asking, self._changing_state = threading.Lock(), threading.Lock()
+        self._asking, self._changing_state = new_lock(), new_lock()
 
     def ask(self, question: Question) -> Verdict:
         run = self._run
         asked = Asked(
-            id=f"{question.step}-{secrets.token_hex(3)}".lower().replace("_", "-"),
+            id=f"{question.step}-{chance.token_hex(3)}".lower().replace("_", "-"),
             flow_run=str(self._flow_run),
             asked_in=str(this_flow_run()),
             blueprint=run.record.blueprint,
             inputs=dict(run.inputs),
             step=question.step,
             text=question.text,
-            expires=time.time() + question.timeout,
+            expires=clock.now() + question.timeout,
         )
         try:
             answer = self._await_answer(asked, question)
@@ -85,10 +84,10 @@ class Approvals:
             pass
 
     def _await_answer(self, asked: Asked, question: Question) -> Answer:
-        began = time.monotonic()
+        began = clock.monotonic()
         while True:
             question.check_still_wanted()
-            overdue = time.monotonic() - began >= question.timeout
+            overdue = clock.monotonic() - began >= question.timeout
             try:
                 if asked.id not in self._open:
                     self._post(asked)
@@ -101,7 +100,7 @@ class Approvals:
                 # An outage is not a rejection, so it stops the run and rolls nothing back.
                 if overdue or not error.transient:
                     raise Stopped(f"The approval cannot be asked in Prefect: {error}.") from None
-            waited = time.monotonic() - began
+            waited = clock.monotonic() - began
             self._run.stop.sleep(min(3.0, max(1.0, poll_interval(waited))))
 
     def _post(self, asked: Asked) -> None:
@@ -156,7 +155,7 @@ class Approvals:
 
     def _begin_pause(self, approvals: list[str]) -> None:
         # Noted first, since a call that gets no answer may still have paused the run.
-        pause = self._pause = _Pause(secrets.token_hex(8), frozenset(approvals))
+        pause = self._pause = _Pause(chance.token_hex(8), frozenset(approvals))
         ends = max(self._open[one].expires for one in approvals) + _PAUSE_OUTLASTS
         details = StateDetails(
             pause_key=pause.key,

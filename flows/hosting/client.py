@@ -1,7 +1,5 @@
 """Prefect's typed client, with quick retries and errors that are safe to show and to store."""
 
-import random
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 from uuid import UUID
@@ -15,6 +13,8 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectException
 from prefect.types import KeyValueLabels
 from pydantic import ValidationError
+
+from phasegate.runtime import chance, clock
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -47,16 +47,16 @@ class Api:
 
     def ask(self, request: Callable[[SyncPrefectClient], T]) -> T:
         """Make a request. Raises only ApiError."""
-        give_up_at, pause = time.monotonic() + self._patience, _FIRST_PAUSE
+        give_up_at, pause = clock.monotonic() + self._patience, _FIRST_PAUSE
         while True:
             try:
                 return request(self._client)
             except (httpx.HTTPError, OSError, ValueError, PrefectException) as trouble:
                 error = _scrubbed(trouble)
             # Raised out here, so that Prefect's error does not travel with it as its context.
-            if not error.transient or time.monotonic() >= give_up_at:
+            if not error.transient or clock.monotonic() >= give_up_at:
                 raise error
-            time.sleep(random.uniform(pause / 2, pause))
+            clock.sleep(chance.uniform(pause / 2, pause))
             pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE)
 
     def find(self, request: Callable[[SyncPrefectClient], T]) -> T | None:

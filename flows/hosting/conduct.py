@@ -12,10 +12,10 @@ from phasegate.blueprints.problems import InputError
 from phasegate.flows.hosting.client import Api
 from phasegate.flows.hosting.flow_runs import FlowRuns
 from phasegate.flows.hosting.host import PrefectHost
+from phasegate.runtime.threads import in_background
+from phasegate.tasks.control.errors import Failure, Locked, Stopped
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Host
-from phasegate.tasks.runtime.errors import Failure, Locked, Stopped
-from phasegate.tasks.runtime.threads import in_background
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.records import RunRecord
 
 Refusal = InputError | Locked | Failure | Stopped

@@ -1,7 +1,5 @@
 """A command's flow run and its open subflows: noticing a cancel, and sending heartbeats."""
 
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import TracebackType
@@ -15,8 +13,9 @@ from prefect.events import emit_event
 
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, ApiError, in_state, this_flow_run
-from phasegate.tasks.runtime.threads import start_thread
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_event, new_lock, start_thread
+from phasegate.tasks.control.waits import Stop
 
 _CANCEL_POLL_SECONDS = 2.0
 _HEARTBEAT_SECONDS = 15.0
@@ -30,8 +29,8 @@ class FlowRuns:
         self._api, self._stop = api, stop
         self.top = this_flow_run()
         self._subflows: frozenset[UUID] = frozenset()
-        self._changing = threading.Lock()
-        self._over = threading.Event()
+        self._changing = new_lock()
+        self._over = new_event()
         # Only where deployments are registered is there an automation that ends silent runs.
         context = FlowRunContext.get()
         self._has_heartbeat = bool(context and context.flow_run and context.flow_run.deployment_id)
@@ -94,7 +93,7 @@ class FlowRuns:
             for flow_run in (self.top, *self._subflows):
                 _emit_heartbeat(flow_run)
         # The runs that are queued behind this one go by the time of its last update.
-        self._api.label(self.top, {names.LAST_SEEN: time.time()})
+        self._api.label(self.top, {names.LAST_SEEN: clock.now()})
 
 
 def _emit_heartbeat(flow_run: UUID) -> None:

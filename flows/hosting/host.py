@@ -5,8 +5,6 @@ up for long.
 """
 
 import logging
-import threading
-import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TypeVar
@@ -22,8 +20,10 @@ from phasegate.flows.hosting.flow_runs import FlowRuns
 from phasegate.flows.hosting.logs import RunLog
 from phasegate.flows.hosting.publisher import Publisher
 from phasegate.flows.hosting.stand_ins import Once, run_subflow, run_task, state_after
+from phasegate.runtime import clock
+from phasegate.runtime.interface import Thread
+from phasegate.runtime.threads import new_event, start_thread
 from phasegate.tasks.run.host import Declaration, Host, HostedRun, Question
-from phasegate.tasks.runtime.threads import start_thread
 from phasegate.tasks.state.records import RunRecord
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class PrefectHost(Host):
     def __init__(self, api: Api, flow_runs: FlowRuns) -> None:
         self._api, self._flow_runs = api, flow_runs
         self._log = RunLog(flow_runs.top)
-        self._subflow_threads: list[threading.Thread] = []
+        self._subflow_threads: list[Thread] = []
 
     def flow(self, run: HostedRun, command: str, work: Callable[[], RunRecord]) -> RunRecord:
         self._run = run
@@ -64,9 +64,9 @@ class PrefectHost(Host):
         once = Once(work)
 
         def body() -> State[None]:
-            began = time.monotonic()
+            began = clock.monotonic()
             state = state_after(once.attempt(), self._run.scrub)
-            took = spoken(time.monotonic() - began)
+            took = spoken(clock.monotonic() - began)
             level = logging.WARNING if state.is_failed() else logging.INFO
             self._log.write(level, f"{name}: {str(state.name).lower()} after {took}.")
             return state
@@ -77,7 +77,7 @@ class PrefectHost(Host):
 
     def subflow(self, declared: Declaration[..., T], name: str, work: Callable[[], T]) -> T:
         """Prefect's calls are made in a thread of their own, since they retry for minutes."""
-        once, begun_or_failed = Once(work), threading.Event()
+        once, begun_or_failed = Once(work), new_event()
 
         def body() -> State[None]:
             subflow = this_flow_run()
@@ -96,8 +96,8 @@ class PrefectHost(Host):
                 begun_or_failed.set()
 
         self._subflow_threads.append(start_thread(name, run_in_prefect))
-        give_up_at = time.monotonic() + _SUBFLOW_START_SECONDS
-        while time.monotonic() < give_up_at and not self._run.stop.requested:
+        give_up_at = clock.monotonic() + _SUBFLOW_START_SECONDS
+        while clock.monotonic() < give_up_at and not self._run.stop.requested:
             if begun_or_failed.wait(0.2):
                 break
         return once.result()
@@ -105,6 +105,6 @@ class PrefectHost(Host):
     def _wait_for_subflows(self) -> None:
         stopped = self._run.stop.requested
         seconds = _SUBFLOW_END_SECONDS_AFTER_STOP if stopped else _SUBFLOW_END_SECONDS
-        give_up_at = time.monotonic() + seconds
+        give_up_at = clock.monotonic() + seconds
         for thread in self._subflow_threads:
-            thread.join(max(0.0, give_up_at - time.monotonic()))
+            thread.join(max(0.0, give_up_at - clock.monotonic()))

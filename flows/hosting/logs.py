@@ -8,8 +8,8 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect.exceptions import CancelledRun, MissingContextError
 
-from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.events import Event
+from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.events import Event
 
 # Marks the log records that are ours, and not Prefect's.
 _OURS = "from_phasegate"

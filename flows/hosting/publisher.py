@@ -4,7 +4,6 @@ None of it may fail a run or hold it up.
 """
 
 import re
-import threading
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -16,8 +15,8 @@ from prefect.events import emit_event
 
 from phasegate.flows.hosting.client import Api, this_flow_run
 from phasegate.reports.markdown import plan_markdown, run_markdown
+from phasegate.runtime.threads import new_event, start_thread
 from phasegate.tasks.run.host import HostedRun
-from phasegate.tasks.runtime.threads import start_thread
 from phasegate.tasks.state.notes import REHEARSAL_NOTES
 from phasegate.tasks.state.records import RunRecord
 
@@ -60,7 +59,7 @@ class Publisher:
     def __init__(self, api: Api, run: HostedRun, command: str) -> None:
         self._api, self._run, self._command = api, run, command
         self._top_context = copy_context()
-        self._over = threading.Event()
+        self._over = new_event()
         self._progress_id: UUID | None = None
         self._progress = -1
         starting = run.record.model_copy(update={"inputs": dict(run.inputs), "state": "running"})

@@ -9,13 +9,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Literal
 
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.runtime import clock
+from phasegate.tasks.control.waits import Stop
 
 _LONGEST_START = 300.0
 
@@ -56,8 +56,8 @@ class Server:
             )
 
     def url_when_ready(self, stop: Stop) -> str:
-        give_up_at = time.monotonic() + _LONGEST_START
-        while self._process.poll() is None and time.monotonic() < give_up_at:
+        give_up_at = clock.monotonic() + _LONGEST_START
+        while self._process.poll() is None and clock.monotonic() < give_up_at:
             connection = http.client.HTTPConnection(self._origin.removeprefix("http://"), timeout=1)
             with suppress(OSError, http.client.HTTPException):
                 connection.request("GET", "/api/health")

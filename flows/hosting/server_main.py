@@ -5,15 +5,16 @@ import gc
 import os
 import socket
 import sys
-import threading
 
 from filelock import FileLock
+
+from phasegate.runtime.threads import new_event, new_lock, start_thread
 
 
 def serve(embedded: bool, descriptor: int, origin: str) -> None:
     # Exiting in the middle of a schema migration would damage Prefect's database. So this exits
     # at once only until the database is opened, and shuts the server down properly after that.
-    database_open, parent_gone = threading.Lock(), threading.Event()
+    database_open, parent_gone = new_lock(), new_event()
 
     def follow_parent() -> None:
         os.read(0, 1)  # returns when the command closes the pipe, or dies
@@ -21,7 +22,7 @@ def serve(embedded: bool, descriptor: int, origin: str) -> None:
         if database_open.acquire(blocking=False):
             os._exit(0)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
+    start_thread("parent watch", follow_parent)
     # Garbage collection would take two fifths of Prefect's import time, and free nothing.
     gc.set_threshold(500_000)
     # By default any web page that the user has open may call the API.

@@ -6,11 +6,8 @@ the real work, keeps the outcome here, and gives Prefect only a state with a scr
 """
 
 import copy
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
-from uuid import uuid4
 
 from prefect import Flow, Task
 from prefect.cache_policies import NO_CACHE
@@ -20,8 +17,10 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled, Completed, Failed, Pending
 
 from phasegate.flows.hosting.client import Api, this_flow_run
+from phasegate.runtime import chance
+from phasegate.runtime.threads import Future, new_lock
+from phasegate.tasks.control.errors import Failure, Halted, Stopped
 from phasegate.tasks.run.host import Declaration
-from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
 
 T = TypeVar("T")
 
@@ -33,17 +32,14 @@ class Once(Generic[T]):
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
-        self._claim = threading.Lock()
+        self._claim = new_lock()
         self._outcome: Future[T] = Future()
 
     def attempt(self, on_begin: Callable[[], None] = lambda: None) -> BaseException | None:
         """Do the work, or wait for whoever is doing it. Returns what it raised, if anything."""
         if self._claim.acquire(blocking=False):
             on_begin()
-            try:
-                self._outcome.set_result(self._work())
-            except BaseException as error:
-                self._outcome.set_exception(error)
+            self._outcome.fulfil(self._work)
         return self._outcome.exception()
 
     def result(self) -> T:
@@ -85,7 +81,7 @@ def _create_subflow_run(flow: Flow[[], State[None]], name: str) -> FlowRun:
     with 503, and Prefect's client then waits 2, 4 and 8 seconds, which would hold up the roll.
     """
     api, parent = Api(patience=_CREATION_SECONDS), this_flow_run()
-    link, key = Task(flow.fn, name=flow.name), str(uuid4())
+    link, key = Task(flow.fn, name=flow.name), chance.uuid()
     with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
         task_run = api.ask(lambda client: client.create_task_run(link, parent, key, name=name))
         return api.ask(

@@ -1,6 +1,5 @@
 """The Host of a command in a terminal. Its flow run starts only once the plan is confirmed."""
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -15,8 +14,9 @@ from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.conduct import Ending, conduct
 from phasegate.flows.hosting.server import Server
+from phasegate.runtime.threads import new_event
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Declaration, Host, HostedRun, Question
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.records import RunRecord
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class TerminalHost(Host):
         if not url and self._embedded:
             url = self._embedded.url_when_ready(run.stop)
         endings: list[Ending] = []
-        begun = threading.Event()
+        begun = new_event()
 
         def engine(host: Host) -> RunRecord:
             begun.set()

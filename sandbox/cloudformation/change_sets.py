@@ -1,8 +1,8 @@
 """Change sets: making, reading, executing and deleting them."""
 
 import asyncio
-import uuid
 
+from phasegate.runtime import chance
 from phasegate.sandbox.cloud import Region, action
 from phasegate.sandbox.cloudformation import operations
 from phasegate.sandbox.cloudformation.api import accept, check_name, check_updatable, is_repeat
@@ -70,7 +70,7 @@ def create_change_set(region: Region, params: Json) -> Json:
 
 
 def _open(stack: Stack, name: str, definition: Definition, request: Json) -> ChangeSet:
-    arn = stack.region.arn("cloudformation", f"changeSet/{name}/{uuid.uuid4()}")
+    arn = stack.region.arn("cloudformation", f"changeSet/{name}/{chance.uuid()}")
     change_sets_in(stack.region)[arn] = ChangeSet(arn, name, stack, definition, request)
     return change_sets_in(stack.region)[arn]
 

@@ -5,20 +5,18 @@ from __future__ import annotations
 import asyncio
 import uuid
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from phasegate.blueprints.cfn.template import Template
+from phasegate.runtime import chance
+from phasegate.runtime.clock import utc_now
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.inbox import Inbox
 from phasegate.sandbox.wire import AwsError, Json
 
 STACK_TYPE = "AWS::CloudFormation::Stack"
 STACK_MISSING = "Stack [{}] does not exist"
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
 
 
 class Failure(Exception):
@@ -57,7 +55,7 @@ class Resource:
     attributes: Json = field(default_factory=dict)
     status: str = ""
     reason: str = ""
-    updated: datetime = field(default_factory=now)
+    updated: datetime = field(default_factory=utc_now)
     inbox: Inbox = field(default_factory=Inbox)
     child: Definition | None = None
     """For a nested stack, the definition that it was last given."""
@@ -87,7 +85,7 @@ class Stack:
     parent: Stack | None = None
     status: str = "REVIEW_IN_PROGRESS"
     reason: str = ""
-    created: datetime = field(default_factory=now)
+    created: datetime = field(default_factory=utc_now)
     updated: datetime | None = None
     deleted: datetime | None = None
     protected: bool = False
@@ -130,12 +128,12 @@ class Stack:
     def set_status(self, status: str, reason: str = "") -> None:
         self.status, self.reason = status, reason
         if status == "DELETE_COMPLETE":
-            self.deleted = now()
+            self.deleted = utc_now()
             live_stacks_in(self.region).pop(self.name, None)
         self._event("stack", self.name, self.id, STACK_TYPE, status, reason)
 
     def report(self, resource: Resource, status: str, reason: str = "") -> None:
-        resource.status, resource.reason, resource.updated = status, reason, now()
+        resource.status, resource.reason, resource.updated = status, reason, utc_now()
         self._event(
             "resource", resource.logical_id, resource.physical_id, resource.type, status, reason
         )
@@ -147,12 +145,12 @@ class Stack:
             {
                 "StackId": self.id,
                 "StackName": self.name,
-                "EventId": str(uuid.uuid4()),
+                "EventId": chance.uuid(),
                 "OperationId": self.operation_id,
                 "LogicalResourceId": logical_id,
                 "PhysicalResourceId": physical_id,
                 "ResourceType": kind,
-                "Timestamp": now(),
+                "Timestamp": utc_now(),
                 "ResourceStatus": status,
                 "ResourceStatusReason": reason or None,
                 "ClientRequestToken": self.token,
@@ -180,7 +178,7 @@ class ChangeSet:
     execution: str = "UNAVAILABLE"
     reason: str | None = None
     changes: list[Json] = field(default_factory=list)
-    created: datetime = field(default_factory=now)
+    created: datetime = field(default_factory=utc_now)
     parent: ChangeSet | None = None
 
 

@@ -1,10 +1,11 @@
 """A stack's operations from first status to last: create, update, roll back, delete."""
 
 import asyncio
-import uuid
 from collections.abc import Callable, Collection, Coroutine
 from typing import Any
 
+from phasegate.runtime import chance
+from phasegate.runtime.clock import utc_now
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation.model import (
     Definition,
@@ -13,7 +14,6 @@ from phasegate.sandbox.cloudformation.model import (
     Stack,
     Undo,
     find,
-    now,
 )
 from phasegate.sandbox.cloudformation.provisioner import (
     converge,
@@ -38,7 +38,7 @@ def _begin(
     status: str,
     work: Callable[[], Coroutine[Any, Any, None]],
 ) -> None:
-    stack.token, stack.operation_id = token, str(uuid.uuid4())
+    stack.token, stack.operation_id = token, chance.uuid()
     stack.progressed_at = asyncio.get_running_loop().time()
     stack.region.record(
         "operation", name, stack=stack.name, physical_id=stack.id, token=token or ""
@@ -102,7 +102,11 @@ def update(
             stack.set_status("UPDATE_ROLLBACK_IN_PROGRESS", reason)
             await _roll_back(stack)
 
-    stack.definition, stack.disable_rollback, stack.updated = definition, disable_rollback, now()
+    stack.definition, stack.disable_rollback, stack.updated = (
+        definition,
+        disable_rollback,
+        utc_now(),
+    )
     stack.resources_to_skip = set()
     _begin(stack, "update", token, "UPDATE_IN_PROGRESS", work)
     stack.forward_task = stack.region.cloud.spawn(_apply(stack))

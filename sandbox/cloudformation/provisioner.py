@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
 from phasegate.blueprints.cfn.intrinsics import IntrinsicError
+from phasegate.runtime import chance
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Failure, Resource, Stack, Undo
 from phasegate.sandbox.cloudformation.resolver import Resolver
 from phasegate.sandbox.inbox import Inbox
@@ -188,7 +188,7 @@ async def _act(
     effect_at = end_at = job.started + seconds
     if provider_for(resource.type).races:
         # Resources that race count from the same moment, so the seed alone decides their order.
-        draw = random.Random(f"{cloud.scenario.seed}/{resource.logical_id}/{job.phase}").random()
+        draw = chance.seeded(f"{cloud.scenario.seed}/{resource.logical_id}/{job.phase}").random()
         effect_at = stack.progressed_at + max(seconds, _SHORTEST_RACE) * (1 + draw) / 2
     try:
         await _until(effect_at)

@@ -3,12 +3,11 @@
 import asyncio
 import base64
 import json
-import random
 import re
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from phasegate.runtime import chance, clock
 from phasegate.sandbox.fleet.instance_calls import Recipient, call, signal, tag
 from phasegate.sandbox.fleet.instances import Instance, instances_in
 from phasegate.sandbox.wire import AwsError
@@ -39,9 +38,9 @@ class _Script:
         try:
             await self._run("boot", self._behaviour.boot.total_seconds())
             instance.record("booted")
-            self._times.append(time.time())
+            self._times.append(clock.now())
             values = await self._await_release()
-            self._times.append(time.time())
+            self._times.append(clock.now())
             instance.record("configuring", json.dumps(values))
             await self._run("configure", self._behaviour.configure.total_seconds())
             instance.record("configured")
@@ -49,7 +48,7 @@ class _Script:
             if "targetgroups" in settings or "balancers" in settings:
                 late = "the load balancer did not call it healthy"
                 await self._within(self._time_left, instance.until_healthy, late)
-            self._times.append(time.time())
+            self._times.append(clock.now())
         except _ScriptFailure as error:
             reason = str(error)
         if self._behaviour.fail != "silent":
@@ -90,7 +89,7 @@ class _Script:
             first, longest = 0.5, float(settings["gatepause"]) / 1000
 
         async def poll() -> None:
-            jitter, pause = random.Random(instance.id), first
+            jitter, pause = chance.seeded(instance.id), first
             while True:
                 with suppress(AwsError):
                     reply = await call(instance, "ssm", "GetParameter", Name=name)

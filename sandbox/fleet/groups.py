@@ -1,13 +1,13 @@
 """An Auto Scaling group, which keeps its desired capacity and runs its instances' lifecycle."""
 
 import asyncio
-import uuid
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from phasegate.runtime import chance
+from phasegate.runtime.clock import utc_now
 from phasegate.sandbox.cloud import Region
-from phasegate.sandbox.cloudformation.model import now
 from phasegate.sandbox.fleet.balancers import Pool, pools_in
 from phasegate.sandbox.fleet.instances import Instance
 from phasegate.sandbox.fleet.launches import launch_for
@@ -25,7 +25,7 @@ _TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 class Group:
     def __init__(self, region: Region, name: str, stack: str, resource: str) -> None:
         self.region, self.name, self.stack, self.resource = region, name, stack, resource
-        self.created = now()
+        self.created = utc_now()
         self.properties: Json = {}
         self.minimum = self.maximum = self.desired = 0
         self.tags: dict[str, tuple[str, bool]] = {}
@@ -157,11 +157,11 @@ class Group:
     def _add_activity(self, description: str, failure: str | None = None) -> Json:
         self.activities.append(
             {
-                "ActivityId": str(uuid.uuid4()),
+                "ActivityId": chance.uuid(),
                 "AutoScalingGroupName": self.name,
                 "Description": description,
                 "Cause": "The group's capacity was changing.",
-                "StartTime": now(),
+                "StartTime": utc_now(),
                 "StatusCode": "Failed" if failure else "Successful",
                 "StatusMessage": failure,
             }

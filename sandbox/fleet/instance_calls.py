@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import random
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from phasegate.runtime import chance, clock
 from phasegate.sandbox.cloudformation import signals
 from phasegate.sandbox.faults import THROTTLING_CODES
 from phasegate.sandbox.fleet.instances import Instance
@@ -17,7 +16,7 @@ from phasegate.sandbox.wire import AwsError, Json
 
 async def call(instance: Instance, service: str, action: str, /, **params: Any) -> Json:
     """An API call from the instance. Like cfn-signal, it retries throttles and 503 replies."""
-    jitter, pause = random.Random(instance.id), 0.2
+    jitter, pause = chance.seeded(instance.id), 0.2
     while True:
         try:
             return instance.region.call("instance", service, action, **params)
@@ -65,7 +64,7 @@ async def signal(instance: Instance, recipient: Recipient, success: bool) -> Non
 
 def _put(instance: Instance, url: str, body: Json) -> None:
     region = instance.region
-    put = Call(time.time(), "instance", region.account, region.name, "s3", "PutObject", body)
+    put = Call(clock.now(), "instance", region.account, region.name, "s3", "PutObject", body)
     with region.cloud.logged(put):
         signals.put(region.cloud, url, {}, json.dumps(body).encode())
 

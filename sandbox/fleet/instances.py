@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
+from phasegate.runtime.clock import utc_now
 from phasegate.sandbox.cloud import Region
-from phasegate.sandbox.cloudformation.model import now
 from phasegate.sandbox.fleet.launches import Launch
 
 
@@ -39,7 +39,7 @@ class Instance:
         self.tags, self.zone, self._on_health_change = tags, zone, on_health_change
         self.id = f"i-{region.cloud.new_id()}"
         self.number = len(instances_in(region)) + 4
-        self.launched = now()
+        self.launched = utc_now()
         self.behaviour = region.cloud.scenario.behaviour(resource, launch.image)
         self.type = launch.instance_type
         self.state = "running"

@@ -6,8 +6,8 @@ import base64
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from phasegate.runtime.clock import utc_now
 from phasegate.sandbox.cloud import Region
-from phasegate.sandbox.cloudformation.model import now
 from phasegate.sandbox.wire import AwsError, Json
 
 
@@ -19,7 +19,7 @@ class Launch:
     configuration: str | None = None
     template: LaunchTemplate | None = None
     version: int = 0
-    created: datetime = field(default_factory=now)
+    created: datetime = field(default_factory=utc_now)
 
     @property
     def image(self) -> str:

@@ -2,10 +2,10 @@
 
 import asyncio
 import math
-import uuid
 
+from phasegate.runtime import chance
+from phasegate.runtime.clock import utc_now
 from phasegate.sandbox.cloud import Region, action
-from phasegate.sandbox.cloudformation.model import now
 from phasegate.sandbox.fleet.autoscaling_api import find_group
 from phasegate.sandbox.fleet.groups import Group
 from phasegate.sandbox.fleet.instances import Instance
@@ -18,10 +18,10 @@ def begin(group: Group) -> Json:
         message = "An Instance Refresh is already in progress and blocks the execution of this one."
         raise AwsError(message, "InstanceRefreshInProgress")
     refresh = {
-        "InstanceRefreshId": str(uuid.uuid4()),
+        "InstanceRefreshId": chance.uuid(),
         "AutoScalingGroupName": group.name,
         "Status": "InProgress",
-        "StartTime": now(),
+        "StartTime": utc_now(),
         "PercentageComplete": 0,
     }
     group.refreshes.append(refresh)
@@ -60,7 +60,7 @@ async def carry_out(group: Group, refresh: Json, preferences: Json, old: list[In
             group.terminate(instance, replace=False)
         if refresh["Status"] == "InProgress":
             refresh["Status"] = "Cancelled"
-        refresh["EndTime"] = now()
+        refresh["EndTime"] = utc_now()
 
 
 async def _warm_up(group: Group, known: set[str], seconds: float) -> None:

@@ -1,9 +1,8 @@
 """A client-side rate limit that learns from throttling. AWS publishes none for CloudFormation."""
 
-import threading
-import time
-
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_lock
+from phasegate.tasks.control.waits import Stop
 
 _FIRST_RATE = 20.0
 _LOWEST_RATE = 0.5
@@ -22,9 +21,9 @@ class Budget:
         self.rate = _FIRST_RATE
         self.limit_found = False
         self._tokens = _BURST
-        self._counted_at = time.monotonic()
+        self._counted_at = clock.monotonic()
         self._slowed_at = 0.0
-        self._turn = threading.Lock()
+        self._turn = new_lock()
 
     @property
     def congested(self) -> bool:
@@ -34,7 +33,7 @@ class Budget:
         return self.limit_found and self._available() < 2
 
     def _available(self) -> float:
-        return min(_BURST, self._tokens + (time.monotonic() - self._counted_at) * self.rate)
+        return min(_BURST, self._tokens + (clock.monotonic() - self._counted_at) * self.rate)
 
     def take(self, stop: Stop) -> float:
         """Wait until a call may be sent. Returns that time, which `throttled` takes."""
@@ -44,7 +43,7 @@ class Budget:
                 while (lacking := 1 - self._available()) > 0:
                     stop.sleep(lacking / self.rate)
                 self.rate = min(_HIGHEST_RATE, self.rate * (1 + self._growth()))
-            self._tokens, self._counted_at = self._available() - 1, time.monotonic()
+            self._tokens, self._counted_at = self._available() - 1, clock.monotonic()
             return self._counted_at
 
     def _growth(self) -> float:
@@ -54,14 +53,14 @@ class Budget:
         """
         if not self.limit_found:
             return _FASTEST_GROWTH
-        since_throttle = time.monotonic() - self._slowed_at
+        since_throttle = clock.monotonic() - self._slowed_at
         return min(_FASTEST_GROWTH, since_throttle * _GROWTH_PER_SECOND)
 
     def throttled(self, sent_at: float) -> None:
         # A call that was sent before the rate was last lowered says nothing about the new rate.
         if sent_at <= self._slowed_at:
             return
-        now = time.monotonic()
+        now = clock.monotonic()
         far_too_fast = not self.limit_found or now - self._slowed_at < 8 / self.rate
         self.rate = max(_LOWEST_RATE, self.rate * (0.6 if far_too_fast else 0.8))
         self.limit_found = True

@@ -1,7 +1,5 @@
 """Calls to AWS in one account and region, with rate limiting, retries and pagination."""
 
-import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,10 +25,11 @@ from botocore.paginate import Paginator
 from botocore.parsers import ResponseParserError
 from botocore.retries.standard import RetryContext, ThrottledRetryableChecker
 
+from phasegate.runtime import chance, clock
 from phasegate.tasks.aws.budget import Budget
 from phasegate.tasks.aws.sessions import Session, service_data
-from phasegate.tasks.runtime.errors import AwsError, Unreachable
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.errors import AwsError, Unreachable
+from phasegate.tasks.control.waits import Stop
 
 _BOTOCORE_THROTTLES = ThrottledRetryableChecker()
 # SSM's answer to concurrent writes to one parameter, which botocore does not list.
@@ -79,7 +78,7 @@ def _is_throttle(code: str) -> bool:
 def _backoff(attempt: int) -> float:
     """Exponential backoff with jitter, in seconds."""
     longest = min(15.0, 0.05 * 2.0 ** min(attempt, 10))
-    return random.uniform(0.5, 1) * longest
+    return chance.uniform(0.5, 1) * longest
 
 
 @cache
@@ -121,7 +120,7 @@ class Aws:
     def call(self, service: str, operation: str, **parameters: Any) -> dict[str, Any]:
         """Raises AwsError if AWS refuses, and Unreachable if it gives no answer."""
         name, budget = f"{service} {operation}", self.budget(service)
-        give_up_at = time.monotonic() + _LONGEST_THROTTLE
+        give_up_at = clock.monotonic() + _LONGEST_THROTTLE
         left = {"unanswered": self.attempts, "expired": _RENEWALS}
         for attempt in count():
             sent_at = budget.take(self.stop)
@@ -141,7 +140,7 @@ class Aws:
                 if not left[trouble]:
                     raise Unreachable(f"The AWS credentials have expired ({message}). Renew them.")
                 self.session.renew()
-            if not left["unanswered"] or time.monotonic() > give_up_at:
+            if not left["unanswered"] or clock.monotonic() > give_up_at:
                 raise Unreachable(f"{name} got no answer ({code}: {message})")
             self.stop.sleep(_backoff(attempt))
         raise AssertionError
@@ -150,10 +149,10 @@ class Aws:
         self, service: str, operation: str, parameters: dict[str, Any]
     ) -> dict[str, Any] | tuple[Trouble, str, str]:
         try:
-            reply = getattr(self.session.client(service, self.region), operation)(**parameters)
+            reply = self.session.send(service, self.region, operation, parameters)
             if hasattr(reply.get("Body"), "read"):
                 reply["Body"] = reply["Body"].read()
-            return dict(reply)
+            return reply
         except ClientError as error:
             code = error.response.get("Error", {}).get("Code", "")
             message = error.response.get("Error", {}).get("Message", "")
@@ -187,8 +186,8 @@ class Aws:
         return [item for page in pages for item in page.get(key, [])]
 
     def address(self, service: str) -> str:
-        return str(self.session.client(service, self.region).meta.endpoint_url)
+        return self.session.address(service, self.region)
 
     @property
     def partition(self) -> str:
-        return str(self.session.client("cloudformation", self.region).meta.partition)
+        return self.session.partition(self.region)

@@ -1,7 +1,6 @@
 """All the accounts and regions of one run."""
 
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,11 +10,12 @@ from urllib.parse import urlsplit
 from botocore.exceptions import BotoCoreError
 
 from phasegate.blueprints.problems import InputError, Problem
+from phasegate.runtime.threads import new_reentrant_lock
 from phasegate.tasks.aws.budget import Budget
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.aws.sessions import Endpoint, Session
-from phasegate.tasks.runtime.errors import AwsError, Unreachable
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.aws.sessions import Endpoint, Session, open_session
+from phasegate.tasks.control.errors import AwsError, Unreachable
+from phasegate.tasks.control.waits import Stop
 
 _ROLE = re.compile(r"arn:[\w-]+:iam::(\d{12}):role/.+")
 _SIGN_IN = "Set AWS_PROFILE or the AWS keys, or try the blueprint with `deploy --sandbox`."
@@ -26,11 +26,11 @@ class Cloud:
         self._endpoint, self._stop = endpoint, stop
         self._budgets: dict[tuple[str, str, str], Budget] = defaultdict(Budget)
         self._places: dict[tuple[str, str | None], Aws] = {}
-        self._opening = threading.RLock()
+        self._opening = new_reentrant_lock()
         self._own_account = ""
         self.guard: Callable[[], None] = lambda: None
         try:
-            self._sessions: dict[str | None, Session] = {None: Session(endpoint)}
+            self._sessions: dict[str | None, Session] = {None: open_session(endpoint)}
             self.default_region = self._sessions[None].region
         except BotoCoreError as error:
             raise InputError(Problem("AWS settings", None, f"{error}.", _SIGN_IN)) from None
@@ -45,7 +45,7 @@ class Cloud:
                 account = _account_of(role_arn) if role_arn else self._identify(region)
                 if role_arn and role_arn not in self._sessions:
                     assume = partial(_assume, self.at(region), role_arn)
-                    self._sessions[role_arn] = Session(self._endpoint, assume)
+                    self._sessions[role_arn] = open_session(self._endpoint, assume)
                 self._places[region, role_arn] = self._open(account, region, role_arn)
             return self._places[region, role_arn]
 

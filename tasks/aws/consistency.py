@@ -5,12 +5,12 @@ that shows otherwise is made again, until the disagreement has lasted too long t
 """
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from phasegate.tasks.runtime.waits import Pending
+from phasegate.runtime import clock
+from phasegate.tasks.control.waits import Pending
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ def read_until(
         value = read()
         if isinstance(value, Pending):
             return value
-        now = time.monotonic()
+        now = clock.monotonic()
         for index, expectation in enumerate(expectations):
             objection = expectation.objection(value)
             if not objection:

@@ -1,11 +1,10 @@
 """Credentials and boto3 clients."""
 
 import os
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import boto3
 import botocore.session
@@ -18,8 +17,10 @@ from botocore.credentials import (
 from botocore.handlers import json_decode_template_body
 from botocore.loaders import create_loader
 
+from phasegate.runtime.threads import new_module_lock
+
 # botocore sessions are not thread-safe; the clients that they make are.
-_MAKING_CLIENTS = threading.RLock()
+_MAKING_CLIENTS = new_module_lock()
 _CONFIG = Config(
     # Retries happen in Aws.call, where they share the budget and obey the stop.
     retries={"total_max_attempts": 1},
@@ -30,6 +31,30 @@ _CONFIG = Config(
 )
 
 
+# It assumes a role, and returns the credentials in the form that botocore refreshes.
+Assume = Callable[[], dict[str, str]]
+
+
+class Session(Protocol):
+    """How one identity's calls reach AWS."""
+
+    @property
+    def region(self) -> str | None:
+        """The default region."""
+
+    def send(
+        self, service: str, region: str, operation: str, parameters: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Make one attempt at a call. It raises botocore's errors."""
+
+    def renew(self) -> None:
+        """Have the next call read the credentials again."""
+
+    def address(self, service: str, region: str) -> str: ...
+
+    def partition(self, region: str) -> str: ...
+
+
 @dataclass(frozen=True)
 class Endpoint:
     """An emulator to call in place of AWS, with dummy keys and none of the user's AWS settings."""
@@ -38,6 +63,15 @@ class Endpoint:
     region: str = "us-east-1"
     # If this is set, the journal's keys hold it in place of the URL's host and port.
     name: str = ""
+    # If this is set, it makes the sessions, and nothing is sent to the URL.
+    sessions: Callable[[Assume | None], Session] | None = None
+
+
+def open_session(endpoint: Endpoint | None, assume: Assume | None = None) -> Session:
+    """For a role, `assume` fetches and refreshes its credentials."""
+    if endpoint and endpoint.sessions:
+        return endpoint.sessions(assume)
+    return BotoSession(endpoint, assume)
 
 
 @cache
@@ -53,24 +87,21 @@ def service_data(service: str, kind: str) -> Any:
 
 
 class _AssumedRole(CredentialProvider):  # type: ignore[misc]
-    def __init__(self, assume: Callable[[], dict[str, str]]) -> None:
+    def __init__(self, assume: Assume) -> None:
         self._assume = assume
 
     def load(self) -> Any:
         return DeferredRefreshableCredentials(self._assume, "assume-role")
 
 
-class Session:
-    """The clients of one identity. For a role, `assume` fetches and refreshes its credentials."""
+class BotoSession:
+    """The boto3 clients of one identity."""
 
-    def __init__(
-        self, endpoint: Endpoint | None, assume: Callable[[], dict[str, str]] | None = None
-    ) -> None:
+    def __init__(self, endpoint: Endpoint | None, assume: Assume | None = None) -> None:
         self._endpoint, self._assume = endpoint, assume
         self.renew()
 
     def renew(self) -> None:
-        """Discard the clients, so that the next call reads the credentials again."""
         with _MAKING_CLIENTS:
             self._clients: dict[tuple[str, str], Any] = {}
             self._session = self._open()
@@ -104,6 +135,17 @@ class Session:
         # botocore itself reads only AWS_DEFAULT_REGION; the AWS CLI prefers this one.
         region: str | None = os.environ.get("AWS_REGION") or self._session.region_name
         return region
+
+    def send(
+        self, service: str, region: str, operation: str, parameters: dict[str, Any]
+    ) -> dict[str, Any]:
+        return dict(getattr(self.client(service, region), operation)(**parameters))
+
+    def address(self, service: str, region: str) -> str:
+        return str(self.client(service, region).meta.endpoint_url)
+
+    def partition(self, region: str) -> str:
+        return str(self.client("cloudformation", region).meta.partition)
 
     def client(self, service: str, region: str) -> Any:
         if client := self._clients.get((service, region)):

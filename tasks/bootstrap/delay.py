@@ -6,9 +6,9 @@ from phasegate.tasks.bootstrap.generations import Stamp
 from phasegate.tasks.bootstrap.latches import Latches
 from phasegate.tasks.bootstrap.plan import delays
 from phasegate.tasks.bootstrap.readiness import awaited_points, describe, is_ready
+from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.waits import Pending
 
 _POLL_SECONDS = 1.0
 

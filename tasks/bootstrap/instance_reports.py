@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from phasegate.blueprints.bootstrap import names
 from phasegate.tasks.bootstrap.generations import Stamp
+from phasegate.tasks.control.errors import AwsError, Unreachable
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError, Unreachable
 from phasegate.tasks.state.records import Span
 
 PHASES = ("boot", "wait", "configure")

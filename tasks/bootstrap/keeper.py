@@ -1,7 +1,5 @@
 """Keeping the latches of a stack's resources during one change of the stack."""
 
-import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -9,6 +7,8 @@ from functools import cache
 
 from phasegate.blueprints.bootstrap.names import generation_parameter
 from phasegate.blueprints.problems import InputError
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_event
 from phasegate.tasks.bootstrap.generations import NO_GENERATION, Stamp, awaited_inside
 from phasegate.tasks.bootstrap.instance_reports import failure_reasons
 from phasegate.tasks.bootstrap.latch import MIXED
@@ -16,9 +16,9 @@ from phasegate.tasks.bootstrap.latch_store import LatchStore
 from phasegate.tasks.bootstrap.latches import Latches
 from phasegate.tasks.bootstrap.readiness import awaited_points, describe, is_ready
 from phasegate.tasks.bootstrap.situation import Choice
+from phasegate.tasks.control.errors import Failure, Halted, Stopped
+from phasegate.tasks.control.waits import LONGEST_POLL, SHORTEST_POLL, Pending, wait_for
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
-from phasegate.tasks.runtime.waits import LONGEST_POLL, SHORTEST_POLL, Pending, wait_for
 from phasegate.tasks.state.notes import BOOT_NOTES, LatchNote
 
 # After one of these, nobody will open the latches. After a stop, a resumed run will.
@@ -35,7 +35,7 @@ class LatchKeeper:
         self._stamps = {
             name: one for name, one in choice.stamps.items() if one.generation != NO_GENERATION
         }
-        self._change_ended = threading.Event()
+        self._change_ended = new_event()
         self._change_error: BaseException | None = None
 
     def close_latches(self, *, is_last: bool) -> list[Stamp]:
@@ -128,7 +128,7 @@ class LatchKeeper:
             return
         self.latches.open(stamp)
         if points := awaited_points(self.step, stamp.name):
-            note_latch(self.step, stamp.name, opened=time.time())
+            note_latch(self.step, stamp.name, opened=clock.now())
             verb = "is" if len(points) == 1 else "are"
             self.step.log.info(f"Released {stamp.name}: {describe(points)} {verb} ready.")
 

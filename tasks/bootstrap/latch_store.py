@@ -1,16 +1,16 @@
 """A stack's latches in Parameter Store."""
 
 import base64
-import secrets
 import time
 from collections.abc import Collection
 from functools import cached_property
 
 from phasegate.blueprints.bootstrap.names import INSIDE, latch_path
+from phasegate.runtime import chance, clock
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.bootstrap.generations import NO_GENERATION, Stamp
 from phasegate.tasks.bootstrap.latch import Latch
-from phasegate.tasks.runtime.errors import AwsError, Failure
+from phasegate.tasks.control.errors import AwsError, Failure
 
 # The most bytes that Parameter Store's two tiers take.
 _STANDARD, _ADVANCED = 4096, 8192
@@ -21,7 +21,7 @@ _DELETES_PER_CALL = 10
 
 def new_generation() -> str:
     """Sorts by time, and is never used twice, even by a stack that is made again."""
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(clock.now()))}-{chance.token_hex(4)}"
 
 
 class LatchStore:

@@ -19,10 +19,10 @@ from phasegate.tasks.bootstrap.latch_store import LatchStore
 from phasegate.tasks.bootstrap.readiness import awaited_points, describe, publish_roll_owners
 from phasegate.tasks.bootstrap.situation import choose_generations
 from phasegate.tasks.bootstrap.variables import wanted_variables
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.run.mode import Mode
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 

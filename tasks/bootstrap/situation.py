@@ -23,9 +23,9 @@ from phasegate.tasks.bootstrap.generations import (
 from phasegate.tasks.bootstrap.latch import Variables
 from phasegate.tasks.bootstrap.latch_store import LatchStore, new_generation
 from phasegate.tasks.bootstrap.variables import wanted_variables
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.run.mode import Direction, Mode
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.change_sets import discard, propose
 from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, deployed_values, omitted_parameters

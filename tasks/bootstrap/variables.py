@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from phasegate.blueprints.language.values import Late, Reference, Secret, fill
 from phasegate.tasks.bootstrap.latch import Latch, Variable, Variables, short
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.run.mode import Direction, Mode
 from phasegate.tasks.run.step_run import KnownLater, StepRun
-from phasegate.tasks.runtime.errors import Failure
 
 
 def wanted_variables(

@@ -6,6 +6,7 @@ from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.hazards.steps import blueprint_hazards
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.tasks.bootstrap.plan import review_boot
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.plan.desired_state import desired_state
 from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.plan.steps import each_step, plan_steps
@@ -16,7 +17,6 @@ from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.change_sets import StackMoved, discard, propose
 from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, changed_parameters

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from functools import partial
 
 from phasegate.blueprints.problems import suggest
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.steps import plan_steps
 from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.facts import next_move
 from phasegate.tasks.stacks.stuck import RECOVERY_CALLS, explain_stuck, failed_resources
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from phasegate.blueprints.digraph import is_acyclic, reachable, reverse
 from phasegate.blueprints.language.values import references
+from phasegate.tasks.control.scheduler import Graph
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.steps import keep_upstream_of_kept, plan_steps
 from phasegate.tasks.rollouts.group_specs import group_specs
@@ -12,7 +13,6 @@ from phasegate.tasks.rollouts.relaunch import may_relaunch
 from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.runtime.scheduler import Graph
 from phasegate.tasks.stacks.desired import changed_parameters
 from phasegate.tasks.stacks.diff import estimate_changes
 from phasegate.tasks.stacks.facts import Stack

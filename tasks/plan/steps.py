@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.problems import InputError
+from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.scheduler import Graph, run_graph
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.secrets import Secrets
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.scheduler import Graph, run_graph
 
 
 def each_step(steps: Steps, order: Graph, read: Callable[[StepRun], object]) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.queue_policies.documents import matches, same_policy
 from phasegate.tasks.queue_policies.move import Move
 from phasegate.tasks.queue_policies.ownership import Policy, Target, targets_of
@@ -13,7 +14,6 @@ from phasegate.tasks.queue_policies.saved_policies import originals
 from phasegate.tasks.queue_policies.sqs import confirm, enforce
 from phasegate.tasks.queue_policies.stack_policies import DeployedPolicies
 from phasegate.tasks.run.mode import Direction
-from phasegate.tasks.runtime.errors import AwsError, Failure
 from phasegate.tasks.stacks.events import events_of
 from phasegate.tasks.stacks.facts import Stack, StackEvent
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import partial
 
+from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.waits import tidying_up
 from phasegate.tasks.queue_policies.documents import matches, render, same_policy
 from phasegate.tasks.queue_policies.ownership import Policy, Target, targets_of
 from phasegate.tasks.queue_policies.ownership_index import OwnershipIndex
@@ -12,8 +14,6 @@ from phasegate.tasks.queue_policies.sqs import clear, confirm, enforce, put_back
 from phasegate.tasks.queue_policies.stack_policies import DeployedPolicies
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.waits import tidying_up
 from phasegate.tasks.stacks.settlement import settle
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.queue_policies.drift import with_repairs
 from phasegate.tasks.queue_policies.ownership import has_queue_policies, targets_of
 from phasegate.tasks.queue_policies.ownership_index import OwnershipIndex
@@ -18,7 +19,6 @@ from phasegate.tasks.queue_policies.strategy import (
 )
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.settlement import settle

@@ -6,6 +6,7 @@ from dataclasses import replace
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.types import QUEUE
 from phasegate.blueprints.digraph import reachable
+from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.queue_policies.ownership import (
     Policy,
     Target,
@@ -24,7 +25,6 @@ from phasegate.tasks.queue_policies.stack_policies import (
 from phasegate.tasks.queue_policies.strategy import Queues, Situation, may_gain
 from phasegate.tasks.run.mode import Direction, Mode
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.snapshot import previous_state

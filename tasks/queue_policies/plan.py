@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from phasegate.blueprints.cfn.types import QUEUE_INLINE_POLICY
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.queue_policies.documents import matches
 from phasegate.tasks.queue_policies.drift import find_drift, live_statements, with_repairs
@@ -22,7 +23,6 @@ from phasegate.tasks.queue_policies.strategy import (
 )
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.diff import Change, ask_consent, estimate_changes, lacking_consent
 
 Owners = Mapping[Target, list[tuple[StepRun, Policy]]]

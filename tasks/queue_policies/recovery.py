@@ -1,12 +1,12 @@
 """Protecting the queues that a kill has left in the middle of a migration."""
 
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.queue_policies.ownership import Target
 from phasegate.tasks.queue_policies.saved_policies import SavedPolicies, all_saved
 from phasegate.tasks.queue_policies.sqs import put_back, read_policy
 from phasegate.tasks.queue_policies.watch import Watch
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.settlement import settle

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
+from phasegate.tasks.control.errors import Failure, Stopped
+from phasegate.tasks.control.waits import tidying_up
 from phasegate.tasks.queue_policies.move import Move
 from phasegate.tasks.queue_policies.ownership import Target
 from phasegate.tasks.queue_policies.saved_policies import SavedPolicies, all_saved
 from phasegate.tasks.queue_policies.sqs import clear, put_back
 from phasegate.tasks.queue_policies.watch import Watch
-from phasegate.tasks.runtime.errors import Failure, Stopped
-from phasegate.tasks.runtime.waits import tidying_up
 
 
 def save_policies(move: Move) -> "Safeguard":

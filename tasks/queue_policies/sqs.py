@@ -7,11 +7,11 @@ from operator import not_
 
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.consistency import Lag
+from phasegate.tasks.control.errors import AwsError, Failure, Stopped
+from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.queue_policies.documents import same_policy
 from phasegate.tasks.queue_policies.ownership import Target
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped
-from phasegate.tasks.runtime.waits import Pending
 
 # One read may come from a server that is ahead of the others.
 _AGREEING_READS = 3

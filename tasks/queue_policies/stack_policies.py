@@ -17,6 +17,7 @@ from phasegate.blueprints.cfn.view import Resolvers, TemplateView
 from phasegate.blueprints.language.values import Reference, fill
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.queue_policies.documents import PLANNED
 from phasegate.tasks.queue_policies.ownership import (
     Policy,
@@ -28,7 +29,6 @@ from phasegate.tasks.queue_policies.ownership import (
     target_at,
 )
 from phasegate.tasks.run.step_run import KnownLater, StepRun
-from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.desired import Desired, default_of
 from phasegate.tasks.stacks.facts import Stack, StackResource
 

@@ -6,10 +6,10 @@ from functools import partial
 
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import NESTED_STACK, QUEUE_INLINE_POLICY, QUEUE_POLICY
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.queue_policies.ownership import PLACEHOLDER
 from phasegate.tasks.queue_policies.stack_policies import DeployedPolicies
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change
 

@@ -1,15 +1,14 @@
 """Watching queues for a moment without a policy, while their stack changes."""
 
-import threading
-import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_event, new_lock, start_thread
+from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.queue_policies.ownership import Target
 from phasegate.tasks.queue_policies.sqs import read_policy, write_policy
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure, Stopped
-from phasegate.tasks.runtime.threads import start_thread
 
 _WATCH_SECONDS = 1.0
 _MEASURE_SECONDS = 0.1
@@ -27,9 +26,9 @@ class Watch:
     ) -> None:
         self._step, self._exposed = step, exposed
         self._saved = {queue: text for queue, text in saved.items() if text != ""}
-        self._looking = threading.Lock()
-        self._looked_at = time.monotonic()
-        self._last_seen = dict.fromkeys(self._saved, time.time()) | dict(bare_since)
+        self._looking = new_lock()
+        self._looked_at = clock.monotonic()
+        self._last_seen = dict.fromkeys(self._saved, clock.now()) | dict(bare_since)
         # The queues that had no policy at the last read.
         self.bare = set(bare_since)
         # For each queue, the seconds between the reads that found a policy either side of a gap.
@@ -45,12 +44,12 @@ class Watch:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        over = threading.Event()
+        over = new_event()
 
         def keep_looking() -> None:
             pause = _MEASURE_SECONDS if self._exposed else _WATCH_SECONDS
-            while not over.wait(self._looked_at + pause - time.monotonic()):
-                if time.monotonic() >= self._looked_at + pause:
+            while not over.wait(self._looked_at + pause - clock.monotonic()):
+                if clock.monotonic() >= self._looked_at + pause:
                     self.look()
 
         thread = start_thread(f"{self._step.name}: queue policies", keep_looking)
@@ -70,10 +69,10 @@ class Watch:
                 # A read that fails proves nothing. The read-back at the end has to succeed.
                 with suppress(Failure, Stopped):
                     self._look_at(queue)
-            self._looked_at = time.monotonic()
+            self._looked_at = clock.monotonic()
 
     def _look_at(self, queue: Target) -> None:
-        live, now = read_policy(self._step, queue, attempts=2), time.time()
+        live, now = read_policy(self._step, queue, attempts=2), clock.now()
         if live == "":
             self.bare.add(queue)
             if queue not in self._exposed:

@@ -9,11 +9,11 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.rehearsal.copy import ANY_COPY, Mark, copy_id_in, make_copy
 from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.notes import REHEARSAL_NOTES
 from phasegate.tasks.state.records import RunRecord

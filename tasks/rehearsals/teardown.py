@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.rehearsal.copy import Mark
+from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.rehearsals.leftovers import mark_of, past_rehearsals
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.notes import REHEARSAL_NOTES
 

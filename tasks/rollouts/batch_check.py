@@ -1,17 +1,17 @@
 """Waiting for a batch's instances to have signalled and to be healthy."""
 
-import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.rollout import Rollout
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_changes import GroupChanges
 from phasegate.tasks.rollouts.group_reader import GroupReader
-from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.waits import Pending
 from phasegate.tasks.state.notes import GroupNote
 
 # A group retries a failed launch, perhaps in another zone, so one failure proves nothing.
@@ -79,14 +79,14 @@ class BatchCheck:
     def wait(self, label: str, batch: int, percent: int) -> BatchState:
         """Wait until enough of the batch is ready. Raises Failure once that can no longer be."""
         step, timeout = self.reader.step, self.rollout.timeout.total_seconds()
-        began, deadline = time.time(), time.monotonic() + timeout
+        began, deadline = clock.now(), clock.monotonic() + timeout
 
         def look() -> BatchState | Pending:
             nonlocal deadline
             # Time spent at a closed latch is upstream's, and does not count against the batch.
             if self.reader.logical_id in step.boot.now.latched:
-                deadline = time.monotonic() + timeout
-            overdue = time.monotonic() >= deadline
+                deadline = clock.monotonic() + timeout
+            overdue = clock.monotonic() >= deadline
             now = self.state()
             unready = len(now.unready) + now.missing
             outcome = arithmetic.judge(
@@ -108,7 +108,7 @@ class BatchCheck:
                 how = f"timed out after {spoken(timeout)}" if overdue else "failed"
                 raise Failure(f"{label} {how}: {seen}.")
             self.changes.replace_dead(set(now.unready) - now.serving)
-            return Pending(seen, within=deadline - time.monotonic())
+            return Pending(seen, within=deadline - clock.monotonic())
 
         return step.wait(label, look, timeout=timeout + step.spec.timeout.total_seconds())
 

@@ -1,17 +1,17 @@
 """Every change that phasegate makes to a group, each journalled first, and how it is restored."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from phasegate.runtime import clock
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.control.errors import AwsError, Unreachable
+from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_reader import GroupGone, GroupReader, chunks
-from phasegate.tasks.runtime.errors import AwsError, Unreachable
-from phasegate.tasks.runtime.waits import Pending
 from phasegate.tasks.state.notes import GroupNote, Surge
 
 # These would change the group's size, or choose instances to terminate, in mid-batch.
@@ -121,7 +121,7 @@ class GroupChanges:
             return "its new sizes do not show yet" if read.sizes == group.sizes else ""
 
         moved = group.sizes != (minimum, maximum, desired)
-        self._resized = Expectation(has_old_sizes, Lag.GROUP, time.monotonic()) if moved else None
+        self._resized = Expectation(has_old_sizes, Lag.GROUP, clock.monotonic()) if moved else None
 
     def replace_dead(self, ids: set[str]) -> None:
         """With HealthCheck suspended, the group does not notice that an instance has died."""
@@ -149,7 +149,7 @@ class GroupChanges:
                 left = [one for one in left if one in group.member_ids]
                 if shrink and (surge := self._note.surge):
                     left = left[: max(0, group.desired - surge.size)]
-                if left and time.monotonic() - doubted_at < Lag.TERMINATION:
+                if left and clock.monotonic() - doubted_at < Lag.TERMINATION:
                     return Pending(f"checking whether {left[0]} is terminating")
             try:
                 for some in chunks(left, 1 if self._one_by_one else _TERMINATED_AT_ONCE):
@@ -158,7 +158,7 @@ class GroupChanges:
             except (AwsError, Unreachable) as error:
                 if isinstance(error, AwsError) and not self._is_transient(error):
                     raise
-                doubted_at = time.monotonic()
+                doubted_at = clock.monotonic()
                 return Pending(str(error))
             return True
 
@@ -208,7 +208,7 @@ class GroupChanges:
         try:
             if processes:
                 self._change("resume_processes", ScalingProcesses=processes)
-                self._resumed = Expectation(is_still_suspended, Lag.GROUP, time.monotonic())
+                self._resumed = Expectation(is_still_suspended, Lag.GROUP, clock.monotonic())
         except AwsError as error:
             if "not found" not in error.message:
                 raise

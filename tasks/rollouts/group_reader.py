@@ -1,6 +1,5 @@
 """Reading one Auto Scaling group. A look costs a call for each page, not one for each instance."""
 
-import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +8,11 @@ from typing import Any
 
 from phasegate.blueprints.bootstrap.names import SIGNAL_TAG
 from phasegate.blueprints.gates.health import Member, classic_members, target_members
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.rollouts.facts import Group, Instance
 from phasegate.tasks.rollouts.launches import Launches
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError, Failure
 from phasegate.tasks.state.notes import ROLL_NOTES
 from phasegate.tasks.state.records import Sample, StepRecord
 
@@ -127,7 +127,7 @@ class GroupReader:
         series, samples = f"serving {self.logical_id}", self.step.record.samples
         last = next((one.value for one in reversed(samples) if one.series == series), None)
         if serving != last:
-            samples.append(Sample(series=series, time=time.time(), value=serving))
+            samples.append(Sample(series=series, time=clock.now(), value=serving))
 
     def signals(self, ids: Collection[str]) -> Mapping[str, str]:
         """SUCCESS or FAILURE, for each of the instances that has put its signal in a tag."""

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.rollouts.facts import LaunchSource
-from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.state.journal import digest
 
 _SIGNALS_STACK = re.compile(rb"cfn-signal|signal.resource|Send-CFNResourceSignal", re.IGNORECASE)

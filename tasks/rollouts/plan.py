@@ -7,6 +7,7 @@ from phasegate.blueprints.cfn.types import GROUP
 from phasegate.blueprints.cfn.update_policy import POLICY_NAMES
 from phasegate.blueprints.checks.rollout import faults
 from phasegate.blueprints.language.rollout import Rollout, count_of
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import Group
@@ -26,7 +27,6 @@ from phasegate.tasks.rollouts.relaunch import (
 )
 from phasegate.tasks.rollouts.unrolled import unrolled
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change, mentions
 from phasegate.tasks.state.notes import ROLL_NOTES

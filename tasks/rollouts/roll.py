@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.rollouts.batch_check import BatchCheck
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_changes import GroupChanges
@@ -11,7 +12,6 @@ from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.rollouts.group_specs import GroupSpec
 from phasegate.tasks.rollouts.live_groups import obstacles, what_is_checked
 from phasegate.tasks.run.mode import Direction
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.state.notes import GroupNote
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.launch import StackChange
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_reader import GroupReader
@@ -16,7 +17,6 @@ from phasegate.tasks.rollouts.relaunch import may_relaunch
 from phasegate.tasks.rollouts.roll import Roll
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.facts import Stack

@@ -1,11 +1,11 @@
 """What the steps of a run tell each other. It is lost with the process, and worked out again."""
 
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from phasegate.blueprints.language.roll_owner import RollOwner
+from phasegate.runtime.threads import new_lock
 from phasegate.tasks.bootstrap.generations import Stamp
 
 T = TypeVar("T")
@@ -16,7 +16,7 @@ class Bulletin(Generic[T]):
 
     def __init__(self, first: T) -> None:
         self._now = first
-        self._publishing = threading.Lock()
+        self._publishing = new_lock()
 
     @property
     def now(self) -> T:

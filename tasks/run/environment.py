@@ -35,6 +35,8 @@ class Environment:
         self.stacks = [f"{aws.account}/{aws.region}/{stack}" for aws, stack in named]
 
     def _open_store(self, blueprint: Blueprint, options: Options, base: Aws) -> Store:
+        if options.store:
+            return options.store
         if blueprint.state and not options.sandboxed:
             return S3Store(blueprint.state, self.cloud.at(base.region))
         return FolderStore(options.home or home())

@@ -1,16 +1,15 @@
 """How a step that has failed keeps the others from starting anything new."""
 
-import threading
-
+from phasegate.runtime.interface import Event
+from phasegate.tasks.control.errors import Halted
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.mode import Goal
-from phasegate.tasks.runtime.errors import Halted
-from phasegate.tasks.runtime.waits import Stop
 
 
 class Halt:
     """One step's side of a halt. Unlike a stop, a halt lets a change that has begun finish."""
 
-    def __init__(self, goal: Goal, stop: Stop, requested: threading.Event) -> None:
+    def __init__(self, goal: Goal, stop: Stop, requested: Event) -> None:
         """All steps of a pass share `requested`."""
         self._goal, self._stop, self._requested = goal, stop, requested
         self.committed = False

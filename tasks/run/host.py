@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from phasegate.blueprints.gates.base import Verdict
+from phasegate.tasks.control.events import Events
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.plan.model import Plan
-from phasegate.tasks.runtime.events import Events
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.records import RunRecord, StepRecord
 
 P = ParamSpec("P")

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from phasegate.tasks.aws.sessions import Endpoint
+from phasegate.tasks.control.events import Listener
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.host import Host
-from phasegate.tasks.runtime.events import Listener
-from phasegate.tasks.runtime.waits import Stop
 from phasegate.tasks.state.lock import LEASE_SECONDS
+from phasegate.tasks.state.stores import Store
 
 
 @dataclass(frozen=True)
@@ -30,5 +31,7 @@ class Options:
     sandboxed: bool = False
     # Overrides PHASEGATE_HOME.
     home: Path | None = None
+    # Keeps the state, in place of the folder or the blueprint's bucket.
+    store: Store | None = None
     wait_for_lock: float = 0.0
     lease_seconds: float = LEASE_SECONDS

@@ -1,8 +1,6 @@
 """One run of a command: its record, and the services that all of its steps share."""
 
 import json
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,12 +10,14 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.problems import InputError, Problem
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_lock
 from phasegate.tasks.aws.consistency import Lag
+from phasegate.tasks.control.errors import Failure, Stopped
+from phasegate.tasks.control.events import Event, Events
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.secrets import Secrets
-from phasegate.tasks.runtime.errors import Failure, Stopped
-from phasegate.tasks.runtime.events import Event, Events
 from phasegate.tasks.stacks.reader import StackReader
 from phasegate.tasks.stacks.uploads import Uploads
 from phasegate.tasks.state.journal import digest, new_run_id
@@ -44,7 +44,7 @@ class Run:
             blueprint=blueprint.name,
             stacks=list(self.environment.stacks),
             actor=actor(),
-            started=time.time(),
+            started=clock.now(),
             steps=list(self.step_records.values()),
         )
         self.resumed = False
@@ -52,7 +52,7 @@ class Run:
         self._just_changed: dict[str, StepRecord] = {}
         self._lease: Lease | None = None
         self._recording = False
-        self._saving = threading.Lock()
+        self._saving = new_lock()
 
     def _hide_no_echo_values(self) -> None:
         for name, template in self.blueprint.templates.items():
@@ -88,7 +88,7 @@ class Run:
     def read_latest(self) -> RunRecord | None:
         """The environment's last run. If it has only just ended, remember what it changed."""
         latest = self.environment.latest()
-        if latest and time.time() - (latest.finished or 0) < Lag.LAST_RUN:
+        if latest and clock.now() - (latest.finished or 0) < Lag.LAST_RUN:
             for step in self.journal.with_steps(latest).steps:
                 if step.operation and step.left_at not in ("", step.operation.revision):
                     self._just_changed[step.place] = step

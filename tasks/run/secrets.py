@@ -3,15 +3,15 @@
 import json
 import os
 import re
-import threading
-import uuid
 from typing import Any
 from urllib.parse import quote
 
 from phasegate.blueprints.language.values import Secret
 from phasegate.blueprints.problems import InputError, Problem
+from phasegate.runtime import chance
+from phasegate.runtime.threads import new_lock
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.runtime.errors import AwsError
+from phasegate.tasks.control.errors import AwsError
 
 MASK = "****"
 # Masking a shorter value would blot out ordinary words and numbers, and so give it away.
@@ -27,7 +27,7 @@ class Secrets:
         self._read: dict[tuple[str, str, str], str] = {}
         self._hidden: frozenset[str] = frozenset()
         self._spellings: list[str] = []
-        self._hiding = threading.Lock()
+        self._hiding = new_lock()
         self._withheld: dict[str, str] = {}
         self.made_up: set[str] = set()
 
@@ -74,7 +74,7 @@ class Secrets:
 
     def withhold(self, text: str) -> str:
         """Keep a text that holds a secret in memory, and give a token to store in its place."""
-        token = _WITHHELD + uuid.uuid4().hex
+        token = _WITHHELD + chance.token_hex(16)
         self._withheld[token] = text
         return token
 

@@ -1,15 +1,15 @@
 """One step's part of the journal."""
 
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
 
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_reentrant_lock
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.run import Run
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.state.notes import Notes
 from phasegate.tasks.state.records import Span, StepRecord, StepState
 
@@ -22,7 +22,7 @@ class StepJournal:
     def __init__(self, run: Run, name: str, record: StepRecord, direction: Direction) -> None:
         self._run, self._name, self._direction = run, name, direction
         self.record = record
-        self._writing = threading.RLock()
+        self._writing = new_reentrant_lock()
 
     @property
     def run_id(self) -> str:
@@ -58,9 +58,9 @@ class StepJournal:
         # A report shows the times of the way forward, so a rollback leaves them alone.
         if self._direction is Direction.FORWARD:
             if state == "running":
-                record.started, record.finished = record.started or time.time(), None
+                record.started, record.finished = record.started or clock.now(), None
             else:
-                record.finished = time.time()
+                record.finished = clock.now()
         self._run.events.emit("state", self._name, message, state)
         if state != "running":
             self.save()
@@ -68,7 +68,7 @@ class StepJournal:
     @contextmanager
     def span(self, kind: str, label: str) -> Iterator[None]:
         """Time something for the reports."""
-        span = Span(kind=kind, label=self._run.secrets.scrub(label), start=time.time())
+        span = Span(kind=kind, label=self._run.secrets.scrub(label), start=clock.now())
         self.record.spans.append(span)
         outcome = "stopped"
         try:
@@ -78,7 +78,7 @@ class StepJournal:
             outcome = "failed"
             raise
         finally:
-            span.end, span.outcome = time.time(), outcome
+            span.end, span.outcome = clock.now(), outcome
 
     def keep_template(self, text: str) -> str:
         """Store a template's text, and give the key to read it by."""

@@ -1,11 +1,11 @@
 """What one step tells the user, also while it waits."""
 
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from phasegate.tasks.runtime.events import Events
-from phasegate.tasks.runtime.waits import Pending, Stop, wait_for
+from phasegate.runtime import clock
+from phasegate.tasks.control.events import Events
+from phasegate.tasks.control.waits import Pending, Stop, wait_for
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ class StepLog:
         self._last_info_at = 0.0
 
     def info(self, text: str) -> None:
-        self._last_info_at = time.monotonic()
+        self._last_info_at = clock.monotonic()
         self._events.emit("note", self._step, text)
 
     def warn(self, text: str) -> None:

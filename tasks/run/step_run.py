@@ -1,7 +1,6 @@
 """One step within one pass of a run. Its parts own all that changes, each for one job."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,8 +11,11 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Reference, Secret
 from phasegate.blueprints.problems import InputError
+from phasegate.runtime.threads import Future, in_background
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.cloud import Cloud
+from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.run.bulletins import BootProgress, Bulletin, Result
 from phasegate.tasks.run.halt import Halt
@@ -23,9 +25,6 @@ from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.secrets import Secrets
 from phasegate.tasks.run.step_journal import StepJournal
 from phasegate.tasks.run.step_log import StepLog
-from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.threads import in_background
-from phasegate.tasks.runtime.waits import Pending
 from phasegate.tasks.stacks.view import StackView
 from phasegate.tasks.state.records import StepRecord
 

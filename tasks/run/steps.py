@@ -1,11 +1,12 @@
 """One pass over a run's steps, to plan or to act."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import references
+from phasegate.runtime.threads import new_event
+from phasegate.tasks.control.scheduler import Graph
 from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.run.halt import Halt
 from phasegate.tasks.run.mode import Goal, Mode
@@ -13,7 +14,6 @@ from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_journal import StepJournal
 from phasegate.tasks.run.step_log import StepLog
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.scheduler import Graph
 from phasegate.tasks.stacks.view import StackView
 from phasegate.tasks.state.records import StepRecord
 
@@ -23,7 +23,7 @@ class Steps(Mapping[str, StepRun]):
 
     def __init__(self, run: Run, goal: Goal, mode: Mode, plan: Plan) -> None:
         self.run, self.goal, self.mode, self.plan = run, goal, mode, plan
-        self._halted = threading.Event()
+        self._halted = new_event()
         self._referenced: dict[str, set[str]] = defaultdict(set)
         for reference in references([spec.parameters for spec in run.blueprint.steps.values()]):
             if not reference.output:

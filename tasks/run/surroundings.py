@@ -4,16 +4,16 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from phasegate.blueprints.gates.base import Verdict
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.run.host import Question
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 
 _LONGEST_BODY = 1 << 20
 _HTTP_SECONDS = 5.0
@@ -28,12 +28,12 @@ class StepSurroundings:
 
     def __init__(self, step: StepRun, timeout: float) -> None:
         self._step, self._timeout = step, timeout
-        self._started = time.monotonic()
+        self._started = clock.monotonic()
         # Few attempts: the wait around the gate tries again, and keeps to its deadline.
         self._aws = replace(step.aws, attempts=5)
 
     def elapsed(self) -> float:
-        return time.monotonic() - self._started
+        return clock.monotonic() - self._started
 
     def read(self, service: str, operation: str, **parameters: Any) -> dict[str, Any]:
         return self._aws.call(service, operation, **parameters)
@@ -56,13 +56,13 @@ class StepSurroundings:
     def fetch(self, url: str, headers: Mapping[str, str]) -> tuple[int, str]:
         import httpx  # slow to import, and few runs need it
 
-        give_up_at = time.monotonic() + _HTTP_SECONDS
+        give_up_at = clock.monotonic() + _HTTP_SECONDS
         body = b""
         try:
             with httpx.stream("GET", url, headers=headers, timeout=_HTTP_SECONDS) as reply:
                 for chunk in reply.iter_bytes():
                     body += chunk
-                    if len(body) > _LONGEST_BODY or time.monotonic() > give_up_at:
+                    if len(body) > _LONGEST_BODY or clock.monotonic() > give_up_at:
                         break
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             raise CannotLook(f"no answer ({type(error).__name__}: {error})") from None

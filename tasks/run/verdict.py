@@ -4,8 +4,8 @@ import os
 import traceback
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.runtime.errors import Failure, Halted, Stopped
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.errors import Failure, Halted, Stopped
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.state.records import RunState, StepState
 
 # By step, in the order that they came. An error of the run as a whole is under "".

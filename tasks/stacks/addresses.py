@@ -12,9 +12,9 @@ from functools import partial
 
 from phasegate.blueprints.language.values import Late, Reference, fill
 from phasegate.blueprints.problems import InputError
+from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import Failure
 from phasegate.tasks.stacks.outputs import referenced_ids, shown_outputs
 
 # A shorter value, such as a version number, could be in a parameter by chance.

@@ -1,17 +1,17 @@
 """Making, reading and discarding change sets."""
 
 import re
-import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from phasegate.blueprints.cfn.types import NESTED_STACK
+from phasegate.runtime import chance
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.control.errors import AwsError, Failure, Stopped
+from phasegate.tasks.control.waits import Pending, poll_interval, tidying_up
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped
-from phasegate.tasks.runtime.waits import Pending, poll_interval, tidying_up
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change, is_retained, read_change
 from phasegate.tasks.stacks.facts import Stack, next_move
@@ -52,7 +52,7 @@ def until_stack_holds_still(step: StepRun, attempt: Callable[[], T]) -> T:
 
 def new_token(step: StepRun) -> str:
     """An idempotency token, or a change set's name, that shows which run it belongs to."""
-    return f"{_prefix(step)}{secrets.token_hex(4)}"
+    return f"{_prefix(step)}{chance.token_hex(4)}"
 
 
 def _prefix(step: StepRun) -> str:

@@ -1,11 +1,11 @@
 """Bringing a stack to a desired state: look, decide, act. Deploy, resume and rollback share it."""
 
-import time
 from dataclasses import replace
 
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError, Failure
 from phasegate.tasks.stacks.change_sets import (
     ChangeSet,
     StackMoved,
@@ -168,7 +168,7 @@ def _write_ahead(
         token=new_token(step),
         stack_id=change_set.stack_id,
         revision=stack.revision if stack else "",
-        started=time.time(),
+        started=clock.now(),
         change_set_id=change_set.id,
         aim=desired.aim,
         template=step.journal.keep_template(desired.template.text),

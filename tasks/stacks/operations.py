@@ -1,15 +1,15 @@
 """Following a stack operation to its end."""
 
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
 from phasegate.blueprints.cfn.types import NESTED_STACK
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
+from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
-from phasegate.tasks.runtime.waits import Pending
 from phasegate.tasks.stacks.change_sets import new_token
 from phasegate.tasks.stacks.events import (
     SignalWait,
@@ -42,7 +42,7 @@ def start(
         token=new_token(step),
         stack_id=stack.id,
         revision=stack.revision,
-        started=time.time(),
+        started=clock.now(),
         restoring=step.direction is Direction.BACK,
     )
     step.journal.save()
@@ -119,7 +119,7 @@ class _Follower:
         self, step: StepRun, operation: Operation, waits: Mapping[str, SignalWait], fatal: bool
     ) -> None:
         self._step, self._operation, self._waits, self._fatal = step, operation, waits, fatal
-        self._began = self._read_at = time.monotonic()
+        self._began = self._read_at = clock.monotonic()
         self._doubted_since: float | None = None
         # All of the stack's events since the operation began, and the operation's own among them.
         self._log: list[StackEvent] = []
@@ -147,14 +147,14 @@ class _Follower:
             self._read_events()
         if status == "IN_PROGRESS":
             status = f"{operation.kind}_IN_PROGRESS"
-        detail = describe_progress(self._events, self._waits, time.time())
+        detail = describe_progress(self._events, self._waits, clock.now())
         if detail and "ROLLBACK" in status:
             return Pending(f"{status}, {detail}")
         return Pending(detail or status)
 
     def _conclude(self) -> str | Pending:
-        self._doubted_since = self._doubted_since or time.monotonic()
-        doubted = time.monotonic() - self._doubted_since
+        self._doubted_since = self._doubted_since or clock.monotonic()
+        doubted = clock.monotonic() - self._doubted_since
         outcome = outcome_of(self._operation, self.stack, self._events, doubted)
         if outcome is None or self._step.stack.observers.listeners:
             self._read_events()
@@ -172,7 +172,7 @@ class _Follower:
             return True
         if self._step.aws.budget("cloudformation").congested:
             return False
-        return time.monotonic() - self._read_at > (1.0 if self._waits else _DISPLAY_SECONDS)
+        return clock.monotonic() - self._read_at > (1.0 if self._waits else _DISPLAY_SECONDS)
 
     def _read_events(self, attempts: int = 1) -> None:
         # Trouble with reading the events says nothing about the deployment, so it is ignored.
@@ -183,7 +183,7 @@ class _Follower:
                 after=self._log[-1].id if self._log else "",
                 attempts=attempts,
             )
-        self._read_at = time.monotonic()
+        self._read_at = clock.monotonic()
         told, self._events = len(self._events), events_of(self._operation.token, self._log)
         for event in self._events[told:]:
             for listener in self._step.stack.observers.listeners:

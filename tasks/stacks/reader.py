@@ -1,15 +1,14 @@
 """Reading the stacks of one account and region, in as few calls as stay correct."""
 
-import threading
-import time
-from concurrent.futures import Future
 from dataclasses import replace
 from itertools import islice
 
 from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.runtime import clock
+from phasegate.runtime.threads import Future, new_lock
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.runtime.errors import AwsError
-from phasegate.tasks.runtime.waits import SHORTEST_POLL
+from phasegate.tasks.control.errors import AwsError
+from phasegate.tasks.control.waits import SHORTEST_POLL
 from phasegate.tasks.stacks.facts import BUSY, Stack, StackEvent, StackResource
 
 # How many stacks must be wanted at once for a page of the full listing to be worth a call.
@@ -26,10 +25,10 @@ class StackReader:
     def __init__(self, aws: Aws) -> None:
         self.aws = aws
         self._wanted: list[tuple[str, Future[Stack | None]]] = []
-        self._describing = threading.Lock()
+        self._describing = new_lock()
         self._pages_needed = 1
         self._may_list = True
-        self._listing = threading.Lock()
+        self._listing = new_lock()
         self._in_flight: dict[str, str] = {}
         self._listed_from = self._listed_until = 0.0
         self._templates: dict[tuple[str, str, str], Template] = {}
@@ -89,7 +88,7 @@ class StackReader:
         # Once the rate limit is known, these listings may use a fifth of it.
         fresh_for = max(SHORTEST_POLL * 0.8, 5 / budget.rate if budget.limit_found else 0)
         with self._listing:
-            if self._may_list and time.monotonic() - self._listed_until > fresh_for:
+            if self._may_list and clock.monotonic() - self._listed_until > fresh_for:
                 self._list_in_flight()
             if not self._may_list:
                 return None
@@ -98,7 +97,7 @@ class StackReader:
             return "IN_PROGRESS" if self._listed_from < since else None
 
     def _list_in_flight(self) -> None:
-        began = time.monotonic()
+        began = clock.monotonic()
         try:
             summaries = self.aws.items(
                 "cloudformation", "list_stacks", "StackSummaries", StackStatusFilter=BUSY
@@ -109,7 +108,7 @@ class StackReader:
         self._in_flight = {
             one["StackId"]: one["StackStatus"] for one in summaries if one["StackStatus"] in BUSY
         }
-        self._listed_from, self._listed_until = began, time.monotonic()
+        self._listed_from, self._listed_until = began, clock.monotonic()
 
     def template(self, stack: Stack, stage: str = "Original") -> Template:
         key = (stack.id, stack.revision, stage)

@@ -3,10 +3,10 @@
 from functools import partial
 
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.control.errors import AwsError
+from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError
-from phasegate.tasks.runtime.waits import Pending
 from phasegate.tasks.stacks.change_sets import was_executed
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.events import signal_waits

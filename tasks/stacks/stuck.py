@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.runtime.errors import AwsError
 from phasegate.tasks.stacks.facts import Stack, StackResource
 
 # The statuses that `phasegate recover` can mend, each with the call that does it.

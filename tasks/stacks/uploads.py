@@ -1,13 +1,13 @@
 """Sending a template: inline, or through S3 when it is too big for that."""
 
-import secrets
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from phasegate.runtime import chance
+from phasegate.runtime.threads import new_lock
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.runtime.errors import AwsError, Stopped
-from phasegate.tasks.runtime.waits import tidying_up
+from phasegate.tasks.control.errors import AwsError, Stopped
+from phasegate.tasks.control.waits import tidying_up
 
 INLINE_LIMIT = 51_200
 
@@ -18,7 +18,7 @@ def default_bucket(account: str, region: str) -> str:
 
 class Uploads:
     def __init__(self) -> None:
-        self._checking = threading.Lock()
+        self._checking = new_lock()
         self._checked: set[str] = set()
         self._made: dict[str, Aws] = {}
 
@@ -31,7 +31,7 @@ class Uploads:
         # The default bucket's name is predictable, so another account could have created it.
         owner = {} if bucket else {"ExpectedBucketOwner": aws.account}
         bucket = bucket or self._own_bucket(aws)
-        key = f"phasegate/templates/{secrets.token_hex(12)}.template"
+        key = f"phasegate/templates/{chance.token_hex(12)}.template"
         aws.call("s3", "put_object", Bucket=bucket, Key=key, Body=text.encode(), **owner)
         try:
             yield {"TemplateURL": f"{aws.address('s3')}/{bucket}/{key}"}

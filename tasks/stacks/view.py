@@ -1,8 +1,7 @@
 """A step's stack as it was last read."""
 
-import time
-
 from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.runtime import clock
 from phasegate.tasks.aws.consistency import Expectation, Lag, Wait, read_until
 from phasegate.tasks.run.step_journal import StepJournal
 from phasegate.tasks.stacks.facts import Stack, StackResource
@@ -29,7 +28,7 @@ class StackView:
     def look(self) -> Stack | None:
         """The stack, as read moments ago unless something has happened since."""
         seen = self._seen
-        if seen and time.monotonic() - seen[0] <= _CACHE_SECONDS:
+        if seen and clock.monotonic() - seen[0] <= _CACHE_SECONDS:
             return seen[1]
         current = Expectation(self._predates_last_update)
         stack = read_until(
@@ -70,7 +69,7 @@ class StackView:
             self.reader.remember_template(stack, template)
 
     def remember(self, stack: Stack | None) -> Stack | None:
-        self._seen = (time.monotonic(), stack)
+        self._seen = (clock.monotonic(), stack)
         return stack
 
     def forget(self) -> None:

@@ -1,19 +1,19 @@
 """The history of one blueprint in one account and region."""
 
 import hashlib
-import secrets
 import time
 from collections.abc import Collection, Iterator
 
+from phasegate.runtime import chance, clock
 from phasegate.tasks.state.records import RunRecord, StepRecord, damaged, decode
 from phasegate.tasks.state.stores import Store
 
 
 def new_run_id() -> str:
     """Sorts by time, and is valid in a change set's name and in a request token."""
-    now = time.time()
+    now = clock.now()
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
-    return f"{stamp}-{int(now % 1 * 1000):03}{secrets.token_hex(2)}"
+    return f"{stamp}-{int(now % 1 * 1000):03}{chance.token_hex(2)}"
 
 
 def digest(text: str) -> str:

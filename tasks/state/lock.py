@@ -6,24 +6,19 @@ So taking 200 stacks is one atomic write, and so is renewing them.
 
 import getpass
 import os
-import secrets
 import socket
-import tempfile
-import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from pathlib import Path
 
-from filelock import FileLock, Timeout
 from pydantic import Field
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.runtime.errors import Locked, Stopped
-from phasegate.tasks.runtime.threads import start_thread
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.runtime import chance, clock
+from phasegate.runtime.threads import new_event, new_lock, sign_of_life, start_thread
+from phasegate.tasks.control.errors import Locked, Stopped
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.state.records import FORMAT, Record, decode
 from phasegate.tasks.state.stores import Store
 
@@ -40,7 +35,7 @@ class Holder(Record):
     stacks: list[str]
 
     def __str__(self) -> str:
-        held = spoken(time.time() - self.since)
+        held = spoken(clock.now() - self.since)
         return f"{self.actor} (process {self.pid}, running `{self.doing}` for {held})"
 
 
@@ -57,24 +52,9 @@ def actor() -> str:
     return f"{user}@{socket.gethostname()}"
 
 
-def _sign_of_life(token: str) -> Path:
-    """A file that the holder keeps locked. The system unlocks it when the process dies."""
-    return Path(tempfile.gettempdir(), f"phasegate-{token}.alive")
-
-
 def _is_alive(holder: Holder) -> bool:
-    if holder.expires < time.time():
-        return False
-    path = _sign_of_life(holder.token)
-    if not path.exists():
-        return True  # The holder is on another machine, so it counts as alive until it expires.
-    try:
-        with FileLock(path, timeout=0):
-            pass
-        path.touch()  # Unlocking may have removed the file, and the next check needs it.
-    except (Timeout, OSError):
-        return True
-    return False
+    """A holder on another machine counts as alive until its lease ends."""
+    return holder.expires >= clock.now() and not sign_of_life(holder.token).has_died()
 
 
 class LockTable:
@@ -122,12 +102,12 @@ class Lease:
         self, table: LockTable, doing: str, stop: Stop, seconds: float = LEASE_SECONDS
     ) -> None:
         self._table, self._doing, self._stop, self._seconds = table, doing, stop, seconds
-        self._token = secrets.token_hex(8)
-        self._since = time.time()
+        self._token = chance.token_hex(8)
+        self._since = clock.now()
         self._stacks: frozenset[str] = frozenset()
-        self._alive = FileLock(_sign_of_life(self._token), thread_local=False)
-        self._unlocked = threading.Event()
-        self._writing = threading.Lock()
+        self._alive = sign_of_life(self._token)
+        self._unlocked = new_event()
+        self._writing = new_lock()
         self._safe_until = 0.0
         self._lost = False
 
@@ -135,7 +115,7 @@ class Lease:
         """Take these as well as any already held. Raises Locked, and then holds none."""
         first = not self._stacks
         if first:
-            self._alive.acquire()
+            self._alive.show()
         try:
             with self._writing:
                 self._stacks |= set(stacks)
@@ -147,7 +127,7 @@ class Lease:
             start_thread("lease", self._keep_renewing)
 
     def _write(self, *, renewing: bool) -> None:
-        began = time.time()
+        began = clock.now()
         for key, names in self._table.keys(self._stacks).items():
             mine = Holder(
                 token=self._token,
@@ -172,7 +152,7 @@ class Lease:
                     raise Locked(
                         f"The stack {shared[0].rpartition('/')[2]} is locked by {other}. Wait for "
                         "that run. If it is dead, its lock ends within "
-                        f"{spoken(other.expires - time.time())}; `phasegate unlock` ends it now."
+                        f"{spoken(other.expires - clock.now())}; `phasegate unlock` ends it now."
                     )
             return [*others, mine]
 
@@ -196,7 +176,7 @@ class Lease:
         raise Stopped(self._stop.reason)
 
     def check_time(self) -> None:
-        if self._lost or self._unlocked.is_set() or time.time() > self._safe_until:
+        if self._lost or self._unlocked.is_set() or clock.now() > self._safe_until:
             self._lose("it could not be renewed in time")
 
     def check(self) -> None:
@@ -209,5 +189,4 @@ class Lease:
         # If the store cannot be reached, the lease simply runs out.
         with self._writing, suppress(Stopped, InputError):
             self._table.evict(self._stacks, [self._token])
-        self._alive.release()
-        _sign_of_life(self._token).unlink(missing_ok=True)
+        self._alive.withdraw()

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from filelock import FileLock
 from platformdirs import user_state_path
 
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.runtime.errors import AwsError, Stopped
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.errors import AwsError, Stopped
+from phasegate.tasks.control.waits import Stop
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Stored:
     version: str
 
 
+# Prefect builds a schema of each subflow's parameters, which reach this through `Options`.
+@runtime_checkable
 class Store(Protocol):
     """Keys are paths with `/`. Every write is atomic. A store that fails raises Stopped."""
 

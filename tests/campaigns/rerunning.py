@@ -1,7 +1,7 @@
 """Deploys as a user does when calls fail: by running the command again."""
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.runtime.errors import Stopped
+from phasegate.tasks.control.errors import Stopped
 
 
 def deploy(site, rolls_back, inputs=None):

@@ -10,13 +10,15 @@ import pytest
 from phasegate.blueprints.language.loader import load
 from phasegate.cli.session import CommandSession
 from phasegate.flows.commands.deploy import deploy
+from phasegate.runtime.threads import in_background
 from phasegate.tasks.aws.sessions import Endpoint
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Host
-from phasegate.tasks.runtime.threads import in_background
-from phasegate.tasks.runtime.waits import Stop
 from support import fleets
 from support.site import eventually
 from support.stacks import value
+
+pytestmark = pytest.mark.real_time
 
 
 class Terminal:

@@ -122,6 +122,8 @@ def test_the_embedded_server_ends_with_the_command_and_never_sees_a_secret(site)
     site.write("failing.yaml", {"version": 1, "name": "app", "steps": {"a": failing}})
     script = """
 from phasegate.flows import RunFailed, deploy
+
+pytestmark = pytest.mark.real_time
 print(deploy("blueprint.yaml").model_dump_json())
 try:
     deploy("failing.yaml")

@@ -14,7 +14,7 @@ from phasegate.deployments.run_queue import runs_ahead
 from phasegate.deployments.trigger import start_run
 from phasegate.flows.hosting.approval_records import Answer, Records
 from phasegate.flows.hosting.client import Api, ApiError
-from phasegate.tasks.runtime.errors import Failure
+from phasegate.tasks.control.errors import Failure
 
 SCHEMA = {"properties": {"inputs": {"properties": {"image": {}}}}}
 FLOW = {"flow_id": str(uuid4())}

@@ -10,6 +10,8 @@ from phasegate.flows import InputError
 from support.released import internals, samples
 from support.released.comparison import JOURNALS
 
+pytestmark = pytest.mark.real_time
+
 FOLDERS = {
     folder.parents[1].relative_to(JOURNALS).as_posix(): folder
     for folder in sorted(JOURNALS.glob("**/blueprints/*"))

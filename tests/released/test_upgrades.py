@@ -18,6 +18,8 @@ from support.released.programs import RELEASES
 from support.released.samples import BAD, NEW, OLD
 from support.site import PROCESS_PATIENCE, eventually
 
+pytestmark = pytest.mark.real_time
+
 each_release = pytest.mark.parametrize("release", RELEASES)
 WRITES = (
     "PutParameter",

@@ -1,7 +1,6 @@
 """A group behind load balancers, and what the sandbox's timeline says became of it."""
 
-import time
-
+from phasegate.runtime import clock
 from support.site import QUICK, eventually, on_separate_sites
 
 OLD, NEW, BAD = "ami-0000000000000001d", "ami-00000000000000e30", "ami-0bad0000000000000"
@@ -92,7 +91,7 @@ def start(site, group_template, rollout=None, **more):
 
 def settled(site):
     eventually(lambda: serving(site) == group(site)["DesiredCapacity"])
-    return time.time()
+    return clock.now()
 
 
 def journal_has_the_update(site):

@@ -6,17 +6,22 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 import uuid
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from phasegate.runtime import clock
 from phasegate.sandbox.faults import is_read
-from phasegate.tasks.runtime.errors import Locked
+from phasegate.simulator.interruptions import Interruption
+from phasegate.tasks.control.errors import Locked
 from support.site import PROCESS_PATIENCE, Site, eventually
+from support.virtual_site import VirtualSite
 
 THOROUGH = "PHASEGATE_TEST_THOROUGH" in os.environ
+_NEVER_REACHED = object()
 _ASKING = threading.Lock()
 
 
@@ -33,6 +38,9 @@ def _victims():
 
 def run_and_kill(site, call, moment, command="deploy", inputs=None, **choices):
     """SIGKILL a run `before` or `after` its changing call number `call`. False if it made fewer."""
+    if isinstance(site, VirtualSite):
+        interruption = Interruption("kill", moment, "change", call)
+        return site.interrupt(interruption, command, inputs, **choices)
     report = site.folder / f"victim-{uuid.uuid4().hex}"
     request = {
         "url": site.box.url,
@@ -55,37 +63,68 @@ def run_and_kill(site, call, moment, command="deploy", inputs=None, **choices):
 
 
 def kill_everywhere(
-    folder, prepare, check, *, command="deploy", inputs=None, scenario=None, stride=1, **choices
+    folder,
+    prepare,
+    check,
+    *,
+    command="deploy",
+    inputs=None,
+    scenario=None,
+    stride=1,
+    real_time=False,
+    **choices,
 ):
-    """Interrupt `command` before and after each of its changing calls, and run it again.
+    """Kill `command` before and after each of its changing calls and journal writes, and rerun it.
 
     `prepare(site)` sets up a fresh site. `check(site, record, since)` judges the cloud after the
     rerun, asserts what must hold, and returns the end state, which must equal an uninterrupted
     run's. With `stride`, only every so-manyth point is tried, unless PHASEGATE_TEST_THOROUGH is
-    set. Returns the number of kills.
+    set. With `real_time`, each kill is a real SIGKILL, at calls alone. Returns the number of kills.
     """
 
-    def trial(point):
-        with Site(folder / "-".join(map(str, point or ["whole"])), **scenario or {}) as site:
+    @contextmanager
+    def prepared(name):
+        with (Site if real_time else VirtualSite)(folder / name, **scenario or {}) as site:
             prepare(site)
-            since = time.time()
-            if point and not run_and_kill(site, *point, command, inputs, **choices):
-                return None  # racing steps can make a call fewer
             try:
-                record = getattr(site, command)(inputs, **choices)
-                calls = [c for c in site.calls() if c.time >= since and not is_read(c.action)]
-                assert site.pending_change_sets() == []
-                return len(calls), check(site, record, since)
+                yield site, clock.now()
             except BaseException as error:
-                error.add_note(f"Killed at {point}. The rerun said:\n{site.said()[-3000:]}")
+                error.add_note(f"In the case '{name}'. phasegate said:\n{site.said()[-3000:]}")
                 raise
 
-    count, expected = trial(None)
-    points = [(call, moment) for call in range(count) for moment in ("before", "after")]
-    points = points[:: 1 if THOROUGH else stride]
+    def end_state(site, record, since):
+        assert site.pending_change_sets() == []
+        return check(site, record, since)
+
+    def trial(point):
+        with prepared(str(point)) as (site, since):
+            if real_time:
+                killed = run_and_kill(site, point.number, point.when, command, inputs, **choices)
+            else:
+                killed = site.interrupt(point, command, inputs, **choices)
+            if not killed:
+                return _NEVER_REACHED  # racing steps can make a call fewer
+            return end_state(site, getattr(site, command)(inputs, **choices), since)
+
+    with prepared("whole") as (site, since):
+        if real_time:
+            record = getattr(site, command)(inputs, **choices)
+            counts = Counter(
+                change=sum(c.time >= since and not is_read(c.action) for c in site.calls())
+            )
+        else:
+            process = site.start(command, inputs, **choices)
+            record, counts = process.outcome.result(), process.tripwire.counts
+        expected = end_state(site, record, since)
+    points = [
+        Interruption("kill", when, among, number)
+        for among in ("change", "write")
+        for number in range(counts[among])
+        for when in ("before", "after")
+    ][:: 1 if THOROUGH else stride]
     with ThreadPoolExecutor(6) as pool:
-        results = dict(zip(points, pool.map(trial, points), strict=True))
-    killed = {point: result[1] for point, result in results.items() if result}
+        results = zip(points, (pool.map if real_time else map)(trial, points), strict=True)
+        killed = {str(point): result for point, result in results if result is not _NEVER_REACHED}
     assert killed == dict.fromkeys(killed, expected)
     assert len(killed) >= len(points) * 0.7 > 0
     return len(killed)

@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,10 +18,11 @@ from phasegate.flows.commands.plan import plan
 from phasegate.flows.commands.recover import recover
 from phasegate.flows.commands.rollback import rollback
 from phasegate.flows.commands.status import status
+from phasegate.runtime import clock
+from phasegate.runtime.threads import in_background
 from phasegate.sandbox import Sandbox, Scenario
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.runtime.threads import in_background
 
 PHASEGATE = str(Path(sys.executable).with_name("phasegate"))
 QUICK = {
@@ -35,10 +35,10 @@ PROCESS_PATIENCE = 300
 
 def eventually(look, seconds=120):
     """The first true value that `look` gives."""
-    give_up_at = time.monotonic() + seconds
+    give_up_at = clock.monotonic() + seconds
     while not (value := look()):
-        assert time.monotonic() < give_up_at, "it never happened"
-        time.sleep(0.05)
+        assert clock.monotonic() < give_up_at, "it never happened"
+        clock.sleep(0.05)
     return value
 
 

@@ -18,9 +18,9 @@ from phasegate.flows.commands.destroy import destroy
 from phasegate.flows.commands.rehearse import rehearse
 from phasegate.flows.commands.rollback import rollback
 from phasegate.tasks.aws.client import Aws, is_read
-from phasegate.tasks.aws.sessions import Endpoint, Session
+from phasegate.tasks.aws.sessions import BotoSession, Endpoint
+from phasegate.tasks.control.errors import Locked
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.runtime.errors import Locked
 
 ENGINES = {
     "deploy": deploy,
@@ -72,7 +72,7 @@ def _supervise(request):
 if __name__ == "__main__":
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for service in ("cloudformation", "sts", "ssm", "sqs", "autoscaling", "ec2", "elb", "elbv2"):
-        Session(Endpoint("http://127.0.0.1:9")).client(service, "us-east-1")
+        BotoSession(Endpoint("http://127.0.0.1:9")).client(service, "us-east-1")
     gc.freeze()  # A collection in a fork would copy every page of the imports.
     for line in sys.stdin:
         _fork(lambda line=line: _supervise(json.loads(line)))

@@ -11,6 +11,8 @@ from phasegate.blueprints.gates.health import classic_members, judge_health
 from support.site import eventually
 from support.stacks import value, waiting
 
+pytestmark = pytest.mark.real_time
+
 QUEUE = {"Resources": {"Jobs": {"Type": "AWS::SQS::Queue"}}}
 V2 = "AWS::ElasticLoadBalancingV2"
 

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
+from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.rollouts.group_reader import REFRESHING, GroupReader
-from phasegate.tasks.runtime.errors import Failure
-from phasegate.tasks.runtime.waits import Pending
 from phasegate.tasks.state.notes import RefreshNote
 
 _LONGEST_REFRESH = 7 * 24 * 3600.0

@@ -5,13 +5,14 @@ gates. The supervisor signals for an instance once it is healthy, and has the up
 instance or a gate fails.
 """
 
-import threading
-import time
-from concurrent.futures import Future
 from contextlib import suppress
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.values import fill
+from phasegate.runtime import clock
+from phasegate.runtime.threads import Future, in_background, new_event
+from phasegate.tasks.control.errors import AwsError, Failure, Halted, Unreachable
+from phasegate.tasks.control.waits import poll_interval
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.rollouts.batch_check import leaving, name_some
 from phasegate.tasks.rollouts.facts import Group, Instance
@@ -22,9 +23,6 @@ from phasegate.tasks.rollouts.native.refresh import describe_refresh
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.surroundings import StepSurroundings
-from phasegate.tasks.runtime.errors import AwsError, Failure, Halted, Unreachable
-from phasegate.tasks.runtime.threads import in_background
-from phasegate.tasks.runtime.waits import poll_interval
 
 
 class Supervisor:
@@ -46,20 +44,20 @@ class Supervisor:
         self._told: set[str] = set()
         self._gates: Future[None] | None = None
         self._gated_batches = 1
-        self._progressed = time.monotonic()
-        self.over = threading.Event()
+        self._progressed = clock.monotonic()
+        self.over = new_event()
         # Why the update should be undone. Empty if nothing speaks against it.
         self.objection = ""
         self.passed_gates = False
 
     def wait_for_next_look(self) -> bool:
         """Returns False once the stack operation is over."""
-        return not self.over.wait(poll_interval(time.monotonic() - self._progressed))
+        return not self.over.wait(poll_interval(clock.monotonic() - self._progressed))
 
     def look(self) -> None:
         name = self._events.group
         if not name:  # CloudFormation is not at work on the group now.
-            self._progressed = time.monotonic()
+            self._progressed = clock.monotonic()
             return
         if not self._reader or self._reader.name != name:
             self._reader = GroupReader(self._step, self._spec.name, name)
@@ -115,7 +113,7 @@ class Supervisor:
 
     def _judge_instances(self, reader: GroupReader, group: Group) -> None:
         assert self._spec.rollout
-        timeout, now = self._spec.rollout.timeout.total_seconds(), time.monotonic()
+        timeout, now = self._spec.rollout.timeout.total_seconds(), clock.monotonic()
         # In a rollback, instances of the failed version are outdated, and get no signal.
         new = group.member_ids - self._settled - reader.outdated(group)
         reasons = reader.health(group).reasons

@@ -31,6 +31,8 @@ from support.tiers import (
 )
 from support.tools import TEST_PATH, system_program
 
+pytestmark = pytest.mark.real_time
+
 # The sandbox's own instance keeps out of the way.
 ASLEEP = {"default": {"boot": 3600, "pending": 0, "fail": "silent"}}
 VALUES = {

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from phasegate.tasks.runtime.threads import in_background
+from phasegate.runtime.threads import in_background
 from support.site import Site
 
 _OUTCOME = pytest.StashKey[Future]()

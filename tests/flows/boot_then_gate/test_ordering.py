@@ -28,6 +28,8 @@ from support.tiers import (
     write,
 )
 
+pytestmark = pytest.mark.real_time
+
 
 def chain(image):
     steps = {"a": tier(image=image)}
@@ -214,7 +216,7 @@ def test_a_killed_run_keeps_the_order_within_one_stack(tmp_path):
         check_pair(site, since)
         return len(moments(site, "a", "launch"))
 
-    kill_everywhere(tmp_path, prepare, check, stride=13)
+    kill_everywhere(tmp_path, prepare, check, stride=13, real_time=True)
 
 
 @pytest.mark.parametrize(

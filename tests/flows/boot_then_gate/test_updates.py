@@ -5,7 +5,7 @@ import time
 import pytest
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.waits import Stop
 from support.killing import kill_everywhere
 from support.site import eventually
 from support.stacks import FAILING_GATE, value
@@ -20,6 +20,8 @@ from support.tiers import (
     tier,
     write,
 )
+
+pytestmark = pytest.mark.real_time
 
 ROLLING = {"UpdatePolicy": {"AutoScalingRollingUpdate": {"MinInstancesInService": 1}}}
 
@@ -216,7 +218,7 @@ def test_a_killed_run_ends_the_same(tmp_path, command, stride):
         return site.parameters("a")["Image"], len(moments(site, "a", "launch"))
 
     run = "rollback" if command == "rollback" else "deploy"
-    kill_everywhere(tmp_path, prepare, check, command=run, stride=stride)
+    kill_everywhere(tmp_path, prepare, check, command=run, stride=stride, real_time=True)
 
 
 def test_a_killed_destroy_still_removes_the_releases(tmp_path):
@@ -227,7 +229,7 @@ def test_a_killed_destroy_still_removes_the_releases(tmp_path):
     def check(site, record, since):
         assert (site.stack("a"), releases(site)) == (None, {})
 
-    kill_everywhere(tmp_path, prepare, check, command="destroy")
+    kill_everywhere(tmp_path, prepare, check, command="destroy", real_time=True)
 
 
 def test_a_run_that_is_stopped_at_a_closed_gate_can_be_rolled_back(site):

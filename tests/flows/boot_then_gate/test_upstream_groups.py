@@ -4,10 +4,12 @@ import time
 
 import pytest
 
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.waits import Stop
 from support.site import eventually
 from support.stacks import VALUE, value
 from support.tiers import IMAGE, RUN, fleet, group, instance, moments, running, tier, write
+
+pytestmark = pytest.mark.real_time
 
 ENV = {"env": {"A": "1"}}
 SLOW = {"boot": 0, "configure": 1}

@@ -9,6 +9,8 @@ from phasegate.blueprints.problems import InputError
 from support.site import eventually
 from support.stacks import SERVER, TABLE, VALUE, chain, value, values, waiting
 
+pytestmark = pytest.mark.real_time
+
 
 def test_a_chain_is_created_updated_left_alone_and_destroyed(site):
     site.blueprint(chain("one"))

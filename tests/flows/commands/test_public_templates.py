@@ -3,7 +3,7 @@
 import pytest
 
 from phasegate.blueprints.cfn.template import read_template
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.waits import Stop
 from support.public import (
     NEVER_SIGNALLED,
     SIGNALLING,
@@ -23,7 +23,7 @@ def moments(site, what):
 
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.name)
 def test_the_whole_life_of_a_public_template(site, path, monkeypatch):
-    monkeypatch.setattr("phasegate.tasks.runtime.waits.SHORTEST_POLL", 0.05)
+    monkeypatch.setattr("phasegate.tasks.control.waits.SHORTEST_POLL", 0.05)
     template = read_template(path)
     step = {
         "template": str(path),

@@ -4,12 +4,14 @@ from collections import Counter
 
 import pytest
 
-from phasegate.tasks.runtime.threads import in_background
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.runtime.threads import in_background
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.stacks.reader import StackReader
 from support.killing import kill_everywhere, run_and_kill
 from support.site import eventually
 from support.stacks import FAILING_GATE, VALUE, chain, value, values, waiting
+
+pytestmark = pytest.mark.real_time
 
 
 def operations_by_stack(site, since):
@@ -29,7 +31,10 @@ def test_a_deploy_killed_at_every_changing_call(tmp_path):
         assert site.when("b", "CREATE_COMPLETE") < site.operations("c")[0].time
         return values(site), site.tags("a")
 
-    assert kill_everywhere(tmp_path, prepare, check, scenario={"resource_time": 0.4}) >= 16
+    assert (
+        kill_everywhere(tmp_path, prepare, check, scenario={"resource_time": 0.4}, real_time=True)
+        >= 16
+    )
 
 
 def test_a_deploy_that_rolls_back_killed_at_every_changing_call(tmp_path):
@@ -44,7 +49,10 @@ def test_a_deploy_that_rolls_back_killed_at_every_changing_call(tmp_path):
         assert operations_by_stack(site, since) == {"app-a": 2, "app-b": 2}
         assert (values(site, "a"), site.stack("b")) == (["one"], None)
 
-    assert kill_everywhere(tmp_path, prepare, check, scenario={"resource_time": 0.3}) >= 18
+    assert (
+        kill_everywhere(tmp_path, prepare, check, scenario={"resource_time": 0.3}, real_time=True)
+        >= 18
+    )
 
 
 def test_a_destroy_killed_at_every_changing_call(tmp_path):
@@ -57,7 +65,9 @@ def test_a_destroy_killed_at_every_changing_call(tmp_path):
         assert site.when("b", "DELETE_COMPLETE") < site.when("a", "DELETE_IN_PROGRESS")
         assert site.cloudformation.describe_stacks()["Stacks"] == []
 
-    kill_everywhere(tmp_path, prepare, check, command="destroy", scenario={"resource_time": 0.4})
+    kill_everywhere(
+        tmp_path, prepare, check, command="destroy", scenario={"resource_time": 0.4}, real_time=True
+    )
 
 
 def stopped_mid_update(site, template=VALUE):

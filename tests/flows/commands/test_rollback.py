@@ -12,6 +12,8 @@ from phasegate.tasks.plan.rollback import restore_order
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, chain, value, values
 
+pytestmark = pytest.mark.real_time
+
 
 def everything(site):
     return [

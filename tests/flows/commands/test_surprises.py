@@ -8,7 +8,7 @@ import pytest
 
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.aws.consistency import Lag
-from phasegate.tasks.runtime.errors import Stopped
+from phasegate.tasks.control.errors import Stopped
 from support.site import Site, eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, value, values
 

@@ -14,6 +14,8 @@ from support.fleets import BAD, NEW, OLD
 from support.queues import SHARED, SPLIT
 from support.relay import Relay
 
+pytestmark = pytest.mark.real_time
+
 SECRET = "hunter2-but-longer"
 
 

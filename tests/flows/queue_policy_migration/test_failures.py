@@ -6,14 +6,14 @@ import time
 
 import pytest
 
+from phasegate.runtime.threads import in_background
 from phasegate.sandbox.cloudformation import operations, provisioner
 from phasegate.sandbox.resources.queues import QueuePolicy
 from phasegate.tasks.aws.consistency import Lag
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.queue_policies import checks as phase_checks
 from phasegate.tasks.queue_policies import sqs, templates
 from phasegate.tasks.run.host import Host
-from phasegate.tasks.runtime.threads import in_background
-from phasegate.tasks.runtime.waits import Stop
 from support.killing import kill_everywhere, run_and_kill
 from support.queues import (
     APART,
@@ -41,6 +41,8 @@ from support.queues import (
 )
 from support.site import eventually
 from support.stacks import FAILING_GATE
+
+pytestmark = pytest.mark.real_time
 
 
 def test_the_classic_strategies_state_their_gap_and_measure_it(tmp_path):
@@ -382,7 +384,9 @@ def test_killed_anywhere_and_run_again(tmp_path, command):
             return live(site)
 
         folder = tmp_path / strategy
-        return kill_everywhere(folder, prepare, check, command=command, stride=stride)
+        return kill_everywhere(
+            folder, prepare, check, command=command, stride=stride, real_time=True
+        )
 
     strides = {"handover": 5, "detach-attach": 5, "ordered": 5}
     chosen = strides if command == "deploy" else {"handover": 7}

@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from support.queues import (
     APART,
     BY_PARAMETER,
@@ -28,6 +30,8 @@ from support.queues import (
     two_stacks,
     url,
 )
+
+pytestmark = pytest.mark.real_time
 
 
 def test_the_naive_split_loses_under_some_seeds(tmp_path):

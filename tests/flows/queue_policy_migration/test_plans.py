@@ -9,9 +9,9 @@ from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.demos.queues import play
 from phasegate.cli.session import CommandSession
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.iam.queue_policies import statements
 from phasegate.tasks.run.host import Host
-from phasegate.tasks.runtime.waits import Stop
 from support.queues import (
     BY_PARAMETER,
     OWNER,
@@ -36,6 +36,8 @@ from support.queues import (
     url,
 )
 from support.stacks import chain
+
+pytestmark = pytest.mark.real_time
 
 
 def test_the_plan_shows_statements_and_phases_and_changes_nothing(site):

@@ -2,7 +2,9 @@
 
 import json
 
-from phasegate.tasks.runtime.waits import Stop
+import pytest
+
+from phasegate.tasks.control.waits import Stop
 from support.queues import (
     APART,
     ORDERS,
@@ -23,6 +25,8 @@ from support.queues import (
     two_stacks,
 )
 from support.stacks import FAILING_GATE
+
+pytestmark = pytest.mark.real_time
 
 
 def lagging(site, action, count, *more):

@@ -2,11 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from phasegate.tasks.aws.client import Aws
 from support import fleets
 from support.fleets import BAD, NEW, OLD
 from support.killing import THOROUGH, kill_everywhere, run_and_kill
 from support.stacks import FAILING_GATE
+
+pytestmark = pytest.mark.real_time
 
 ROLLOUT = {"signal": True, "batches": [1]}
 TERMINATE = "TerminateInstanceInAutoScalingGroup"
@@ -28,7 +32,9 @@ def a_roll_survives_a_kill_anywhere(folder):
     def prepare(site):
         fleets.start(site, fleets.template(2), ROLLOUT)
 
-    kill_everywhere(folder, prepare, ends_as("succeeded", NEW), inputs={"image": NEW}, stride=7)
+    kill_everywhere(
+        folder, prepare, ends_as("succeeded", NEW), inputs={"image": NEW}, stride=7, real_time=True
+    )
 
 
 def the_way_back_survives_a_kill_anywhere(folder):
@@ -36,7 +42,9 @@ def the_way_back_survives_a_kill_anywhere(folder):
         template = fleets.template(2, source="configuration")
         fleets.start(site, template, ROLLOUT | {"between": [FAILING_GATE]})
 
-    kill_everywhere(folder, prepare, ends_as("failed", OLD), inputs={"image": NEW}, stride=11)
+    kill_everywhere(
+        folder, prepare, ends_as("failed", OLD), inputs={"image": NEW}, stride=11, real_time=True
+    )
 
 
 def cloudformations_roll_survives_a_kill_anywhere(folder):
@@ -45,7 +53,7 @@ def cloudformations_roll_survives_a_kill_anywhere(folder):
         fleets.start(site, template, {})
 
     check = ends_as("succeeded", NEW, maximum=3)
-    kill_everywhere(folder, prepare, check, inputs={"image": NEW}, stride=5)
+    kill_everywhere(folder, prepare, check, inputs={"image": NEW}, stride=5, real_time=True)
 
 
 def test_kills(tmp_path):

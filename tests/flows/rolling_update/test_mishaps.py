@@ -6,8 +6,8 @@ import pytest
 
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.blueprints.problems import InputError
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Host
-from phasegate.tasks.runtime.waits import Stop
 from support import fleets
 from support.fleets import BAD, NEW, OLD
 from support.site import eventually

@@ -2,7 +2,7 @@
 
 from phasegate.sandbox.fleet import refreshes
 from phasegate.sandbox.resources import compute
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.waits import Stop
 from support import fleets
 from support.fleets import BAD, NEW, OLD, PLAIN
 from support.site import eventually

@@ -3,10 +3,14 @@
 from collections import Counter
 from itertools import product
 
+import pytest
+
 from support import fleets
 from support.fleets import BAD, NEW, OLD
 from support.site import eventually
 from support.stacks import FAILING_GATE
+
+pytestmark = pytest.mark.real_time
 
 SIGNALLED = {"signal": True}
 

@@ -14,6 +14,8 @@ from support import fleets
 from support.paths import ROOT
 from support.tools import system_program
 
+pytestmark = pytest.mark.real_time
+
 ROLLED = {"policy": fleets.rolling(1, 1)}
 WEIGHTS = {"LaunchTemplate": {"Overrides": [{"InstanceType": "c5.large", "WeightedCapacity": 2}]}}
 

@@ -1,11 +1,15 @@
 """Rolls that CloudFormation calls complete, and that phasegate must still judge."""
 
+import pytest
+
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.rollouts.group_reader import GroupReader
-from phasegate.tasks.runtime.waits import Stop
 from support import fleets
 from support.fleets import BAD, NEW, OLD, PLAIN, SIGNALLING, rolling
 from support.site import eventually
 from support.stacks import FAILING_GATE
+
+pytestmark = pytest.mark.real_time
 
 
 def signalling():

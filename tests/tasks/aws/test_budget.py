@@ -4,8 +4,8 @@ import pytest
 
 from phasegate.tasks.aws import budget as budget_module
 from phasegate.tasks.aws.budget import Budget
-from phasegate.tasks.runtime.errors import Stopped
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.tasks.control.errors import Stopped
+from phasegate.tasks.control.waits import Stop
 
 
 class Clock:
@@ -28,7 +28,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(budget_module, "time", clock)
+    monkeypatch.setattr(budget_module, "clock", clock)
     return clock
 
 

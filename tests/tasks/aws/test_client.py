@@ -3,7 +3,7 @@
 import pytest
 
 from phasegate.tasks.aws.client import Aws, classify
-from phasegate.tasks.runtime.errors import AwsError, Unreachable
+from phasegate.tasks.control.errors import AwsError, Unreachable
 
 THROTTLE = ("throttled", "Throttling", "Rate exceeded")
 OUTAGE = ("unanswered", "ServiceUnavailable", "Try again")

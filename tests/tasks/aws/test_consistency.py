@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from phasegate.tasks.aws.consistency import Expectation, read_until
-from phasegate.tasks.runtime.errors import TimedOut
-from phasegate.tasks.runtime.waits import Pending, Stop, wait_for
+from phasegate.tasks.control.errors import TimedOut
+from phasegate.tasks.control.waits import Pending, Stop, wait_for
 
 
 def is_old(value):

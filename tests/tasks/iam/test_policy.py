@@ -16,6 +16,8 @@ from phasegate.tasks.iam.policy import permissions
 from support.site import Site
 from support.stacks import VALUE, value
 
+pytestmark = pytest.mark.real_time
+
 ROLE = "arn:aws:iam::222222222222:role/rehearse"
 SERVICE_ROLE = "arn:aws:iam::111111111111:role/cloudformation"
 PREFIXES = {"elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}

@@ -1,23 +1,26 @@
 """The stores, the journal and the lock."""
 
 import json
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from phasegate.blueprints.problems import InputError
+from phasegate.runtime.threads import in_background
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.aws.sessions import Endpoint
-from phasegate.tasks.runtime.errors import Locked, Stopped
-from phasegate.tasks.runtime.threads import in_background
-from phasegate.tasks.runtime.waits import Stop
-from phasegate.tasks.state import lock
+from phasegate.tasks.control.errors import Locked, Stopped
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.state.lock import Lease, LockTable
 from phasegate.tasks.state.stores import FolderStore, S3Store
 from support.killing import run_and_kill
 from support.site import PROCESS_PATIENCE, Site, eventually
 from support.stacks import chain, value, values
+
+pytestmark = pytest.mark.real_time
 
 STACKS = ["1/us-east-1/a", "1/eu-west-1/b"]
 
@@ -108,7 +111,7 @@ def test_a_lease_is_renewed_and_a_silent_holder_elsewhere_loses_it(store, monkey
     holder.take(STACKS)
     first = table.holders(STACKS)[0]
     # As seen from another machine, where the holder's process cannot be looked up.
-    lock._sign_of_life(first.token).unlink()
+    Path(tempfile.gettempdir(), f"phasegate-{first.token}.alive").unlink()
     eventually(lambda: time.time() > first.expires)
     with pytest.raises(Locked):
         Lease(table, "deploy", Stop()).take(STACKS[1:])

@@ -2,7 +2,7 @@ import pytest
 
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.flows.commands.rehearse import rehearse, sweep
-from phasegate.tasks.runtime.threads import in_background
+from phasegate.runtime.threads import in_background
 from support.site import Site
 
 

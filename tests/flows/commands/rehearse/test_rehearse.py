@@ -6,10 +6,12 @@ import time
 import pytest
 
 from phasegate.blueprints.problems import InputError
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Host
-from phasegate.tasks.runtime.waits import Stop
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, value, waiting
+
+pytestmark = pytest.mark.real_time
 
 ROLE = "arn:aws:iam::222222222222:role/rehearse"
 QUEUE = {"Resources": {"Queue": {"Type": "AWS::SQS::Queue"}}}

@@ -1,10 +1,11 @@
 """The one stream of events that feeds the terminal, the Prefect log and the journal."""
 
-import threading
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_reentrant_lock
 
 Kind = Literal["run", "state", "progress", "note", "warning"]
 
@@ -32,7 +33,7 @@ class Events:
     def __init__(self, scrub: Callable[[str], str], listeners: Iterable[Listener]) -> None:
         self._scrub = scrub
         self._last_progress: dict[str, str] = {}
-        self._emitting = threading.RLock()
+        self._emitting = new_reentrant_lock()
         self.listeners = list(listeners)
 
     def emit(self, kind: Kind, step: str, text: str, state: str = "") -> None:
@@ -41,6 +42,6 @@ class Events:
                 if self._last_progress.get(step) == text:
                     return
                 self._last_progress[step] = text
-            event = Event(time.time(), kind, step, self._scrub(text), state)
+            event = Event(clock.now(), kind, step, self._scrub(text), state)
             for listener in self.listeners:
                 listener(event)

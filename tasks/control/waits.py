@@ -1,7 +1,5 @@
 """The one way to wait: with a deadline, a stop, and words for what is awaited."""
 
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,7 +7,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from phasegate.blueprints.durations import spoken
-from phasegate.tasks.runtime.errors import Stopped, TimedOut, Unreachable
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_event
+from phasegate.tasks.control.errors import Stopped, TimedOut, Unreachable
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class Stop:
     """Once requested, every sleep and every AWS call of the run raises Stopped."""
 
     def __init__(self) -> None:
-        self._requested = threading.Event()
+        self._requested = new_event()
         self.reason = ""
         # Whether a person asked for it, with a signal or with a cancel in Prefect.
         self.cancelled = False
@@ -41,21 +41,21 @@ class Stop:
         return self._requested.is_set()
 
     def check(self) -> None:
-        if self.requested and time.monotonic() >= _grace_ends.get():
+        if self.requested and clock.monotonic() >= _grace_ends.get():
             raise Stopped(self.reason)
 
     def sleep(self, seconds: float) -> None:
-        wake = time.monotonic() + seconds
+        wake = clock.monotonic() + seconds
         if self._requested.wait(seconds):
             # A thread that is tidying up sleeps on, until it is due or its grace has ended.
-            time.sleep(max(0.0, min(wake, _grace_ends.get()) - time.monotonic()))
+            clock.sleep(max(0.0, min(wake, _grace_ends.get()) - clock.monotonic()))
             self.check()
 
 
 @contextmanager
 def tidying_up(seconds: float = 5.0) -> Iterator[None]:
     """Let this thread ignore a stop for a moment, to put things back."""
-    token = _grace_ends.set(time.monotonic() + seconds)
+    token = _grace_ends.set(clock.monotonic() + seconds)
     try:
         yield
     finally:
@@ -89,16 +89,16 @@ def wait_for(
     Polls grow further apart as the wait goes on. They start again from the shortest interval at
     `last_news`, a monotonic time, because one event is often soon followed by the next.
     """
-    started = answered = time.monotonic()
+    started = answered = clock.monotonic()
     while True:
         stop.check()
-        overdue = time.monotonic() - started >= timeout
+        overdue = clock.monotonic() - started >= timeout
         try:
             answer = look()
-            answered = time.monotonic()
+            answered = clock.monotonic()
         except Unreachable as error:
             # An outage of AWS's API says nothing about what is awaited, so the wait goes on.
-            if overdue or time.monotonic() - answered > _LONGEST_OUTAGE:
+            if overdue or clock.monotonic() - answered > _LONGEST_OUTAGE:
                 raise
             answer = Pending(str(error))
         if not isinstance(answer, Pending):
@@ -108,6 +108,6 @@ def wait_for(
                 f"Timed out after {spoken(timeout)} waiting for {what}. Last seen: {answer.seen}."
             )
         report(answer.seen)
-        now = time.monotonic()
+        now = clock.monotonic()
         interval = poll_interval(now - max(started, last_news()))
         stop.sleep(max(0.01, min(interval, answer.within, started + timeout - now)))

@@ -1,14 +1,14 @@
 """Runs each step the moment that its own dependencies are done."""
 
-import time
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from graphlib import TopologicalSorter
-from queue import Empty, SimpleQueue
 
-from phasegate.tasks.runtime.errors import Stopped
-from phasegate.tasks.runtime.threads import start_thread
-from phasegate.tasks.runtime.waits import Stop
+from phasegate.runtime import clock
+from phasegate.runtime.threads import new_event, start_thread
+from phasegate.tasks.control.errors import Stopped
+from phasegate.tasks.control.waits import Stop
 
 Graph = Mapping[str, Collection[str]]
 
@@ -20,9 +20,12 @@ def run_graph(
     needs: Graph, work: Callable[[str], object], stop: Stop, may_start: Callable[[], bool]
 ) -> dict[str, BaseException]:
     """Returns the errors, in the order that they came. Dependents of a failed step never start."""
-    order = TopologicalSorter({name: set(before) & needs.keys() for name, before in needs.items()})
+    order = TopologicalSorter(
+        {name: sorted(needs.keys() & before) for name, before in needs.items()}
+    )
     order.prepare()
-    results: SimpleQueue[tuple[str, BaseException | None]] = SimpleQueue()
+    results: deque[tuple[str, BaseException | None]] = deque()
+    has_results = new_event()
     running: set[str] = set()
     errors: dict[str, BaseException] = {}
     abandon_at: float | None = None
@@ -31,9 +34,10 @@ def run_graph(
         try:
             work(name)
         except BaseException as error:
-            results.put((name, error))
+            results.append((name, error))
         else:
-            results.put((name, None))
+            results.append((name, None))
+        has_results.set()
 
     while True:
         for name in order.get_ready():
@@ -45,13 +49,14 @@ def run_graph(
         if not running:
             return errors
         if stop.requested:
-            abandon_at = abandon_at or time.monotonic() + _STRAGGLER_SECONDS
-            if time.monotonic() > abandon_at:
+            abandon_at = abandon_at or clock.monotonic() + _STRAGGLER_SECONDS
+            if clock.monotonic() > abandon_at:
                 return errors | dict.fromkeys(running, Stopped(stop.reason))
-        try:
-            name, error = results.get(timeout=0.5)
-        except Empty:
+        has_results.clear()
+        if not results:
+            has_results.wait(0.5)
             continue
+        name, error = results.popleft()
         running.remove(name)
         if error:
             errors[name] = error

@@ -1,0 +1,1 @@
+"""The real engine against the sandbox, in virtual time, under kills, faults and a judge."""
