@@ -41,8 +41,12 @@ class VirtualSite(Site):
         sessions = partial(DirectSession, self.box, "us-east-1", "", Tripwire(None, print))
         return super().options(**{"endpoint": Endpoint(self.box.url, sessions=sessions)} | choices)
 
-    def start(self, command="deploy", inputs=None, interruption=None, machine="", **choices):
-        """The command as a process. It has `kill()`, a future `outcome` and `tripwire.counts`."""
+    def start(self, command="deploy", inputs=None, interruption=None, machine="owner", **choices):
+        """The command as a process. It has `kill()`, a future `outcome` and `tripwire.counts`.
+
+        The test itself runs on the machine `owner`, and sees at once that a process there has died.
+        The journal is kept in the site's folder, even if the blueprint names a bucket.
+        """
         options = self.options(**choices)
         store = FolderStore(options.home)
         process = EngineProcess(self.runtime, self.box, store, options, interruption=interruption)
