@@ -1,10 +1,6 @@
 """A fleet that reads its Init from a throttled API fails. With `init: offline` it does not."""
 
-import pytest
-
 from support.tiers import fleet, moments, write
-
-pytestmark = pytest.mark.real_time
 
 SCRIPT = """#!/bin/bash
 /opt/aws/bin/cfn-init -v --stack ${AWS::StackName} \\

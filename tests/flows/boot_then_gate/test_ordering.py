@@ -1,13 +1,13 @@
 """Tiers boot together and configure in order, judged by the sandbox's timeline."""
 
 import re
-import time
 
 import pytest
 
 from phasegate.blueprints.language.loader import load
 from phasegate.cli.demos import EXAMPLES
 from phasegate.reports.tiers import seconds_saved, tier_lines
+from phasegate.runtime import clock
 from support.killing import kill_everywhere
 from support.site import eventually
 from support.stacks import FAILING_GATE, waiting
@@ -28,8 +28,6 @@ from support.tiers import (
     write,
 )
 
-pytestmark = pytest.mark.real_time
-
 
 def chain(image):
     steps = {"a": tier(image=image)}
@@ -40,7 +38,7 @@ def chain(image):
 
 def deploy_with_first_held(site, booting, step="a", resource="Server"):
     """Nothing can configure until all have booted: a deploy in series would never end."""
-    since = time.time()
+    since = clock.now()
     with site.box.hold(resource, f"app-{step}"):
         deploying = site.start_deploy()
         eventually(
@@ -65,7 +63,7 @@ def test_four_tiers_on_create_and_when_the_first_is_replaced(site):
         assert names == ["Tiers", "a.Server", "b.Server", "c.Server", "d.Group", "Booting"]
         assert seconds_saved(record) > 0.55  # three boots of 0.2 s
 
-    stored, since = releases(site), time.time()
+    stored, since = releases(site), clock.now()
     assert not site.plan().changes_something
     site.deployed()
     assert (site.operations(since=since), releases(site)) == ([], stored)
@@ -95,7 +93,7 @@ def test_two_instances_of_one_stack_there_and_back(site):
     for image in ("ami-1", "ami-2"):
         write(site, a=pair(image))
         check_pair(site, deploy_with_first_held(site, "a", resource="First")[1])
-    since = time.time()
+    since = clock.now()
     assert site.rollback().state == "rolled_back"
     check_pair(site, since)
 
@@ -119,7 +117,7 @@ def test_two_steps_wait_for_resources_of_each_other(site):
 def test_a_group_waits_for_the_roll_of_another_in_its_stack(site):
     template = {"Parameters": IMAGE, "Resources": group("Back", 1) | group("Front", 1)}
     for image in ("ami-1", "ami-2"):
-        since = time.time()
+        since = clock.now()
         bootstrap = {"Back": RUN, "Front": RUN | {"configure_after": ["a.Back"]}}
         step = {"template": template, "parameters": {"Image": image}, "bootstrap": bootstrap}
         write(site, a=step | {"rollout": {"Front": {}, "Back": {}}})
@@ -216,7 +214,7 @@ def test_a_killed_run_keeps_the_order_within_one_stack(tmp_path):
         check_pair(site, since)
         return len(moments(site, "a", "launch"))
 
-    kill_everywhere(tmp_path, prepare, check, stride=13, real_time=True)
+    kill_everywhere(tmp_path, prepare, check, stride=13)
 
 
 @pytest.mark.parametrize(

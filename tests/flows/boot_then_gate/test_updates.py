@@ -1,10 +1,9 @@
 """Later deploys: what is launched anew, what is left alone, and what can always heal."""
 
-import time
-
 import pytest
 
 from phasegate.blueprints.problems import InputError
+from phasegate.runtime import clock
 from phasegate.tasks.control.waits import Stop
 from support.killing import kill_everywhere
 from support.site import eventually
@@ -21,14 +20,12 @@ from support.tiers import (
     write,
 )
 
-pytestmark = pytest.mark.real_time
-
 ROLLING = {"UpdatePolicy": {"AutoScalingRollingUpdate": {"MinInstancesInService": 1}}}
 
 
 def heal(site, step):
     """Terminate an instance, and give the variables that its replacement configures with."""
-    since = time.time()
+    since = clock.now()
     site.box.client("ec2").terminate_instances(InstanceIds=[next(iter(running(site, step)))])
     launched = eventually(lambda: moments(site, step, "launch", since))[0].physical_id
     eventually(lambda: running(site, step)[launched] is not None)
@@ -62,7 +59,7 @@ def test_a_failed_gate_leaves_the_old_version_able_to_heal(site, attributes):
     template = fleet(size=1, attributes=attributes)
     write(site, **two_tiers(template=template))
     site.deployed()
-    generation, since = site.parameters("b"), time.time()
+    generation, since = site.parameters("b"), clock.now()
     write(site, **two_tiers("ami-2", template, ready=[FAILING_GATE]))
     with site.box.hold("Server", "app-a"):
         deploying = site.start_deploy()
@@ -116,7 +113,7 @@ def test_a_single_instance_is_named_and_never_restarted_until_replacement_is_ask
     write(site, a=tier(image="ami-2"), b=tier(env={"UP": ADDRESS("a")}))
     told = f"Server ({old}) keeps its old scripts and outdated values of UP."
     assert site.plan().steps["b"].warnings[0].startswith(told)
-    since = time.time()
+    since = clock.now()
     site.deployed()
     assert site.operations("b", since) == []
     assert (running(site, "b"), sent_user_data(site, "b")) == ({old: values}, script)
@@ -218,7 +215,7 @@ def test_a_killed_run_ends_the_same(tmp_path, command, stride):
         return site.parameters("a")["Image"], len(moments(site, "a", "launch"))
 
     run = "rollback" if command == "rollback" else "deploy"
-    kill_everywhere(tmp_path, prepare, check, command=run, stride=stride, real_time=True)
+    kill_everywhere(tmp_path, prepare, check, command=run, stride=stride)
 
 
 def test_a_killed_destroy_still_removes_the_releases(tmp_path):
@@ -229,7 +226,7 @@ def test_a_killed_destroy_still_removes_the_releases(tmp_path):
     def check(site, record, since):
         assert (site.stack("a"), releases(site)) == (None, {})
 
-    kill_everywhere(tmp_path, prepare, check, command="destroy", real_time=True)
+    kill_everywhere(tmp_path, prepare, check, command="destroy")
 
 
 def test_a_run_that_is_stopped_at_a_closed_gate_can_be_rolled_back(site):
@@ -238,7 +235,7 @@ def test_a_run_that_is_stopped_at_a_closed_gate_can_be_rolled_back(site):
 
     write(site, **steps("ami-1"))
     site.deployed()
-    since, stop = time.time(), Stop()
+    since, stop = clock.now(), Stop()
     write(site, **steps("ami-2"))
     with site.box.hold("Server", "app-a"):
         deploying = site.start_deploy(stop=stop)
@@ -261,7 +258,7 @@ def test_a_group_is_not_ready_just_because_its_instance_refresh_has_ended(site):
         return site.start_deploy()
 
     assert deploy("ami-1").result().state == "succeeded"
-    since = time.time()
+    since = clock.now()
     quick = {"boot": 0, "configure": 0}
     site.scenario(instances={"default": quick, "Group": quick | {"configure": 2}})
     assert deploy("ami-2").result().state == "succeeded"

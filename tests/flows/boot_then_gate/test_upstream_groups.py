@@ -1,15 +1,12 @@
 """A resource is ready for its waiters only once this run has nothing more to do to it."""
 
-import time
-
 import pytest
 
+from phasegate.runtime import clock
 from phasegate.tasks.control.waits import Stop
 from support.site import eventually
 from support.stacks import VALUE, value
 from support.tiers import IMAGE, RUN, fleet, group, instance, moments, running, tier, write
-
-pytestmark = pytest.mark.real_time
 
 ENV = {"env": {"A": "1"}}
 SLOW = {"boot": 0, "configure": 1}
@@ -34,7 +31,7 @@ def test_a_roll_that_is_resumed_is_still_waited_for(site):
     site.deployed()
     write(site, **steps("ami-2"))
     slow(site, "Group")
-    since, stop = time.time(), Stop()
+    since, stop = clock.now(), Stop()
     deploying = site.start_deploy(stop=stop)
     eventually(lambda: moments(site, "web", "configuring", since))
     stop.request("Stopped by the test.")
@@ -51,7 +48,7 @@ def test_an_interrupted_update_that_is_not_the_last_releases_nobody(site):
     write(site, **steps("ami-1"))
     site.deployed()
     write(site, **steps("ami-2"))
-    since, stop = time.time(), Stop()
+    since, stop = clock.now(), Stop()
     with site.box.hold("Server", "app-web"):
         deploying = site.start_deploy(stop=stop)
         eventually(lambda: moments(site, "app", "booted", since))
@@ -77,7 +74,7 @@ def test_a_group_whose_value_turns_out_to_have_changed_is_rolled_first(site):
     site.deployed()
     write(site, **steps("2", {"Topic": {"Type": "AWS::SNS::Topic"}}))
     slow(site, "Group", resource_time={"default": 0.02, "AWS::SNS::Topic": 3})
-    since = time.time()
+    since = clock.now()
     with site.box.hold("Thing", "app-a"):
         deploying = site.start_deploy()
         eventually(lambda: moments(site, "app", "booted", since))
@@ -97,7 +94,7 @@ def test_a_policy_that_hangs_on_a_condition(site, policy):
     template = fleet(size=1, attributes={"UpdatePolicy": policy})
     template["Conditions"] = {"Yes": {"Fn::Equals": ["a", "a"]}}
     for image in ("ami-1", "ami-2"):
-        since = time.time()
+        since = clock.now()
         web = tier(template, image, **{} if "Fn::If" in policy else ENV)
         write(site, web=web, app=tier(image=image, configure_after=["web.Group"]))
         site.deployed()
