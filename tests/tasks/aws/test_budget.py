@@ -1,58 +1,42 @@
-"""The rate budget, on a clock that moves only when told to."""
+"""The rate budget, in virtual time."""
 
 import pytest
 
-from phasegate.tasks.aws import budget as budget_module
+from phasegate.runtime import clock
+from phasegate.runtime.threads import in_background
+from phasegate.runtime.virtual import VirtualRuntime
 from phasegate.tasks.aws.budget import Budget
 from phasegate.tasks.control.errors import Stopped
 from phasegate.tasks.control.waits import Stop
 
 
-class Clock:
-    """Stands for both the `time` module and the run's stop."""
-
-    def __init__(self):
-        self.now = 1000.0
-
-    def monotonic(self):
-        return self.now
-
-    def check(self):
-        pass
-
-    def sleep(self, seconds):
-        # A real sleep overshoots. Without that, rounding could leave a token forever just short.
-        self.now += seconds + 1e-9
+@pytest.fixture(autouse=True)
+def virtual_time():
+    with VirtualRuntime():
+        yield
 
 
-@pytest.fixture
-def clock(monkeypatch):
-    clock = Clock()
-    monkeypatch.setattr(budget_module, "clock", clock)
-    return clock
-
-
-def throttle(budget, clock, after):
-    clock.now += after
-    budget.throttled(sent_at=clock.now)
+def throttle(budget, after):
+    clock.sleep(after)
+    budget.throttled(sent_at=clock.monotonic())
 
 
 @pytest.mark.parametrize(
     ("calls", "waited", "rate"),
     [(1, 0, 20), (4, 0, 20), (5, 1 / 20, 21), (6, 2 / 21, 22.05)],
 )
-def test_a_burst_is_free_and_each_call_that_waits_raises_the_rate(clock, calls, waited, rate):
+def test_a_burst_is_free_and_each_call_that_waits_raises_the_rate(calls, waited, rate):
     budget = Budget()
-    clock.now += 3600  # Idle time saves up no more than one burst.
-    started = clock.now
-    sent_at = [budget.take(clock) for _ in range(calls)]
+    clock.sleep(3600)  # Idle time saves up no more than one burst.
+    started = clock.monotonic()
+    sent_at = [budget.take(Stop()) for _ in range(calls)]
     assert (sent_at[-1] - started, budget.rate) == pytest.approx((waited, rate), abs=1e-6)
 
 
-def test_the_rate_has_a_ceiling(clock):
+def test_the_rate_has_a_ceiling():
     budget = Budget()
     for _ in range(200):
-        budget.take(clock)
+        budget.take(Stop())
     assert (budget.rate, budget.limit_found) == (500, False)
 
 
@@ -65,51 +49,50 @@ def test_the_rate_has_a_ceiling(clock):
         pytest.param([0.1] * 20, 0.5, id="there is a floor"),
     ],
 )
-def test_throttles_lower_the_rate(clock, gaps, rate):
+def test_throttles_lower_the_rate(gaps, rate):
     budget = Budget()
     for gap in gaps:
-        throttle(budget, clock, after=gap)
+        throttle(budget, after=gap)
     assert (budget.rate, budget.limit_found) == (pytest.approx(rate), True)
 
 
-def test_calls_that_were_in_flight_together_count_as_one_throttle(clock):
+def test_calls_that_were_in_flight_together_count_as_one_throttle():
     budget = Budget()
-    in_flight = [budget.take(clock) for _ in range(4)]
+    in_flight = [budget.take(Stop()) for _ in range(4)]
     for sent_at in in_flight:
-        clock.now += 0.1
+        clock.sleep(0.1)
         budget.throttled(sent_at)
     assert budget.rate == pytest.approx(12)
 
 
 @pytest.mark.parametrize(("calm", "growth"), [(1, 0.00005), (100, 0.005), (5000, 0.05)])
-def test_the_rate_recovers_faster_the_longer_ago_the_throttle_was(clock, calm, growth):
+def test_the_rate_recovers_faster_the_longer_ago_the_throttle_was(calm, growth):
     budget = Budget()
-    throttle(budget, clock, after=1)
-    clock.now += calm
+    throttle(budget, after=1)
+    clock.sleep(calm)
     for _ in range(5):
-        budget.take(clock)
+        budget.take(Stop())
     assert budget.rate / 12 - 1 == pytest.approx(growth, rel=0.1)
 
 
 @pytest.mark.parametrize(("idle", "congested"), [(0, True), (1.5 / 12, True), (2.5 / 12, False)])
-def test_after_a_throttle_it_is_congested_until_a_token_is_spare(clock, idle, congested):
+def test_after_a_throttle_it_is_congested_until_a_token_is_spare(idle, congested):
     budget = Budget()
-    throttle(budget, clock, after=1)
-    clock.now += idle
+    throttle(budget, after=1)
+    clock.sleep(idle)
     assert budget.congested is congested
 
 
-def test_before_any_throttle_it_is_congested_only_while_a_call_waits(clock):
-    budget, seen = Budget(), []
-
-    def sleep(seconds):
-        seen.append(budget.congested)
-        Clock.sleep(clock, seconds)
-
-    clock.sleep = sleep
-    for _ in range(5):
-        budget.take(clock)
-    assert (seen, budget.congested) == ([True], False)
+def test_before_any_throttle_it_is_congested_only_while_a_call_waits():
+    budget = Budget()
+    for _ in range(4):
+        budget.take(Stop())
+    assert not budget.congested
+    fifth = in_background("fifth call", lambda: budget.take(Stop()))
+    clock.sleep(0.5 / budget.rate)
+    assert budget.congested
+    fifth.result()
+    assert not budget.congested
 
 
 def test_a_stopped_run_gets_no_turn():

@@ -1,13 +1,20 @@
 """Reading again until a read cannot be stale."""
 
-import time
 from functools import partial
 
 import pytest
 
+from phasegate.runtime import clock
+from phasegate.runtime.virtual import VirtualRuntime
 from phasegate.tasks.aws.consistency import Expectation, read_until
 from phasegate.tasks.control.errors import TimedOut
 from phasegate.tasks.control.waits import Pending, Stop, wait_for
+
+
+@pytest.fixture(autouse=True)
+def virtual_time():
+    with VirtualRuntime():
+        yield
 
 
 def is_old(value):
@@ -34,7 +41,7 @@ def test_a_stale_read_is_made_again_with_the_cache_emptied():
 
 
 def test_a_read_is_believed_once_the_change_is_older_than_the_lag():
-    long_ago = time.monotonic() - 120
+    long_ago = clock.monotonic() - 120
     assert read(["old", "new"], Expectation(is_old, 60, long_ago)) == ("old", 1)
 
 

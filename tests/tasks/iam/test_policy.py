@@ -2,8 +2,8 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from functools import cache
 
 import botocore.session
 import pytest
@@ -13,11 +13,10 @@ from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.cli.demos import EXAMPLES
 from phasegate.flows.commands.rehearse import rehearse
 from phasegate.tasks.iam.policy import permissions
-from support.site import Site
 from support.stacks import VALUE, value
+from support.virtual_site import VirtualSite
 
-pytestmark = pytest.mark.real_time
-
+EXAMPLE_NAMES = sorted(path.parent.name for path in EXAMPLES.glob("*/blueprint.yaml"))
 ROLE = "arn:aws:iam::222222222222:role/rehearse"
 SERVICE_ROLE = "arn:aws:iam::111111111111:role/cloudformation"
 PREFIXES = {"elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
@@ -101,7 +100,7 @@ def live_through(example, folder):
     first = {name: one.choices[0] for name, one in declared.items() if one.choices}
     first |= {name: "ami-0aaaaaaaaaaaaaaaa" for name in declared if "image" in name}
     assert first, f"{example.name} has no input with which to update it"
-    with Site(folder) as site:
+    with VirtualSite(folder) as site:
         site.path = example
         # Sandboxed, so that no gate leaves the machine.
         site.deployed(first, sandboxed=True)
@@ -116,17 +115,25 @@ def live_through(example, folder):
         return needed.policies[None], made_by(site)
 
 
-def test_the_policy_allows_what_each_example_does_and_little_else(tmp_path):
-    examples = sorted(path.parent for path in EXAMPLES.glob("*/blueprint.yaml"))
-    with ThreadPoolExecutor() as pool:
-        lives = list(pool.map(lambda one: live_through(one, tmp_path / one.name), examples))
+@pytest.fixture(scope="module")
+def life_of(tmp_path_factory):
+    """The policy and the calls of an example, which is deployed only once for all tests."""
+    return cache(lambda name: live_through(EXAMPLES / name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.mark.parametrize("example", EXAMPLE_NAMES)
+def test_the_policy_allows_what_an_example_does_and_little_else(life_of, example):
+    policy, made = life_of(example)
+    assert denied(policy, made) == []
+    changing = {one for one in actions(policy) if not re.search(":(Describe|Get|List)", one)}
+    assert not any(allows(policy, one, "*") for one in changing)
+    used = {action for action, _ in made}
+    assert changing - used <= FOR_OTHER_DAYS
+
+
+def test_each_granted_action_is_used_by_some_example(life_of):
+    lives = [life_of(example) for example in EXAMPLE_NAMES]
     assert len(lives) >= 2
-    for example, (policy, made) in zip(examples, lives, strict=True):
-        assert denied(policy, made) == [], example.name
-        changing = {one for one in actions(policy) if not re.search(":(Describe|Get|List)", one)}
-        assert not any(allows(policy, one, "*") for one in changing), example.name
-        used = {action for action, _ in made}
-        assert changing - used <= FOR_OTHER_DAYS, example.name
     granted = {action for policy, _ in lives for action in actions(policy)}
     assert granted - {action for _, made in lives for action, _ in made} <= FOR_OTHER_DAYS
 
