@@ -1,7 +1,7 @@
 """A group behind load balancers, and what the sandbox's timeline says became of it."""
 
 from phasegate.runtime import clock
-from support.site import QUICK, eventually, on_separate_sites
+from support.site import QUICK, eventually
 
 OLD, NEW, BAD = "ami-0000000000000001d", "ami-00000000000000e30", "ami-0bad0000000000000"
 PLAIN = "#!/bin/bash -e\nsystemctl start app\n"
@@ -177,12 +177,3 @@ def serving(site):
 
 def lowest(site, since):
     return min(capacities(site, since))
-
-
-def side_by_side(folder, cases, trial, **scenario):
-    return on_separate_sites(folder, cases, trial, lambda case: scenario)
-
-
-def each(folder, *cases, **site_scenario):
-    """`case(site)` for each case at once, since they spend most of their time waiting."""
-    side_by_side(folder, cases, lambda site, case: case(site), **site_scenario)

@@ -22,7 +22,7 @@ def warned(plan):
     return " ".join(plan.steps["web"].irreversible)
 
 
-def a_rollback_does_not_finish_the_roll_that_a_gate_rejected(site):
+def test_a_rollback_does_not_finish_the_roll_that_a_gate_rejected(site):
     before = start_from_ssm(site, REJECTING)
     record = site.deploy(on_failure="rollback")
     assert fleets.running(site) == sorted([OLD, NEW])
@@ -33,7 +33,7 @@ def a_rollback_does_not_finish_the_roll_that_a_gate_rejected(site):
     assert len(before.keys() & fleets.images(site).keys()) == 1
 
 
-def nor_does_it_with_a_hidden_image(site):
+def test_a_rollback_does_not_finish_a_rejected_roll_of_a_hidden_image(site):
     template = fleets.template(2)
     template["Parameters"]["Image"]["NoEcho"] = True
     fleets.start(site, template, REJECTING)
@@ -42,7 +42,7 @@ def nor_does_it_with_a_hidden_image(site):
     assert (record.state, len(fleets.launched(site, NEW))) == ("rollback_failed", 1)
 
 
-def nor_where_the_rest_of_the_launch_does_go_back(site):
+def test_a_rejected_roll_is_not_finished_where_the_rest_of_the_launch_goes_back(site):
     site.write("configure.sh", "true\n")
     bootstrap = {"Group": {"configure": "configure.sh"}}
     step = {"bootstrap": bootstrap, "capabilities": ["CAPABILITY_IAM"]}
@@ -51,7 +51,7 @@ def nor_where_the_rest_of_the_launch_does_go_back(site):
     assert len(fleets.launched(site, NEW)) == 1
 
 
-def nor_the_roll_of_an_earlier_run(site):
+def test_a_rollback_does_not_finish_the_roll_of_an_earlier_run(site):
     fleets.start(site, template := fleets.template(2, MaxSize=3))
     site.deployed({"image": NEW})
     fleets.change(site, "set_desired_capacity", DesiredCapacity=3)
@@ -60,28 +60,16 @@ def nor_the_roll_of_an_earlier_run(site):
     assert fleets.running(site) == sorted([OLD, NEW, NEW])
 
 
-def a_rollback_that_changes_nothing_is_no_success(site):
+def test_a_rollback_that_changes_nothing_is_no_success(site):
     start_from_ssm(site, {"batches": [2]})
     assert "Group launches from the SSM parameter Image" in warned(site.plan())
     site.deployed()
     assert (site.rollback().state, fleets.running(site)) == ("rollback_failed", [NEW] * 2)
 
 
-def a_rollback_does_not_repeat_the_update_that_cloudformation_undid(site):
+def test_a_rollback_does_not_repeat_the_update_that_cloudformation_undid(site):
     group = {"script": fleets.PLAIN, "policy": fleets.rolling(1, 1)}
     start_from_ssm(site, {"between": [{"bake": {"duration": 1, "alarms": ["none"]}}]}, **group)
     record = site.deploy(on_failure="rollback")
     assert (fleets.running(site), fleets.next_image(site)) == ([OLD] * 2, OLD)
     assert record.state == "rolled_back"
-
-
-def test_images_that_cannot_be_put_back(tmp_path):
-    fleets.each(
-        tmp_path,
-        a_rollback_does_not_finish_the_roll_that_a_gate_rejected,
-        nor_does_it_with_a_hidden_image,
-        nor_where_the_rest_of_the_launch_does_go_back,
-        nor_the_roll_of_an_earlier_run,
-        a_rollback_that_changes_nothing_is_no_success,
-        a_rollback_does_not_repeat_the_update_that_cloudformation_undid,
-    )

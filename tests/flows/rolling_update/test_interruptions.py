@@ -1,19 +1,18 @@
 """Kills, lost replies and stale reads in the middle of a roll."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from phasegate.tasks.aws.client import Aws
 from support import fleets
 from support.fleets import BAD, NEW, OLD
-from support.killing import THOROUGH, kill_everywhere, run_and_kill
+from support.killing import kill_everywhere, run_and_kill
 from support.stacks import FAILING_GATE
-
-pytestmark = pytest.mark.real_time
 
 ROLLOUT = {"signal": True, "batches": [1]}
 TERMINATE = "TerminateInstanceInAutoScalingGroup"
+LOST_TERMINATE = {"kind": "lost_reply", "action": TERMINATE}
+SECOND_TERMINATE_LOST = LOST_TERMINATE | {"after": 1, "count": 1}
+STALE_GROUP = {"kind": "stale", "action": "DescribeAutoScalingGroups", "rate": 0.3, "age": 1}
 
 
 def end_state(site, record, since):
@@ -28,42 +27,36 @@ def ends_as(state, image, maximum=2):
     return check
 
 
-def a_roll_survives_a_kill_anywhere(folder):
+def test_a_roll_survives_a_kill_anywhere(tmp_path):
     def prepare(site):
         fleets.start(site, fleets.template(2), ROLLOUT)
 
-    kill_everywhere(
-        folder, prepare, ends_as("succeeded", NEW), inputs={"image": NEW}, stride=7, real_time=True
-    )
+    kill_everywhere(tmp_path, prepare, ends_as("succeeded", NEW), inputs={"image": NEW}, stride=7)
 
 
-def the_way_back_survives_a_kill_anywhere(folder):
+def test_the_way_back_survives_a_kill_anywhere(tmp_path):
     def prepare(site):
         template = fleets.template(2, source="configuration")
         fleets.start(site, template, ROLLOUT | {"between": [FAILING_GATE]})
 
-    kill_everywhere(
-        folder, prepare, ends_as("failed", OLD), inputs={"image": NEW}, stride=11, real_time=True
-    )
+    kill_everywhere(tmp_path, prepare, ends_as("failed", OLD), inputs={"image": NEW}, stride=11)
 
 
-def cloudformations_roll_survives_a_kill_anywhere(folder):
+def test_cloudformations_roll_survives_a_kill_anywhere(tmp_path):
     def prepare(site):
         template = fleets.template(2, script=fleets.PLAIN, MaxSize=3, policy=fleets.rolling(2, 1))
         fleets.start(site, template, {})
 
     check = ends_as("succeeded", NEW, maximum=3)
-    kill_everywhere(folder, prepare, check, inputs={"image": NEW}, stride=5, real_time=True)
+    kill_everywhere(tmp_path, prepare, check, inputs={"image": NEW}, stride=5)
 
 
-def test_kills(tmp_path):
-    cases = [
-        a_roll_survives_a_kill_anywhere,
-        the_way_back_survives_a_kill_anywhere,
-        cloudformations_roll_survives_a_kill_anywhere,
-    ]
-    with ThreadPoolExecutor(1 if THOROUGH else 3) as pool:
-        list(pool.map(lambda case: case(tmp_path / case.__name__), cases))
+def test_a_roll_survives_a_real_sigkill(tmp_path):
+    def prepare(site):
+        fleets.start(site, fleets.template(2), ROLLOUT)
+
+    check = ends_as("succeeded", NEW)
+    kill_everywhere(tmp_path, prepare, check, inputs={"image": NEW}, stride=11, real_time=True)
 
 
 def test_status_reports_what_a_kill_left_and_a_rollback_restores_it(site):
@@ -91,43 +84,42 @@ def test_a_repeated_terminate_shrinks_a_group_twice(site):
     assert fleets.serving(site) == 1
 
 
-def test_a_lost_reply_never_shrinks_the_group_twice(tmp_path):
-    stale = {"kind": "stale", "action": "DescribeAutoScalingGroups", "rate": 0.3, "age": 1}
-    cases = [
-        [{"kind": "lost_reply", "action": TERMINATE}],
-        [{"kind": "drop", "action": TERMINATE, "count": 1}],
-        [{"kind": "lost_reply", "service": "autoscaling", "rate": 0.3}],
-        [{"kind": "lost_reply", "action": TERMINATE}, stale],
-        [stale],
-    ]
+@pytest.mark.parametrize(
+    "faults",
+    [
+        pytest.param([LOST_TERMINATE], id="lost terminate"),
+        pytest.param([{"kind": "drop", "action": TERMINATE, "count": 1}], id="dropped terminate"),
+        pytest.param(
+            [{"kind": "lost_reply", "service": "autoscaling", "rate": 0.3}], id="any reply lost"
+        ),
+        pytest.param([LOST_TERMINATE, STALE_GROUP], id="lost terminate and stale reads"),
+        pytest.param([STALE_GROUP], id="stale reads"),
+    ],
+)
+def test_a_lost_reply_never_shrinks_the_group_twice(site, faults):
+    site.scenario(**fleets.scenario(default={"drain": 0.5}))
+    fleets.start(site, fleets.template(0, MaxSize=4), ROLLOUT | {"batches": [1, 3]})
+    fleets.change(site, "set_desired_capacity", DesiredCapacity=4)
+    since = fleets.settled(site)
+    site.scenario(faults=faults, **fleets.scenario(default={"drain": 0.5}))
+    site.deployed({"image": NEW})
+    assert any(call.fault for call in site.calls())
+    assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 4, 4)
+    assert fleets.settings(site) == (0, 4, 4, [])
 
-    def trial(site, faults):
-        fleets.start(site, fleets.template(0, MaxSize=4), ROLLOUT | {"batches": [1, 3]})
-        fleets.change(site, "set_desired_capacity", DesiredCapacity=4)
-        since = fleets.settled(site)
-        site.scenario(faults=faults, **fleets.scenario(default={"drain": 0.5}))
-        site.deployed({"image": NEW})
-        assert any(call.fault for call in site.calls())
-        assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 4, 4)
-        assert fleets.settings(site) == (0, 4, 4, [])
 
-    fleets.side_by_side(tmp_path, cases, trial, **fleets.scenario(default={"drain": 0.5}))
-
-
-def test_a_refused_call_leaves_the_group_serving_and_able_to_scale(tmp_path):
-    def trial(site, action):
-        since = fleets.start(site, fleets.template(2), ROLLOUT)
-        site.scenario(faults=[{"kind": "denied", "action": action}])
-        record = site.deploy({"image": NEW})
-        assert "was refused" in record.message
-        if action == TERMINATE:
-            assert (record.state, fleets.settings(site)) == ("stopped", (2, 3, 3, []))
-            site.scenario()
-            ends_as("succeeded", NEW)(site, site.deploy({"image": NEW}), since)
-        else:
-            ends_as("failed", OLD)(site, record, since)
-
-    fleets.side_by_side(tmp_path, ["SuspendProcesses", "UpdateAutoScalingGroup", TERMINATE], trial)
+@pytest.mark.parametrize("action", ["SuspendProcesses", "UpdateAutoScalingGroup", TERMINATE])
+def test_a_refused_call_leaves_the_group_serving_and_able_to_scale(site, action):
+    since = fleets.start(site, fleets.template(2), ROLLOUT)
+    site.scenario(faults=[{"kind": "denied", "action": action}])
+    record = site.deploy({"image": NEW})
+    assert "was refused" in record.message
+    if action == TERMINATE:
+        assert (record.state, fleets.settings(site)) == ("stopped", (2, 3, 3, []))
+        site.scenario()
+        ends_as("succeeded", NEW)(site, site.deploy({"image": NEW}), since)
+    else:
+        ends_as("failed", OLD)(site, record, since)
 
 
 def test_a_stale_read_after_the_update_is_not_taken_for_nothing_to_roll(site):
@@ -157,7 +149,20 @@ def test_a_stale_read_is_not_taken_for_processes_that_someone_else_suspended(sit
     assert len(site.calls("SuspendProcesses")) == len(site.calls("ResumeProcesses")) == 2
 
 
-def test_an_older_botocore_terminates_one_instance_at_a_time(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("image", "rollout", "faults"),
+    [
+        pytest.param(NEW, {}, [], id="good image"),
+        pytest.param(NEW, {}, [SECOND_TERMINATE_LOST], id="lost reply"),
+        pytest.param(BAD, {}, [], id="bad image"),
+        pytest.param(
+            NEW, {"max_unavailable": 2}, [SECOND_TERMINATE_LOST], id="lost reply and no surge"
+        ),
+    ],
+)
+def test_an_older_botocore_terminates_one_instance_at_a_time(
+    site, monkeypatch, image, rollout, faults
+):
     send = Aws._send
 
     def as_older_botocore(aws, service, operation, parameters):
@@ -165,18 +170,12 @@ def test_an_older_botocore_terminates_one_instance_at_a_time(tmp_path, monkeypat
             parameters = parameters | {"NotInThisModel": True}
         return send(aws, service, operation, parameters)
 
-    def trial(site, case):
-        image, rollout, faults = case
-        since = fleets.start(site, fleets.template(3), ROLLOUT | {"batches": [3]} | rollout)
-        site.scenario(faults=faults, **fleets.scenario(bad={"fail": "boot"}))
-        assert site.deploy({"image": image}).state == ("failed" if image == BAD else "succeeded")
-        assert fleets.running(site) == [OLD if image == BAD else NEW] * 3
-        assert fleets.settings(site) == (3, 3, 3, [])
-        assert fleets.lowest(site, since) == 3 - rollout.get("max_unavailable", 0)
-        named = [call.params["InstanceId"] for call in site.calls(TERMINATE)]
-        assert len(named) == len(set(named)) == len(fleets.launched(site, image)) == 3
-
     monkeypatch.setattr(Aws, "_send", as_older_botocore)
-    lost = [{"kind": "lost_reply", "action": TERMINATE, "after": 1, "count": 1}]
-    cases = [(NEW, {}, []), (NEW, {}, lost), (BAD, {}, []), (NEW, {"max_unavailable": 2}, lost)]
-    fleets.side_by_side(tmp_path, cases, trial)
+    since = fleets.start(site, fleets.template(3), ROLLOUT | {"batches": [3]} | rollout)
+    site.scenario(faults=faults, **fleets.scenario(bad={"fail": "boot"}))
+    assert site.deploy({"image": image}).state == ("failed" if image == BAD else "succeeded")
+    assert fleets.running(site) == [OLD if image == BAD else NEW] * 3
+    assert fleets.settings(site) == (3, 3, 3, [])
+    assert fleets.lowest(site, since) == 3 - rollout.get("max_unavailable", 0)
+    named = [call.params["InstanceId"] for call in site.calls(TERMINATE)]
+    assert len(named) == len(set(named)) == len(fleets.launched(site, image)) == 3

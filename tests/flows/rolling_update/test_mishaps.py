@@ -1,11 +1,10 @@
 """Groups that scale, lose instances or are configured unusually while phasegate rolls them."""
 
-import threading
-
 import pytest
 
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.blueprints.problems import InputError
+from phasegate.runtime.threads import new_event
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Host
 from support import fleets
@@ -20,7 +19,7 @@ HOOK = {"LifecycleHookName": "drain", "LifecycleTransition": "autoscaling:EC2_IN
 
 class Approver(Host):
     def __init__(self, verdict="passed"):
-        self.asked, self.answer, self.verdict = threading.Event(), threading.Event(), verdict
+        self.asked, self.answer, self.verdict = new_event(), new_event(), verdict
         self.tasks = []
 
     def task(self, declared, name, work):
@@ -48,7 +47,7 @@ def signal(site, ids):
     site.box.client("ec2").create_tags(Resources=ids, Tags=tags)
 
 
-def the_group_scales_during_an_approval(site):
+def test_the_group_scales_during_an_approval(site):
     rollout = SIGNALLED | {"batches": [1, "100%"], "between": [{"approval": "Go on?"}]}
     since = fleets.start(site, fleets.template(3, MaxSize=5), rollout)
     deploy = site.start_deploy({"image": NEW}, host=(approver := Approver()))
@@ -66,7 +65,7 @@ def the_group_scales_during_an_approval(site):
     ]
 
 
-def a_stop_puts_back_sizes_and_processes(site):
+def test_a_stop_puts_back_sizes_and_processes(site):
     since = fleets.start(site, fleets.template(2), AT_ONCE)
     before = fleets.images(site)
     deploy = stalled(site, 2, stop=(stop := Stop()))
@@ -83,25 +82,29 @@ def a_stop_puts_back_sizes_and_processes(site):
     assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 2, 2)
 
 
-def test_instances_that_die_in_mid_batch_are_made_up_for(tmp_path):
-    def trial(site, case):
-        victim, checks = case
-        fleets.start(site, fleets.template(2, HealthCheckType=checks), AT_ONCE)
-        deploy = stalled(site, 2)
-        silent = fleets.launched(site, NEW)
-        dying = fleets.launched(site, victim)[0]
-        site.box.client("ec2").terminate_instances(InstanceIds=[dying])
-        eventually(lambda: len(fleets.launched(site, NEW)) == 3)
-        signal(site, silent)
-        assert deploy.result().state == "succeeded"
-        assert (fleets.running(site), fleets.serving(site)) == ([NEW] * 2, 2)
-        assert dying not in fleets.images(site)
-        assert fleets.settings(site) == (2, 2, 2, [])
+@pytest.mark.parametrize(
+    ("victim", "checks"),
+    [
+        pytest.param(NEW, "EC2", id="a new one"),
+        pytest.param(NEW, "ELB", id="a new one under ELB health checks"),
+        pytest.param(OLD, "EC2", id="an old one"),
+    ],
+)
+def test_instances_that_die_in_mid_batch_are_made_up_for(site, victim, checks):
+    fleets.start(site, fleets.template(2, HealthCheckType=checks), AT_ONCE)
+    deploy = stalled(site, 2)
+    silent = fleets.launched(site, NEW)
+    dying = fleets.launched(site, victim)[0]
+    site.box.client("ec2").terminate_instances(InstanceIds=[dying])
+    eventually(lambda: len(fleets.launched(site, NEW)) == 3)
+    signal(site, silent)
+    assert deploy.result().state == "succeeded"
+    assert (fleets.running(site), fleets.serving(site)) == ([NEW] * 2, 2)
+    assert dying not in fleets.images(site)
+    assert fleets.settings(site) == (2, 2, 2, [])
 
-    fleets.side_by_side(tmp_path, [(NEW, "EC2"), (NEW, "ELB"), (OLD, "EC2")], trial)
 
-
-def capacity_added_by_hand_in_mid_batch_is_kept(site):
+def test_capacity_added_by_hand_in_mid_batch_is_kept(site):
     fleets.start(site, fleets.template(2), AT_ONCE)
     deploy = stalled(site, 2)
     silent = fleets.launched(site, NEW)
@@ -111,7 +114,7 @@ def capacity_added_by_hand_in_mid_batch_is_kept(site):
     assert (fleets.running(site), fleets.settings(site)) == ([NEW] * 5, (2, 9, 5, []))
 
 
-def a_slow_termination_hook_is_named(site):
+def test_a_slow_termination_hook_is_named(site):
     template = fleets.template(1, LifecycleHookSpecificationList=[HOOK])
     site.scenario(**fleets.scenario(old={"hook": 600}))
     fleets.start(site, template, SIGNALLED)
@@ -124,51 +127,53 @@ def a_slow_termination_hook_is_named(site):
     assert deploy.result().state == "succeeded"
 
 
-def test_an_update_keeps_the_live_size_and_not_the_templates(tmp_path):
-    def trial(site, case):
-        rollout, image = case
-        template = fleets.template(0, MaxSize=20, DesiredCapacity=0)
-        fleets.start(site, template, rollout)
-        fleets.change(site, "set_desired_capacity", DesiredCapacity=18)
-        since = fleets.settled(site)
-        assert not site.plan().changes_something
-        warnings = " ".join(site.plan({"image": image}).steps["web"].warnings)
-        site.deploy({"image": image})
-        if rollout is None:
-            assert "shrinks Group from 18 instances to 0" in warnings
-            assert fleets.lowest(site, since) == 0
-            return
-        assert "fixes DesiredCapacity at 0" in warnings
-        serves = NEW if image == NEW else OLD
-        assert (fleets.running(site), fleets.lowest(site, since)) == ([serves] * 18, 18)
-        assert not site.plan({"image": serves}).changes_something
-
-    cases = [(None, NEW), (AT_ONCE, NEW), (AT_ONCE, BAD)]
-    fleets.side_by_side(tmp_path, cases, trial, **fleets.scenario(bad={"fail": "boot"}))
-
-
-def test_aliases_are_resolved_and_outdated_instances_found_with_the_stack_unchanged(tmp_path):
-    def trial(site, alias):
-        since = fleets.start(site, fleets.template(2), AT_ONCE)
-        ec2, source = (
-            site.box.client("ec2"),
-            {"LaunchTemplateId": site.physical_id("web", "Launch")},
-        )
-        ec2.create_launch_template_version(
-            SourceVersion="1", LaunchTemplateData={"ImageId": NEW}, **source
-        )
-        fleets.change(site, "update_auto_scaling_group", LaunchTemplate=source | {"Version": alias})
-        assert site.plan().changes_something == (alias == "$Latest")
-        ec2.modify_launch_template(DefaultVersion="2", **source)
-        site.deployed()
-        assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 2, 2)
-        assert site.operations(since=since) == []
-        assert not site.plan().changes_something
-
-    fleets.side_by_side(tmp_path, ["$Latest", "$Default"], trial)
+@pytest.mark.parametrize(
+    ("rollout", "image"),
+    [
+        pytest.param(None, NEW, id="no rollout"),
+        pytest.param(AT_ONCE, NEW, id="good image"),
+        pytest.param(AT_ONCE, BAD, id="bad image"),
+    ],
+)
+def test_an_update_keeps_the_live_size_and_not_the_templates(site, rollout, image):
+    site.scenario(**fleets.scenario(bad={"fail": "boot"}))
+    template = fleets.template(0, MaxSize=20, DesiredCapacity=0)
+    fleets.start(site, template, rollout)
+    fleets.change(site, "set_desired_capacity", DesiredCapacity=18)
+    since = fleets.settled(site)
+    assert not site.plan().changes_something
+    warnings = " ".join(site.plan({"image": image}).steps["web"].warnings)
+    site.deploy({"image": image})
+    if rollout is None:
+        assert "shrinks Group from 18 instances to 0" in warnings
+        assert fleets.lowest(site, since) == 0
+        return
+    assert "fixes DesiredCapacity at 0" in warnings
+    serves = NEW if image == NEW else OLD
+    assert (fleets.running(site), fleets.lowest(site, since)) == ([serves] * 18, 18)
+    assert not site.plan({"image": serves}).changes_something
 
 
-def a_roll_cut_short_by_another_steps_failure_is_finished_by_the_next_deploy(site):
+@pytest.mark.parametrize("alias", ["$Latest", "$Default"])
+def test_aliases_are_resolved_and_outdated_instances_found_with_the_stack_unchanged(site, alias):
+    since = fleets.start(site, fleets.template(2), AT_ONCE)
+    ec2, source = (
+        site.box.client("ec2"),
+        {"LaunchTemplateId": site.physical_id("web", "Launch")},
+    )
+    ec2.create_launch_template_version(
+        SourceVersion="1", LaunchTemplateData={"ImageId": NEW}, **source
+    )
+    fleets.change(site, "update_auto_scaling_group", LaunchTemplate=source | {"Version": alias})
+    assert site.plan().changes_something == (alias == "$Latest")
+    ec2.modify_launch_template(DefaultVersion="2", **source)
+    site.deployed()
+    assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 2, 2)
+    assert site.operations(since=since) == []
+    assert not site.plan().changes_something
+
+
+def test_a_roll_cut_short_by_another_steps_failure_is_finished_by_the_next_deploy(site):
     rollout = SIGNALLED | {"batches": [1], "between": [{"approval": "Go on?"}]}
     web = {"template": fleets.template(2), "rollout": {"Group": rollout}}
     web["parameters"] = {"Image": "${{ inputs.image }}"}
@@ -193,89 +198,83 @@ def a_roll_cut_short_by_another_steps_failure_is_finished_by_the_next_deploy(sit
     assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 2, 2)
 
 
-def test_small_cases(tmp_path):
-    def empty(site):
-        fleets.start(site, fleets.template(0), {})
-        assert "Group is empty" in site.plan({"image": NEW}).steps["web"].notes[0]
-        site.deployed({"image": NEW})
-        assert (fleets.next_image(site), fleets.launched(site, NEW)) == (NEW, [])
-
-    def unchecked(site):
-        fleets.start(site, fleets.template(1, None), {})
-        assert "only launch is being checked" in site.plan({"image": NEW}).steps["web"].warnings[0]
-        site.deployed({"image": NEW})
-        assert fleets.running(site) == [NEW]
-
-    def nobody_rolls(site):
-        fleets.start(site, fleets.template(2))
-        assert "stay on the old version" in site.plan({"image": NEW}).steps["web"].warnings[0]
-        site.deployed({"image": NEW})
-        assert fleets.running(site) == [OLD] * 2
-
-    def late_signals(site):
-        fleets.start(site, fleets.template(1, script=fleets.SIGNALLING), {})
-        site.deployed({"image": NEW})
-        assert "UPDATE_COMPLETE state" in fleets.moments(site, "signal_refused")[-1].detail
-        assert (fleets.running(site), len(fleets.launched(site, NEW))) == ([NEW], 1)
-
-    def launch_hook(site):
-        hook = HOOK | {"LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING"}
-        since = fleets.start(site, fleets.template(1, LifecycleHookSpecificationList=[hook]), {})
-        site.deployed({"image": NEW})
-        assert len(fleets.moments(site, "held", since)) == 1
-        assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW], 1)
-
-    def new_instance_types(site):
-        template = fleets.template(2, source="mixed")
-        fleets.start(site, template, AT_ONCE)
-        mixed = template["Resources"]["Group"]["Properties"]["MixedInstancesPolicy"]
-        mixed["LaunchTemplate"]["Overrides"][0]["InstanceType"] = "m7i.large"
-        mixed["LaunchTemplate"]["Overrides"].pop()
-        fleets.write(site, template, AT_ONCE)
-        site.deployed()
-        assert [one["InstanceType"] for one in fleets.group(site)["Instances"]] == ["m7i.large"] * 2
-
-    def image_from_ssm(site):
-        template = fleets.template(1)
-        template["Parameters"]["Image"]["Type"] = "AWS::SSM::Parameter::Value<String>"
-        fleets.publish(site, OLD)
-        fleets.start(site, template, SIGNALLED, step={"parameters": {"Image": "/image"}})
-        fleets.publish(site, BAD)
-        assert "STILL LAUNCHES THE FAILED VERSION" in site.deploy().message
-        assert (fleets.running(site), len(fleets.launched(site, BAD))) == ([OLD], 1)
-
-    cases = [empty, unchecked, nobody_rolls, late_signals, launch_hook]
-    cases += [new_instance_types, image_from_ssm]
-    scenario = fleets.scenario(bad={"fail": "boot"})
-    fleets.each(tmp_path, *cases, **scenario)
+def test_an_empty_group_only_gets_the_new_launch_template(site):
+    fleets.start(site, fleets.template(0), {})
+    assert "Group is empty" in site.plan({"image": NEW}).steps["web"].notes[0]
+    site.deployed({"image": NEW})
+    assert (fleets.next_image(site), fleets.launched(site, NEW)) == (NEW, [])
 
 
-def test_what_cannot_be_done_safely_is_refused_before_anything_changes(tmp_path):
-    slow = {"Preferences": {"InstanceWarmup": 600}}
-    cases = [
+def test_the_plan_warns_when_only_launch_is_checked(site):
+    fleets.start(site, fleets.template(1, None), {})
+    assert "only launch is being checked" in site.plan({"image": NEW}).steps["web"].warnings[0]
+    site.deployed({"image": NEW})
+    assert fleets.running(site) == [NEW]
+
+
+def test_the_plan_warns_when_nobody_rolls_the_group(site):
+    fleets.start(site, fleets.template(2))
+    assert "stay on the old version" in site.plan({"image": NEW}).steps["web"].warnings[0]
+    site.deployed({"image": NEW})
+    assert fleets.running(site) == [OLD] * 2
+
+
+def test_a_signal_that_cloudformation_refuses_as_late_does_no_harm(site):
+    fleets.start(site, fleets.template(1, script=fleets.SIGNALLING), {})
+    site.deployed({"image": NEW})
+    assert "UPDATE_COMPLETE state" in fleets.moments(site, "signal_refused")[-1].detail
+    assert (fleets.running(site), len(fleets.launched(site, NEW))) == ([NEW], 1)
+
+
+def test_a_launch_hook_is_waited_for(site):
+    hook = HOOK | {"LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING"}
+    since = fleets.start(site, fleets.template(1, LifecycleHookSpecificationList=[hook]), {})
+    site.deployed({"image": NEW})
+    assert len(fleets.moments(site, "held", since)) == 1
+    assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW], 1)
+
+
+def test_new_instance_types_roll_a_mixed_group(site):
+    template = fleets.template(2, source="mixed")
+    fleets.start(site, template, AT_ONCE)
+    mixed = template["Resources"]["Group"]["Properties"]["MixedInstancesPolicy"]
+    mixed["LaunchTemplate"]["Overrides"][0]["InstanceType"] = "m7i.large"
+    mixed["LaunchTemplate"]["Overrides"].pop()
+    fleets.write(site, template, AT_ONCE)
+    site.deployed()
+    assert [one["InstanceType"] for one in fleets.group(site)["Instances"]] == ["m7i.large"] * 2
+
+
+def test_a_bad_image_from_ssm_is_said_to_stay_in_the_launch_template(site):
+    site.scenario(**fleets.scenario(bad={"fail": "boot"}))
+    template = fleets.template(1)
+    template["Parameters"]["Image"]["Type"] = "AWS::SSM::Parameter::Value<String>"
+    fleets.publish(site, OLD)
+    fleets.start(site, template, SIGNALLED, step={"parameters": {"Image": "/image"}})
+    fleets.publish(site, BAD)
+    assert "STILL LAUNCHES THE FAILED VERSION" in site.deploy().message
+    assert (fleets.running(site), len(fleets.launched(site, BAD))) == ([OLD], 1)
+
+
+@pytest.mark.parametrize(
+    ("operation", "parameters", "reason"),
+    [
         ("put_warm_pool", {}, "warm pool"),
         ("update_auto_scaling_group", {"DesiredCapacityType": "vcpu"}, "weights"),
-        ("start_instance_refresh", slow, "instance refresh .* is InProgress"),
+        (
+            "start_instance_refresh",
+            {"Preferences": {"InstanceWarmup": 600}},
+            "instance refresh .* is InProgress",
+        ),
         ("suspend_processes", {"ScalingProcesses": ["Launch"]}, "suspended Launch"),
-    ]
-
-    def trial(site, case):
-        operation, parameters, reason = case
-        since = fleets.start(site, fleets.template(1), {})
-        fleets.change(site, operation, **parameters)
-        with pytest.raises(InputError, match=reason):
-            site.deploy({"image": NEW})
-        assert (site.operations(since=since), fleets.next_image(site)) == ([], OLD)
-
-    fleets.side_by_side(tmp_path, cases, trial)
-
-
-def test_changes_in_mid_roll(tmp_path):
-    fleets.each(
-        tmp_path,
-        the_group_scales_during_an_approval,
-        a_stop_puts_back_sizes_and_processes,
-        capacity_added_by_hand_in_mid_batch_is_kept,
-        a_slow_termination_hook_is_named,
-        a_roll_cut_short_by_another_steps_failure_is_finished_by_the_next_deploy,
-    )
+    ],
+    ids=["warm pool", "weights", "instance refresh", "suspended Launch"],
+)
+def test_what_cannot_be_done_safely_is_refused_before_anything_changes(
+    site, operation, parameters, reason
+):
+    since = fleets.start(site, fleets.template(1), {})
+    fleets.change(site, operation, **parameters)
+    with pytest.raises(InputError, match=reason):
+        site.deploy({"image": NEW})
+    assert (site.operations(since=since), fleets.next_image(site)) == ([], OLD)

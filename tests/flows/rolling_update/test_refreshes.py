@@ -1,5 +1,7 @@
 """AWS does not say whether a stack waits for its instance refresh. Here it does not."""
 
+import pytest
+
 from phasegate.sandbox.fleet import refreshes
 from phasegate.sandbox.resources import compute
 from phasegate.tasks.control.waits import Stop
@@ -11,6 +13,11 @@ from support.site import eventually
 async def start_and_go_on(job, group, policy, obsolete):
     refresh = refreshes.begin(group)
     job.region.cloud.spawn(refreshes.carry_out(group, refresh, policy["Preferences"], obsolete))
+
+
+@pytest.fixture(autouse=True)
+def refreshes_outlast_their_stack_operation(monkeypatch):
+    monkeypatch.setattr(compute, "_refresh", start_and_go_on)
 
 
 def template(warmup=0):
@@ -25,20 +32,22 @@ def statuses(site):
     return [one["Status"] for one in listed]
 
 
-def a_good_one_is_followed_to_its_end(site):
+def test_a_good_refresh_is_followed_to_its_end(site):
     since = fleets.start(site, template(), {})
     site.deployed({"image": NEW})
     assert (statuses(site), fleets.running(site)) == (["Successful"], [NEW] * 2)
     assert fleets.lowest(site, since) == 2
 
 
-def a_bad_one_is_undone(site):
+def test_a_bad_refresh_is_undone(site):
+    site.scenario(**fleets.scenario(bad={"fail": "health"}))
     fleets.start(site, template(), {})
     assert "failed their health checks" in site.deploy({"image": BAD}).message
     assert (fleets.running(site), fleets.next_image(site)) == ([OLD] * 2, OLD)
 
 
-def one_that_fails_before_the_stack_ends_is_no_success(site):
+def test_a_refresh_that_fails_before_the_stack_ends_is_no_success(site):
+    site.scenario(**fleets.scenario(bad={"fail": "health"}))
     slow = template()
     fleets.start(site, slow)
     slow["Resources"]["Last"] = {"Type": "AWS::SNS::Topic", "DependsOn": "Group"}
@@ -50,7 +59,7 @@ def one_that_fails_before_the_stack_ends_is_no_success(site):
     assert fleets.next_image(site) == OLD
 
 
-def one_that_a_stop_left_is_picked_up(site):
+def test_a_refresh_that_a_stop_left_is_picked_up(site):
     fleets.start(site, template())
     fleets.write(site, template(warmup=600))
     deploy = site.start_deploy({"image": NEW}, stop=(stop := Stop()))
@@ -64,7 +73,7 @@ def one_that_a_stop_left_is_picked_up(site):
     assert deploy.result().state == "stopped"
 
 
-def a_stale_read_does_not_hide_it(site):
+def test_a_stale_read_does_not_hide_a_refresh(site):
     fleets.start(site, template())
     site.scenario(faults=[{"kind": "stale", "action": "DescribeInstanceRefreshes", "age": 600}])
     deploy = site.start_deploy({"image": NEW})
@@ -74,21 +83,7 @@ def a_stale_read_does_not_hide_it(site):
     assert (statuses(site), fleets.running(site)) == (["Successful"], [NEW] * 2)
 
 
-def its_gates_are_passed_at_its_end(site):
+def test_gates_are_passed_at_the_end_of_a_refresh(site):
     fleets.start(site, template(), {"between": [{"command": {"run": ["false"], "timeout": 0.1}}]})
     assert site.deploy({"image": NEW}).state == "failed"
     assert (fleets.running(site), fleets.next_image(site)) == ([OLD] * 2, OLD)
-
-
-def test_refreshes_that_outlast_their_stack_operation(tmp_path, monkeypatch):
-    monkeypatch.setattr(compute, "_refresh", start_and_go_on)
-    fleets.each(
-        tmp_path,
-        a_good_one_is_followed_to_its_end,
-        a_bad_one_is_undone,
-        one_that_fails_before_the_stack_ends_is_no_success,
-        one_that_a_stop_left_is_picked_up,
-        a_stale_read_does_not_hide_it,
-        its_gates_are_passed_at_its_end,
-        **fleets.scenario(bad={"fail": "health"}),
-    )

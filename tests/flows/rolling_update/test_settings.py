@@ -14,8 +14,6 @@ from support import fleets
 from support.paths import ROOT
 from support.tools import system_program
 
-pytestmark = pytest.mark.real_time
-
 ROLLED = {"policy": fleets.rolling(1, 1)}
 WEIGHTS = {"LaunchTemplate": {"Overrides": [{"InstanceType": "c5.large", "WeightedCapacity": 2}]}}
 
@@ -60,23 +58,24 @@ def test_the_documented_line_reports_how_the_script_ended(command, signal):
     assert ran.stdout.split()[-3:] == ["i-1", "--tags", f"Key=phasegate:signal,Value={signal}"]
 
 
-def test_the_permissions_cover_every_call_of_a_roll(tmp_path):
+@pytest.mark.parametrize(
+    "group",
+    [{"source": "configuration"}, ROLLED | {"MaxSize": 2}],
+    ids=["by phasegate", "by CloudFormation"],
+)
+def test_the_permissions_cover_every_call_of_a_roll(site, group):
     prefixes = {"elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
-
-    def trial(site, group):
-        template = fleets.template(1, "both", script=fleets.PLAIN, HealthCheckType="ELB", **group)
-        fleets.start(site, template, {})
-        site.deployed({"image": fleets.NEW})
-        granted = statements(load(site.path), "web", partition="aws", account="*", region="*")
-        made = {
-            f"{prefixes.get(call.service, call.service)}:{call.action}"
-            for call in site.calls()
-            if call.service not in ("cloudformation", "sts") or call.action == "SignalResource"
-        }
-        assert len(made) >= 5
-        assert made <= {action for one in granted for action in one["Action"]}
-
-    fleets.side_by_side(tmp_path, [{"source": "configuration"}, ROLLED | {"MaxSize": 2}], trial)
+    template = fleets.template(1, "both", script=fleets.PLAIN, HealthCheckType="ELB", **group)
+    fleets.start(site, template, {})
+    site.deployed({"image": fleets.NEW})
+    granted = statements(load(site.path), "web", partition="aws", account="*", region="*")
+    made = {
+        f"{prefixes.get(call.service, call.service)}:{call.action}"
+        for call in site.calls()
+        if call.service not in ("cloudformation", "sts") or call.action == "SignalResource"
+    }
+    assert len(made) >= 5
+    assert made <= {action for one in granted for action in one["Action"]}
 
 
 def test_the_example_has_no_hazards():

@@ -1,7 +1,5 @@
 """Rolls that CloudFormation calls complete, and that phasegate must still judge."""
 
-import pytest
-
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.rollouts.group_reader import GroupReader
 from support import fleets
@@ -9,14 +7,12 @@ from support.fleets import BAD, NEW, OLD, PLAIN, SIGNALLING, rolling
 from support.site import eventually
 from support.stacks import FAILING_GATE
 
-pytestmark = pytest.mark.real_time
-
 
 def signalling():
     return fleets.template(2, script=SIGNALLING, policy=rolling(1, 1))
 
 
-def an_objection_too_late_to_cancel_still_undoes_the_update(site):
+def test_an_objection_too_late_to_cancel_still_undoes_the_update(site):
     fleets.start(site, signalling(), {"between": [FAILING_GATE]})
     site.scenario(faults=[{"kind": "denied", "action": "CancelUpdateStack"}])
     with site.box.hold("Group", during="update"):
@@ -27,7 +23,7 @@ def an_objection_too_late_to_cancel_still_undoes_the_update(site):
     assert record.state == "failed" and "cancelled" not in record.message
 
 
-def a_gate_that_a_stop_cut_short_is_still_owed_and_cannot_cancel_the_way_back(site):
+def test_a_gate_that_a_stop_cut_short_is_still_owed_and_cannot_cancel_the_way_back(site):
     bake = {"bake": {"duration": 600}}
     fleets.start(site, signalling(), {"between": [bake]})
     deploy = site.start_deploy({"image": NEW}, stop=(stop := Stop()))
@@ -39,14 +35,15 @@ def a_gate_that_a_stop_cut_short_is_still_owed_and_cannot_cancel_the_way_back(si
     assert fleets.running(site) == [OLD] * 2
 
 
-def gates_do_not_depend_on_the_stacks_events(site):
+def test_gates_do_not_depend_on_the_stacks_events(site):
     fleets.start(site, signalling(), {"between": [FAILING_GATE]})
     site.scenario(faults=[{"kind": "error", "action": "DescribeStackEvents"}])
     assert site.deploy({"image": NEW}).state == "failed"
     assert fleets.running(site) == [OLD] * 2
 
 
-def a_group_that_grows_from_nothing_is_checked(site):
+def test_a_group_that_grows_from_nothing_is_checked(site):
+    site.scenario(**fleets.scenario(bad={"fail": "boot"}))
     fleets.start(site, fleets.template(0), {"signal": True})
     fleets.write(site, fleets.template(2), {"signal": True})
     assert "all 2 instances launch at once" in " ".join(
@@ -56,7 +53,7 @@ def a_group_that_grows_from_nothing_is_checked(site):
     assert (fleets.running(site), fleets.next_image(site)) == ([], OLD)
 
 
-def a_failure_signal_counts_where_the_policy_waits_for_none(site):
+def test_a_failure_signal_counts_where_the_policy_waits_for_none(site):
     template = fleets.template(2, None, policy={"AutoScalingRollingUpdate": {"MaxBatchSize": 2}})
     fleets.start(site, template, {"signal": True})
     site.scenario(**fleets.scenario(bad={"fail": "boot", "boot": 1, "pending": 0}))
@@ -64,7 +61,8 @@ def a_failure_signal_counts_where_the_policy_waits_for_none(site):
     assert (fleets.running(site), fleets.next_image(site)) == ([OLD] * 2, OLD)
 
 
-def so_does_that_of_generated_bootstrap_in_an_instance_refresh(site):
+def test_a_failure_signal_of_generated_bootstrap_counts_in_an_instance_refresh(site):
+    site.scenario(**fleets.scenario(bad={"fail": "boot"}))
     site.write("configure.sh", "true\n")
     step = {"bootstrap": {"Group": {"configure": "configure.sh"}}}
     policy = {"AutoScalingInstanceRefresh": {"Strategy": "Rolling"}}
@@ -74,7 +72,7 @@ def so_does_that_of_generated_bootstrap_in_an_instance_refresh(site):
     assert (fleets.running(site), fleets.next_image(site)) == ([OLD] * 2, OLD)
 
 
-def a_stale_read_does_not_hide_a_group_that_was_replaced(site):
+def test_a_stale_read_does_not_hide_a_group_that_was_replaced(site):
     fleets.start(site, fleets.template(1, AutoScalingGroupName="one"), {"signal": True})
     fleets.write(site, fleets.template(1, AutoScalingGroupName="two"), {"signal": True})
     bad = fleets.scenario(bad={"fail": "boot"})
@@ -89,7 +87,7 @@ def a_stale_read_does_not_hide_a_group_that_was_replaced(site):
     assert (fleets.running(site), fleets.next_image(site)) == ([OLD], OLD)
 
 
-def an_update_that_follows_an_interrupted_rollback_is_watched_too(site):
+def test_an_update_that_follows_an_interrupted_rollback_is_watched_too(site):
     template = fleets.template(2, script=PLAIN, policy=rolling(1, 1))
     fleets.start(site, template, {"between": [FAILING_GATE]})
     with site.box.hold("Launch", during="rollback") as hold:
@@ -104,21 +102,6 @@ def an_update_that_follows_an_interrupted_rollback_is_watched_too(site):
     assert not set(fleets.launched(site, NEW)) & {
         call.params["UniqueId"] for call in site.calls("SignalResource")
     }
-
-
-def test_what_cloudformation_calls_complete_is_still_judged(tmp_path):
-    fleets.each(
-        tmp_path,
-        an_objection_too_late_to_cancel_still_undoes_the_update,
-        a_gate_that_a_stop_cut_short_is_still_owed_and_cannot_cancel_the_way_back,
-        gates_do_not_depend_on_the_stacks_events,
-        a_group_that_grows_from_nothing_is_checked,
-        an_update_that_follows_an_interrupted_rollback_is_watched_too,
-        a_stale_read_does_not_hide_a_group_that_was_replaced,
-        a_failure_signal_counts_where_the_policy_waits_for_none,
-        so_does_that_of_generated_bootstrap_in_an_instance_refresh,
-        **fleets.scenario(bad={"fail": "boot"}),
-    )
 
 
 def test_a_read_from_the_middle_of_cloudformations_roll_starts_no_other(site, monkeypatch):

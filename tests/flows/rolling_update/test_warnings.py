@@ -10,7 +10,7 @@ def warnings(site):
     return " ".join(event.text for event in site.events if event.kind == "warning")
 
 
-def a_group_in_a_nested_stack(site):
+def test_a_group_in_a_nested_stack_is_warned_of(site):
     s3 = site.box.client("s3")
     s3.create_bucket(Bucket=(bucket := f"nested-{site.box.account}"))
     s3.put_object(Bucket=bucket, Key="inner", Body=json.dumps(fleets.template(1)))
@@ -28,7 +28,7 @@ def a_group_in_a_nested_stack(site):
     assert "Inner.Group" in warnings(site)
 
 
-def an_image_that_is_known_only_later(site):
+def test_an_image_that_is_known_only_later_is_warned_of(site):
     source = {"Parameters": {"Image": {"Type": "String"}}}
     source["Resources"] = {"Topic": {"Type": "AWS::SNS::Topic"}}
     source["Outputs"] = {"Image": {"Value": {"Ref": "Image"}}}
@@ -47,7 +47,7 @@ def an_image_that_is_known_only_later(site):
     assert "stay on the old version" in " ".join(planned)
 
 
-def new_subnets_make_cloudformation_roll(site):
+def test_new_subnets_make_cloudformation_roll(site):
     def template(subnet):
         policy = rolling(0, 2)
         return fleets.template(2, script=SIGNALLING, policy=policy, VPCZoneIdentifier=[subnet])
@@ -60,7 +60,7 @@ def new_subnets_make_cloudformation_roll(site):
     assert "drops to 0 of 2" in " ".join(planned)
 
 
-def so_does_any_change_to_a_group_with_outdated_instances(site):
+def test_any_change_to_a_group_with_outdated_instances_makes_cloudformation_roll(site):
     fleets.start(site, fleets.template(2, script=SIGNALLING))
     site.deployed({"image": NEW})
     since = fleets.settled(site)
@@ -69,13 +69,3 @@ def so_does_any_change_to_a_group_with_outdated_instances(site):
     site.deployed({"image": NEW})
     assert fleets.lowest(site, since) == 0
     assert "drops to 0 of 2" in " ".join(planned)
-
-
-def test_the_user_is_told(tmp_path):
-    fleets.each(
-        tmp_path,
-        a_group_in_a_nested_stack,
-        an_image_that_is_known_only_later,
-        new_subnets_make_cloudformation_roll,
-        so_does_any_change_to_a_group_with_outdated_instances,
-    )

@@ -18,7 +18,8 @@ def start(site, rollout=None, **group):
     return fleets.settled(site), fleets.images(site)
 
 
-def a_signal_is_expected_without_asking(site):
+def test_a_signal_is_expected_without_asking(site):
+    site.scenario(**fleets.scenario(bad={"fail": "configure"}))
     since, _ = start(site, {})
     site.deployed({"image": NEW})
     good = fleets.images(site)
@@ -32,7 +33,7 @@ def a_signal_is_expected_without_asking(site):
     assert fleets.running(site) == [NEW] * 3
 
 
-def outdated_values_roll_a_group_with_no_rollout_entry(site):
+def test_outdated_values_roll_a_group_with_no_rollout_entry(site):
     since, first = start(site)
     assert not site.plan().changes_something
     write(site, "10.0.0.2")
@@ -47,7 +48,7 @@ def outdated_values_roll_a_group_with_no_rollout_entry(site):
     assert (fleets.running(site), fleets.lowest(site, since)) == ([OLD] * 2, 2)
 
 
-def the_live_size_is_kept(site):
+def test_the_live_size_is_kept(site):
     start(site, {"batches": ["100%"]}, MaxSize=4, DesiredCapacity=2)
     fleets.change(site, "set_desired_capacity", DesiredCapacity=4)
     since = fleets.settled(site)
@@ -58,21 +59,10 @@ def the_live_size_is_kept(site):
     assert not site.plan().changes_something
 
 
-def cloudformation_can_roll_it_too(site):
+def test_cloudformation_can_roll_the_group_too(site):
     group = {"policy": fleets.rolling(2, 1), "MaxSize": 3}
     since, _ = start(site, {}, **group)
     assert "Set wait_for_health" in " ".join(site.plan({"image": NEW}).steps["web"].warnings)
     write(site, "10.0.0.1", {}, wait_for_health=True, **group)
     site.deployed({"image": NEW})
     assert (fleets.running(site), fleets.lowest(site, since)) == ([NEW] * 2, 2)
-
-
-def test_groups_with_generated_bootstrap(tmp_path):
-    cases = [
-        a_signal_is_expected_without_asking,
-        outdated_values_roll_a_group_with_no_rollout_entry,
-        the_live_size_is_kept,
-        cloudformation_can_roll_it_too,
-    ]
-    scenario = fleets.scenario(bad={"fail": "configure"})
-    fleets.each(tmp_path, *cases, **scenario)
