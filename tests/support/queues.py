@@ -2,7 +2,7 @@
 
 import json
 
-from support.site import eventually, on_separate_sites
+from support.site import eventually
 
 
 def document(word):
@@ -116,11 +116,6 @@ def is_exact(site, step="q"):
 def shown(plan):
     lines = (one.phases + one.warnings + one.refusals for one in plan.steps.values())
     return "\n".join(line for group in lines for line in group)
-
-
-def together(folder, cases, trial, scenario=lambda name: {}):
-    """Runs `trial(site, name)` for each case, each on a site of its own."""
-    return dict(zip(cases, on_separate_sites(folder, cases, trial, scenario), strict=True))
 
 
 APART = template(First=policy("Old", "A"), Second=policy("Other", "B"))

@@ -2,14 +2,12 @@
 
 import json
 import re
-import time
 
 import pytest
 
-from phasegate.runtime.threads import in_background
+from phasegate.runtime import clock
 from phasegate.sandbox.cloudformation import operations, provisioner
 from phasegate.sandbox.resources.queues import QueuePolicy
-from phasegate.tasks.aws.consistency import Lag
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.queue_policies import checks as phase_checks
 from phasegate.tasks.queue_policies import sqs, templates
@@ -36,59 +34,52 @@ from support.queues import (
     policy,
     shown,
     template,
-    together,
     two_stacks,
 )
 from support.site import eventually
 from support.stacks import FAILING_GATE
 
-pytestmark = pytest.mark.real_time
+GAPS = {
+    "detach-attach split": (SHARED, SPLIT, ["Old", "New"], {"b"}),
+    "detach-attach rename": (SHARED, RENAMED, ["New", "New"], {"a", "b"}),
+    "detach-attach swap": (APART, SWAPPED, ["Other", "Old"], {"a", "b"}),
+    "ordered split": (SHARED, SPLIT, ["Old", "New"], {"b"}),
+}
 
 
-def test_the_classic_strategies_state_their_gap_and_measure_it(tmp_path):
-    cases = {
-        "detach-attach split": (SHARED, SPLIT, ["Old", "New"], {"b"}),
-        "detach-attach rename": (SHARED, RENAMED, ["New", "New"], {"a", "b"}),
-        "detach-attach swap": (APART, SWAPPED, ["Other", "Old"], {"a", "b"}),
-        "ordered split": (SHARED, SPLIT, ["Old", "New"], {"b"}),
-    }
-
-    def trial(site, name):
-        before, after, expected, exposed = cases[name]
-        naively(site, before)
-        one_step(site, after, queue_policies=name.split()[0])
-        assert set(re.findall(r"There is a gap: queue (\w)", shown(site.plan()))) == exposed
-        since = time.time()
-        with site.box.hold("Second", during="create") as hold:
-            running = site.start_deploy()
-            hold.wait()
-            reads = len(site.calls("GetQueueAttributes"))
-            eventually(lambda: len(site.calls("GetQueueAttributes")) > reads + 4)
-        assert running.result().state == "succeeded"
-        assert (emptied(site), live(site), is_exact(site)) == (exposed, expected, True)
-        assert len(site.operations(since=since)) == 2
-        writes = [c for c in site.box.calls if c.action == "SetQueueAttributes"]
-        cleared, written = [c.time for c in writes if c.params["QueueUrl"].endswith("/b")][-2:]
-        measured = re.search(r"Queue b had no policy for up to ([\d.]+) s", site.said())
-        assert float(measured[1]) + 0.1 >= written - cleared
-
-    together(tmp_path, cases, trial)
+@pytest.mark.parametrize("name", GAPS)
+def test_the_classic_strategies_state_their_gap_and_measure_it(site, name):
+    before, after, expected, exposed = GAPS[name]
+    naively(site, before)
+    one_step(site, after, queue_policies=name.split()[0])
+    assert set(re.findall(r"There is a gap: queue (\w)", shown(site.plan()))) == exposed
+    since = clock.now()
+    with site.box.hold("Second", during="create") as hold:
+        running = site.start_deploy()
+        hold.wait()
+        reads = len(site.calls("GetQueueAttributes"))
+        eventually(lambda: len(site.calls("GetQueueAttributes")) > reads + 4)
+    assert running.result().state == "succeeded"
+    assert (emptied(site), live(site), is_exact(site)) == (exposed, expected, True)
+    assert len(site.operations(since=since)) == 2
+    writes = [c for c in site.box.calls if c.action == "SetQueueAttributes"]
+    cleared, written = [c.time for c in writes if c.params["QueueUrl"].endswith("/b")][-2:]
+    measured = re.search(r"Queue b had no policy for up to ([\d.]+) s", site.said())
+    assert float(measured[1]) + 0.1 >= written - cleared
 
 
-def test_the_classic_strategies_between_stacks(tmp_path):
-    def trial(site, order):
-        site.blueprint(two_stacks("giver", order))
-        site.deployed()
-        site.blueprint(two_stacks("taker", order, queue_policies="ordered"))
-        plan = site.plan()
-        assert all("cannot work" in plan.steps[name].refusals[0] for name in ("giver", "taker"))
-        site.blueprint(two_stacks("taker", order, queue_policies="detach-attach"))
-        site.deployed()
-        assert live(site, "a") == ["New"]
-        return bool(emptied(site)), "had no policy for up to" in site.said()
-
-    outcomes = together(tmp_path, ORDERS[:2], trial)
-    assert list(outcomes.values()) == [(True, True), (False, False)]
+@pytest.mark.parametrize("order", ORDERS[:2])
+def test_the_classic_strategies_between_stacks(site, order):
+    site.blueprint(two_stacks("giver", order))
+    site.deployed()
+    site.blueprint(two_stacks("taker", order, queue_policies="ordered"))
+    plan = site.plan()
+    assert all("cannot work" in plan.steps[name].refusals[0] for name in ("giver", "taker"))
+    site.blueprint(two_stacks("taker", order, queue_policies="detach-attach"))
+    site.deployed()
+    assert live(site, "a") == ["New"]
+    has_gap = order == "giver then taker"
+    assert (bool(emptied(site)), "had no policy for up to" in site.said()) == (has_gap, has_gap)
 
 
 FAILURES = {
@@ -103,28 +94,23 @@ FAILURES = {
 }
 
 
-def test_a_failure_in_any_phase_leaves_every_queue_its_old_policy(tmp_path):
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_failure_in_any_phase_leaves_every_queue_its_old_policy(site, name):
     # It fails only once the new policy has been written.
     after = template(**SPLIT["Resources"], Thing=THING | {"DependsOn": "Second"})
-
-    def trial(site, name):
-        naively(site, SHARED)
-        site.scenario(faults=[FAILURES[name]])
-        one_step(site, after, queue_policies=name.split()[0])
-        record = site.deploy()
-        assert (record.state, live(site)) == ("failed", ["Old", "Old"])
-        assert re.match(
-            r"q: Queue a has its earlier.*Queue b has its earlier.*FAILED", record.message
-        )
-        if name.endswith(("release", "attach")):
-            assert site.rollback().state == "rolled_back"
-            assert (live(site), site.status().steps[0].warnings) == (["Old", "Old"], [])
-        else:
-            site.deployed()
-            assert (live(site), is_exact(site)) == (["Old", "New"], True)
-        assert not (name.startswith("handover") and emptied(site))
-
-    together(tmp_path, FAILURES, trial)
+    naively(site, SHARED)
+    site.scenario(faults=[FAILURES[name]])
+    one_step(site, after, queue_policies=name.split()[0])
+    record = site.deploy()
+    assert (record.state, live(site)) == ("failed", ["Old", "Old"])
+    assert re.match(r"q: Queue a has its earlier.*Queue b has its earlier.*FAILED", record.message)
+    if name.endswith(("release", "attach")):
+        assert site.rollback().state == "rolled_back"
+        assert (live(site), site.status().steps[0].warnings) == (["Old", "Old"], [])
+    else:
+        site.deployed()
+        assert (live(site), is_exact(site)) == (["Old", "New"], True)
+    assert not (name.startswith("handover") and emptied(site))
 
 
 def test_a_policy_that_is_edited_while_the_subflow_starts_is_the_one_put_back(site):
@@ -156,24 +142,23 @@ def test_a_failed_adoption_leaves_nothing_on_a_queue_that_had_no_policy(site):
     assert (site.deploy().state, live(site)) == ("failed", ["Old", None])
 
 
-def test_a_run_that_fails_between_two_stacks_and_rolls_back(tmp_path):
-    def trial(site, name):
-        order, strategy = name.rsplit(" ", 1)
-        site.blueprint(two_stacks("giver", order))
-        site.deployed()
-        steps = two_stacks("taker", order, queue_policies=strategy)
-        steps[order.split()[0]]["ready"] = [FAILING_GATE]
-        site.blueprint(steps)
-        if order == ORDERS[1]:
-            assert site.deploy(on_failure="rollback").state == "rolled_back"
-        else:
-            assert (site.deploy().state, live(site, "a")) == ("failed", ["Old"])
-            assert site.rollback().state == "rolled_back"
-        assert live(site, "a") == ["Old"]
-        assert bool(emptied(site)) == (strategy != "handover")
-
-    cases = [f"{ORDERS[0]} handover", f"{ORDERS[1]} handover", f"{ORDERS[0]} detach-attach"]
-    together(tmp_path, cases, trial)
+@pytest.mark.parametrize(
+    ("order", "strategy"),
+    [(ORDERS[0], "handover"), (ORDERS[1], "handover"), (ORDERS[0], "detach-attach")],
+)
+def test_a_run_that_fails_between_two_stacks_and_rolls_back(site, order, strategy):
+    site.blueprint(two_stacks("giver", order))
+    site.deployed()
+    steps = two_stacks("taker", order, queue_policies=strategy)
+    steps[order.split()[0]]["ready"] = [FAILING_GATE]
+    site.blueprint(steps)
+    if order == ORDERS[1]:
+        assert site.deploy(on_failure="rollback").state == "rolled_back"
+    else:
+        assert (site.deploy().state, live(site, "a")) == ("failed", ["Old"])
+        assert site.rollback().state == "rolled_back"
+    assert live(site, "a") == ["Old"]
+    assert bool(emptied(site)) == (strategy != "handover")
 
 
 def test_a_rollback_after_the_taker_has_written_and_the_giver_has_failed(site):
@@ -247,7 +232,7 @@ def test_a_pin_that_would_change_something_else_is_never_executed(site):
     naively(site, template("AB", sections, Thing=thing, **SHARED["Resources"]))
     ssm.put_parameter(Name="/image", Value="2", Type="String", Overwrite=True)
     one_step(site, template("AB", sections, Thing=thing, **SPLIT["Resources"]))
-    since = time.time()
+    since = clock.now()
     assert "would also change Thing" in site.deploy().message
     assert site.operations(since=since) == []
 
@@ -312,7 +297,6 @@ def test_a_failure_before_the_adoption_clears_nothing(site):
 
 def test_a_write_that_never_shows_fails_the_read_back(site, monkeypatch):
     naively(site, SHARED)
-    monkeypatch.setattr(Lag, "QUEUE_POLICY", 0.5)
     monkeypatch.setattr(QueuePolicy, "_write", lambda self, job: None)
     one_step(site, SPLIT)
     record = site.deploy()
@@ -368,27 +352,26 @@ def test_a_kill_in_the_gap_is_closed_before_any_step_starts(site):
     assert (site.deploy().state, live(site)) == ("failed", ["Old", "Old"])
 
 
-@pytest.mark.parametrize("command", ["deploy", "rollback"])
-def test_killed_anywhere_and_run_again(tmp_path, command):
-    def harness(strategy, stride):
-        def prepare(site):
-            naively(site, SHARED)
-            one_step(site, SPLIT, queue_policies=strategy)
-            if command == "rollback":
-                site.deployed()
+@pytest.mark.parametrize(
+    ("command", "strategy", "stride"),
+    [
+        ("deploy", "handover", 3),
+        ("deploy", "detach-attach", 3),
+        ("deploy", "ordered", 3),
+        ("rollback", "handover", 5),
+    ],
+)
+def test_killed_anywhere_and_run_again(tmp_path, command, strategy, stride):
+    def prepare(site):
+        naively(site, SHARED)
+        one_step(site, SPLIT, queue_policies=strategy)
+        if command == "rollback":
+            site.deployed()
 
-        def check(site, record, since):
-            assert record.went_well(command), record.message
-            assert strategy != "handover" or not emptied(site)
-            assert is_exact(site) == (command == "deploy")
-            return live(site)
+    def check(site, record, since):
+        assert record.went_well(command), record.message
+        assert strategy != "handover" or not emptied(site)
+        assert is_exact(site) == (command == "deploy")
+        return live(site)
 
-        folder = tmp_path / strategy
-        return kill_everywhere(
-            folder, prepare, check, command=command, stride=stride, real_time=True
-        )
-
-    strides = {"handover": 5, "detach-attach": 5, "ordered": 5}
-    chosen = strides if command == "deploy" else {"handover": 7}
-    runs = [in_background(one[0], lambda one=one: harness(*one)) for one in chosen.items()]
-    assert all(run.result() >= 3 for run in runs)
+    assert kill_everywhere(tmp_path, prepare, check, command=command, stride=stride) >= 10

@@ -1,10 +1,10 @@
 """Every kind of move: first the naive way, then by handover, judged by the call log."""
 
 import json
-import time
 
 import pytest
 
+from phasegate.runtime import clock
 from support.queues import (
     APART,
     BY_PARAMETER,
@@ -26,40 +26,42 @@ from support.queues import (
     policy,
     shown,
     template,
-    together,
     two_stacks,
     url,
 )
+from support.virtual_site import VirtualSite
 
-pytestmark = pytest.mark.real_time
+
+@pytest.fixture
+def seeded_site(tmp_path, seed):
+    with VirtualSite(tmp_path, seed=seed) as site:
+        yield site
 
 
 def test_the_naive_split_loses_under_some_seeds(tmp_path):
-    def trial(site, seed):
-        naively(site, SHARED)
-        assert naively(site, SPLIT) == "UPDATE_COMPLETE"
-        return tuple(live(site))
-
-    ends = together(tmp_path, range(8), trial, lambda seed: {"seed": seed})
-    assert set(ends.values()) == {("Old", "New"), ("Old", None)}
-
-
-def test_handover_keeps_the_split_protected_under_fifty_seeds(tmp_path):
-    def trial(site, seed):
-        naively(site, SHARED)
-        one_step(site, SPLIT)
-        site.deployed()
-        assert (emptied(site), live(site), is_exact(site)) == (set(), ["Old", "New"], True)
-
-    together(tmp_path, range(50), trial, lambda seed: {"seed": seed})
+    ends = set()
+    for seed in range(8):
+        with VirtualSite(tmp_path, seed=seed) as site:
+            naively(site, SHARED)
+            assert naively(site, SPLIT) == "UPDATE_COMPLETE"
+            ends.add(tuple(live(site)))
+    assert ends == {("Old", "New"), ("Old", None)}
 
 
-def test_the_naive_rename_loses_under_every_seed(tmp_path):
-    def trial(site, seed):
-        naively(site, SHARED)
-        assert (naively(site, RENAMED), live(site)) == ("UPDATE_COMPLETE", [None, None])
+@pytest.mark.parametrize("seed", range(50))
+def test_handover_keeps_the_split_protected_under_every_seed(seeded_site):
+    site = seeded_site
+    naively(site, SHARED)
+    one_step(site, SPLIT)
+    site.deployed()
+    assert (emptied(site), live(site), is_exact(site)) == (set(), ["Old", "New"], True)
 
-    together(tmp_path, range(6), trial, lambda seed: {"seed": seed})
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_naive_rename_loses_under_every_seed(seeded_site):
+    site = seeded_site
+    naively(site, SHARED)
+    assert (naively(site, RENAMED), live(site)) == ("UPDATE_COMPLETE", [None, None])
 
 
 def conditional(choice):
@@ -111,64 +113,57 @@ WITHIN_A_STACK = {
 }
 
 
-def test_moves_within_a_stack_and_their_rollbacks(tmp_path):
-    def trial(site, name):
-        before, after, expected = WITHIN_A_STACK[name]
-        naively(site, before)
-        started, first_text = live(site), deployed_text(site)
-        one_step(site, after, capabilities=["CAPABILITY_AUTO_EXPAND"])
+@pytest.mark.parametrize("name", WITHIN_A_STACK)
+def test_moves_within_a_stack_and_their_rollbacks(site, name):
+    before, after, expected = WITHIN_A_STACK[name]
+    naively(site, before)
+    started, first_text = live(site), deployed_text(site)
+    one_step(site, after, capabilities=["CAPABILITY_AUTO_EXPAND"])
+    site.deployed()
+    assert (emptied(site), live(site), is_exact(site)) == (set(), expected, True)
+    assert "warning" not in site.said()
+    if name in ("merge", "same id, other type"):
+        record = site.rollback()
+        assert record.state == "rolled_back", record.message
+        assert (emptied(site), live(site), deployed_text(site)) == (set(), started, first_text)
+
+
+def spelled(site, how, word):
+    address = url(site, "a")
+    site.box.client("ssm").put_parameter(Name="/q", Value=address, Type="String", Overwrite=True)
+    from_ssm = {"Parameters": {"Url": {"Type": "AWS::SSM::Parameter::Value<String>"}}}
+    hidden = {"Parameters": {"Url": {"Type": "String", "NoEcho": True}}}
+    return {
+        "url": holding(word, address),
+        "parameter": holding(word, "Url", BY_PARAMETER, parameters={"Url": address}),
+        "import": holding(word, {"Fn::ImportValue": "queue-url"}),
+        "ssm": holding(word, "Url", from_ssm, parameters={"Url": "/q"}),
+        "hidden": holding(word, "Url", hidden, parameters={"Url": address}),
+    }[how]
+
+
+@pytest.mark.parametrize("ways", ["url parameter", "import ssm", "ssm url", "hidden hidden"])
+def test_a_queue_is_recognised_however_it_is_spelled(site, ways):
+    naively(site, OWNER, "outside")
+    for how, word in zip(ways.split(), ("Old", "New"), strict=True):
+        site.blueprint({"q": spelled(site, how, word)})
+        plan = shown(site.plan()) if word == "New" else ""
         site.deployed()
-        assert (emptied(site), live(site), is_exact(site)) == (set(), expected, True)
-        assert "warning" not in site.said()
-        if name in ("merge", "same id, other type"):
-            record = site.rollback()
-            assert record.state == "rolled_back", record.message
-            assert (emptied(site), live(site), deployed_text(site)) == (set(), started, first_text)
-
-    together(tmp_path, WITHIN_A_STACK, trial)
+    assert (emptied(site), live(site, "a"), is_exact(site)) == (set(), ["New"], True)
+    assert ("is not known here" if "hidden" in ways else "queue a: Old -> New") in plan
 
 
-def test_a_queue_is_recognised_however_it_is_spelled(tmp_path):
-    def spelled(site, how, word):
-        address = url(site, "a")
-        site.box.client("ssm").put_parameter(
-            Name="/q", Value=address, Type="String", Overwrite=True
-        )
-        from_ssm = {"Parameters": {"Url": {"Type": "AWS::SSM::Parameter::Value<String>"}}}
-        hidden = {"Parameters": {"Url": {"Type": "String", "NoEcho": True}}}
-        return {
-            "url": holding(word, address),
-            "parameter": holding(word, "Url", BY_PARAMETER, parameters={"Url": address}),
-            "import": holding(word, {"Fn::ImportValue": "queue-url"}),
-            "ssm": holding(word, "Url", from_ssm, parameters={"Url": "/q"}),
-            "hidden": holding(word, "Url", hidden, parameters={"Url": address}),
-        }[how]
-
-    def trial(site, ways):
-        naively(site, OWNER, "outside")
-        for how, word in zip(ways.split(), ("Old", "New"), strict=True):
-            site.blueprint({"q": spelled(site, how, word)})
-            plan = shown(site.plan()) if word == "New" else ""
-            site.deployed()
-        assert (emptied(site), live(site, "a"), is_exact(site)) == (set(), ["New"], True)
-        assert ("is not known here" if "hidden" in ways else "queue a: Old -> New") in plan
-
-    together(tmp_path, ["url parameter", "import ssm", "ssm url", "hidden hidden"], trial)
-
-
-def test_a_move_between_stacks_in_any_order_and_back(tmp_path):
-    def trial(site, order):
-        site.blueprint(two_stacks("giver", order))
-        site.deployed()
-        site.blueprint(two_stacks("taker", order))
-        assert "queue a: giver.Old -> New" in shown(site.plan())
-        site.deployed()
-        assert (emptied(site), live(site, "a")) == (set(), ["New"])
-        assert is_exact(site, "giver") and is_exact(site, "taker")
-        assert site.rollback().state == "rolled_back"
-        assert (emptied(site), live(site, "a")) == (set(), ["Old"])
-
-    together(tmp_path, ORDERS, trial)
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_move_between_stacks_in_any_order_and_back(site, order):
+    site.blueprint(two_stacks("giver", order))
+    site.deployed()
+    site.blueprint(two_stacks("taker", order))
+    assert "queue a: giver.Old -> New" in shown(site.plan())
+    site.deployed()
+    assert (emptied(site), live(site, "a")) == (set(), ["New"])
+    assert is_exact(site, "giver") and is_exact(site, "taker")
+    assert site.rollback().state == "rolled_back"
+    assert (emptied(site), live(site, "a")) == (set(), ["Old"])
 
 
 def test_a_move_to_a_new_stack_whose_rollback_deletes_it(site):
@@ -192,36 +187,33 @@ def test_the_naive_move_between_stacks_loses_when_the_taker_goes_first(site):
     assert live(site, "a") == [None]
 
 
-def test_only_a_queue_with_no_owner_is_cleared(tmp_path):
-    subscription = {"Type": "AWS::SNS::Subscription", "Properties": {"Protocol": "sqs"}}
-    cases = {
-        "alone": (SHARED, template(First=policy("Old", "A")), ["Old", None], 1),
-        "beside a move": (SHARED, template(Second=policy("New", "A")), ["New", None], 4),
-        "after its subscription": (
-            template(First=policy("Old", "A"), Second=policy("Old", "B"), Feed=subscription),
-            template(First=policy("Old", "A")),
-            ["Old", None],
-            3,
-        ),
-    }
+SUBSCRIPTION = {"Type": "AWS::SNS::Subscription", "Properties": {"Protocol": "sqs"}}
+LEFT_WITHOUT_AN_OWNER = {
+    "alone": (SHARED, template(First=policy("Old", "A")), ["Old", None], 1),
+    "beside a move": (SHARED, template(Second=policy("New", "A")), ["New", None], 4),
+    "after its subscription": (
+        template(First=policy("Old", "A"), Second=policy("Old", "B"), Feed=SUBSCRIPTION),
+        template(First=policy("Old", "A")),
+        ["Old", None],
+        3,
+    ),
+}
 
-    def trial(site, name):
-        before, after, expected, updates = cases[name]
-        naively(site, before)
-        one_step(site, after)
-        assert "no policy (it is cleared)" in shown(site.plan())
-        since = time.time()
-        site.deployed()
-        assert (emptied(site), live(site), is_exact(site)) == ({"b"}, expected, True)
-        assert len(site.operations(since=since)) == updates
-        gone = [
-            m.time for m in site.box.timeline if (m.resource, m.what) == ("Feed", "DELETE_COMPLETE")
-        ]
-        assert all("b" in emptied(site, at) for at in gone) and bool(gone) == (
-            "Feed" in str(before)
-        )
 
-    together(tmp_path, cases, trial)
+@pytest.mark.parametrize("name", LEFT_WITHOUT_AN_OWNER)
+def test_only_a_queue_with_no_owner_is_cleared(site, name):
+    before, after, expected, updates = LEFT_WITHOUT_AN_OWNER[name]
+    naively(site, before)
+    one_step(site, after)
+    assert "no policy (it is cleared)" in shown(site.plan())
+    since = clock.now()
+    site.deployed()
+    assert (emptied(site), live(site), is_exact(site)) == ({"b"}, expected, True)
+    assert len(site.operations(since=since)) == updates
+    gone = [
+        m.time for m in site.box.timeline if (m.resource, m.what) == ("Feed", "DELETE_COMPLETE")
+    ]
+    assert all("b" in emptied(site, at) for at in gone) and bool(gone) == ("Feed" in str(before))
 
 
 def test_other_changes_come_once_and_secrets_stay_put(site):
@@ -239,7 +231,7 @@ def test_other_changes_come_once_and_secrets_stay_put(site):
 
     naively(site, version("Old", "1"), Token="hunter2-hunter2")
     one_step(site, version("New", "2"), tags={"team": "mail"})
-    plan, since = site.plan(), time.time()
+    plan, since = site.plan(), clock.now()
     site.deployed()
 
     kept = site.box.client("ssm").get_parameter(Name=site.physical_id("q", "Keeper"))

@@ -1,7 +1,6 @@
 """What plan and status say, what they refuse, and the repair of drift."""
 
 import json
-import time
 
 import pytest
 
@@ -9,6 +8,7 @@ from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.demos.queues import play
 from phasegate.cli.session import CommandSession
+from phasegate.runtime import clock
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.iam.queue_policies import statements
 from phasegate.tasks.run.host import Host
@@ -31,19 +31,16 @@ from support.queues import (
     raw,
     shown,
     template,
-    together,
     two_stacks,
     url,
 )
 from support.stacks import chain
 
-pytestmark = pytest.mark.real_time
-
 
 def test_the_plan_shows_statements_and_phases_and_changes_nothing(site):
     naively(site, SHARED)
     one_step(site, SPLIT)
-    since = time.time()
+    since = clock.now()
     assert site.plan().steps["q"].phases == [
         "queue a: First -> First",
         "  before: Deny sqs:Old for *",
@@ -95,7 +92,7 @@ def test_the_plan_of_a_rollback_that_deletes_the_new_owner(site):
 def test_what_moves_no_queue_takes_one_update(site):
     naively(site, SHARED)
     one_step(site, template("ABC", First=policy("New", "A", "B", "C")))
-    since = time.time()
+    since = clock.now()
     assert shown(site.plan()) == ""
     site.deployed()
     assert (len(site.operations(since=since)), live(site, "abc")) == (1, ["New"] * 3)
@@ -142,26 +139,26 @@ def subscriber(**more):
     return {"Type": "AWS::Serverless::Function", "Properties": {"Events": {"E": event}}}
 
 
-def test_the_move_of_a_policy_that_sam_generates_is_refused(tmp_path):
-    generated, named = {"Worker": subscriber()}, {"Worker": subscriber(QueuePolicyLogicalId="Mine")}
-    cases = {
-        "function renamed": (generated, {"Other": subscriber()}, "OtherEQueuePolicy, WorkerEQ"),
-        "policy renamed": (generated, named, "Mine, WorkerEQueuePolicy"),
-        "to a declared one": (generated, {"Own": policy("New", "A")}, "WorkerEQueuePolicy"),
-        "from a declared one": ({"Own": policy("Old", "A")}, generated, "WorkerEQueuePolicy"),
-    }
+GENERATED = {"Worker": subscriber()}
+NAMED = {"Worker": subscriber(QueuePolicyLogicalId="Mine")}
+SAM_MOVES = {
+    "function renamed": (GENERATED, {"Other": subscriber()}, "OtherEQueuePolicy, WorkerEQ"),
+    "policy renamed": (GENERATED, NAMED, "Mine, WorkerEQueuePolicy"),
+    "to a declared one": (GENERATED, {"Own": policy("New", "A")}, "WorkerEQueuePolicy"),
+    "from a declared one": ({"Own": policy("Old", "A")}, GENERATED, "WorkerEQueuePolicy"),
+}
 
-    def trial(site, name):
-        before, after, names = cases[name]
-        naively(site, template("A", SAM, **before))
-        overwrite(site, "a", json.dumps(document("Old")))  # The sandbox does not expand SAM.
-        one_step(site, template("A", SAM, **after))
-        since = time.time()
-        with pytest.raises(InputError, match=f"A Transform generates {names}"):
-            site.deploy()
-        assert (site.operations(since=since), live(site, "a")) == ([], ["Old"])
 
-    together(tmp_path, cases, trial)
+@pytest.mark.parametrize("name", SAM_MOVES)
+def test_the_move_of_a_policy_that_sam_generates_is_refused(site, name):
+    before, after, names = SAM_MOVES[name]
+    naively(site, template("A", SAM, **before))
+    overwrite(site, "a", json.dumps(document("Old")))  # The sandbox does not expand SAM.
+    one_step(site, template("A", SAM, **after))
+    since = clock.now()
+    with pytest.raises(InputError, match=f"A Transform generates {names}"):
+        site.deploy()
+    assert (site.operations(since=since), live(site, "a")) == ([], ["Old"])
 
 
 def test_declaring_what_sam_generated_under_its_own_id_is_no_move(site):
@@ -225,31 +222,32 @@ def test_a_move_of_a_topic_or_bucket_policy_gets_a_warning(site):
     assert "moves from q.OldBucket to q.NewBucket" in bucket and "import it" in bucket
 
 
-def test_status_finds_drift_and_deploy_repairs_it(tmp_path):
-    # Only CloudFormation knows this value, so phasegate cannot write the document itself.
-    opaque = template(Thing=THING, Second=policy("New", "A", "B"))
-    [statement] = opaque["Resources"]["Second"]["Properties"]["PolicyDocument"]["Statement"]
+def with_an_opaque_condition():
+    """Only CloudFormation knows the value, so phasegate cannot write the document itself."""
+    body = template(Thing=THING, Second=policy("New", "A", "B"))
+    [statement] = body["Resources"]["Second"]["Properties"]["PolicyDocument"]["Statement"]
     statement["Condition"] = {"StringEquals": {"aws:x": {"Fn::GetAtt": ["Thing", "Value"]}}}
-    cases = {"plain": (RENAMED, 0), "opaque": (opaque, 4)}
+    return body
 
-    def trial(site, name):
-        body, updates = cases[name]
-        one_step(site, body)
-        site.deployed()
-        assert site.status().steps[0].warnings == [] and not site.plan().changes_something
-        intended = json.loads(raw(site, "a"))["Statement"]
-        overwrite(site, "a", "")
-        overwrite(site, "b", json.dumps(document("Edited")))
-        wiped, edited = site.status().steps[0].warnings
-        assert "Queue a has no policy" in wiped and "Deny sqs:Edited for *" in edited
-        assert "repair: give queue a" in shown(site.plan())
-        since = time.time()
-        site.deployed()
-        assert [json.loads(raw(site, queue))["Statement"] for queue in "ab"] == [intended] * 2
-        assert (len(site.operations(since=since)), is_exact(site)) == (updates, True)
-        assert not emptied(site, since)
 
-    together(tmp_path, cases, trial)
+@pytest.mark.parametrize(
+    ("body", "updates"), [(RENAMED, 0), (with_an_opaque_condition(), 4)], ids=["plain", "opaque"]
+)
+def test_status_finds_drift_and_deploy_repairs_it(site, body, updates):
+    one_step(site, body)
+    site.deployed()
+    assert site.status().steps[0].warnings == [] and not site.plan().changes_something
+    intended = json.loads(raw(site, "a"))["Statement"]
+    overwrite(site, "a", "")
+    overwrite(site, "b", json.dumps(document("Edited")))
+    wiped, edited = site.status().steps[0].warnings
+    assert "Queue a has no policy" in wiped and "Deny sqs:Edited for *" in edited
+    assert "repair: give queue a" in shown(site.plan())
+    since = clock.now()
+    site.deployed()
+    assert [json.loads(raw(site, queue))["Statement"] for queue in "ab"] == [intended] * 2
+    assert (len(site.operations(since=since)), is_exact(site)) == (updates, True)
+    assert not emptied(site, since)
 
 
 def test_drift_that_the_plan_did_not_show_is_left_alone(site):

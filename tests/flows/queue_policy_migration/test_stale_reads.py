@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from phasegate.tasks.control.waits import Stop
 from support.queues import (
     APART,
@@ -25,8 +23,6 @@ from support.queues import (
     two_stacks,
 )
 from support.stacks import FAILING_GATE
-
-pytestmark = pytest.mark.real_time
 
 
 def lagging(site, action, count, *more):
