@@ -9,8 +9,6 @@ from phasegate.blueprints.problems import InputError
 from support.site import eventually
 from support.stacks import SERVER, TABLE, VALUE, chain, value, values, waiting
 
-pytestmark = pytest.mark.real_time
-
 
 def test_a_chain_is_created_updated_left_alone_and_destroyed(site):
     site.blueprint(chain("one"))
@@ -149,6 +147,7 @@ def test_signals_are_counted_and_a_failure_ends_the_wait(site):
     assert "FAILURE signal with UniqueId sick" in run.result().message
 
 
+@pytest.mark.real_time
 def test_a_handle_and_its_data_reach_later_steps(site):
     handle = {"Resources": {"Handle": {"Type": "AWS::CloudFormation::WaitConditionHandle"}}}
     condition = {
@@ -252,6 +251,7 @@ def test_a_capability_that_only_aws_can_see_is_named_and_never_added(site):
     assert not any(call.params.get("Capabilities") for call in site.calls("CreateChangeSet"))
 
 
+@pytest.mark.real_time  # It is botocore that renews the keys, and virtual time does without it.
 def test_a_step_has_its_own_region_and_role_whose_keys_are_renewed(site):
     account = str(int(site.box.account) + 500_000_000)
     role = f"arn:aws:iam::{account}:role/deployer"

@@ -12,8 +12,6 @@ from phasegate.tasks.stacks.facts import MOVES
 from support.site import eventually
 from support.stacks import SERVER, TABLE, VALUE, chain, value, values
 
-pytestmark = pytest.mark.real_time
-
 
 def table(name, **step):
     return {"template": TABLE, "parameters": {"Name": name}, **step}

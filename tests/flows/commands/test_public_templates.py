@@ -22,8 +22,7 @@ def moments(site, what):
 
 
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.name)
-def test_the_whole_life_of_a_public_template(site, path, monkeypatch):
-    monkeypatch.setattr("phasegate.tasks.control.waits.SHORTEST_POLL", 0.05)
+def test_the_whole_life_of_a_public_template(site, path):
     template = read_template(path)
     step = {
         "template": str(path),
@@ -45,7 +44,9 @@ def test_the_whole_life_of_a_public_template(site, path, monkeypatch):
     if path.name in SIGNALLING:
         signals = moments(site, "signal")
         assert [signal.detail for signal in signals] == ["SUCCESS"] * SIGNALLING[path.name]
-        assert signals[-1].time < site.when("a", "CREATE_COMPLETE")
+        # The last signal completes the stack at the same instant, so only their order tells.
+        [complete] = [one for one in moments(site, "CREATE_COMPLETE") if one.kind == "stack"]
+        assert site.box.timeline.index(signals[-1]) < site.box.timeline.index(complete)
         sent = site.calls("CreateChangeSet")[0].params["TemplateBody"]
         assert sent.encode() == path.read_bytes()
 

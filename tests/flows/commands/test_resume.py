@@ -1,5 +1,6 @@
 """Kill it at any moment, run it again, and it finishes the job, doing nothing twice."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -11,14 +12,19 @@ from support.killing import kill_everywhere, run_and_kill
 from support.site import eventually
 from support.stacks import FAILING_GATE, VALUE, chain, value, values, waiting
 
-pytestmark = pytest.mark.real_time
-
 
 def operations_by_stack(site, since):
     return Counter(moment.stack for moment in site.operations(since=since))
 
 
-def test_a_deploy_killed_at_every_changing_call(tmp_path):
+@pytest.mark.parametrize(
+    ("real_time", "stride", "kills"),
+    [
+        pytest.param(False, 1, 40, id="virtual"),
+        pytest.param(True, 3, 5, id="real SIGKILL", marks=pytest.mark.real_time),
+    ],
+)
+def test_a_deploy_killed_anywhere(tmp_path, real_time, stride, kills):
     def prepare(site):
         site.blueprint({"a": value("one")})
         site.deployed()
@@ -31,13 +37,16 @@ def test_a_deploy_killed_at_every_changing_call(tmp_path):
         assert site.when("b", "CREATE_COMPLETE") < site.operations("c")[0].time
         return values(site), site.tags("a")
 
-    assert (
-        kill_everywhere(tmp_path, prepare, check, scenario={"resource_time": 0.4}, real_time=True)
-        >= 16
+    slow = {"resource_time": 0.4}
+    killed = kill_everywhere(
+        tmp_path, prepare, check, scenario=slow, stride=stride, real_time=real_time
     )
+    assert killed >= kills
 
 
-def test_a_deploy_that_rolls_back_killed_at_every_changing_call(tmp_path):
+def test_a_deploy_that_rolls_back_killed_anywhere(tmp_path):
+    rounds = []
+
     def prepare(site):
         site.blueprint({"a": value("one")})
         site.deployed()
@@ -46,16 +55,19 @@ def test_a_deploy_that_rolls_back_killed_at_every_changing_call(tmp_path):
 
     def check(site, record, since):
         assert record.state == "rolled_back", record.message
-        assert operations_by_stack(site, since) == {"app-a": 2, "app-b": 2}
+        runs = [json.loads(path.read_text()) for path in site.home.glob("**/runs/*.json")]
+        rounds.append(sum(run["state"] == "rolled_back" for run in runs))
+        assert operations_by_stack(site, since) == dict.fromkeys(["app-a", "app-b"], 2 * rounds[-1])
         assert (values(site, "a"), site.stack("b")) == (["one"], None)
 
     assert (
-        kill_everywhere(tmp_path, prepare, check, scenario={"resource_time": 0.3}, real_time=True)
-        >= 18
+        kill_everywhere(tmp_path, prepare, check, scenario={"resource_time": 0.3}, stride=3) >= 18
     )
+    # A kill after the last write leaves a finished run, so only that rerun may be a new deploy.
+    assert set(rounds[:-1]) == {1}
 
 
-def test_a_destroy_killed_at_every_changing_call(tmp_path):
+def test_a_destroy_killed_anywhere(tmp_path):
     def prepare(site):
         site.blueprint({"a": value("one"), "b": value("one", after=["a"])})
         site.deployed()
@@ -65,9 +77,7 @@ def test_a_destroy_killed_at_every_changing_call(tmp_path):
         assert site.when("b", "DELETE_COMPLETE") < site.when("a", "DELETE_IN_PROGRESS")
         assert site.cloudformation.describe_stacks()["Stacks"] == []
 
-    kill_everywhere(
-        tmp_path, prepare, check, command="destroy", scenario={"resource_time": 0.4}, real_time=True
-    )
+    kill_everywhere(tmp_path, prepare, check, command="destroy", scenario={"resource_time": 0.4})
 
 
 def stopped_mid_update(site, template=VALUE):
@@ -131,6 +141,7 @@ def test_an_operation_that_rolled_back_while_phasegate_was_down_is_tried_again(s
     assert values(site, "a") == ["two"]
 
 
+@pytest.mark.real_time
 def test_gates_are_checked_afresh(site):
     gate = {"command": {"run": ["test", "-e", "healthy"], "retry": False}}
     site.blueprint({"a": value("x", ready=[gate]), "b": value("x", after=["a"])})
@@ -141,6 +152,7 @@ def test_gates_are_checked_afresh(site):
     assert site.stack("b") is None
 
 
+@pytest.mark.real_time  # The errors must be those that botocore raises on a real connection.
 @pytest.mark.parametrize("kind", ["lost_reply", "drop", "expired"])
 def test_a_call_that_goes_astray_takes_effect_once(site, kind):
     actions = ["CreateChangeSet", "ExecuteChangeSet", "DeleteStack"]

@@ -12,8 +12,6 @@ from phasegate.tasks.plan.rollback import restore_order
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, chain, value, values
 
-pytestmark = pytest.mark.real_time
-
 
 def everything(site):
     return [
@@ -132,9 +130,7 @@ def test_rollback_passes_over_a_no_op_and_warns_of_later_changes(site):
     site.deployed()
     site.deployed()
     site.cloudformation.update_stack(StackName="app-a", UsePreviousTemplate=True)
-    site.cloudformation.get_waiter("stack_update_complete").wait(
-        StackName="app-a", WaiterConfig={"Delay": 0.1, "MaxAttempts": 600}
-    )
+    eventually(lambda: site.state_of("a") == "UPDATE_COMPLETE")
     plans = []
     site.rollback(confirm=plans.append)
     assert "changed since the run" in plans[0].steps["a"].warnings[0]

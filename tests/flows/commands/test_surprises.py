@@ -1,30 +1,18 @@
 """The stacks, the blueprint or the lock are no longer as a run or its plan left them."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.aws.consistency import Lag
 from phasegate.tasks.control.errors import Stopped
-from support.site import Site, eventually
+from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, value, values
 
-CASES = {}
 
-
-def case(*variants):
-    def register(trial):
-        for arguments in [(one,) for one in variants] or [()]:
-            CASES["-".join([trial.__name__, *arguments])] = trial, arguments
-
-    return register
-
-
-@case("outputs.Address", "resources.Server.id")
-def a_new_address_does_not_bring_the_rest_of_the_failed_value_along(site, reference):
+@pytest.mark.parametrize("reference", ["outputs.Address", "resources.Server.id"])
+def test_a_new_address_does_not_bring_the_rest_of_the_failed_value_along(site, reference):
     def address():
         by_id = reference.endswith("id")
         return site.physical_id("a", "Server") if by_id else site.outputs("a")["Address"]
@@ -52,8 +40,7 @@ def a_new_address_does_not_bring_the_rest_of_the_failed_value_along(site, refere
     assert values(site, "bcd") == ["legacy", f"{address()}/v1", f"{address()}/v1/v1"]
 
 
-@case()
-def a_dependent_is_not_left_pointing_at_a_stack_that_the_rollback_deletes(site):
+def test_a_dependent_is_not_left_pointing_at_a_stack_that_the_rollback_deletes(site):
     site.blueprint({"a": {"template": SERVER, "parameters": {"Image": "ami-1"}}, "c": value("old")})
     site.deployed()
     site.blueprint(
@@ -68,8 +55,7 @@ def a_dependent_is_not_left_pointing_at_a_stack_that_the_rollback_deletes(site):
     assert (site.stack("b"), values(site, "c")) == (None, ["old"])
 
 
-@case()
-def a_star_is_a_value_like_any_other(site):
+def test_a_star_is_a_value_like_any_other(site):
     for text in ("*", "https://example.com"):
         site.blueprint({"a": value(text)})
         site.deployed()
@@ -77,8 +63,7 @@ def a_star_is_a_value_like_any_other(site):
     assert values(site, "a") == ["*"]
 
 
-@case()
-def environments_that_share_a_stack_do_not_roll_each_other_back(site):
+def test_environments_that_share_a_stack_do_not_roll_each_other_back(site):
     def deploy(env, version, shared="one"):
         steps = {"net": value(shared), "web": value(version, stack="app-${{ inputs.env }}")}
         site.blueprint(steps, inputs={"env": {}})
@@ -96,8 +81,7 @@ def environments_that_share_a_stack_do_not_roll_each_other_back(site):
     assert values(site, ["net", "test"]) == ["two", "three"]
 
 
-@case()
-def steps_that_the_blueprint_has_dropped_are_rolled_back(site):
+def test_steps_that_the_blueprint_has_dropped_are_rolled_back(site):
     site.blueprint({"a": value("one"), "c": value("one")})
     site.deployed()
     site.blueprint({"a": value("one"), "b": {"template": TABLE, "after": ["a"]}, "c": value("two")})
@@ -107,8 +91,7 @@ def steps_that_the_blueprint_has_dropped_are_rolled_back(site):
     assert values(site, "c") == ["one"]
 
 
-@case()
-def a_rollback_names_what_it_retains_and_what_has_gone(site):
+def test_a_rollback_names_what_it_retains_and_what_has_gone(site):
     kept = {"Resources": {"Table": {"Type": "AWS::DynamoDB::Table", "DeletionPolicy": "Retain"}}}
     site.blueprint({"a": value("one")})
     site.deployed()
@@ -122,8 +105,7 @@ def a_rollback_names_what_it_retains_and_what_has_gone(site):
     assert "app-a no longer exists" in site.said()
 
 
-@case()
-def an_output_of_a_no_echo_value_that_is_only_kept_stays_out_of_the_journal(site):
+def test_an_output_of_a_no_echo_value_that_is_only_kept_stays_out_of_the_journal(site):
     hidden = VALUE | {"Parameters": {"Value": {"Type": "String", "NoEcho": True, "Default": "x"}}}
     site.cloudformation.create_stack(
         StackName="app-a",
@@ -137,8 +119,7 @@ def an_output_of_a_no_echo_value_that_is_only_kept_stays_out_of_the_journal(site
     assert site.outputs("a")["Value"] not in stored
 
 
-@case()
-def a_reverted_blueprint_is_rolled_back_in_the_order_of_the_run(site):
+def test_a_reverted_blueprint_is_rolled_back_in_the_order_of_the_run(site):
     site.blueprint({"b": value("one")})
     site.deployed()
     site.blueprint({"a": value("two"), "b": value("${{ steps.a.outputs.Value }}")})
@@ -151,21 +132,20 @@ def a_reverted_blueprint_is_rolled_back_in_the_order_of_the_run(site):
     assert (site.stack("a"), values(site, "b")) == (None, ["one"])
 
 
-@case("destroy", "rollback")
-def data_that_appears_after_the_plan_is_not_deleted(site, command):
+@pytest.mark.parametrize("verb", ["destroy", "rollback"])
+def test_data_that_appears_after_the_plan_is_not_deleted(site, verb):
     def someone_adds_a_table(plan):
         site.cloudformation.update_stack(StackName="app-b", TemplateBody=json.dumps(TABLE))
 
     site.blueprint({"a": value("x"), "b": value("x", after=["a"])})
     site.deployed()
-    record = getattr(site, command)(confirm=someone_adds_a_table)
+    record = getattr(site, verb)(confirm=someone_adds_a_table)
     assert [site.state_of(step) for step in "ab"] == ["CREATE_COMPLETE", "UPDATE_COMPLETE"]
     assert "Table" in record.message
-    assert not record.went_well(command)
+    assert not record.went_well(verb)
 
 
-@case()
-def destroy_keeps_what_a_stack_that_appears_after_the_plan_stands_on(site):
+def test_destroy_keeps_what_a_stack_that_appears_after_the_plan_stands_on(site):
     def someone_creates_it(plan):
         site.cloudformation.create_stack(StackName="app-b", TemplateBody=json.dumps(VALUE))
 
@@ -176,8 +156,7 @@ def destroy_keeps_what_a_stack_that_appears_after_the_plan_stands_on(site):
     assert site.calls("DeleteStack") == []
 
 
-@case()
-def a_run_that_lost_its_lock_at_the_prompt_leaves_its_successors_record_alone(site):
+def test_a_run_that_lost_its_lock_at_the_prompt_leaves_its_successors_record_alone(site):
     def another_run_takes_over(plan):
         for locks in site.home.rglob("locks.json"):
             locks.unlink()
@@ -191,25 +170,3 @@ def a_run_that_lost_its_lock_at_the_prompt_leaves_its_successors_record_alone(si
     assert site.status().last_run.state == "succeeded"
     site.rollback()
     assert values(site, "a") == ["one"]
-
-
-@pytest.fixture(scope="module")
-def outcomes(request, tmp_path_factory):
-    """All the chosen cases at once, since they spend most of their time waiting."""
-
-    def attempt(folder, trial, arguments):
-        with Site(folder) as site:
-            trial(site, *arguments)
-
-    chosen = [item for item in request.session.items if item.path == request.path]
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(8) as pool:
-        patch.setattr(Lag, "STACK", 0)  # no read here is stale
-        return {
-            name: pool.submit(attempt, tmp_path_factory.mktemp("site"), *CASES[name])
-            for name in (item.callspec.params["name"] for item in chosen)
-        }
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_that(name, outcomes):
-    outcomes[name].result()

@@ -4,6 +4,7 @@ from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.flows.commands.rehearse import rehearse, sweep
 from phasegate.runtime.threads import in_background
 from support.site import Site
+from support.virtual_site import VirtualSite
 
 
 class Stage(Site):
@@ -31,12 +32,18 @@ class Stage(Site):
         return {name: ssm.get_parameter(Name=name)["Parameter"]["Value"] for name in names}
 
 
+class VirtualStage(Stage, VirtualSite):
+    """A Stage in virtual time."""
+
+
 @pytest.fixture
-def stage(tmp_path):
-    with Stage(tmp_path) as stage:
+def stage(tmp_path, request):
+    """In virtual time, unless the test is marked `real_time`."""
+    is_real = request.node.get_closest_marker("real_time")
+    with (Stage if is_real else VirtualStage)(tmp_path) as stage:
         yield stage
 
 
 @pytest.fixture
 def new_stage(tmp_path):
-    return lambda name, **scenario: Stage(tmp_path / name, **scenario)
+    return lambda name, **scenario: VirtualStage(tmp_path / name, **scenario)

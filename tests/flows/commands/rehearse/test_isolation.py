@@ -11,6 +11,7 @@ from phasegate.blueprints.rehearsal.copied_stack import CopyPlaces
 from phasegate.blueprints.rehearsal.copy import make_copy
 from phasegate.blueprints.rehearsal.isolation import Isolation
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
+from support.site import eventually
 from support.stacks import VALUE, value
 
 HOME = Place("aws", "111111111111", "us-east-1")
@@ -156,10 +157,9 @@ def test_a_second_copy_would_strip_a_production_queue_of_its_policy(stage):
 
     cloudformation = stage.cloudformation
     cloudformation.create_stack(StackName="naive", TemplateBody=json.dumps(body))
-    waiting = {"StackName": "naive", "WaiterConfig": {"Delay": 0.05, "MaxAttempts": 2000}}
-    cloudformation.get_waiter("stack_create_complete").wait(**waiting)
+    eventually(lambda: stage.stacks()["naive"]["StackStatus"] == "CREATE_COMPLETE")
     cloudformation.delete_stack(StackName="naive")
-    cloudformation.get_waiter("stack_delete_complete").wait(**waiting)
+    eventually(lambda: "naive" not in stage.stacks())
     assert not policy()
 
 

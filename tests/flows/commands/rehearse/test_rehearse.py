@@ -1,17 +1,15 @@
 """A rehearsal builds, measures and tears down, and production never notices."""
 
 import json
-import time
 
 import pytest
 
 from phasegate.blueprints.problems import InputError
+from phasegate.runtime import clock
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Host
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, value, waiting
-
-pytestmark = pytest.mark.real_time
 
 ROLE = "arn:aws:iam::222222222222:role/rehearse"
 QUEUE = {"Resources": {"Queue": {"Type": "AWS::SQS::Queue"}}}
@@ -38,7 +36,7 @@ def test_a_pass_and_a_miss_leave_production_in_the_same_region_as_it_was(stage):
     tiers(stage, rto="PT5M")
     deploy = stage.deployed()
     stacks, stored, journal = production(stage)
-    since = time.time()
+    since = clock.now()
 
     passed = stage.rehearse()
     assert passed.state == "succeeded", passed.message
@@ -162,6 +160,7 @@ def test_a_declined_rehearsal_changes_and_records_nothing(stage):
     assert not list(stage.home.glob("**/runs/*.json"))
 
 
+@pytest.mark.real_time
 def test_the_command_fails_on_a_missed_rto(stage, prefect_server):
     stage.blueprint({"a": value("1")}, rehearsal={"rto": 0.01, "region": "eu-west-1"})
     result = stage.command("rehearse", "--yes", "--json", PREFECT_API_URL=prefect_server)

@@ -2,40 +2,50 @@
 
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
-from phasegate.sandbox.faults import is_read
+import pytest
+
+from phasegate.simulator.interruptions import Interruption
 from phasegate.tasks.stacks.reader import StackReader
 from support.killing import THOROUGH, run_and_kill
 from support.stacks import SERVER, VALUE, value, waiting
 
 
-def test_a_kill_at_any_call_and_a_sweep_leave_only_production(new_stage):
+def deploy_production(stage):
+    """Returns what the cloud then holds."""
+    stage.write("start.sh", "#!/bin/sh\ntrue\n")
+    gated = {"configure": "start.sh", "env": {"A": "1"}}
+    web = {"template": SERVER, "parameters": {"Image": "ami-1"}}
+    steps = {"web": web | {"bootstrap": {"Server": gated}}, "a": value("1", after=["web"])}
+    stage.blueprint(steps, defaults={"capabilities": ["CAPABILITY_IAM"]})
+    stage.deployed()
+    return stage.stacks(), stage.stored()
+
+
+@pytest.mark.parametrize("journal", ["journal kept", "journal lost"])
+def test_a_kill_anywhere_and_a_sweep_leave_only_production(new_stage, journal):
     def trial(point):
-        with new_stage("-".join(map(str, point or ["whole"]))) as stage:
-            stage.write("start.sh", "#!/bin/sh\ntrue\n")
-            gated = {"configure": "start.sh", "env": {"A": "1"}}
-            web = {"template": SERVER, "parameters": {"Image": "ami-1"}}
-            steps = {"web": web | {"bootstrap": {"Server": gated}}, "a": value("1", after=["web"])}
-            stage.blueprint(steps, defaults={"capabilities": ["CAPABILITY_IAM"]})
-            stage.deployed()
-            before, calls = (stage.stacks(), stage.stored()), len(stage.calls())
-            if not point:
-                assert stage.rehearse().state == "succeeded"
-                return sum(not is_read(call.action) for call in stage.calls()[calls:])
-            call, moment, with_journal = point
-            killed = run_and_kill(stage, call, moment, "rehearse")
-            if not with_journal:
+        with new_stage(str(point)) as stage:
+            before = deploy_production(stage)
+            killed = stage.interrupt(point, "rehearse")
+            if journal == "journal lost":
                 shutil.rmtree(stage.home)
             swept = stage.sweep()
             assert swept.state == "succeeded", (point, swept.message)
             assert (stage.stacks(), stage.stored()) == before, point
             return killed
 
-    calls = range(trial(None))
-    points = [(n, m, j) for n in calls for m in ("before", "after") for j in (True, False)]
-    with ThreadPoolExecutor(6) as pool:
-        killed = list(pool.map(trial, points if THOROUGH else points[3::11]))
+    with new_stage("whole") as stage:
+        deploy_production(stage)
+        whole = stage.start("rehearse")
+        assert whole.outcome.result().state == "succeeded"
+    points = [
+        Interruption("kill", when, among, number)
+        for among in ("change", "write")
+        for number in range(whole.tripwire.counts[among])
+        for when in ("before", "after")
+    ]
+    killed = [trial(point) for point in (points if THOROUGH else points[3::5])]
     assert sum(killed) > len(killed) * 0.7
 
 
