@@ -24,8 +24,6 @@ from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.records import RunRecord, Sample, Span, StepRecord
 from support.stacks import value
 
-pytestmark = pytest.mark.real_time
-
 MARKUP = (
     "<script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
     "</td><b id=bold>**bold**</b> [link](x) | `code` &amp; ünï"

@@ -11,8 +11,6 @@ from phasegate.blueprints.gates.health import classic_members, judge_health
 from support.site import eventually
 from support.stacks import value, waiting
 
-pytestmark = pytest.mark.real_time
-
 QUEUE = {"Resources": {"Jobs": {"Type": "AWS::SQS::Queue"}}}
 V2 = "AWS::ElasticLoadBalancingV2"
 
@@ -130,6 +128,7 @@ def test_a_resource_gate_waits_for_another_stack(site):
     assert run.result().state == "succeeded"
 
 
+@pytest.mark.real_time
 def test_an_http_gate_waits_for_status_and_body(site):
     replies = [(503, b"ok"), (200, b"starting"), (200, b"ok")]
 
@@ -148,6 +147,7 @@ def test_an_http_gate_waits_for_status_and_body(site):
     assert replies == []
 
 
+@pytest.mark.real_time
 def test_a_command_gets_its_arguments_as_they_are(site):
     hostile = "a b; $(touch pwned) 'é'"
     keep = "import sys; open('seen', 'w').write(sys.argv[1])"
@@ -158,6 +158,7 @@ def test_a_command_gets_its_arguments_as_they_are(site):
     assert not (site.folder / "pwned").exists()
 
 
+@pytest.mark.real_time
 @pytest.mark.parametrize(
     ("settings", "said"),
     [

@@ -1,17 +1,14 @@
 """The stores, the journal and the lock."""
 
 import json
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from phasegate.blueprints.problems import InputError
-from phasegate.runtime.threads import in_background
+from phasegate.runtime import clock
+from phasegate.runtime.threads import in_background, sign_of_life
 from phasegate.tasks.aws.cloud import Cloud
-from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.control.errors import Locked, Stopped
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.state.lock import Lease, LockTable
@@ -19,8 +16,6 @@ from phasegate.tasks.state.stores import FolderStore, S3Store
 from support.killing import run_and_kill
 from support.site import PROCESS_PATIENCE, Site, eventually
 from support.stacks import chain, value, values
-
-pytestmark = pytest.mark.real_time
 
 STACKS = ["1/us-east-1/a", "1/eu-west-1/b"]
 
@@ -36,10 +31,11 @@ def state(request, site):
 
 @pytest.fixture
 def store(state, site):
-    aws = Cloud(Endpoint(site.box.url), Stop()).at()
+    aws = Cloud(site.options().endpoint, Stop()).at()
     return S3Store(state["state"], aws) if state else FolderStore(site.home)
 
 
+@pytest.mark.real_time
 def test_the_contract_of_a_store(store):
     assert (store.read("x/a"), store.names("x")) == (None, [])
     assert not store.swap("x/a", b"1", '"0123"')
@@ -56,6 +52,7 @@ def test_the_contract_of_a_store(store):
     assert store.read("x/a") is None
 
 
+@pytest.mark.real_time
 def test_swaps_lose_no_update(store):
     store.write("count", b"0")
 
@@ -70,6 +67,7 @@ def test_swaps_lose_no_update(store):
     assert store.read("count").data == b"12"
 
 
+@pytest.mark.real_time
 def test_of_two_racing_processes_exactly_one_proceeds(site, state):
     site.blueprint({"a": value("x")}, **state)
     with site.box.hold("Thing") as hold:
@@ -83,6 +81,7 @@ def test_of_two_racing_processes_exactly_one_proceeds(site, state):
     assert values(site, "a") == ["x"]
 
 
+@pytest.mark.real_time  # A virtual process keeps its journal in a folder, never in S3.
 def test_a_killed_run_is_resumed_from_s3_on_another_machine(site, state, tmp_path):
     site.blueprint(chain("one"), **state)
     assert run_and_kill(site, 6 if state else 1, "after")
@@ -107,12 +106,12 @@ def test_environments_run_side_by_side_but_never_share_a_stack(site):
 
 def test_a_lease_is_renewed_and_a_silent_holder_elsewhere_loses_it(store, monkeypatch):
     table = LockTable(store, "aws")
-    holder = Lease(table, "deploy", Stop(), seconds=3)
+    holder = Lease(table, "deploy", Stop())
     holder.take(STACKS)
     first = table.holders(STACKS)[0]
     # As seen from another machine, where the holder's process cannot be looked up.
-    Path(tempfile.gettempdir(), f"phasegate-{first.token}.alive").unlink()
-    eventually(lambda: time.time() > first.expires)
+    sign_of_life(first.token).withdraw()
+    clock.sleep(first.expires - clock.now() + 1)
     with pytest.raises(Locked):
         Lease(table, "deploy", Stop()).take(STACKS[1:])
     monkeypatch.setattr(holder, "_write", lambda renewing: None)
@@ -126,6 +125,7 @@ def test_a_lease_is_renewed_and_a_silent_holder_elsewhere_loses_it(store, monkey
     successor.unlock()
 
 
+@pytest.mark.real_time
 def test_a_run_that_is_unlocked_changes_nothing_more(site):
     site.blueprint(chain("one"))
     with site.box.hold("Thing") as hold:
@@ -160,6 +160,7 @@ def test_a_damaged_or_newer_journal_is_named_and_left_alone(site, folder):
     assert site.stack("b") is None
 
 
+@pytest.mark.real_time  # All virtual sandboxes have the same address.
 def test_another_endpoints_runs_are_not_in_the_history(site, tmp_path):
     site.blueprint({"a": value("x")})
     site.deployed()
