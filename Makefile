@@ -5,7 +5,7 @@ export PYTHON
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint tools soak test-thorough test-workers test-install bench
+.PHONY: demo test lint tools histories test-thorough test-workers test-install bench
 
 demo: .venv/installed
 	$(BIN)/phasegate demo
@@ -24,8 +24,9 @@ lint: .venv/installed-dev
 tools:
 	for tool in .ci/tools/*; do $$tool || exit; done
 
-soak: .venv/installed-dev
-	$(BIN)/python tests/soak.py
+# `make histories SEED=7` replays one.
+histories: .venv/installed-dev
+	$(BIN)/python -m phasegate.simulator.histories $(if $(SEED),--seed $(SEED))
 
 test-thorough: export PHASEGATE_TEST_THOROUGH=1
 test-thorough: test

@@ -42,11 +42,15 @@ COMMANDS = {
         "unlock": "Take the lock from its holder.",
     },
     "Try it without AWS": {
+        "simulate": "Try a change under kills and faults.",
         "demo": "Run an example.",
         "sandbox": "Serve a local stand-in for AWS.",
     },
 }
-_NEVER_ASK = {*COMMANDS["Write a blueprint"], "plan", "status", "runs", "report", "iam", "demo"}
+_NEVER_ASK = {
+    *COMMANDS["Write a blueprint"],
+    *("plan", "status", "runs", "report", "iam", "simulate", "demo"),
+}
 
 
 def _version() -> str:

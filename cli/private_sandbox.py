@@ -33,18 +33,17 @@ class PrivateSandbox:
 
 def isolated_sandbox(scenario: Path | None, port: int = 0) -> "Sandbox":
     from phasegate.sandbox import Sandbox, Scenario, load_scenario
+    from phasegate.sandbox.isolation import forget_aws_settings
 
     box = Sandbox(load_scenario(scenario) if scenario else Scenario(), port=port)
-    # Nothing in this process may find the user's credentials: moto opens sessions of its own.
-    for name in users_aws_settings():
-        del os.environ[name]
-    files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
-    os.environ.update(box.environment() | files)
+    forget_aws_settings()
+    os.environ.update(box.environment())
     return box
 
 
-def users_aws_settings() -> list[str]:
-    return sorted(name for name in os.environ if name.startswith("AWS_"))
+def default_region() -> str:
+    """A sandbox ignores the user's AWS settings, apart from these variables."""
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
 
 
 @contextmanager
@@ -53,7 +52,7 @@ def private_sandbox(scenario: Path | None) -> Iterator[PrivateSandbox]:
     from phasegate.tasks.state.journal import new_run_id
 
     print("Using a private sandbox. Nothing here reaches AWS.", file=sys.stderr)
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    region = default_region()
     with isolated_sandbox(scenario) as box:
         # The first call loads moto, which takes seconds. Make it now, so that no step looks slow.
         box.client("ssm").describe_parameters()

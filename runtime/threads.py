@@ -65,8 +65,12 @@ class Future(Generic[T]):
     def done(self) -> bool:
         return self._done.is_set()
 
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether it was done in time."""
+        return self._done.wait(timeout)
+
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if not self._done.wait(timeout):
+        if not self.wait(timeout):
             raise TimeoutError(f"It was not done within {timeout} s.")
         return self._error
 

@@ -54,9 +54,9 @@ class EngineProcess(Generic[T]):
         self._process = self._runtime.start_process(run, machine)
         return self.outcome
 
-    def kill(self) -> None:
+    def kill(self, outcome: Killed | None = None) -> None:
         if not self.outcome.done():
-            self.outcome.set_exception(Killed())
+            self.outcome.set_exception(outcome or Killed())
         self._runtime.kill(self._process)
 
     def _interrupt(self, interruption: Interruption) -> None:

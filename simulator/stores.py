@@ -52,7 +52,7 @@ class WatchedStore:
         return self._store.read(key)
 
     def write(self, key: str, data: bytes) -> None:
-        with self._tripwire.around("write", key):
+        with self._tripwire.around("write", _folder(key)):
             _take_time()
             self._store.write(key, data)
             self._witness(key, data)
@@ -65,7 +65,7 @@ class WatchedStore:
         return swapped
 
     def delete(self, key: str) -> None:
-        with self._tripwire.around("write", key):
+        with self._tripwire.around("write", _folder(key)):
             _take_time()
             self._store.delete(key)
 
@@ -75,6 +75,11 @@ class WatchedStore:
 
     def locate(self, key: str) -> str:
         return self._store.locate(key)
+
+
+def _folder(key: str) -> str:
+    """A journal's key is long, and its kind says enough, such as `steps/`."""
+    return key.rpartition("/blueprints/")[2].split("/")[1] + "/"
 
 
 def _take_time() -> None:

@@ -29,7 +29,7 @@ def load(
 
     With `partial`, a required input may be absent unless it is needed before a run starts.
     """
-    path = Path(path, "blueprint.yaml") if os.path.isdir(path) else Path(path)
+    path = blueprint_file(path)
     loader = _Loader(_read(path), partial)
     blueprint = loader.assemble(path, inputs or {})
     problems = list(dict.fromkeys([*loader.problems, *find_problems(blueprint)]))
@@ -37,6 +37,23 @@ def load(
         problems.sort(key=lambda one: (one.file != str(path), one.file, one.line or 0))
         raise InputError(*problems)
     return blueprint
+
+
+def blueprint_file(path: Path | str) -> Path:
+    """A folder stands for the blueprint.yaml in it."""
+    return Path(path, "blueprint.yaml") if os.path.isdir(path) else Path(path)
+
+
+def required_inputs(path: Path | str) -> set[str]:
+    """The inputs that have no default. What is wrong with them is left for `load` to report."""
+    source = _read(blueprint_file(path))
+    return {name for name, one in _declared_inputs(source, []).items() if one.default is None}
+
+
+def _declared_inputs(source: BlueprintSource, problems: list[Problem]) -> dict[str, Input]:
+    head: dict[str, Any] = {"version": "1", "name": "", "steps": {}}
+    head["inputs"] = source.document.data.get("inputs")
+    return fit(head, source, problems).inputs
 
 
 def _read(path: Path) -> BlueprintSource:
@@ -72,9 +89,7 @@ class _Loader:
         # An `x-` key only holds YAML anchors.
         data = {key: part for key, part in written.items() if not key.startswith("x-")}
         # The inputs are read first and alone, since expressions in the rest need their values.
-        head: dict[str, Any] = {"version": "1", "name": "", "steps": {}}
-        head["inputs"] = data.get("inputs")
-        self.take_inputs(fit(head, self.source, self.problems).inputs, given)
+        self.take_inputs(_declared_inputs(self.source, self.problems), given)
         file = fit(self.fill(data, ()), self.source, self.problems)
         names = data["steps"] if isinstance(data.get("steps"), dict) else ()
         steps = {name: _with_defaults(name, file.steps.get(name, Step()), file) for name in names}

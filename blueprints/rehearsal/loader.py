@@ -1,13 +1,12 @@
 """Loading a blueprint with `rehearsal.inputs`, which the rest of it may need in order to load."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.expressions import has_expression
-from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.loader import blueprint_file, load
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.syntax.documents import parse
 from phasegate.blueprints.syntax.files import read_text
@@ -17,7 +16,7 @@ def load_with_rehearsal_inputs(
     path: Path | str, inputs: Mapping[str, object] | None = None, *, partial: bool = False
 ) -> Blueprint:
     inputs = inputs or {}
-    written = _written_inputs(Path(path, "blueprint.yaml") if os.path.isdir(path) else Path(path))
+    written = _written_inputs(blueprint_file(path))
     own = {name: value for name, value in written.items() if not has_expression(str(value))}
     if own != written:
         # Some of the inputs are expressions, which a first load evaluates.

@@ -5,16 +5,13 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.cli.private_sandbox import isolated_sandbox, list_stand_ins, users_aws_settings
+from phasegate.cli.private_sandbox import isolated_sandbox, list_stand_ins
 from phasegate.runtime.threads import new_event
-
-if TYPE_CHECKING:
-    pass
 
 
 def sandbox(
@@ -31,6 +28,8 @@ def sandbox(
     scenario
         A file of times and faults.
     """
+    from phasegate.sandbox.isolation import users_aws_settings
+
     over = new_event()
     # These would outrank AWS_ENDPOINT_URL, and send a client to real AWS after all.
     outranking = [name for name in users_aws_settings() if "ENDPOINT_URL" in name]

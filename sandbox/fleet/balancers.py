@@ -23,6 +23,14 @@ class Pool:
     """The state of each registered instance: `initial`, `healthy`, `unhealthy` or `draining`."""
     _checks: dict[Instance, asyncio.TimerHandle] = field(default_factory=dict)
 
+    @property
+    def seconds_to_give_up(self) -> float:
+        """How long the failing checks last that the template allows. 0 if it does not say."""
+        check = self.properties.get("HealthCheck") or {}
+        count = check.get("UnhealthyThreshold") or self.properties.get("UnhealthyThresholdCount")
+        interval = check.get("Interval") or self.properties.get("HealthCheckIntervalSeconds", 30)
+        return float(count or 0) * float(interval)
+
     def state(self, instance: Instance) -> str:
         return self.members.get(instance, "unused") if self.in_use else "unused"
 

@@ -186,7 +186,8 @@ class Group:
         # A real balancer takes minutes to reach its first verdict, and this one does not. So where
         # the template names no grace period, the instance is given until its script ends.
         if "HealthCheckGracePeriod" in self.properties:
-            await asyncio.sleep(float(self.properties["HealthCheckGracePeriod"]))
+            grace = float(self.properties["HealthCheckGracePeriod"])
+            await asyncio.sleep(max([grace, *(pool.seconds_to_give_up for pool in self.pools)]))
         else:
             await instance.until_started()
         self._past_grace.add(instance)

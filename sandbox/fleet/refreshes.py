@@ -34,6 +34,7 @@ async def carry_out(group: Group, refresh: Json, preferences: Json, old: list[In
     lowest = math.ceil(size * int(preferences.get("MinHealthyPercentage", 90)) / 100)
     highest = math.ceil(size * int(preferences.get("MaxHealthyPercentage", 100)) / 100)
     step, extra = max(1, highest - lowest), 0
+    known = set(group.instances)
     try:
         while old and refresh["Status"] == "InProgress":
             batch, old = old[:step], old[step:]
@@ -56,7 +57,7 @@ async def carry_out(group: Group, refresh: Json, preferences: Json, old: list[In
         refresh.update(Status="Failed", StatusReason=str(error))
     finally:
         group.desired -= extra
-        for instance in group.members[::-1][:extra]:
+        for instance in [one for one in reversed(group.members) if one.id not in known][:extra]:
             group.terminate(instance, replace=False)
         if refresh["Status"] == "InProgress":
             refresh["Status"] = "Cancelled"

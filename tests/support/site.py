@@ -1,11 +1,9 @@
 """A blueprint's folder, its state and a sandbox, for tests that judge by the cloud."""
 
-import itertools
 import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import yaml
@@ -40,21 +38,6 @@ def eventually(look, seconds=120):
         assert clock.monotonic() < give_up_at, "it never happened"
         clock.sleep(0.05)
     return value
-
-
-def on_separate_sites(folder, cases, trial, scenario):
-    """`trial(site, case)` for all cases at once, since they spend most of their time waiting."""
-
-    def attempt(number, case):
-        with Site(folder / str(number), **scenario(case)) as site:
-            try:
-                return trial(site, case)
-            except BaseException as error:
-                error.add_note(f"In the case {case!r}. phasegate said:\n{site.said()[-3000:]}")
-                raise
-
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(attempt, itertools.count(), cases))
 
 
 class Site:

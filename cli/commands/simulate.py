@@ -1,0 +1,115 @@
+"""The `simulate` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from phasegate.cli.options import (
+    DEFAULT_BLUEPRINT,
+    AllowDataLoss,
+    AsJson,
+    BlueprintPath,
+    InputPairs,
+    InputsFile,
+    read_inputs,
+)
+from phasegate.cli.output import print_json
+from phasegate.cli.private_sandbox import default_region
+
+if TYPE_CHECKING:
+    from phasegate.blueprints.language.blueprint import Blueprint
+    from phasegate.simulator.trials import Proposal, Trial
+
+_MOST_RUNS = 10_000
+FromInputs = Annotated[
+    list[str] | None, Parameter(negative=(), allow_leading_hyphen=True, json_list=False)
+]
+
+
+def simulate(
+    blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
+    /,
+    *,
+    input: InputPairs = None,
+    inputs: InputsFile = None,
+    from_: Annotated[Path | None, Parameter(name="--from")] = None,
+    from_input: FromInputs = None,
+    runs: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=_MOST_RUNS))] = 20,
+    seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 1,
+    scenario: Path | None = None,
+    allow_data_loss: AllowDataLoss = None,
+    on_failure: Literal["stop", "rollback"] | None = None,
+    json: AsJson = False,
+) -> int:
+    """Try a change in virtual time: once undisturbed, then under kills, faults and a failing image.
+
+    It needs no AWS account, and runs none of your commands. A violation exits 1.
+
+    Parameters
+    ----------
+    from_
+        The blueprint that is deployed now. By default nothing is.
+    from_input
+        An input of what is deployed now, as name=value. Alone, it means the same blueprint.
+    runs
+        How many disturbed runs to make.
+    seed
+        The seed of the first disturbed run. The undisturbed run is always seed 0.
+    scenario
+        A file of times, faults and existing values, over the realistic times.
+    on_failure
+        Overrides the blueprint's on_failure.
+    """
+    from phasegate.blueprints.language.loader import load
+    from phasegate.sandbox.isolation import forget_aws_settings
+    from phasegate.sandbox.scenario import load_scenario
+    from phasegate.simulator.conditions import realistic
+
+    given = read_inputs(input, inputs)
+    loaded = load(blueprint, given)
+    earlier = None
+    if from_ or from_input:
+        earlier = _read_earlier(from_ or blueprint, read_inputs(from_input, None), given)
+    times, region = realistic(load_scenario(scenario) if scenario else None), default_region()
+    forget_aws_settings()
+
+    # These import the engine's flows, which takes seconds. Bad input has been refused by now.
+    from phasegate.cli.display import show
+    from phasegate.simulator.summary import document, summary_lines
+    from phasegate.simulator.trials import UNDISTURBED, Proposal
+
+    proposal = Proposal(loaded, earlier, times, region, allow_data_loss or (), on_failure)
+    first = max(seed, UNDISTURBED + 1)
+    trials = _try_all(proposal, range(first, first + runs))
+    show(summary_lines(proposal, trials), to_stderr=json)
+    if json:
+        print_json(document(proposal, trials))
+    return 1 if any(trial.violations for trial in trials) else 0
+
+
+def _read_earlier(path: Path, own: dict[str, object], of_change: dict[str, object]) -> "Blueprint":
+    """An input with no --from-input and no default has the value that the change gives it."""
+    from phasegate.blueprints.language.loader import load, required_inputs
+
+    required = required_inputs(path)
+    return load(path, {name: value for name, value in of_change.items() if name in required} | own)
+
+
+def _try_all(proposal: "Proposal", seeds: range) -> "list[Trial]":
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from phasegate.cli.signals import stopping_on_signals
+    from phasegate.simulator.trials import try_disturbed, try_undisturbed
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with stopping_on_signals() as stop, Progress(*columns, console=Console(stderr=True)) as bar:
+        task = bar.add_task("Simulating", total=1 + len(seeds))
+        trials = [try_undisturbed(proposal, stop.check)]
+        for seed in seeds:
+            bar.advance(task)
+            stop.check()
+            trials.append(try_disturbed(proposal, seed, trials[0], stop.check))
+        bar.advance(task)
+    return trials

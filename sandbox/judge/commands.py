@@ -1,0 +1,85 @@
+"""A command as the judge sees it: what was asked for, what it stored, and what it reported."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from phasegate.blueprints.arns import account_in
+from phasegate.blueprints.language.blueprint import Blueprint
+
+Kind = Literal["deploy", "rollback", "destroy", "rehearse"]
+_FINAL_STATES = ("succeeded", "failed", "rolled_back")
+
+
+class StackPlace(NamedTuple):
+    account: str
+    region: str
+    stack: str
+
+
+@dataclass(eq=False)
+class Command:
+    name: str
+    """The origin of its calls."""
+    kind: Kind
+    environment: str
+    blueprint: Blueprint
+    account: str
+    region: str
+    """The caller's own, like `account`. A step may name another."""
+    consent: Sequence[str] = ()
+    only: Sequence[str] = ()
+
+    started: float = 0.0
+    ended: float | None = None
+    reported: str = ""
+    """The state of its run, or else `refused`, `locked`, `killed`, `hung` or `crashed`."""
+    message: str = ""
+
+    run: str = ""
+    """The id in the last run record that it stored."""
+    states: list[str] = field(default_factory=list)
+    """The state in each run record that it stored."""
+    kept: set[StackPlace] = field(default_factory=set)
+    """The stacks that its step records say it chose not to delete."""
+
+    @cached_property
+    def places(self) -> dict[str, StackPlace]:
+        """The stack of each step that has one."""
+        return {
+            name: StackPlace(
+                account_in(step.role_arn) or self.account, step.region or self.region, step.stack
+            )
+            for name, step in self.blueprint.steps.items()
+            if step.stack
+        }
+
+    @cached_property
+    def steps(self) -> dict[StackPlace, str]:
+        return {place: name for name, place in self.places.items()}
+
+    @property
+    def has_deployed(self) -> bool:
+        """Whether it is a deploy that got past its lock and its plan."""
+        return self.kind == "deploy" and "running" in self.states
+
+    @property
+    def going_forward(self) -> bool:
+        return self.kind == "deploy" and self.states[-1:] == ["running"]
+
+    @property
+    def finished(self) -> bool:
+        """Whether it reported an end that leaves nothing to be resumed."""
+        return self.reported in _FINAL_STATES
+
+    def read_record(self, key: str, data: bytes) -> None:
+        """Take note of something that it stored. docs/operating.md has the journal's layout."""
+        folders = key.split("/")
+        if folders[-2] == "runs":
+            run = json.loads(data)
+            self.run = run["id"]
+            self.states.append(run["state"])
+        elif folders[-3] == "steps" and (step := json.loads(data))["state"] == "kept":
+            self.kept.add(StackPlace(step["account"], step["region"], step["stack"]))

@@ -1,0 +1,93 @@
+"""What the judge remembers of an Auto Scaling group: how large it should be, and who changed it."""
+
+from dataclasses import dataclass, field
+
+from phasegate.sandbox.cloudformation.model import Stack
+from phasegate.sandbox.fleet.groups import Group, groups_in
+from phasegate.sandbox.records import Call
+
+_SIZES = ("MinSize", "MaxSize", "DesiredCapacity")
+
+
+@dataclass(eq=False)
+class GroupAccount:
+    """It belongs to a stack's resource, so it carries on when an update replaces the group."""
+
+    stack: Stack
+    resource: str
+    size: int = 0
+    """The capacity that the template and outsiders have asked for. A surge does not change it."""
+    excused: int = 0
+    """How many of those cannot serve yet: they are new, or replace what an outsider terminated."""
+    surge: int = 0
+    """What phasegate has added to the desired capacity, less what it has taken off again."""
+    limits: dict[str, int] = field(default_factory=dict)
+    """MinSize and MaxSize, as anyone but phasegate last set them."""
+    suspended: set[str] = field(default_factory=set)
+    """The processes that phasegate has ever suspended."""
+    declared: dict[str, int] = field(default_factory=dict)
+    """The last value that the template gave for each size."""
+    serving: dict[str, int] = field(default_factory=dict)
+    """By the group's name. There are two during a replacing update."""
+    lowest: int = 0
+    """The fewest that have served since `restart_count`."""
+    _seen: dict[str, int] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.resource} of {self.stack.name}"
+
+    @property
+    def group(self) -> Group | None:
+        resource = self.stack.resources.get(self.resource)
+        return groups_in(self.stack.region).get(resource.physical_id) if resource else None
+
+    @property
+    def live(self) -> dict[str, int]:
+        if group := self.group:
+            return dict(zip(_SIZES, (group.minimum, group.maximum, group.desired), strict=True))
+        return {}
+
+    def restart_count(self) -> int:
+        """Returns how many serve now."""
+        self.lowest = sum(self.serving.values())
+        return self.lowest
+
+    def update(self, cause: Call | None) -> None:
+        """Look at the group, and put any change in its sizes down to `cause`."""
+        self._follow_template()
+        live = self.live
+        if not live:
+            return
+        seen, self._seen = self._seen or live, live
+        growth = live["DesiredCapacity"] - seen["DesiredCapacity"]
+        is_direct = cause is not None and cause.service == "autoscaling"
+        if cause and is_direct and cause.caller == "client":
+            self.surge += growth
+            return
+        if is_direct:
+            self._resize(self.size + growth)
+        for key in ("MinSize", "MaxSize"):
+            if key not in self.limits or live[key] != seen[key]:
+                self.limits[key] = live[key]
+
+    def note_call(self, call: Call) -> None:
+        if call.caller == "client" and call.action == "SuspendProcesses":
+            self.suspended.update(call.params.get("ScalingProcesses", ()))
+        if call.caller == "observer":
+            # An outsider may set a limit to what phasegate has raised it to, which shows no change.
+            self.limits |= {key: call.params[key] for key in self.limits if key in call.params}
+
+    def _follow_template(self) -> None:
+        """Only a size that the user has edited is a wish. CloudFormation resends the others."""
+        resource = self.stack.resources.get(self.resource)
+        written = resource.properties if resource else {}
+        now = {key: int(written[key]) for key in _SIZES if str(written.get(key)).isdecimal()}
+        edited = {key: value for key, value in now.items() if self.declared.get(key) != value}
+        # A group that stands at its MinSize has no other reason for its size.
+        size = now.get("MinSize", 0) if self.size == self.declared.get("MinSize") else self.size
+        size = edited.get("DesiredCapacity", size if "MinSize" in edited else self.size)
+        self.declared |= now
+        self._resize(min(max(size, edited.get("MinSize", 0)), edited.get("MaxSize", 1 << 31)))
+
+    def _resize(self, size: int) -> None:
+        self.size, self.excused = size, max(0, self.excused + size - self.size)

@@ -1,0 +1,70 @@
+"""`order`: nothing launches or configures before its upstream is ready, or outlives it."""
+
+from collections.abc import Iterable
+
+from phasegate.blueprints.digraph import reachable
+from phasegate.blueprints.language.values import references
+from phasegate.sandbox.judge.case import place_of
+from phasegate.sandbox.judge.commands import Command, StackPlace
+from phasegate.sandbox.judge.invariant import Invariant
+from phasegate.sandbox.judge.wishes import shortfall
+from phasegate.sandbox.records import Moment
+
+
+class Order(Invariant):
+    name = "order"
+
+    def on_moment(self, moment: Moment) -> None:
+        is_of_interest = moment.kind == "operation" or moment.what == "configuring"
+        actor = self.case.actor if is_of_interest else None
+        stack = self.case.stack_of(moment) if actor else None
+        if not actor or not stack or stack.parent or place_of(stack) not in actor.steps:
+            return
+        step = actor.steps[place_of(stack)]
+        if moment.what == "delete" and not actor.going_forward:
+            self._check_deletion(actor, step, place_of(stack))
+        elif not actor.going_forward or actor.ended:
+            return
+        elif moment.what in ("create", "update"):
+            self._check(
+                actor, _needs(actor, step), "launch", f"{stack.name} began to {moment.what}"
+            )
+        elif moment.what == "configuring":
+            what = f"An instance of {moment.resource} in {stack.name} configured"
+            self._check(actor, _awaited(actor, step, moment.resource), "configure", what)
+
+    def _check(self, command: Command, upstream: Iterable[str], code: str, what: str) -> None:
+        for step in sorted(command.places.keys() & upstream):
+            is_disturbed = self.case.is_disturbed(command.places[step], command)
+            if not is_disturbed and (reason := shortfall(self.case, command, step)):
+                self.report(code, f"{what} before {step} was ready: {reason}.")
+
+    def _check_deletion(self, command: Command, step: str, place: StackPlace) -> None:
+        deleted = self.case.stack_at(place)
+        for name, other in command.places.items():
+            dependent = self.case.stack_at(other)
+            if deleted and deleted.ever_stable and dependent and dependent.ever_stable:
+                # Only a dependent that was deployed on top of it can be using it.
+                deploys = self.case.deploys_of(other)
+                uses_it = all(_depends(one, other, place) for one in deploys)
+                if uses_it and step in command.blueprint.upstream(name):
+                    self.report("delete", f"{place.stack} was deleted before {other.stack}.")
+
+
+def _needs(command: Command, step: str) -> set[str]:
+    """Through checkpoints too, which have no stack to look at."""
+    graph = {name: command.blueprint.needs(name) for name in command.blueprint.steps}
+    return set(reachable(graph, graph[step]))
+
+
+def _awaited(command: Command, step: str, resource: str) -> set[str]:
+    """The other steps that the resource's `configure` waits for as a whole."""
+    bootstrap = command.blueprint.steps[step].bootstrap.get(resource)
+    if bootstrap is None:
+        return set()
+    by_output = {one.step for one in references(bootstrap.env) if one.kind == "outputs"}
+    return {*bootstrap.configure_after, *by_output} - {step}
+
+
+def _depends(deploy: Command, dependent: StackPlace, upstream: StackPlace) -> bool:
+    return deploy.steps.get(upstream) in deploy.blueprint.upstream(deploy.steps[dependent])

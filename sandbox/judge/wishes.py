@@ -1,0 +1,75 @@
+"""What a blueprint asks of the cloud, worked out from the cloud's own values."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from phasegate.blueprints.cfn.data import Json
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.language.values import Reference, fill
+from phasegate.sandbox.cloudformation.model import Stack
+from phasegate.sandbox.fleet.launches import launch_for
+from phasegate.sandbox.judge.case import DEPLOYED, Case
+from phasegate.sandbox.judge.commands import Command
+
+
+def live_value(case: Case, command: Command, reference: Reference) -> str:
+    """Raises LookupError if the cloud has no such value."""
+    stack = case.stack_at(command.places[reference.step])
+    if stack is None:
+        raise LookupError(reference)
+    if reference.output is None:
+        return stack.resources[reference.name].physical_id
+    return str({one["OutputKey"]: one["OutputValue"] for one in stack.outputs}[reference.output])
+
+
+def wanted_parameters(case: Case, command: Command, step: str) -> dict[str, str]:
+    """Without secrets, and without those that come from a value which does not exist."""
+    wanted = {}
+    for name, value in command.blueprint.steps[step].parameters.items():
+        if isinstance(value, str):
+            with suppress(LookupError):
+                wanted[name] = fill(value, partial(live_value, case, command))
+    return wanted
+
+
+def differing_resources(one: Template, other: Template) -> list[str]:
+    """DesiredCapacity is ignored: for a group that has scaled, phasegate moves it to Metadata."""
+
+    def comparable(template: Template, name: str) -> Json | None:
+        if (body := template.resources.get(name)) is None:
+            return None
+        properties = (body.get("Properties") or {}) | {"DesiredCapacity": None}
+        metadata = (body.get("Metadata") or {}) | {"PhasegateOmittedDesiredCapacity": None}
+        return dict(body) | {"Properties": properties, "Metadata": metadata}
+
+    names = sorted(one.resources.keys() | other.resources.keys())
+    return [name for name in names if comparable(one, name) != comparable(other, name)]
+
+
+def shortfall(case: Case, command: Command, step: str) -> str:
+    """The first way in which a step's stack is not yet as the command asks, or ""."""
+    place = command.places[step]
+    stack = case.stack_at(place)
+    if stack is None:
+        return f"{place.stack} does not exist"
+    if stack.status not in DEPLOYED:
+        return f"{stack.name} is {stack.status}"
+    return next(_differences(case, command, step, stack), "")
+
+
+def _differences(case: Case, command: Command, step: str, stack: Stack) -> Iterator[str]:
+    for name, value in wanted_parameters(case, command, step).items():
+        if stack.definition.parameters.get(name) != value:
+            yield f"the parameter {name} of {stack.name} does not have the blueprint's value"
+    sent = command.blueprint.template_to_send(step)
+    for name in differing_resources(stack.definition.original, sent):
+        yield f"{name} of {stack.name} is not as the template says"
+    for account in case.groups_at(command.places[step]):
+        is_rolled = (
+            account.stack is stack and account.resource in command.blueprint.steps[step].rollout
+        )
+        if is_rolled and (group := account.group):
+            current = launch_for(stack.region, group.properties).data
+            if outdated := sum(one.launch.data != current for one in group.members):
+                yield f"{account} has {outdated} instance(s) on another version"

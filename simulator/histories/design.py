@@ -1,0 +1,68 @@
+"""A project as a handful of choices. An edit changes one of them, and shrinking undoes them."""
+
+from dataclasses import dataclass, fields
+from typing import Literal, get_args, get_type_hints
+
+Roll = Literal[
+    "rollout",
+    "max_unavailable",
+    "signalling policy",
+    "supervised policy",
+    "replacing policy",
+    "refresh policy",
+]
+Policies = Literal["one for both", "renamed", "split", "swapped", "in giver", "in taker"]
+
+
+@dataclass(frozen=True)
+class Design:
+    """Each default is the plainest choice. `project.py` turns a design into files."""
+
+    name: Literal["app", "shop"] = "app"
+    on_failure: Literal["stop", "rollback"] = "stop"
+    # Whether every step assumes a role in another account.
+    role: bool = False
+
+    # The step `net`, whose one stack all environments share, and a value in it.
+    shared: bool = False
+    shared_value: Literal["a", "b", "c"] = "a"
+
+    # The step `db`: a server with generated bootstrap. A new image replaces the server.
+    database: bool = False
+    database_image: Literal["1", "2", "3"] = "1"
+    # Whether `db` has a table, and the table's name. A new name replaces it.
+    table: Literal["none", "first", "second"] = "none"
+    # Whether `db` takes a password, and whether `web` is given an output that holds it.
+    password: Literal["none", "kept", "passed on"] = "none"
+
+    # The step `web`: a group behind a load balancer, whose image is the release.
+    web: bool = True
+    web_step: Literal["web", "front"] = "web"
+    size: Literal[2, 3, 4] = 2
+    fixed_capacity: bool = False
+    roll: Roll = "rollout"
+    bootstrap: bool = False
+    gate: bool = False
+    protect: bool = False
+
+    # The step `queues`, with two queues, and where their policies are.
+    queues: bool = False
+    policies: Policies = "one for both"
+    strategy: Literal["handover", "detach-attach"] = "handover"
+
+    # The step `extra`, with one parameter that holds the release, and where it is.
+    extra: Literal["none", "here", "eu-west-1", "another account"] = "none"
+
+    def __str__(self) -> str:
+        chosen = [f"{key}={getattr(self, key)}" for key in unusual_choices(self)]
+        return ", ".join(chosen) or "the plainest"
+
+
+def unusual_choices(design: Design) -> list[str]:
+    return [one.name for one in fields(design) if getattr(design, one.name) != one.default]
+
+
+# Every value that each choice can take.
+CHOICES: dict[str, tuple[object, ...]] = {
+    key: get_args(kind) or (False, True) for key, kind in get_type_hints(Design).items()
+}

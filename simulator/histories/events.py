@@ -1,0 +1,118 @@
+"""A history: a project, and the events that befall it. Each event can say itself in words."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from phasegate.blueprints.durations import spoken
+from phasegate.sandbox.judge.commands import Kind
+from phasegate.simulator.conditions import Failing
+from phasegate.simulator.histories.design import Design
+from phasegate.simulator.interruptions import Interruption
+
+Trouble = Literal[
+    "a flaky API",
+    "throttling",
+    "a refused read",
+    "a resource that fails",
+    "a rollback that fails",
+    "instances whose calls fail",
+]
+Meddling = Literal[
+    "scales the group out",
+    "scales the group in",
+    "raises the group's MinSize",
+    "terminates an instance",
+    "tags the stacks",
+]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A user runs a command."""
+
+    kind: Kind
+    environment: str
+    # It decides the image. Only a deploy and a rehearsal have one.
+    release: int = 0
+    failing: Failing | None = None
+    only: str = ""
+    consent: bool = False
+    trouble: Trouble | None = None
+    interruption: Interruption | None = None
+    elsewhere: bool = False
+    # If this is set, the next event happens after so many seconds, while the command still runs.
+    overlap: float | None = None
+
+    def __str__(self) -> str:
+        words = [f"{self.kind.capitalize().replace('Rollback', 'Roll back')} {self.environment}"]
+        details = {
+            f"release {self.release}": self.release,
+            f"whose image fails ({self.failing})": self.failing,
+            f"only the step {self.only}": self.only,
+            "with consent to lose data": self.consent,
+            f"under {self.trouble}": self.trouble,
+            "from another machine": self.elsewhere,
+            str(self.interruption): self.interruption,
+            f"and {spoken(self.overlap or 0)} into it go on": self.overlap is not None,
+        }
+        return ", ".join(words + [text for text, applies in details.items() if applies])
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A user changes one choice of the design."""
+
+    key: str
+    value: Any
+
+    def apply(self, design: Design) -> Design:
+        return replace(design, **{self.key: self.value})
+
+    def __str__(self) -> str:
+        return f"Edit the project: {self.key}={self.value}"
+
+
+@dataclass(frozen=True)
+class Revert:
+    def __str__(self) -> str:
+        return "Revert the last edit"
+
+
+@dataclass(frozen=True)
+class LostState:
+    def __str__(self) -> str:
+        return "The journal is lost"
+
+
+@dataclass(frozen=True)
+class Rotation:
+    def __str__(self) -> str:
+        return "The password is rotated"
+
+
+@dataclass(frozen=True)
+class Outsider:
+    environment: str
+    meddling: Meddling
+
+    def __str__(self) -> str:
+        return f"In {self.environment}, someone else {self.meddling}"
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"Wait {spoken(self.seconds)}"
+
+
+Event = Run | Edit | Revert | LostState | Rotation | Outsider | Pause
+
+
+@dataclass(frozen=True)
+class History:
+    # It seeds the scheduler and the faults, so it stays the same while the history is shrunk.
+    seed: int
+    design: Design
+    events: tuple[Event, ...]

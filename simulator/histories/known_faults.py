@@ -1,0 +1,115 @@
+"""The faults of the engine that histories find, and that are not mended yet.
+
+A violation counts as known only if its history has all that the fault needs. So the same rule,
+broken in any other way, still fails. Remove an entry when its fault is mended.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from phasegate.simulator.histories.events import Edit, History, LostState, Outsider, Run
+from phasegate.simulator.histories.player import Result
+
+Trait = Callable[[History], bool]
+
+
+def _runs(history: History) -> list[Run]:
+    return [event for event in history.events if isinstance(event, Run)]
+
+
+def _has(*kinds: type) -> Trait:
+    return lambda history: any(isinstance(event, kinds) for event in history.events)
+
+
+def _ran(*kinds: str) -> Trait:
+    return lambda history: any(run.kind in kinds for run in _runs(history))
+
+
+def _edited(*keys: str) -> Trait:
+    return lambda history: any(
+        isinstance(event, Edit) and event.key in keys for event in history.events
+    )
+
+
+def _chose(key: str, *values: object) -> Trait:
+    def trait(history: History) -> bool:
+        edits = (one.value for one in history.events if isinstance(one, Edit) and one.key == key)
+        return any(value in values for value in (getattr(history.design, key), *edits))
+
+    return trait
+
+
+def _either(*traits: Trait) -> Trait:
+    return lambda history: any(trait(history) for trait in traits)
+
+
+def _interrupted(history: History) -> bool:
+    return any(run.interruption for run in _runs(history))
+
+
+def _refused_a_read(history: History) -> bool:
+    return any(run.trouble == "a refused read" for run in _runs(history))
+
+
+def _shares_a_stack(history: History) -> bool:
+    environments = {run.environment for run in _runs(history)}
+    return len(environments) > 1 and _chose("shared", True)(history)
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    summary: str
+    # Each is an invariant and one of its codes.
+    rules: tuple[str, ...]
+    needs: tuple[Trait, ...]
+
+    def explains(self, rule: str, history: History) -> bool:
+        return rule in self.rules and all(trait(history) for trait in self.needs)
+
+
+KNOWN_FAULTS = [
+    KnownFault(
+        "Environments that share a stack are not told apart",
+        ("environment/foreign-run", "environment/foreign-stack", "environment/shared-stack"),
+        (_shares_a_stack,),
+    ),
+    KnownFault(
+        "What an interrupted run left is forgotten",
+        ("repairs/suspended", "repairs/resized", "repairs/change-set"),
+        (
+            _interrupted,
+            _either(_has(Edit, LostState), _ran("rollback", "destroy"), _shares_a_stack),
+        ),
+    ),
+    KnownFault(
+        "A new name or region hides the earlier runs",
+        ("verdict/wrong-run",),
+        (_edited("name", "extra"), _ran("rollback")),
+    ),
+    KnownFault(
+        "A rollback reads the past through today's blueprint",
+        ("data/protected", "capacity/below-floor"),
+        (_has(Edit), _ran("rollback")),
+    ),
+    KnownFault(
+        "A rollback deletes what someone else has changed",
+        ("data/foreign-work",),
+        (_has(Outsider),),
+    ),
+    KnownFault(
+        "A refused read fails a run",
+        ("verdict/doubt", "repairs/change-set"),
+        (_refused_a_read,),
+    ),
+    KnownFault(
+        "A size that someone else has set is lost",
+        ("capacity/below-floor",),
+        (_has(Outsider),),
+    ),
+]
+
+
+def known_fault(result: Result) -> KnownFault | None:
+    """The fault behind the first violation. Those after it may only follow from that."""
+    rule = result.violations[0].rule
+    return next((one for one in KNOWN_FAULTS if one.explains(rule, result.history)), None)

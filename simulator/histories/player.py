@@ -1,0 +1,152 @@
+"""Plays a history in a world of its own."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from phasegate.blueprints.language.loader import load
+from phasegate.runtime import clock
+from phasegate.sandbox.judge.case import Violation
+from phasegate.sandbox.scenario import Behaviour, Fault, Scenario
+from phasegate.simulator.conditions import FLAKY_API, Failing, realistic
+from phasegate.simulator.histories.events import (
+    Edit,
+    Event,
+    History,
+    LostState,
+    Outsider,
+    Pause,
+    Revert,
+    Rotation,
+    Run,
+    Trouble,
+)
+from phasegate.simulator.histories.outsiders import meddle
+from phasegate.simulator.histories.project import OTHER_ACCOUNT, PASSWORD_PARAMETER, write_project
+from phasegate.simulator.world import Execution, Invocation, World, open_world
+
+_BAD_IMAGES = {f"ami-bad-{how}": Behaviour(fail=how) for how in get_args(Failing)}
+_TROUBLES: dict[Trouble | None, dict[str, Any]] = {
+    None: {},
+    "a flaky API": {"faults": FLAKY_API},
+    "throttling": {"throttle": {"cloudformation": 1, "autoscaling": 1, "ssm": 2}},
+    "a refused read": {"faults": [Fault(kind="denied", action=["Describe*"], rate=0.01, count=1)]},
+    "a resource that fails": {"faults": [Fault(kind="resource", rate=0.5, count=1)]},
+    "a rollback that fails": {
+        "faults": [
+            Fault(kind="resource", rate=0.5, count=1),
+            Fault(kind="resource", during=["rollback", "delete"], count=1),
+        ]
+    },
+    "instances whose calls fail": {"faults": [Fault(kind="error", caller="instance", rate=0.3)]},
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    # As far as it was played. That ends with the first event after which there is a violation.
+    history: History
+    violations: list[Violation]
+    trace: str
+    commands: int
+    # The virtual time in which a command was running, which leaves out idle hours.
+    seconds: float
+    # The history in words, with what each command reported.
+    story: list[str]
+
+    def __str__(self) -> str:
+        found = [
+            f"Violation of {one.invariant} ({one.code}): {one.message}" for one in self.violations
+        ]
+        return "\n  ".join([f"Seed {self.history.seed}, trace {self.trace}", *self.story, *found])
+
+
+def play(history: History) -> Result:
+    calm = realistic(Scenario(seed=history.seed, instances=_BAD_IMAGES))
+    with tempfile.TemporaryDirectory() as folder, open_world(history.seed, calm) as world:
+        player = _Player(history, world, Path(folder))
+        played = []
+        for event in history.events:
+            played.append((event, player.play(event)))
+            if world.violations:
+                break
+        world.wait()
+        commands = [one.command for one in world.executions]
+        return Result(
+            replace(history, events=history.events[: len(played)]),
+            list(world.violations),
+            world.trace(),
+            len(commands),
+            sum((one.ended or one.started) - one.started for one in commands),
+            [f"The project: {history.design}.", *(_tell(*one) for one in played)],
+        )
+
+
+def _tell(event: Event, execution: Execution | None) -> str:
+    return f"{event}: {execution.ending}." if execution else f"{event}."
+
+
+class _Player:
+    def __init__(self, history: History, world: World, folder: Path) -> None:
+        self._world, self._folder, self._calm = world, folder, world.box.scenario
+        self._designs = [history.design]
+        self._account = OTHER_ACCOUNT if history.design.role else world.box.account
+        self._passwords = 0
+
+    def play(self, event: Event) -> Execution | None:
+        match event:
+            case Run():
+                return self._run(event)
+            case Edit():
+                self._designs.append(event.apply(self._designs[-1]))
+            case Revert():
+                self._designs = self._designs[:-1] or self._designs
+            case LostState():
+                self._world.wait()
+                self._world.store.files.clear()
+            case Rotation():
+                self._new_password()
+            case Outsider():
+                meddle(self._world.box, self._account, event)
+                self._world.wait()
+            case Pause():
+                clock.sleep(event.seconds)
+        return None
+
+    def _new_password(self) -> None:
+        self._passwords += 1
+        password, box = f"correct-horse-{self._passwords}", self._world.box
+        box.cloud.secrets.add(password)
+        for region in ("us-east-1", "us-west-2"):
+            box.client("ssm", region, self._account).put_parameter(
+                Name=PASSWORD_PARAMETER, Value=password, Type="SecureString", Overwrite=True
+            )
+
+    def _run(self, run: Run) -> Execution:
+        world, design = self._world, self._designs[-1]
+        if design.password != "none" and not self._passwords:
+            self._new_password()
+        inputs = {"env": run.environment}
+        if run.release:
+            inputs["image"] = f"ami-bad-{run.failing}" if run.failing else f"ami-{run.release}"
+        path = write_project(design, self._folder / str(len(world.executions)))
+        blueprint = load(path, inputs, partial=not run.release)
+        world.box.scenario = self._calm.model_copy(update=_TROUBLES[run.trouble])
+        execution = world.start(
+            Invocation(
+                run.kind,
+                blueprint,
+                run.environment,
+                consent=["all"] if run.consent else [],
+                only=[run.only] if run.only in blueprint.steps else [],
+                interruption=run.interruption,
+                machine="elsewhere" if run.elsewhere else "here",
+            )
+        )
+        if run.overlap is None:
+            world.wait()
+            world.box.scenario = self._calm
+        else:
+            execution.judged.wait(run.overlap)
+        return execution

@@ -1,0 +1,113 @@
+"""The blueprint of a drawn project, and its files."""
+
+import json
+from pathlib import Path
+
+from phasegate.blueprints.cfn.data import Json
+from phasegate.simulator.histories import templates
+from phasegate.simulator.histories.design import Design
+
+PASSWORD_PARAMETER = "/app/password"
+OTHER_ACCOUNT = "111111111111"
+_ROLE = f"arn:aws:iam::{OTHER_ACCOUNT}:role/deploy"
+_ADDRESS = "${{ steps.db.outputs.Address }}"
+_SCRIPTS = {"boot": "run.sh", "configure": "run.sh"}
+
+
+def write_project(design: Design, folder: Path) -> Path:
+    """Returns the blueprint's path. Its inputs are `env` and `image`."""
+    folder.mkdir()
+    (folder / "run.sh").write_text("true\n")
+    steps = _steps(design)
+    for name, step in steps.items():
+        (folder / f"{name}.json").write_text(json.dumps(step["template"]))
+        # A stack keeps its name when the blueprint or its step is renamed.
+        step.setdefault("stack", f"app-${{{{ inputs.env }}}}-{name}")
+        step["template"] = f"{name}.json"
+    defaults: Json = {"capabilities": ["CAPABILITY_IAM"]}
+    if design.role:
+        defaults["role_arn"] = _ROLE
+    blueprint: Json = {
+        "version": 1,
+        "name": design.name,
+        "on_failure": design.on_failure,
+        "inputs": {"env": {}, "image": {}},
+        "defaults": defaults,
+        "steps": steps,
+        "rehearsal": {"rto": "PT1H", "region": "us-west-2"},
+    }
+    (folder / "blueprint.json").write_text(json.dumps(blueprint))
+    return folder / "blueprint.json"
+
+
+def _steps(design: Design) -> dict[str, Json]:
+    steps: dict[str, Json] = {}
+    if design.shared:
+        steps["net"] = _value(design.shared_value) | {"stack": "app-net"}
+    if design.database:
+        steps["db"] = _database(design)
+    if design.web:
+        steps[design.web_step] = _web(design)
+    if design.queues:
+        steps |= _queues(design)
+    if design.extra != "none" or not (design.web or design.queues):
+        places = {"eu-west-1": {"region": "eu-west-1"}, "another account": {"role_arn": _ROLE}}
+        steps["extra"] = _value("${{ inputs.image }}") | places.get(design.extra, {})
+    for name in sorted(steps.keys() - {"net"}) if design.shared else ():
+        steps[name]["after"] = ["net"]
+    return steps
+
+
+def _value(text: str) -> Json:
+    return {"template": templates.value(), "parameters": {"Value": text}}
+
+
+def _database(design: Design) -> Json:
+    parameters: Json = {"Image": f"ami-db{design.database_image}"}
+    if design.password != "none":
+        parameters["Password"] = {"secret": f"ssm:{PASSWORD_PARAMETER}"}
+    return {
+        "template": templates.database(design),
+        "parameters": parameters,
+        "bootstrap": {"Server": _SCRIPTS},
+    }
+
+
+def _web(design: Design) -> Json:
+    parameters = {"Image": "${{ inputs.image }}"}
+    step: Json = {"stack": "app-${{ inputs.env }}-web", "protect": design.protect}
+    if design.bootstrap:
+        bootstrap: Json = _SCRIPTS | {"wait_for_health": True}
+        if design.database:
+            bootstrap["env"] = {"DATABASE": _ADDRESS}
+        step["bootstrap"] = {"Group": bootstrap}
+    elif design.database:
+        parameters["Database"] = _ADDRESS
+    if design.database and design.password == "passed on":
+        parameters["Url"] = "${{ steps.db.outputs.Url }}"
+    rollouts = {
+        "rollout": {"batches": [1, "100%"], "signal": True},
+        "max_unavailable": {"batches": [2], "max_unavailable": 1, "signal": True},
+        "supervised policy": {},
+        "refresh policy": {},
+    }
+    if design.roll in rollouts:
+        step["rollout"] = {"Group": rollouts[design.roll]}
+    if design.gate:
+        step["ready"] = [{"target_health": "Targets"}, {"bake": "PT2M"}]
+    return step | {"template": templates.web(design, list(parameters)), "parameters": parameters}
+
+
+def _queues(design: Design) -> dict[str, Json]:
+    steps: dict[str, Json] = {"queues": {"template": templates.queues(design)}}
+    holders: dict[str, str | None] = {}
+    if design.policies == "in giver":
+        holders = {"giver": "DeleteQueue"}
+    elif design.policies == "in taker":
+        holders = {"giver": None, "taker": "AddPermission"}
+    for name, action in holders.items():
+        steps[name] = {
+            "template": templates.policy_holder(action),
+            "parameters": {"Queue": "${{ steps.queues.outputs.B }}"},
+        }
+    return {name: step | {"queue_policies": design.strategy} for name, step in steps.items()}

@@ -1,0 +1,39 @@
+"""Makes a history that goes wrong as short and plain as it can be while it still does."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+from phasegate.simulator.histories.design import Design, unusual_choices
+from phasegate.simulator.histories.events import Edit, History, Run
+from phasegate.simulator.histories.player import Result, play
+
+# What a command can do without. It keeps its kind, its environment and its release.
+_OPTIONAL = [one for one in fields(Run) if one.name not in ("kind", "environment", "release")]
+
+
+def shrink(result: Result) -> Result:
+    """A history that breaks the same rule, and no longer does if any one thing is taken out."""
+    rule = result.violations[0].rule
+    position, failures = 0, 0
+    # It goes round the simplifications, until a whole round of them has failed.
+    while failures < len(candidates := list(_simpler(result.history))):
+        position %= len(candidates)
+        tried = play(candidates[position])
+        if tried.violations and tried.violations[0].rule == rule:
+            result, failures = tried, 0
+        else:
+            position, failures = position + 1, failures + 1
+    return result
+
+
+def _simpler(history: History) -> Iterator[History]:
+    events = history.events
+    for index in range(len(events)):
+        yield replace(history, events=events[:index] + events[index + 1 :])
+    for key in unusual_choices(history.design):
+        yield replace(history, design=Edit(key, getattr(Design(), key)).apply(history.design))
+    for index, event in enumerate(events):
+        for option in _OPTIONAL if isinstance(event, Run) else ():
+            if isinstance(event, Run) and getattr(event, option.name) != option.default:
+                plainer = replace(event, **{option.name: option.default})  # type: ignore[arg-type]
+                yield replace(history, events=(*events[:index], plainer, *events[index + 1 :]))

@@ -1,0 +1,138 @@
+"""The templates of a drawn project."""
+
+from phasegate.blueprints.cfn.data import Json
+from phasegate.simulator.histories.design import Design
+
+_TEXT = {"Type": "String"}
+_SECRET = {"Type": "String", "NoEcho": True}
+_TAGS_ITSELF = "#!/bin/bash -e\nstart-app\naws ec2 create-tags --tags Key=phasegate:signal\n"
+_SIGNALS_WHEN_HEALTHY = (
+    "#!/bin/bash -e\nstart-app\naws elbv2 wait target-in-service\n"
+    "cfn-signal -e $? --stack ${AWS::StackName} --resource Group\n"
+)
+
+
+def _resource(kind: str, **properties: object) -> Json:
+    return {"Type": f"AWS::{kind}", "Properties": properties}
+
+
+def _ref(name: str) -> Json:
+    return {"Ref": name}
+
+
+def value() -> Json:
+    """A parameter `Value`, kept in SSM and given back as an output."""
+    return {
+        "Parameters": {"Value": _TEXT},
+        "Resources": {"Setting": _resource("SSM::Parameter", Type="String", Value=_ref("Value"))},
+        "Outputs": {"Value": {"Value": _ref("Value")}},
+    }
+
+
+def database(design: Design) -> Json:
+    parameters: Json = {"Image": _TEXT}
+    resources = {"Server": _resource("EC2::Instance", ImageId=_ref("Image"))}
+    outputs: Json = {"Address": {"Value": {"Fn::GetAtt": ["Server", "PrivateIp"]}}}
+    if design.table != "none":
+        name = {"Fn::Sub": f"${{AWS::StackName}}-{design.table}"}
+        resources["Table"] = _resource("DynamoDB::Table", TableName=name)
+    if design.password != "none":
+        parameters["Password"] = _SECRET
+        resources["Login"] = _resource(
+            "SecretsManager::SecretTargetAttachment", Id=_ref("Password")
+        )
+        outputs["Url"] = {"Value": {"Fn::Sub": "db://app:${Password}@db"}}
+    return {"Parameters": parameters, "Resources": resources, "Outputs": outputs}
+
+
+def web(design: Design, parameters: list[str]) -> Json:
+    """Every parameter goes into what the group launches, so a new value means a roll."""
+    launch: Json = {"ImageId": _ref("Image"), "InstanceType": "t3.micro"}
+    if tags := [{"Key": name, "Value": _ref(name)} for name in parameters if name != "Image"]:
+        launch["TagSpecifications"] = [{"ResourceType": "instance", "Tags": tags}]
+    if not design.bootstrap:
+        signals = design.roll in ("signalling policy", "replacing policy")
+        script = _SIGNALS_WHEN_HEALTHY if signals else _TAGS_ITSELF
+        launch["UserData"] = {"Fn::Base64": {"Fn::Sub": script}}
+    group = _resource(
+        "AutoScaling::AutoScalingGroup",
+        MinSize=design.size,
+        # CloudFormation's roll needs room to grow. phasegate's makes its own.
+        MaxSize=design.size + (2 if design.roll.endswith("policy") else 1),
+        **({"DesiredCapacity": design.size} if design.fixed_capacity else {}),
+        AvailabilityZones={"Fn::GetAZs": ""},
+        HealthCheckType="ELB",
+        HealthCheckGracePeriod=3600,
+        TargetGroupARNs=[_ref("Targets")],
+        LaunchTemplate={
+            "LaunchTemplateId": _ref("Launch"),
+            "Version": {"Fn::GetAtt": ["Launch", "LatestVersionNumber"]},
+        },
+    )
+    forward = {"Type": "forward", "TargetGroupArn": _ref("Targets")}
+    return {
+        "Parameters": {name: _SECRET if name == "Url" else _TEXT for name in parameters},
+        "Resources": {
+            "Launch": _resource("EC2::LaunchTemplate", LaunchTemplateData=launch),
+            "Targets": _resource("ElasticLoadBalancingV2::TargetGroup", Port=80),
+            "Balancer": _resource("ElasticLoadBalancingV2::LoadBalancer"),
+            "Listener": _resource(
+                "ElasticLoadBalancingV2::Listener",
+                LoadBalancerArn=_ref("Balancer"),
+                DefaultActions=[forward],
+            ),
+            "Group": group | {"DependsOn": "Listener"} | _policies(design),
+        },
+    }
+
+
+def _policies(design: Design) -> Json:
+    rolling = {
+        "MinInstancesInService": design.size,
+        "MaxBatchSize": 2,
+        "WaitOnResourceSignals": True,
+        "PauseTime": "PT15M",
+    }
+    if design.roll in ("signalling policy", "supervised policy"):
+        return {"UpdatePolicy": {"AutoScalingRollingUpdate": rolling}}
+    if design.roll == "replacing policy":
+        return {
+            "UpdatePolicy": {"AutoScalingReplacingUpdate": {"WillReplace": True}},
+            "CreationPolicy": {"ResourceSignal": {"Count": design.size, "Timeout": "PT15M"}},
+        }
+    if design.roll == "refresh policy":
+        preferences = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 200}
+        return {"UpdatePolicy": {"AutoScalingInstanceRefresh": {"Preferences": preferences}}}
+    return {}
+
+
+def _policy(action: str, *queues: str) -> Json:
+    statement = {"Effect": "Deny", "Principal": "*", "Action": f"sqs:{action}"}
+    return _resource(
+        "SQS::QueuePolicy",
+        Queues=list(map(_ref, queues)),
+        PolicyDocument={"Statement": [statement]},
+    )
+
+
+def queues(design: Design) -> Json:
+    """The queues A and B. B's policy may be in another stack."""
+    layouts = {
+        "one for both": {"First": _policy("PurgeQueue", "A", "B")},
+        "renamed": {"Second": _policy("DeleteQueue", "A", "B")},
+        "split": {"First": _policy("PurgeQueue", "A"), "Second": _policy("DeleteQueue", "B")},
+        "swapped": {"First": _policy("PurgeQueue", "B"), "Second": _policy("DeleteQueue", "A")},
+    }
+    policies = layouts.get(design.policies, {"First": _policy("PurgeQueue", "A")})
+    return {
+        "Resources": {"A": _resource("SQS::Queue"), "B": _resource("SQS::Queue"), **policies},
+        "Outputs": {"B": {"Value": _ref("B")}},
+    }
+
+
+def policy_holder(action: str | None) -> Json:
+    """A stack that is given a queue's URL, and has its policy if there is an `action`."""
+    resources = {"Setting": _resource("SSM::Parameter", Type="String", Value=_ref("Queue"))}
+    if action:
+        resources["Policy"] = _policy(action, "Queue")
+    return {"Parameters": {"Queue": _TEXT}, "Resources": resources}

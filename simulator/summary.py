@@ -1,0 +1,139 @@
+"""What `phasegate simulate` says of its trials, as text and as JSON. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.text import Text
+
+from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.reports.text import plain
+from phasegate.simulator.trials import UNDISTURBED, Proposal, Trial
+from phasegate.simulator.unmodelled import unmodelled
+
+_SEEDS_SHOWN = 10
+
+
+def document(proposal: Proposal, trials: Sequence[Trial]) -> dict[str, Any]:
+    """The first of `trials` is the undisturbed one."""
+    runs = [
+        {
+            "seed": trial.seed,
+            "trace": trial.trace,
+            "seconds": trial.seconds,
+            "state": trial.state,
+            "message": trial.message,
+            "events": trial.story,
+            "serving": [asdict(one) for one in trial.serving],
+        }
+        for trial in trials
+    ]
+    violations = [
+        {
+            "seed": trial.seed,
+            "invariant": one.invariant,
+            "message": one.message,
+            "replay": _replay(trial.seed),
+        }
+        for trial in trials
+        for one in trial.violations
+    ]
+    return {"runs": runs, "violations": violations, "not_modelled": _caveats(proposal, trials[0])}
+
+
+def summary_lines(proposal: Proposal, trials: Sequence[Trial]) -> Iterator[Text]:
+    undisturbed, *disturbed = trials
+    yield from _undisturbed(undisturbed)
+    if disturbed:
+        yield from _disturbed(disturbed)
+    if undisturbed.serving:
+        yield plain("\nLowest serving capacity", "bold")
+    for index, one in enumerate(undisturbed.serving):
+        line = f"  {one.group}: {one.lowest} of {one.before} undisturbed"
+        if disturbed:
+            worst = min(disturbed, key=lambda trial: trial.serving[index].lowest)
+            line += f", and {worst.serving[index].lowest} disturbed"
+            line += f" (seed {worst.seed})" if worst.serving[index].lowest < one.lowest else ""
+        yield plain(line)
+    yield from _violations(trials)
+    yield plain("\nNot modelled", "bold")
+    for caveat in _caveats(proposal, undisturbed):
+        yield plain(f"  {caveat}")
+
+
+def _undisturbed(trial: Trial) -> Iterator[Text]:
+    took = spoken(trial.seconds)
+    if trial.state != "succeeded":
+        yield plain(f"Even undisturbed, the change ends {_words(trial.state)} after {took}:", "red")
+        yield plain(f"  {trial.message}")
+    elif trial.changed_stacks:
+        yield plain(f"The change takes {took}. It changes {', '.join(trial.changed_stacks)}.")
+    else:
+        yield plain(f"The deploy takes {took}, and changes no stack.", "yellow")
+
+
+def _disturbed(trials: Sequence[Trial]) -> Iterator[Text]:
+    if len(trials) == 1:
+        yield plain(f"Seed {trials[0].seed}, trace {trials[0].trace}")
+        yield from (plain(f"  {line}") for line in (*trials[0].story, trials[0].message) if line)
+        return
+    for is_failing, title in enumerate(("kills, stops and faults", "a failing new image")):
+        states = Counter(
+            _ending(one) for one in trials if bool(one.disturbance.failing) == is_failing
+        )
+        if states:
+            ends = ", ".join(f"{count} {state}" for state, count in states.most_common())
+            yield plain(f"With {title}: {ends}.")
+
+
+def _violations(trials: Sequence[Trial]) -> Iterator[Text]:
+    found: dict[tuple[str, str], list[Trial]] = defaultdict(list)
+    for trial in trials:
+        for violation in trial.violations:
+            found[violation.invariant, violation.message].append(trial)
+    if not found:
+        runs = "1 run" if len(trials) == 1 else f"{len(trials)} runs"
+        yield plain(f"\nNo violation in {runs}.", "green")
+    for (invariant, message), (first, *others) in found.items():
+        yield plain(f"\nViolation of {invariant}: {message}", "bold red")
+        yield plain(f"  Seed {first.seed}: {' '.join(first.story)}")
+        yield plain(f"  To replay it, run this command with {_replay(first.seed)}")
+        if others:
+            seeds = ", ".join(str(one.seed) for one in others[:_SEEDS_SHOWN])
+            more = f" and {len(others) - _SEEDS_SHOWN} more" if others[_SEEDS_SHOWN:] else ""
+            yield plain(f"  Other seeds: {seeds}{more}")
+
+
+def _caveats(proposal: Proposal, undisturbed: Trial) -> list[str]:
+    caveats = list(unmodelled(proposal.blueprint, undisturbed.stand_ins))
+    if proposal.earlier is None:
+        caveats.append("Nothing is deployed beforehand, so no capacity is at stake. See --from.")
+    elif not _stacks(proposal.earlier) & _stacks(proposal.blueprint):
+        caveats.append("The earlier state has none of the change's stacks. See --from-input.")
+    for one in undisturbed.serving:
+        if not one.before:
+            caveats.append(
+                f"{one.group} does not serve before the change, so it has nothing to lose."
+            )
+    if undisturbed.serving and not undisturbed.new_images:
+        caveats.append("The change launches no new image, so no run has one that fails.")
+    return caveats
+
+
+def _stacks(blueprint: Blueprint) -> set[str]:
+    return {step.stack for step in blueprint.steps.values() if step.stack}
+
+
+def _replay(seed: int) -> str:
+    return "--runs 0" if seed == UNDISTURBED else f"--seed {seed} --runs 1"
+
+
+def _ending(trial: Trial) -> str:
+    is_by_choice = trial.disturbance.gives_up and trial.story[1:] and trial.state == "rolled_back"
+    return "rolled back by choice" if is_by_choice else _words(trial.state)
+
+
+def _words(state: str) -> str:
+    return state.replace("_", " ")

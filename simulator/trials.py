@@ -1,0 +1,199 @@
+"""The runs behind `phasegate simulate`: one change from one earlier state, calm or disturbed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.runtime import chance, clock
+from phasegate.sandbox.judge.case import Violation
+from phasegate.sandbox.records import StandIn
+from phasegate.sandbox.scenario import Behaviour, Scenario
+from phasegate.simulator.conditions import FLAKY_API, Failing
+from phasegate.simulator.interruptions import Among, Interruption
+from phasegate.simulator.unmodelled import outside_alarms
+from phasegate.simulator.world import Invocation, World, open_world
+
+UNDISTURBED = 0
+# After the earlier state is deployed, its instances get this long to become healthy.
+_SETTLING_SECONDS = 3600.0
+# How long it takes until a person runs the command again.
+_ABSENCES = (10, 60, 300)
+_MOST_RERUNS = 5
+_UNFINISHED = ("killed", "stopped", "rolling_back", "locked")
+_OUTSIDE = (
+    "What the blueprint expects to exist in the account goes under `existing` in a --scenario."
+)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """The change to simulate."""
+
+    blueprint: Blueprint
+    earlier: Blueprint | None
+    scenario: Scenario
+    region: str
+    consent: Sequence[str] = ()
+    on_failure: Literal["stop", "rollback"] | None = None
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    interruption: Interruption | None = None
+    flaky: bool = False
+    failing: Failing | None = None
+    # After an interruption: the seconds until someone notices, and whether they then roll back.
+    absence: float = 0.0
+    gives_up: bool = False
+
+
+@dataclass(frozen=True)
+class Serving:
+    """How many instances of a group that existed before the change were serving."""
+
+    group: str
+    before: int
+    lowest: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    seed: int
+    disturbance: Disturbance
+    trace: str
+    seconds: float
+    state: str
+    message: str
+    story: list[str]
+    violations: list[Violation]
+    serving: list[Serving]
+    # What the first command did, from which other trials choose where to interrupt it.
+    counts: dict[Among, int]
+    changed_stacks: list[str]
+    new_images: list[str]
+    stand_ins: list[StandIn]
+
+
+def disturbance_for(seed: int, undisturbed: Trial) -> Disturbance:
+    """Every third seed, from 1, has a failing image. Every other one has a flaky API."""
+    random, failing = chance.seeded(f"disturbance {seed}"), None
+    if undisturbed.new_images and seed % 3 == 1:
+        failing = get_args(Failing)[seed // 3 % len(get_args(Failing))]
+    interruption = None
+    if not failing or random.random() < 0.4:
+        among = random.choice([one for one, count in undisturbed.counts.items() if count])
+        interruption = Interruption(
+            "kill" if random.random() < 0.8 else "stop",
+            "before" if random.random() < 0.5 else "after",
+            among,
+            random.randrange(undisturbed.counts[among]),
+        )
+    gives_up = random.random() < 0.25
+    return Disturbance(interruption, seed % 2 == 0, failing, random.choice(_ABSENCES), gives_up)
+
+
+def try_undisturbed(proposal: Proposal, check: Callable[[], None]) -> Trial:
+    """Raises InputError if the earlier state cannot be set up, or if a deploy would be refused."""
+    return _try(proposal, UNDISTURBED, Disturbance(), (), check)
+
+
+def try_disturbed(
+    proposal: Proposal, seed: int, undisturbed: Trial, check: Callable[[], None]
+) -> Trial:
+    return _try(proposal, seed, disturbance_for(seed, undisturbed), undisturbed.new_images, check)
+
+
+def _try(
+    proposal: Proposal,
+    seed: int,
+    disturbance: Disturbance,
+    images: Sequence[str],
+    check: Callable[[], None],
+) -> Trial:
+    scenario = proposal.scenario.model_copy(update={"seed": proposal.scenario.seed + seed})
+    with open_world(seed, scenario, proposal.region, check) as world:
+        _set_up(world, proposal)
+        before = {one: one.restart_count() for one in world.judge.case.groups.values() if one.group}
+        first, began = len(world.executions), clock.now()
+        world.box.scenario = _disturbed(scenario, disturbance, images)
+        story = _make_the_change(world, proposal, disturbance)
+
+        refusal = world.executions[first].process.outcome.exception()
+        if seed == UNDISTURBED and isinstance(refusal, InputError):
+            raise refusal
+        timeline, last = world.box.timeline, world.executions[-1].command
+        launches = [moment for moment in timeline if moment.what == "launch"]
+        old_images = {moment.detail for moment in launches if moment.time < began}
+        operations = (one for one in timeline if one.kind == "operation" and one.time >= began)
+        return Trial(
+            seed,
+            disturbance,
+            world.trace(),
+            round(clock.now() - began, 3),
+            last.reported,
+            last.message,
+            story,
+            list(world.violations),
+            [Serving(str(one), count, one.lowest) for one, count in before.items()],
+            dict(sorted(world.executions[first].process.tripwire.counts.items())),
+            sorted({moment.stack for moment in operations}),
+            sorted({moment.detail for moment in launches} - old_images),
+            world.box.stand_ins,
+        )
+
+
+def _set_up(world: World, proposal: Proposal) -> None:
+    """Make the earlier state, free of faults. What goes wrong on the way is not the change's."""
+    world.box.scenario = world.box.scenario.model_copy(update={"faults": []})
+    for blueprint in filter(None, (proposal.earlier, proposal.blueprint)):
+        for account, region, alarm in outside_alarms(blueprint):
+            cloudwatch = world.box.client("cloudwatch", region or world.region, account)
+            cloudwatch.put_metric_alarm(
+                AlarmName=alarm, EvaluationPeriods=1, ComparisonOperator="GreaterThanThreshold"
+            )
+    if proposal.earlier:
+        command = world.run(Invocation("deploy", proposal.earlier, on_failure="stop")).command
+        if command.reported != "succeeded":
+            message = f"The earlier state could not be set up. {command.message}"
+            raise InputError(Problem("--from", None, message, _OUTSIDE))
+        clock.sleep(_SETTLING_SECONDS)
+        world.violations.clear()
+
+
+def _disturbed(scenario: Scenario, disturbance: Disturbance, images: Sequence[str]) -> Scenario:
+    instances = dict(scenario.instances)
+    for image in images if disturbance.failing else ():
+        instances[image] = instances.get(image, Behaviour()).model_copy(
+            update={"fail": disturbance.failing}
+        )
+    faults = [*scenario.faults, *(FLAKY_API if disturbance.flaky else ())]
+    return scenario.model_copy(update={"instances": instances, "faults": faults})
+
+
+def _make_the_change(world: World, proposal: Proposal, disturbance: Disturbance) -> list[str]:
+    """Deploy, and do what a person would until the run has ended. Returns that in words."""
+    asked = Invocation(
+        "deploy", proposal.blueprint, consent=proposal.consent, on_failure=proposal.on_failure
+    )
+    execution = world.run(replace(asked, interruption=disturbance.interruption))
+    details = {
+        f"with a new image that fails ({disturbance.failing})": disturbance.failing,
+        "under a flaky API": disturbance.flaky,
+        str(disturbance.interruption): execution.process.tripwire.tripped_at,
+    }
+    opening = ", ".join(["Deploy", *(text for text, applies in details.items() if applies)])
+    story = [f"{opening}: {execution.ending}."]
+    changes = (one for each in world.judge.case.changes.values() for one in each)
+    if disturbance.gives_up and any(change.command is execution.command for change in changes):
+        asked = replace(asked, kind="rollback")
+    for _ in range(_MOST_RERUNS):
+        if execution.command.reported not in _UNFINISHED:
+            break
+        clock.sleep(disturbance.absence)
+        execution = world.run(asked)
+        verb = "roll back" if asked.kind == "rollback" else "deploy again"
+        story.append(f"After {spoken(disturbance.absence)}, {verb}: {execution.ending}.")
+    return story

@@ -1,0 +1,181 @@
+"""One simulated world: a sandbox, a store, the commands that run there, and their judge."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from traceback import format_exception
+from typing import Literal
+
+from phasegate.blueprints.gates.base import Verdict
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.problems import InputError
+from phasegate.flows.commands.deploy import deploy
+from phasegate.flows.commands.destroy import destroy
+from phasegate.flows.commands.rehearse import rehearse
+from phasegate.flows.commands.rollback import rollback
+from phasegate.runtime import clock
+from phasegate.runtime.threads import Future, in_background
+from phasegate.runtime.virtual import VirtualRuntime
+from phasegate.sandbox.judge.case import Violation
+from phasegate.sandbox.judge.commands import Command, Kind
+from phasegate.sandbox.judge.judge import Judge
+from phasegate.sandbox.scenario import Scenario
+from phasegate.sandbox.virtual import VirtualSandbox
+from phasegate.simulator.interruptions import Interruption
+from phasegate.simulator.processes import EngineProcess, Killed
+from phasegate.simulator.stores import MemoryStore
+from phasegate.tasks.control.errors import Locked, Stopped
+from phasegate.tasks.run.host import Host, Question
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.state.records import RunRecord
+
+# A command that is still running after this long counts as hung.
+_LONGEST_COMMAND = 14 * 24 * 3600.0
+# While commands run, the caller is asked this often, in virtual seconds, whether to go on.
+_CHECK_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A command line, with `--yes`, and what befalls its process."""
+
+    kind: Kind
+    blueprint: Blueprint
+    environment: str = "this environment"
+    consent: Sequence[str] = ()
+    only: Sequence[str] = ()
+    on_failure: Literal["stop", "rollback"] | None = None
+    interruption: Interruption | None = None
+    # A dead holder's lock is free at once on its own machine, and elsewhere when its lease ends.
+    machine: str = ""
+
+
+@dataclass(frozen=True)
+class Execution:
+    command: Command
+    process: EngineProcess[RunRecord]
+    judged: Future[None]
+
+    @property
+    def ending(self) -> str:
+        """Such as `succeeded`, or `killed at execute_change_set`."""
+        where, state = self.process.tripwire.tripped_at, self.command.reported.replace("_", " ")
+        return f"{state} at {where}" if where else state
+
+
+class _ApprovingHost(Host):
+    def ask(self, question: Question) -> Verdict:
+        return Verdict("passed", "taken as approved in a simulation")
+
+
+class World:
+    def __init__(
+        self, runtime: VirtualRuntime, scenario: Scenario, region: str, check: Callable[[], None]
+    ) -> None:
+        self._runtime, self.region, self._check = runtime, region, check
+        self.box = VirtualSandbox(runtime, scenario)
+        self.store = MemoryStore()
+        self.judge = Judge(self.box.cloud)
+        self.executions: list[Execution] = []
+
+    @property
+    def violations(self) -> list[Violation]:
+        return self.judge.case.violations
+
+    def trace(self) -> str:
+        """A digest of every call so far, with its time, parameters and outcome."""
+        return hashlib.sha256(repr(self.box.calls).encode()).hexdigest()[:16]
+
+    def start(self, asked: Invocation) -> Execution:
+        name, judge = f"command {len(self.executions) + 1}", self.judge
+        command = Command(
+            name,
+            asked.kind,
+            asked.environment,
+            asked.blueprint,
+            self.box.account,
+            self.region,
+            asked.consent,
+            asked.only,
+        )
+        options = Options(
+            _ApprovingHost(),
+            [lambda event: judge.shown(command, event.text)],
+            allow_data_loss=asked.consent,
+            on_failure=asked.on_failure,
+            sandboxed=True,
+        )
+        process: EngineProcess[RunRecord] = EngineProcess(
+            self._runtime,
+            self.box,
+            self.store,
+            options,
+            name=name,
+            region=self.region,
+            interruption=asked.interruption,
+            witness=partial(judge.stored, command),
+        )
+        judge.start(command)
+        outcome = process.start(partial(_engine, asked), asked.machine)
+        judged = in_background(name, lambda: judge.end(command, *_report(outcome)))
+        self.executions.append(Execution(command, process, judged))
+        return self.executions[-1]
+
+    def run(self, asked: Invocation) -> Execution:
+        execution = self.start(asked)
+        self.wait()
+        return execution
+
+    def wait(self) -> None:
+        """Let time pass until every command has ended and been judged."""
+        for execution in self.executions:
+            while not execution.judged.wait(_CHECK_SECONDS):
+                self._check()
+                if clock.now() - execution.command.started > _LONGEST_COMMAND:
+                    execution.process.kill(_Hung())
+            execution.judged.result()
+        if self.judge.errors:
+            raise self.judge.errors[0]
+
+
+@contextmanager
+def open_world(
+    seed: int,
+    scenario: Scenario,
+    region: str = "us-east-1",
+    check: Callable[[], None] = lambda: None,
+) -> Iterator[World]:
+    """`check` is called now and then, and may raise to give up."""
+    with VirtualRuntime(seed) as runtime:
+        yield World(runtime, scenario, region, check)
+
+
+class _Hung(Killed):
+    pass
+
+
+def _engine(asked: Invocation, options: Options) -> RunRecord:
+    if asked.kind == "destroy":
+        return destroy(asked.blueprint, options, asked.only)
+    command = {"deploy": deploy, "rollback": rollback, "rehearse": rehearse}[asked.kind]
+    return command(asked.blueprint, options)
+
+
+def _report(outcome: Future[RunRecord]) -> tuple[str, str]:
+    """What the user would be told once the command has ended: a state, and a message."""
+    error = outcome.exception()
+    if error is None:
+        return outcome.result().state, outcome.result().message
+    words = {
+        _Hung: "hung",
+        Killed: "killed",
+        InputError: "refused",
+        Locked: "locked",
+        Stopped: "stopped",
+    }
+    for kind, word in words.items():
+        if isinstance(error, kind):
+            return word, str(error)
+    return "crashed", "".join(format_exception(error, limit=-1))
