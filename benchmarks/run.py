@@ -187,7 +187,28 @@ def start(api: Api) -> Iterator[Row]:
         yield f"Embedded server, {label}", told, "", "first output in 1 s", first <= 1
 
 
-GROUPS = {group.__name__: group for group in (tiers, graph, throttled, roll, scale, start)}
+def histories(api: Api) -> Iterator[Row]:
+    # This imports Prefect, which the other groups should not have in their process.
+    from phasegate.simulator.histories.generator import draw_history
+    from phasegate.simulator.histories.player import play
+
+    cpu, began = time.process_time(), time.monotonic()
+    results = [play(draw_history(seed)) for seed in range(200)]
+    cpu = (time.process_time() - cpu) / len(results)
+    speed = sum(result.seconds for result in results) / (time.monotonic() - began)
+    commands = sum(result.commands for result in results) / len(results)
+    yield (
+        "200 random histories, in virtual time",
+        f"{cpu:.2f} s of CPU for {commands:.1f} commands; {speed:,.0f} x real time",
+        "",
+        "2 s; 500 x",
+        cpu < 2 and speed >= 500,
+    )
+
+
+GROUPS = {
+    group.__name__: group for group in (tiers, graph, throttled, roll, scale, start, histories)
+}
 
 
 def main(names: Sequence[str]) -> int:

@@ -5,6 +5,7 @@ runs the sandbox, takes over. When nothing is ready, the loop's clock jumps to i
 """
 
 import asyncio
+import math
 import selectors
 from collections.abc import Callable
 from contextlib import suppress
@@ -43,7 +44,8 @@ class _Selector(selectors.SelectSelector):
     def select(self, timeout: float | None = None) -> list[Any]:
         if timeout is None:
             raise Deadlock(Deadlock.__doc__)
-        self.now += timeout
+        # The loop runs a timer only once it is overdue, and rounding could leave it just short.
+        self.now = math.nextafter(self.now + timeout, math.inf)
         return []
 
 

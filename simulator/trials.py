@@ -186,7 +186,7 @@ def _make_the_change(world: World, proposal: Proposal, disturbance: Disturbance)
     }
     opening = ", ".join(["Deploy", *(text for text, applies in details.items() if applies)])
     story = [f"{opening}: {execution.ending}."]
-    changes = (one for each in world.judge.case.changes.values() for one in each)
+    changes = world.judge.case.all_changes()
     if disturbance.gives_up and any(change.command is execution.command for change in changes):
         asked = replace(asked, kind="rollback")
     for _ in range(_MOST_RERUNS):

@@ -35,7 +35,7 @@ def pin(
 @task(name="phasegate-phase-release")
 def release(move: Move, old: DeployedPolicies, final: Desired, change_stack: StackChange) -> Stack:
     """Drop the retained policies from the stack. Their queues keep the documents."""
-    keeps: dict[str, Queues] = dict.fromkeys(move.migration.release, frozenset())
+    keeps: dict[str, Queues] = dict.fromkeys(sorted(move.migration.release), frozenset())
     return change_stack(_letting_go(move, old, final, keeps, ("retain",)))
 
 

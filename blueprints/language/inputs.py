@@ -86,7 +86,7 @@ def _checked(value: Any, declared: Input) -> Any:
     return value
 
 
-def read_pairs(pairs: Iterable[str]) -> dict[str, object]:
+def read_pairs(pairs: Iterable[str], flag: str = "--input") -> dict[str, object]:
     """The inputs in `name=value` arguments. The last one for a name wins."""
     values: dict[str, object] = {}
     problems = []
@@ -95,7 +95,8 @@ def read_pairs(pairs: Iterable[str]) -> dict[str, object]:
         if equals and name.strip():
             values[name.strip()] = value
         else:
-            problems.append(Problem("--input", None, f"Found '{pair}'.", "Write -i name=value."))
+            remedy = f"Write {'-i' if flag == '--input' else flag} name=value."
+            problems.append(Problem(flag, None, f"Found '{pair}'.", remedy))
     if problems:
         raise InputError(*problems)
     return values

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
+from phasegate.blueprints.problems import InputError, Problem
 from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AllowDataLoss,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from phasegate.simulator.trials import Proposal, Trial
 
 _MOST_RUNS = 10_000
+_FROM_INPUTS = "Its inputs are given with --from-input."
 FromInputs = Annotated[
     list[str] | None, Parameter(negative=(), allow_leading_hyphen=True, json_list=False)
 ]
@@ -61,6 +63,7 @@ def simulate(
     on_failure
         Overrides the blueprint's on_failure.
     """
+    from phasegate.blueprints.language.inputs import read_pairs
     from phasegate.blueprints.language.loader import load
     from phasegate.sandbox.isolation import forget_aws_settings
     from phasegate.sandbox.scenario import load_scenario
@@ -70,7 +73,9 @@ def simulate(
     loaded = load(blueprint, given)
     earlier = None
     if from_ or from_input:
-        earlier = _read_earlier(from_ or blueprint, read_inputs(from_input, None), given)
+        earlier = _read_earlier(
+            from_ or blueprint, read_pairs(from_input or [], "--from-input"), given
+        )
     times, region = realistic(load_scenario(scenario) if scenario else None), default_region()
     forget_aws_settings()
 
@@ -93,7 +98,12 @@ def _read_earlier(path: Path, own: dict[str, object], of_change: dict[str, objec
     from phasegate.blueprints.language.loader import load, required_inputs
 
     required = required_inputs(path)
-    return load(path, {name: value for name, value in of_change.items() if name in required} | own)
+    inherited = {name: value for name, value in of_change.items() if name in required}
+    try:
+        return load(path, inherited | own)
+    except InputError as error:
+        context = Problem("--from", None, "The earlier state cannot be read.", _FROM_INPUTS)
+        raise InputError(context, *error.problems) from None
 
 
 def _try_all(proposal: "Proposal", seeds: range) -> "list[Trial]":

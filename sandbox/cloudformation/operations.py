@@ -268,7 +268,7 @@ async def _delete_resources(
         stack.set_status(f"{operation}_FAILED", _failure_summary(stack, failed))
         return
     if undo := stack.undo:  # An update that never finished has left its replaced resources.
-        replaced = [old for name in undo.replaced if (old := undo.before[name])]
+        replaced = [old for name in sorted(undo.replaced) if (old := undo.before[name])]
         await remove_all(replaced + undo.discarded, discard)
     publish(stack, [])
     stack.imports, stack.undo = set(), None

@@ -187,7 +187,7 @@ def check_exports(stack: Stack, outputs: list[Json]) -> None:
         if wanted.get(name) != value and (users := importers(stack.region, name)):
             verb = "updated" if name in wanted else "deleted"
             raise Failure(f"Export {name} cannot be {verb} as it is in use by {', '.join(users)}")
-    for name in wanted.keys() - held.keys():
+    for name in sorted(wanted.keys() - held.keys()):
         if taken := exports_of(stack.region).get(name):
             owner = taken[0].split("/")[1]
             raise Failure(f"Export with name {name} is already exported by stack {owner}")

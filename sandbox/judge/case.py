@@ -107,6 +107,13 @@ class Case:
         commands = reversed(self.commands.values())
         return [one for one in commands if one.has_deployed and place in one.steps]
 
+    def commands_of(self, run: str) -> list[Command]:
+        """Those that have worked in one run's record, oldest first."""
+        return [one for one in self.commands.values() if one.run == run]
+
+    def all_changes(self) -> list[Change]:
+        return [one for changes in self.changes.values() for one in changes]
+
     def is_disturbed(self, place: StackPlace, command: Command) -> bool:
         """Whether someone else has changed the stack or its instances since the command began."""
         touches = self._touched[place].items()

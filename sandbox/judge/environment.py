@@ -49,7 +49,7 @@ class Environment(Invariant):
         return ""
 
     def on_output(self, command: Command, where: str, text: str) -> None:
-        owner = next(one for one in self.case.commands.values() if one.run == command.run)
+        owner = self.case.commands_of(command.run)[0]
         if command.run and owner.environment != command.environment:
             self.report(
                 "foreign-run", f"{_describe(command)} took over a run of {owner.environment}."

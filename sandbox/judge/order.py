@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.language.values import references
+from phasegate.sandbox.cloudformation.model import Stack
 from phasegate.sandbox.judge.case import place_of
 from phasegate.sandbox.judge.commands import Command, StackPlace
 from phasegate.sandbox.judge.invariant import Invariant
@@ -22,7 +23,7 @@ class Order(Invariant):
             return
         step = actor.steps[place_of(stack)]
         if moment.what == "delete" and not actor.going_forward:
-            self._check_deletion(actor, step, place_of(stack))
+            self._check_deletion(actor, step, stack)
         elif not actor.going_forward or actor.ended:
             return
         elif moment.what in ("create", "update"):
@@ -39,16 +40,17 @@ class Order(Invariant):
             if not is_disturbed and (reason := shortfall(self.case, command, step)):
                 self.report(code, f"{what} before {step} was ready: {reason}.")
 
-    def _check_deletion(self, command: Command, step: str, place: StackPlace) -> None:
-        deleted = self.case.stack_at(place)
-        for name, other in command.places.items():
-            dependent = self.case.stack_at(other)
-            if deleted and deleted.ever_stable and dependent and dependent.ever_stable:
-                # Only a dependent that was deployed on top of it can be using it.
-                deploys = self.case.deploys_of(other)
-                uses_it = all(_depends(one, other, place) for one in deploys)
-                if uses_it and step in command.blueprint.upstream(name):
-                    self.report("delete", f"{place.stack} was deleted before {other.stack}.")
+    def _check_deletion(self, command: Command, step: str, deleted: Stack) -> None:
+        for name, place in command.places.items():
+            dependent = self.case.stack_at(place)
+            if not dependent or step not in command.blueprint.upstream(name):
+                continue
+            # A stack that was ever deployed without this one is not known to need it.
+            needs_it = dependent.created > deleted.created and all(
+                _depends(one, place, place_of(deleted)) for one in self.case.deploys_of(place)
+            )
+            if needs_it and deleted.ever_stable and dependent.ever_stable:
+                self.report("delete", f"{deleted.name} was deleted before {dependent.name}.")
 
 
 def _needs(command: Command, step: str) -> set[str]:

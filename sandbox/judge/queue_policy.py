@@ -59,7 +59,7 @@ class QueuePolicy(Invariant):
         if actor.kind != "deploy" or _allows_a_gap(actor):
             return
         # Going back may take off a policy that the same run has added.
-        first = next(one for one in self.case.commands.values() if one.run == actor.run)
+        first = self.case.commands_of(actor.run)[0]
         is_wanted = any(url in self._wanted(actor, step) for step in actor.places)
         if is_wanted and url in self._covered_at_start[first]:
             self.report(

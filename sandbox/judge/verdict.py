@@ -2,18 +2,22 @@
 
 import json
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from phasegate.blueprints.bootstrap.names import GENERATION
-from phasegate.blueprints.language.values import Late
+from phasegate.blueprints.language.values import references
 from phasegate.sandbox.cloudformation.definitions import is_no_echo
 from phasegate.sandbox.cloudformation.model import Definition, Stack
 from phasegate.sandbox.faults import is_read
 from phasegate.sandbox.fleet.instances import instances_in
-from phasegate.sandbox.judge.case import DEPLOYED, Case, Change
+from phasegate.sandbox.judge.case import DEPLOYED, Case, place_of
 from phasegate.sandbox.judge.commands import Command, StackPlace
 from phasegate.sandbox.judge.invariant import Invariant
 from phasegate.sandbox.judge.wishes import differing_resources, shortfall, wanted_parameters
 from phasegate.sandbox.records import Moment
+
+# The code of a rule, and how the cloud contradicts the report.
+Finding = tuple[str, str]
 
 
 class Verdict(Invariant):
@@ -41,7 +45,7 @@ class Verdict(Invariant):
         for code, finding in self._findings(command):
             self.report(code, f"{claim}, but {finding}.")
 
-    def _findings(self, command: Command) -> Iterator[tuple[str, str]]:
+    def _findings(self, command: Command) -> Iterator[Finding]:
         match command.kind, command.reported:
             case _, "refused" | "locked":
                 yield from self._check_nothing_changed(command)
@@ -57,129 +61,107 @@ class Verdict(Invariant):
         if command.has_deployed and command.reported in ("failed", "rolled_back"):
             yield from self._check_something_failed(command)
 
-    def _changes(self) -> list[Change]:
-        changes = (one for changes in self.case.changes.values() for one in changes)
-        return sorted(changes, key=lambda one: one.time)
-
     def _undisturbed(self, command: Command) -> dict[str, StackPlace]:
         places = command.places.items()
         return {step: one for step, one in places if not self.case.is_disturbed(one, command)}
 
-    def _check_nothing_changed(self, command: Command) -> Iterator[tuple[str, str]]:
-        for change in self._changes():
+    def _check_nothing_changed(self, command: Command) -> Iterator[Finding]:
+        for change in self.case.all_changes():
             if change.command is command:
                 yield "changed", f"it has changed {change.stack.name}"
 
-    def _check_deployed(self, command: Command) -> Iterator[tuple[str, str]]:
+    def _check_deployed(self, command: Command) -> Iterator[Finding]:
         for step in self._undisturbed(command):
             if reason := shortfall(self.case, command, step):
                 yield "not-deployed", reason
 
-    def _check_destroyed(self, command: Command) -> Iterator[tuple[str, str]]:
+    def _check_destroyed(self, command: Command) -> Iterator[Finding]:
         for step, place in self._undisturbed(command).items():
             is_meant = step in (command.only or [step]) and place not in command.kept
             if is_meant and self.case.stack_at(place):
                 yield "not-destroyed", f"{place.stack} is still there"
 
-    def _check_right_run(self, command: Command) -> Iterator[tuple[str, str]]:
+    def _check_right_run(self, command: Command) -> Iterator[Finding]:
         """A rollback undoes the environment's last deploy that changed something."""
-        first = next(one for one in self.case.commands.values() if one.run == command.run)
-        for change in self._changes():
-            by = change.command
-            is_later = by and by.environment == command.environment and by.started > first.started
-            if (
-                is_later
-                and change.forward
-                and change.run != command.run
-                and change.time < command.started
-            ):
-                yield (
-                    "wrong-run",
-                    f"it undid an older deploy than the last one of {change.stack.name}",
-                )
+        began = self.case.commands_of(command.run)[0].started
+        for change in self.case.all_changes():
+            deploy = change.command if change.forward and change.run != command.run else None
+            is_ours = deploy and deploy.environment == command.environment
+            if deploy and is_ours and began < deploy.started < command.started:
+                yield "wrong-run", f"it undid an older deploy than the last of {change.stack.name}"
 
-    def _check_restored(self, command: Command) -> Iterator[tuple[str, str]]:
+    def _check_restored(self, command: Command) -> Iterator[Finding]:
         for place, changes in list(self.case.changes.items()):
-            runs = [change.run for change in changes]
-            if command.run not in runs or place in command.kept:
+            since = list(dropwhile(lambda change: change.run != command.run, changes))
+            # With others' changes in between, there is no one state to go back to.
+            if {change.run for change in since} != {command.run} or place in command.kept:
                 continue
-            since = changes[runs.index(command.run) :]
             stack, before = self.case.stack_at(place), since[0].before
-            if any(change.run != command.run for change in since):
-                continue  # With others' changes in between, there is no one state to go back to.
             if before is None:
                 if stack and stack.ever_stable:
                     yield "not-restored", f"{place.stack}, which the run created, is still there"
             elif stack is None:
                 yield "not-restored", f"{place.stack} is gone"
-            elif reason := next(self._differences(command, place, stack, before), ""):
+            elif reason := next(self._differences(command, stack, before), ""):
                 yield "not-restored", reason
 
-    def _differences(
-        self, command: Command, place: StackPlace, stack: Stack, before: Definition
-    ) -> Iterator[str]:
+    def _differences(self, command: Command, stack: Stack, before: Definition) -> Iterator[str]:
         if stack.status not in DEPLOYED:
             yield f"{stack.name} is {stack.status}"
         for name in differing_resources(stack.definition.original, before.original):
             yield f"{name} of {stack.name} is not as it was"
-        dead = self._dead_addresses(place)
-        for name, value in before.parameters.items():
-            # A secret cannot be put back, and an address may have had to move on.
-            is_exempt = (
-                is_no_echo(before.original.parameters[name])
-                or name.startswith(GENERATION)
-                or value in dead
-            )
-            if (
-                not is_exempt
-                and stack.definition.parameters.get(name) != value
-                and not self._is_upstreams(command, place, name, stack)
-            ):
+        addresses = set(self._present_addresses(command.run, place_of(stack)))
+        for name, old in before.parameters.items():
+            # A secret cannot be put back, and a generation is phasegate's own to choose.
+            if is_no_echo(before.original.parameters[name]) or name.startswith(GENERATION):
+                continue
+            value = stack.definition.parameters.get(name)
+            if value != old and (name, value) not in addresses:
                 yield f"the parameter {name} of {stack.name} is not as it was"
 
-    def _is_upstreams(self, command: Command, place: StackPlace, name: str, stack: Stack) -> bool:
-        """Whether the parameter comes from another step, and holds that step's present value."""
-        step = command.steps.get(place)
-        if step is None or not isinstance(command.blueprint.steps[step].parameters.get(name), Late):
-            return False
-        return wanted_parameters(self.case, command, step).get(
-            name
-        ) == stack.definition.parameters.get(name)
+    def _present_addresses(self, run: str, place: StackPlace) -> Iterator[tuple[str, str]]:
+        """The parameters that come from other steps, with the values that those have now.
 
-    def _dead_addresses(self, place: StackPlace) -> set[str]:
-        instances = instances_in(self.case.cloud.region(place.account, place.region)).values()
-        return {one.private_ip for one in instances if one.state == "terminated"}
+        Going back makes a replaced resource yet again, so its old address cannot be restored.
+        """
+        for deploy in self.case.commands_of(run):
+            if deploy.has_deployed and (step := deploy.steps.get(place)):
+                written = deploy.blueprint.steps[step].parameters
+                wanted = wanted_parameters(self.case, deploy, step).items()
+                yield from (
+                    (name, value) for name, value in wanted if any(references(written[name]))
+                )
 
-    def _check_addresses(self, command: Command) -> Iterator[tuple[str, str]]:
-        """Nothing is left pointing at an instance that the run has replaced."""
+    def _check_addresses(self, command: Command) -> Iterator[Finding]:
+        """Nothing is left pointing at an instance that has been replaced."""
         for place in self._undisturbed(command).values():
-            stack, dead = self.case.stack_at(place), self._dead_addresses(place)
-            held = {}
-            if stack:
-                held[stack.name] = [
-                    *stack.definition.parameters.values(),
-                    *stack.definition.tags.values(),
-                ]
-            for account in self.case.groups_at(place):
-                members = account.group.members if account.group else []
-                held[str(account)] = [
-                    value for one in members for value in self._variables.get(one.id, {}).values()
-                ]
-            for holder, values in held.items():
-                if not dead.isdisjoint(values):
+            instances = instances_in(self.case.cloud.region(place.account, place.region)).values()
+            dead = {one.private_ip for one in instances if one.state == "terminated"}
+            for holder, value in self._values_in_use(command, place):
+                if value in dead:
                     yield "dead-address", f"{holder} holds the address of a terminated instance"
 
-    def _check_something_failed(self, command: Command) -> Iterator[tuple[str, str]]:
+    def _values_in_use(self, command: Command, place: StackPlace) -> Iterator[tuple[str, str]]:
+        """Each with its holder. A literal is left out: it could equal an address by chance."""
+        step, stack = command.blueprint.steps[command.steps[place]], self.case.stack_at(place)
+        if stack is None:
+            return
+        held = (step.parameters, stack.definition.parameters), (step.tags, stack.definition.tags)
+        for written, live in held:
+            yield from (
+                (stack.name, live[key]) for key in live if any(references(written.get(key)))
+            )
+        for account in self.case.groups_at(place):
+            for instance in account.group.members if account.group else ():
+                variables = self._variables.get(instance.id, {})
+                yield from ((str(account), value) for value in variables.values())
+
+    def _check_something_failed(self, command: Command) -> Iterator[Finding]:
         """Doubt is not failure: a read that is refused must stop a run, and not fail it."""
         cloud = self.case.cloud
-        refused = [
-            call.action
-            for call in cloud.calls
-            if call.origin == command.name and call.fault == "denied" and is_read(call.action)
-        ]
-        launched = (one for region in cloud.regions for one in instances_in(region).values())
-        is_all_well = self._last_failure < command.started and not any(
-            one.behaviour.fail for one in launched
-        )
-        if refused and is_all_well:
-            yield "doubt", f"nothing failed apart from a refused {refused[0]}"
+        instances = (one for region in cloud.regions for one in instances_in(region).values())
+        if self._last_failure >= command.started or any(one.behaviour.fail for one in instances):
+            return
+        for call in cloud.calls:
+            if call.origin == command.name and call.fault == "denied" and is_read(call.action):
+                yield "doubt", f"nothing failed apart from a refused {call.action}"

@@ -7,7 +7,7 @@ broken in any other way, still fails. Remove an entry when its fault is mended.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from phasegate.simulator.histories.events import Edit, History, LostState, Outsider, Run
+from phasegate.simulator.histories.events import Edit, History, LostState, Outsider, Rotation, Run
 from phasegate.simulator.histories.player import Result
 
 Trait = Callable[[History], bool]
@@ -51,6 +51,15 @@ def _refused_a_read(history: History) -> bool:
     return any(run.trouble == "a refused read" for run in _runs(history))
 
 
+def _had_a_failing_image(history: History) -> bool:
+    return any(run.failing for run in _runs(history))
+
+
+def _resized_by_another(history: History) -> bool:
+    resizing = ("scales the group out", "scales the group in", "raises the group's MinSize")
+    return any(isinstance(one, Outsider) and one.meddling in resizing for one in history.events)
+
+
 def _shares_a_stack(history: History) -> bool:
     environments = {run.environment for run in _runs(history)}
     return len(environments) > 1 and _chose("shared", True)(history)
@@ -74,12 +83,12 @@ KNOWN_FAULTS = [
         (_shares_a_stack,),
     ),
     KnownFault(
-        "What an interrupted run left is forgotten",
-        ("repairs/suspended", "repairs/resized", "repairs/change-set"),
-        (
-            _interrupted,
-            _either(_has(Edit, LostState), _ran("rollback", "destroy"), _shares_a_stack),
-        ),
+        "A batch that was interrupted is forgotten",
+        ("repairs/suspended", "repairs/resized"),
+        (_interrupted, _either(_has(Edit, LostState), _ran("destroy"), _shares_a_stack)),
+    ),
+    KnownFault(
+        "An interrupted run's change set can stay", ("repairs/change-set",), (_interrupted,)
     ),
     KnownFault(
         "A new name or region hides the earlier runs",
@@ -91,20 +100,24 @@ KNOWN_FAULTS = [
         ("data/protected", "capacity/below-floor"),
         (_has(Edit), _ran("rollback")),
     ),
+    KnownFault("A password that was rotated is not masked", ("secret/leak",), (_has(Rotation),)),
     KnownFault(
         "A rollback deletes what someone else has changed",
         ("data/foreign-work",),
         (_has(Outsider),),
     ),
     KnownFault(
-        "A refused read fails a run",
-        ("verdict/doubt", "repairs/change-set"),
-        (_refused_a_read,),
+        "A refused read fails a run", ("verdict/doubt", "repairs/change-set"), (_refused_a_read,)
     ),
     KnownFault(
-        "A size that someone else has set is lost",
+        "A roll goes wrong when someone else resizes the group",
+        ("capacity/below-floor", "repairs/suspended", "repairs/resized"),
+        (_resized_by_another,),
+    ),
+    KnownFault(
+        "The way back loses capacity if the sizes or the UpdatePolicy were edited",
         ("capacity/below-floor",),
-        (_has(Outsider),),
+        (_edited("roll", "size"), _had_a_failing_image),
     ),
 ]
 

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from phasegate.blueprints.language.loader import load
 from phasegate.runtime import clock
 from phasegate.sandbox.judge.case import Violation
+from phasegate.sandbox.judge.commands import Command
 from phasegate.sandbox.scenario import Behaviour, Fault, Scenario
 from phasegate.simulator.conditions import FLAKY_API, Failing, realistic
 from phasegate.simulator.histories.events import (
@@ -78,9 +79,19 @@ def play(history: History) -> Result:
             list(world.violations),
             world.trace(),
             len(commands),
-            sum((one.ended or one.started) - one.started for one in commands),
+            _busy_seconds(commands),
             [f"The project: {history.design}.", *(_tell(*one) for one in played)],
         )
+
+
+def _busy_seconds(commands: list[Command]) -> float:
+    """Time in which two commands overlap counts once."""
+    total = counted_until = 0.0
+    for command in commands:
+        ended = max(command.ended or command.started, counted_until)
+        total += ended - max(command.started, counted_until)
+        counted_until = ended
+    return total
 
 
 def _tell(event: Event, execution: Execution | None) -> str:

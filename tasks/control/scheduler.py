@@ -51,7 +51,7 @@ def run_graph(
         if stop.requested:
             abandon_at = abandon_at or clock.monotonic() + _STRAGGLER_SECONDS
             if clock.monotonic() > abandon_at:
-                return errors | dict.fromkeys(running, Stopped(stop.reason))
+                return errors | dict.fromkeys(sorted(running), Stopped(stop.reason))
         has_results.clear()
         if not results:
             has_results.wait(0.5)

@@ -66,7 +66,7 @@ def new_owners(guard: Safeguard, stack: Stack) -> dict[Target, Policy]:
     return {
         queue: policy
         for policy in side.queue_policies.values()
-        for queue in policy.targets & concerned
+        for queue in sorted(policy.targets & concerned)
     }
 
 

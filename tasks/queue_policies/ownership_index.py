@@ -163,7 +163,7 @@ class OwnershipIndex:
         # A policy that was written a moment ago may not show yet.
         occupied = frozenset(
             one
-            for one in gained
+            for one in sorted(gained)
             if one in remembered or self.live(step, one) or (one.exists and self._donors(step, one))
         )
         now = replace(now, occupied=occupied)

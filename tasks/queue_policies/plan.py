@@ -114,7 +114,7 @@ def _owners(steps: Iterable[StepRun], side_of: Callable[[StepRun], StackPolicies
     for step in steps:
         side = side_of(step)
         for policy in side.policies.values() if side else ():
-            for target in policy.targets:
+            for target in sorted(policy.targets):
                 owners[target].append((step, policy))
     return owners
 

@@ -25,7 +25,7 @@ def save_policies(move: Move) -> "Safeguard":
         if live is not None:
             saved.remember(queue, live, may_be_secret=index.may_be_secret(step, queue))
     saved.notes.released = sorted(queue.address for queue in migration.released)
-    for queue in migration.passed_on:
+    for queue in sorted(migration.passed_on):
         saved.notes.passed_on[queue.address] = not index.hiding_places()
     saved.save()
     old = index.deployed(step)
@@ -138,10 +138,10 @@ class Safeguard:
 
         # A failed adoption leaves its retained policy on a queue that had none.
         fresh = migration.fresh if self._adoption_unfinished and not only_if_bare else frozenset()
-        states = {queue: restore(queue) for queue in policies.keys() - fresh}
+        states = {queue: restore(queue) for queue in sorted(policies.keys() - fresh)}
         with suppress(Failure, Stopped):
             clear(step, fresh)
-        states |= {queue: restore(queue) for queue in policies.keys() & fresh}
+        states |= {queue: restore(queue) for queue in sorted(policies.keys() & fresh)}
         self._watch.look()
         self._report_gaps()
         if not (only_if_bare or self._watch.bare):

@@ -64,7 +64,7 @@ def clear(step: StepRun, queues: Collection[Target]) -> None:
     for queue in sorted(queues):
         if enforce(step, queue, "", not_):
             step.log.info(f"Cleared the policy of {queue}, which has no owner any more.")
-    confirm(step, dict.fromkeys(queues, not_))
+    confirm(step, dict.fromkeys(sorted(queues), not_))
 
 
 def confirm(

@@ -40,7 +40,7 @@ class Watch:
 
     @property
     def bare_since(self) -> dict[Target, float]:
-        return {queue: self._last_seen[queue] for queue in self.bare}
+        return {queue: self._last_seen[queue] for queue in sorted(self.bare)}
 
     @contextmanager
     def running(self) -> Iterator[None]:

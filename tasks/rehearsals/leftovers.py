@@ -100,7 +100,7 @@ def find_leftovers(run: Run) -> Leftovers:
                 leftover.places.add(place)
                 leftover.stack_ids.add(stack.id)
     for step in steps:
-        for name, copy in _copies_with_latches(step):
+        for name, copy in sorted(_copies_with_latches(step)):
             leftover = found.setdefault(copy, Leftover(copy))
             reached = Step(stack=name, region=step.aws.region, role_arn=step.spec.role_arn)
             leftover.steps.setdefault(step.name, reached)

@@ -51,7 +51,7 @@ class Group:
     desired: int
     instances: tuple[Instance, ...]
     # What it launches from. The overrides of a MixedInstancesPolicy may each name their own.
-    sources: frozenset[LaunchSource]
+    sources: tuple[LaunchSource, ...]
     # The instance types that it launches, where it lists them itself.
     types: frozenset[str]
     classic_balancers: tuple[str, ...]
@@ -67,9 +67,9 @@ class Group:
         mixed = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
         overrides = mixed.get("Overrides") or []
         usual = LaunchSource.of(mixed, "LaunchTemplateSpecification") or LaunchSource.of(group)
-        sources = {
+        sources = dict.fromkeys(
             LaunchSource.of(one, "LaunchTemplateSpecification") or usual for one in overrides
-        }
+        )
         types = {one.get("InstanceType") for one in overrides}
         return cls(
             name=group["AutoScalingGroupName"],
@@ -88,7 +88,7 @@ class Group:
                 )
                 for one in group.get("Instances", [])
             ),
-            sources=frozenset(filter(None, sources or [usual])),
+            sources=tuple(filter(None, sources or [usual])),
             types=frozenset(types if all(types) else ()),
             classic_balancers=tuple(group.get("LoadBalancerNames", [])),
             target_groups=tuple(group.get("TargetGroupARNs", [])),

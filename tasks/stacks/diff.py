@@ -136,7 +136,7 @@ def estimate_changes(
             if causes or resource != before[name]:
                 changes.append(Change("may modify", name, kind, tuple(causes)))
     if old and not new.has_macros:
-        for name in before.keys() - new.resources.keys():
+        for name in sorted(before.keys() - new.resources.keys()):
             action: Action = "retain" if is_retained(old, name) else "delete"
             changes.append(Change(action, name, str(before[name].get("Type"))))
     return changes

@@ -1,0 +1,152 @@
+"""The judge passes the engine as it is, and catches it when it is broken on purpose."""
+
+import pytest
+
+from phasegate.flows import lifecycle, step
+from phasegate.flows.commands import deploy, destroy, rollback
+from phasegate.simulator.histories.design import Design
+from phasegate.simulator.histories.events import Edit, History, Outsider, Run
+from phasegate.simulator.histories.player import play
+from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.bootstrap import keeper
+from phasegate.tasks.rollouts import arithmetic
+from phasegate.tasks.run.environment import Environment
+from phasegate.tasks.run.secrets import Secrets
+from phasegate.tasks.stacks import diff
+
+FIRST, SECOND = Run("deploy", "prod", 1), Run("deploy", "prod", 2)
+ROLLBACK, DESTROY = Run("rollback", "prod"), Run("destroy", "prod", consent=True)
+NO_GROUP = {"web": False, "extra": "here"}
+
+
+def replacing(owner, name, stand_in):
+    return lambda patch: patch.setattr(owner, name, stand_in)
+
+
+def skipping(*operations):
+    """The engine believes that it has made these calls."""
+    call = Aws.call
+
+    def forgetful(aws, service, operation, **parameters):
+        return {} if operation in operations else call(aws, service, operation, **parameters)
+
+    return replacing(Aws, "call", forgetful)
+
+
+def ignoring_order(patch):
+    run_graph = lifecycle.run_graph
+    patch.setattr(
+        lifecycle, "run_graph", lambda order, *more: run_graph(dict.fromkeys(order, ()), *more)
+    )
+
+
+# For each rule: how to break the engine, the project, and the history that shows it.
+BREAKS = {
+    "capacity/below-floor": (
+        replacing(arithmetic, "judge", lambda **_: "passed"),
+        {},
+        [FIRST, SECOND],
+    ),
+    "queue-policy/gap": (
+        replacing(step, "with_migration", lambda _, desired, change: change(desired)),
+        {"web": False, "queues": True},
+        [FIRST, Edit("policies", "renamed"), SECOND],
+    ),
+    "queue-policy/bare": (
+        replacing(step, "with_migration", lambda _, desired, change: change(desired)),
+        {"web": False, "queues": True, "strategy": "detach-attach"},
+        [FIRST, Edit("policies", "renamed"), SECOND],
+    ),
+    "order/launch": (ignoring_order, NO_GROUP | {"shared": True}, [FIRST]),
+    "order/configure": (
+        replacing(keeper, "is_ready", lambda *_: True),
+        {"database": True, "bootstrap": True},
+        [FIRST, Edit("database_image", "2"), Edit("size", 3), SECOND],
+    ),
+    "order/delete": (
+        replacing(destroy, "reverse", lambda upstream: upstream),
+        NO_GROUP | {"shared": True},
+        [FIRST, DESTROY],
+    ),
+    "data/no-consent": (
+        replacing(diff, "holds_data", lambda kind: False),
+        NO_GROUP | {"database": True, "table": "first"},
+        [FIRST, Edit("table", "second"), SECOND],
+    ),
+    "repairs/suspended": (skipping("resume_processes"), {}, [FIRST, SECOND]),
+    "repairs/latch": (
+        skipping("delete_parameters", "delete_parameter"),
+        NO_GROUP | {"database": True},
+        [FIRST, DESTROY],
+    ),
+    "repairs/change-set": (
+        skipping("delete_change_set"),
+        NO_GROUP | {"database": True, "password": "kept"},
+        [FIRST, SECOND],
+    ),
+    "environment/foreign-stack": (
+        replacing(Environment, "foreign_inputs", lambda *_: ""),
+        NO_GROUP | {"shared": True},
+        [FIRST, SECOND, Run("deploy", "staging", 1), ROLLBACK],
+    ),
+    "secret/leak": (
+        replacing(Secrets, "hide", lambda *_: None),
+        NO_GROUP | {"database": True, "password": "kept"},
+        [FIRST],
+    ),
+    "verdict/not-deployed": (
+        replacing(deploy, "judge", lambda *_: ("succeeded", "")),
+        {},
+        [FIRST, Run("deploy", "prod", 2, failing="boot")],
+    ),
+    "verdict/not-restored": (
+        replacing(rollback, "apply_patterns", lambda *_: None),
+        NO_GROUP,
+        [FIRST, SECOND, ROLLBACK],
+    ),
+    "verdict/not-destroyed": (
+        replacing(destroy, "delete_step", lambda *_: ("deleted", "")),
+        NO_GROUP,
+        [FIRST, DESTROY],
+    ),
+    "verdict/crashed": (replacing(deploy, "_begin", lambda run: 1 / 0), NO_GROUP, [FIRST]),
+}
+
+
+@pytest.mark.parametrize("rule", BREAKS)
+def test_a_broken_engine_is_caught(rule, monkeypatch):
+    breaking, choices, events = BREAKS[rule]
+    history = History(1, Design(**choices), tuple(events))
+    sound = play(history)
+    assert sound.violations == [], sound
+    breaking(monkeypatch)
+    broken = play(history)
+    assert rule in [violation.rule for violation in broken.violations], broken
+
+
+def test_every_invariant_is_broken_above():
+    named = "capacity queue-policy order data repairs environment secret verdict"
+    assert {rule.partition("/")[0] for rule in BREAKS} == set(named.split())
+
+
+@pytest.mark.parametrize(
+    ("choices", "events"),
+    [
+        (
+            {},
+            [
+                FIRST,
+                Run("deploy", "prod", 2, overlap=200),
+                Outsider("prod", "terminates an instance"),
+            ],
+        ),
+        ({"roll": "max_unavailable"}, [FIRST, SECOND]),
+        ({"size": 4, "roll": "replacing policy"}, [FIRST, Edit("size", 2), SECOND]),
+        ({"roll": "refresh policy"}, [FIRST, Run("deploy", "prod", 2, failing="launch")]),
+        ({}, [FIRST, DESTROY]),
+    ],
+    ids=["an outsider's", "max_unavailable", "a smaller size", "a failed refresh", "a destroy"],
+)
+def test_a_loss_that_is_allowed_is_no_violation(choices, events):
+    result = play(History(1, Design(**choices), tuple(events)))
+    assert result.violations == [] and result.commands == 2, result
