@@ -31,8 +31,6 @@ from phasegate.tasks.run.host import Host, Question
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.records import RunRecord
 
-# A command that is still running after this long counts as hung.
-_LONGEST_COMMAND = 14 * 24 * 3600.0
 # While commands run, the caller is asked this often, in virtual seconds, whether to go on.
 _CHECK_SECONDS = 60.0
 
@@ -50,6 +48,8 @@ class Invocation:
     interruption: Interruption | None = None
     # A dead holder's lock is free at once on its own machine, and elsewhere when its lease ends.
     machine: str = ""
+    # If it is still running after so many seconds, it counts as hung.
+    patience: float = 14 * 24 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Execution:
     command: Command
     process: EngineProcess[RunRecord]
     judged: Future[None]
+    deadline: float
 
     @property
     def ending(self) -> str:
@@ -120,7 +121,7 @@ class World:
         judge.start(command)
         outcome = process.start(partial(_engine, asked), asked.machine)
         judged = in_background(name, lambda: judge.end(command, *_report(outcome)))
-        self.executions.append(Execution(command, process, judged))
+        self.executions.append(Execution(command, process, judged, clock.now() + asked.patience))
         return self.executions[-1]
 
     def run(self, asked: Invocation) -> Execution:
@@ -133,7 +134,7 @@ class World:
         for execution in self.executions:
             while not execution.judged.wait(_CHECK_SECONDS):
                 self._check()
-                if clock.now() - execution.command.started > _LONGEST_COMMAND:
+                if clock.now() > execution.deadline:
                     execution.process.kill(_Hung())
             execution.judged.result()
         if self.judge.errors:

@@ -27,6 +27,8 @@ from phasegate.simulator.histories.outsiders import meddle
 from phasegate.simulator.histories.project import OTHER_ACCOUNT, PASSWORD_PARAMETER, write_project
 from phasegate.simulator.world import Execution, Invocation, World, open_world
 
+# No timeout in a drawn project comes near this.
+_PATIENCE = 12 * 3600.0
 _BAD_IMAGES = {f"ami-bad-{how}": Behaviour(fail=how) for how in get_args(Failing)}
 _TROUBLES: dict[Trouble | None, dict[str, Any]] = {
     None: {},
@@ -153,6 +155,7 @@ class _Player:
                 only=[run.only] if run.only in blueprint.steps else [],
                 interruption=run.interruption,
                 machine="elsewhere" if run.elsewhere else "here",
+                patience=_PATIENCE,
             )
         )
         if run.overlap is None:

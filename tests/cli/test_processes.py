@@ -16,6 +16,7 @@ from support.site import eventually
 from support.stacks import TABLE, VALUE, chain, value, values
 from support.tools import system_program
 
+pytestmark = pytest.mark.real_time
 SECRET = "planted-7f3a9c-secret"
 
 
@@ -122,8 +123,6 @@ def test_the_embedded_server_ends_with_the_command_and_never_sees_a_secret(site)
     site.write("failing.yaml", {"version": 1, "name": "app", "steps": {"a": failing}})
     script = """
 from phasegate.flows import RunFailed, deploy
-
-pytestmark = pytest.mark.real_time
 print(deploy("blueprint.yaml").model_dump_json())
 try:
     deploy("failing.yaml")

@@ -4,6 +4,7 @@ import pytest
 
 from phasegate.flows import lifecycle, step
 from phasegate.flows.commands import deploy, destroy, rollback
+from phasegate.runtime import clock
 from phasegate.simulator.histories.design import Design
 from phasegate.simulator.histories.events import Edit, History, Outsider, Run
 from phasegate.simulator.histories.player import play
@@ -33,6 +34,14 @@ def skipping(*operations):
     return replacing(Aws, "call", forgetful)
 
 
+def retiring_at_once(patch):
+    """Old instances go as soon as the new ones are launched."""
+    patch.setattr(arithmetic, "judge", lambda **_: "passed")
+    patch.setattr(
+        arithmetic, "after_surge", lambda members, size, old, *_: sorted(old)[: len(members) - size]
+    )
+
+
 def ignoring_order(patch):
     run_graph = lifecycle.run_graph
     patch.setattr(
@@ -43,7 +52,7 @@ def ignoring_order(patch):
 # For each rule: how to break the engine, the project, and the history that shows it.
 BREAKS = {
     "capacity/below-floor": (
-        replacing(arithmetic, "judge", lambda **_: "passed"),
+        retiring_at_once,
         {},
         [FIRST, SECOND],
     ),
@@ -108,6 +117,11 @@ BREAKS = {
         replacing(destroy, "delete_step", lambda *_: ("deleted", "")),
         NO_GROUP,
         [FIRST, DESTROY],
+    ),
+    "verdict/hung": (
+        replacing(deploy, "_begin", lambda run: clock.sleep(10**6)),
+        NO_GROUP,
+        [FIRST],
     ),
     "verdict/crashed": (replacing(deploy, "_begin", lambda run: 1 / 0), NO_GROUP, [FIRST]),
 }
