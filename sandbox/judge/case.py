@@ -142,8 +142,9 @@ class Case:
             key = stack, moment.resource
             if key not in self.groups:
                 self.groups[key] = GroupAccount(*key)
-            self.groups[key].update(self.cloud.cause)
             cause = self.cloud.cause
+            self.groups[key].update(cause)
+            # What follows later from an outsider's call, such as a boot, is no new disturbance.
             if cause and cause.caller == "observer" and cause.time == moment.time:
                 self._touched[place_of(stack)][None] = moment.time
 

@@ -74,6 +74,10 @@ class Command:
         """Whether it reported an end that leaves nothing to be resumed."""
         return self.reported in _FINAL_STATES
 
+    def builds_on(self, dependent: StackPlace, upstream: StackPlace) -> bool:
+        """Whether its blueprint has the one stack wait for the other."""
+        return self.steps.get(upstream) in self.blueprint.upstream(self.steps[dependent])
+
     def read_record(self, key: str, data: bytes) -> None:
         """Take note of something that it stored. docs/operating.md has the journal's layout."""
         folders = key.split("/")

@@ -1,5 +1,7 @@
 """`environment`: a command for one environment leaves every other one alone."""
 
+from collections.abc import Iterator
+
 from phasegate.sandbox.judge.case import place_of
 from phasegate.sandbox.judge.commands import Command, StackPlace
 from phasegate.sandbox.judge.invariant import Invariant
@@ -15,38 +17,29 @@ class Environment(Invariant):
         if not actor or not stack or stack.parent:
             return
         place, who = place_of(stack), _describe(actor)
-        if actor.kind == "rehearse":
-            is_its_own = self.case.is_rehearsal_copy(place) and place not in actor.steps
-        else:
-            # A step that has left the blueprint is still the environment's own.
-            commands = self.case.commands.values()
-            is_its_own = any(
-                place in one.steps for one in commands if one.environment == actor.environment
-            )
-        if not is_its_own:
+        if not self._is_its_own(actor, place):
             self.report("foreign-stack", f"{who} began to {moment.what} {stack.name}.")
-        elif (
-            moment.what == "delete"
-            and stack.ever_stable
-            and (user := self._other_user(actor, place))
-        ):
-            self.report("shared-stack", f"{who} deleted {stack.name}, which {user} uses.")
+        elif moment.what == "delete" and stack.ever_stable:
+            for user in self._other_users(actor, place):
+                self.report("shared-stack", f"{who} deleted {stack.name}, which {user} uses.")
 
-    def _other_user(self, command: Command, shared: StackPlace) -> str:
-        """Another environment with a live stack of its own that was deployed on top of this one."""
+    def _is_its_own(self, command: Command, place: StackPlace) -> bool:
+        if command.kind == "rehearse":
+            return self.case.is_rehearsal_copy(place) and place not in command.steps
+        # A step that has left the blueprint is still the environment's own.
+        commands = self.case.commands.values()
+        return any(place in one.steps for one in commands if one.environment == command.environment)
+
+    def _other_users(self, command: Command, shared: StackPlace) -> Iterator[str]:
+        """The other environments with a live stack that was last deployed on top of this one."""
         for deploy in self.case.deploys_of(shared):
-            for step, place in deploy.places.items():
+            if deploy.environment == command.environment:
+                continue
+            for place in deploy.places.values():
                 stack = self.case.stack_at(place)
-                if (
-                    deploy.environment != command.environment
-                    and place not in command.steps
-                    and stack
-                    and stack.ever_stable
-                    and self.case.deploys_of(place)[0] is deploy
-                    and deploy.steps[shared] in deploy.blueprint.upstream(step)
-                ):
-                    return deploy.environment
-        return ""
+                is_theirs = place not in command.steps and self.case.deploys_of(place)[0] is deploy
+                if is_theirs and stack and stack.ever_stable and deploy.builds_on(place, shared):
+                    yield deploy.environment
 
     def on_output(self, command: Command, where: str, text: str) -> None:
         owner = self.case.commands_of(command.run)[0]

@@ -6,7 +6,7 @@ from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.language.values import references
 from phasegate.sandbox.cloudformation.model import Stack
 from phasegate.sandbox.judge.case import place_of
-from phasegate.sandbox.judge.commands import Command, StackPlace
+from phasegate.sandbox.judge.commands import Command
 from phasegate.sandbox.judge.invariant import Invariant
 from phasegate.sandbox.judge.wishes import shortfall
 from phasegate.sandbox.records import Moment
@@ -23,7 +23,7 @@ class Order(Invariant):
             return
         step = actor.steps[place_of(stack)]
         if moment.what == "delete" and not actor.going_forward:
-            self._check_deletion(actor, step, stack)
+            self._check_deletion(actor, stack)
         elif not actor.going_forward or actor.ended:
             return
         elif moment.what in ("create", "update"):
@@ -40,16 +40,15 @@ class Order(Invariant):
             if not is_disturbed and (reason := shortfall(self.case, command, step)):
                 self.report(code, f"{what} before {step} was ready: {reason}.")
 
-    def _check_deletion(self, command: Command, step: str, deleted: Stack) -> None:
-        for name, place in command.places.items():
+    def _check_deletion(self, command: Command, deleted: Stack) -> None:
+        for place in command.places.values():
             dependent = self.case.stack_at(place)
-            if not dependent or step not in command.blueprint.upstream(name):
+            if not (dependent and dependent.ever_stable and deleted.ever_stable):
                 continue
             # A stack that was ever deployed without this one is not known to need it.
-            needs_it = dependent.created > deleted.created and all(
-                _depends(one, place, place_of(deleted)) for one in self.case.deploys_of(place)
-            )
-            if needs_it and deleted.ever_stable and dependent.ever_stable:
+            askers = [command, *self.case.deploys_of(place)]
+            needs_it = all(one.builds_on(place, place_of(deleted)) for one in askers)
+            if needs_it and dependent.created > deleted.created:
                 self.report("delete", f"{deleted.name} was deleted before {dependent.name}.")
 
 
@@ -66,7 +65,3 @@ def _awaited(command: Command, step: str, resource: str) -> set[str]:
         return set()
     by_output = {one.step for one in references(bootstrap.env) if one.kind == "outputs"}
     return {*bootstrap.configure_after, *by_output} - {step}
-
-
-def _depends(deploy: Command, dependent: StackPlace, upstream: StackPlace) -> bool:
-    return deploy.steps.get(upstream) in deploy.blueprint.upstream(deploy.steps[dependent])

@@ -6,11 +6,14 @@ from functools import partial
 
 from phasegate.blueprints.cfn.data import Json
 from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.types import GROUP
 from phasegate.blueprints.language.values import Reference, fill
 from phasegate.sandbox.cloudformation.model import Stack
 from phasegate.sandbox.fleet.launches import launch_for
 from phasegate.sandbox.judge.case import DEPLOYED, Case
 from phasegate.sandbox.judge.commands import Command
+
+_UNSEEN = ("DependsOn", "CreationPolicy", "UpdatePolicy")
 
 
 def live_value(case: Case, command: Command, reference: Reference) -> str:
@@ -34,17 +37,22 @@ def wanted_parameters(case: Case, command: Command, step: str) -> dict[str, str]
 
 
 def differing_resources(one: Template, other: Template) -> list[str]:
-    """DesiredCapacity is ignored: for a group that has scaled, phasegate moves it to Metadata."""
-
-    def comparable(template: Template, name: str) -> Json | None:
-        if (body := template.resources.get(name)) is None:
-            return None
-        properties = (body.get("Properties") or {}) | {"DesiredCapacity": None}
-        metadata = (body.get("Metadata") or {}) | {"PhasegateOmittedDesiredCapacity": None}
-        return dict(body) | {"Properties": properties, "Metadata": metadata}
-
     names = sorted(one.resources.keys() | other.resources.keys())
-    return [name for name in names if comparable(one, name) != comparable(other, name)]
+    return [
+        name
+        for name in names
+        if _comparable(one.resources.get(name, {})) != _comparable(other.resources.get(name, {}))
+    ]
+
+
+def _comparable(resource: Json) -> Json:
+    """Without what CloudFormation sees no change in, so that it may keep its earlier value."""
+    kept = {key: part for key, part in resource.items() if key not in _UNSEEN}
+    if resource.get("Type") == GROUP:
+        # For a group that has scaled, phasegate moves DesiredCapacity into Metadata.
+        kept["Properties"] = (kept.get("Properties") or {}) | {"DesiredCapacity": None}
+        kept["Metadata"] = (kept.get("Metadata") or {}) | {"PhasegateOmittedDesiredCapacity": None}
+    return kept
 
 
 def shortfall(case: Case, command: Command, step: str) -> str:

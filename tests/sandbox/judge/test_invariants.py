@@ -138,6 +138,11 @@ def test_a_broken_engine_is_caught(rule, monkeypatch):
     assert rule in [violation.rule for violation in broken.violations], broken
 
 
+def test_an_edit_that_cloudformation_does_not_see_is_no_false_verdict():
+    events = (FIRST, Edit("roll", "refresh policy"), FIRST)
+    assert play(History(1, Design(roll="supervised policy"), events)).violations == []
+
+
 def test_every_invariant_is_broken_above():
     named = "capacity queue-policy order data repairs environment secret verdict"
     assert {rule.partition("/")[0] for rule in BREAKS} == set(named.split())
