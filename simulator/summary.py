@@ -10,7 +10,7 @@ from rich.text import Text
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.reports.text import plain
-from phasegate.simulator.trials import UNDISTURBED, Proposal, Trial
+from phasegate.simulator.trials import OUTSIDE_HINT, UNDISTURBED, Proposal, Serving, Trial
 from phasegate.simulator.unmodelled import unmodelled
 
 _SEEDS_SHOWN = 10
@@ -50,17 +50,28 @@ def summary_lines(proposal: Proposal, trials: Sequence[Trial]) -> Iterator[Text]
         yield from _disturbed(disturbed)
     if undisturbed.serving:
         yield plain("\nLowest serving capacity", "bold")
-    for index, one in enumerate(undisturbed.serving):
-        line = f"  {one.group}: {one.lowest} of {one.before} undisturbed"
-        if disturbed:
-            worst = min(disturbed, key=lambda trial: trial.serving[index].lowest)
-            line += f", and {worst.serving[index].lowest} disturbed"
-            line += f" (seed {worst.seed})" if worst.serving[index].lowest < one.lowest else ""
-        yield plain(line)
+    for index in range(len(undisturbed.serving)):
+        yield _capacity([(trial.seed, trial.serving[index]) for trial in trials])
     yield from _violations(trials)
     yield plain("\nNot modelled", "bold")
     for caveat in _caveats(proposal, undisturbed):
         yield plain(f"  {caveat}")
+
+
+def _capacity(by_seed: Sequence[tuple[int, Serving]]) -> Text:
+    """One group's line. The first entry is the undisturbed trial's."""
+    (_, calm), *disturbed = by_seed
+    line, lowest = f"  {calm.group}: {calm.lowest} of {calm.before} undisturbed", calm.lowest
+    if disturbed:
+        seed, worst = min(disturbed, key=lambda entry: entry[1].lowest)
+        line += f", and {worst.lowest} disturbed"
+        if worst.lowest < lowest:
+            line, lowest = f"{line} (seed {seed})", worst.lowest
+    if calm.removed:
+        return plain(f"{line}. The change removes it.", "yellow")
+    if calm.before and not lowest:
+        return plain(f"{line}. That is an outage.", "red")
+    return plain(line, "yellow" if lowest < calm.before else "")
 
 
 def _undisturbed(trial: Trial) -> Iterator[Text]:
@@ -68,6 +79,7 @@ def _undisturbed(trial: Trial) -> Iterator[Text]:
     if trial.state != "succeeded":
         yield plain(f"Even undisturbed, the change ends {_words(trial.state)} after {took}:", "red")
         yield plain(f"  {trial.message}")
+        yield plain(f"  The cause may lie in the simulation. {OUTSIDE_HINT}")
     elif trial.changed_stacks:
         yield plain(f"The change takes {took}. It changes {', '.join(trial.changed_stacks)}.")
     else:
@@ -86,6 +98,9 @@ def _disturbed(trials: Sequence[Trial]) -> Iterator[Text]:
         if states:
             ends = ", ".join(f"{count} {state}" for state, count in states.most_common())
             yield plain(f"With {title}: {ends}.")
+    stuck = (one for one in trials if one.state not in ("succeeded", "failed", "rolled_back"))
+    if first := next(stuck, None):
+        yield plain(f"Seed {first.seed} ends {_words(first.state)}: {first.message}", "yellow")
 
 
 def _violations(trials: Sequence[Trial]) -> Iterator[Text]:
@@ -110,15 +125,15 @@ def _caveats(proposal: Proposal, undisturbed: Trial) -> list[str]:
     caveats = list(unmodelled(proposal.blueprint, undisturbed.stand_ins))
     if proposal.earlier is None:
         caveats.append("Nothing is deployed beforehand, so no capacity is at stake. See --from.")
-    elif not _stacks(proposal.earlier) & _stacks(proposal.blueprint):
-        caveats.append("The earlier state has none of the change's stacks. See --from-input.")
+    elif left := sorted(_stacks(proposal.earlier) - _stacks(proposal.blueprint)):
+        caveats.append(f"The change does not name {', '.join(left)}, which it leaves as it is.")
     for one in undisturbed.serving:
         if not one.before:
             caveats.append(
                 f"{one.group} does not serve before the change, so it has nothing to lose."
             )
     if undisturbed.serving and not undisturbed.new_images:
-        caveats.append("The change launches no new image, so no run has one that fails.")
+        caveats.append("No instance is launched from a new image, so no run has one that fails.")
     return caveats
 
 
@@ -131,6 +146,8 @@ def _replay(seed: int) -> str:
 
 
 def _ending(trial: Trial) -> str:
+    if trial.disturbance.failing and trial.state == "succeeded":
+        return "shipped it unnoticed"
     is_by_choice = trial.disturbance.gives_up and trial.story[1:] and trial.state == "rolled_back"
     return "rolled back by choice" if is_by_choice else _words(trial.state)
 

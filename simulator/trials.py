@@ -1,6 +1,6 @@
 """The runs behind `phasegate simulate`: one change from one earlier state, calm or disturbed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -9,11 +9,12 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.runtime import chance, clock
 from phasegate.sandbox.judge.case import Violation
+from phasegate.sandbox.judge.groups import GroupAccount
 from phasegate.sandbox.records import StandIn
 from phasegate.sandbox.scenario import Behaviour, Scenario
 from phasegate.simulator.conditions import FLAKY_API, Failing
 from phasegate.simulator.interruptions import Among, Interruption
-from phasegate.simulator.unmodelled import outside_alarms
+from phasegate.simulator.unmodelled import make_outside_resources
 from phasegate.simulator.world import Invocation, World, open_world
 
 UNDISTURBED = 0
@@ -23,7 +24,7 @@ _SETTLING_SECONDS = 3600.0
 _ABSENCES = (10, 60, 300)
 _MOST_RERUNS = 5
 _UNFINISHED = ("killed", "stopped", "rolling_back", "locked")
-_OUTSIDE = (
+OUTSIDE_HINT = (
     "What the blueprint expects to exist in the account goes under `existing` in a --scenario."
 )
 
@@ -57,6 +58,7 @@ class Serving:
     group: str
     before: int
     lowest: int
+    removed: bool
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ def _try(
             last.message,
             story,
             list(world.violations),
-            [Serving(str(one), count, one.lowest) for one, count in before.items()],
+            _serving(before),
             dict(sorted(world.executions[first].process.tripwire.counts.items())),
             sorted({moment.stack for moment in operations}),
             sorted({moment.detail for moment in launches} - old_images),
@@ -145,22 +147,31 @@ def _try(
         )
 
 
+def _serving(before: Mapping[GroupAccount, int]) -> list[Serving]:
+    regions = {account.stack.region for account in before}
+    return [
+        Serving(
+            f"{one} in {one.stack.region.name}" if len(regions) > 1 else str(one),
+            count,
+            one.lowest,
+            removed=one.group is None,
+        )
+        for one, count in before.items()
+    ]
+
+
 def _set_up(world: World, proposal: Proposal) -> None:
     """Make the earlier state, free of faults. What goes wrong on the way is not the change's."""
     world.box.scenario = world.box.scenario.model_copy(update={"faults": []})
     for blueprint in filter(None, (proposal.earlier, proposal.blueprint)):
-        for account, region, alarm in outside_alarms(blueprint):
-            cloudwatch = world.box.client("cloudwatch", region or world.region, account)
-            cloudwatch.put_metric_alarm(
-                AlarmName=alarm, EvaluationPeriods=1, ComparisonOperator="GreaterThanThreshold"
-            )
+        make_outside_resources(world.box, blueprint, world.region)
     if proposal.earlier:
         command = world.run(Invocation("deploy", proposal.earlier, on_failure="stop")).command
         if command.reported != "succeeded":
             message = f"The earlier state could not be set up. {command.message}"
-            raise InputError(Problem("--from", None, message, _OUTSIDE))
+            raise InputError(Problem("--from", None, message, OUTSIDE_HINT))
         clock.sleep(_SETTLING_SECONDS)
-        world.violations.clear()
+        world.judge.case.forgive()
 
 
 def _disturbed(scenario: Scenario, disturbance: Disturbance, images: Sequence[str]) -> Scenario:

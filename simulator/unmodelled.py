@@ -1,23 +1,39 @@
 """What a simulation of a blueprint leaves out or makes up."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from botocore.exceptions import ClientError
 
 from phasegate.blueprints.arns import account_in
+from phasegate.blueprints.cfn.types import INSTANCE
 from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.sandbox.records import StandIn
+from phasegate.sandbox.virtual import VirtualSandbox
 
 
-def outside_alarms(blueprint: Blueprint) -> Iterator[tuple[str, str | None, str]]:
-    """The account, region and name of each alarm that a bake watches and its step does not make."""
+def make_outside_resources(box: VirtualSandbox, blueprint: Blueprint, default_region: str) -> None:
+    """Make the alarms and the template buckets that the blueprint names and no step of it makes."""
     for name, step in blueprint.steps.items():
-        own = blueprint.templates[name].resources if name in blueprint.templates else ()
-        for entry in _gates(step):
-            for alarm in entry.bake.alarms if entry.bake else ():
-                if alarm not in own and not isinstance(alarm, Late):
-                    yield account_in(step.role_arn), step.region, alarm
+        region, account = step.region or default_region, account_in(step.role_arn)
+        for alarm in _outside_alarms(blueprint, name):
+            box.client("cloudwatch", region, account).put_metric_alarm(
+                AlarmName=alarm, EvaluationPeriods=1, ComparisonOperator="GreaterThanThreshold"
+            )
+        if step.template_bucket:
+            # In us-east-1 a bucket needs no location, and the sandbox serves it in every region.
+            with suppress(ClientError):  # Another step may have named it too.
+                box.client("s3", account=account).create_bucket(Bucket=step.template_bucket)
+
+
+def _outside_alarms(blueprint: Blueprint, step: str) -> list[str]:
+    own = blueprint.templates[step].resources if step in blueprint.templates else ()
+    bakes = (entry.bake for entry in _gates(blueprint.steps[step]) if entry.bake)
+    named = (alarm for bake in bakes for alarm in bake.alarms)
+    return [alarm for alarm in named if alarm not in own and not isinstance(alarm, Late)]
 
 
 def unmodelled(blueprint: Blueprint, stand_ins: Collection[StandIn]) -> Iterator[str]:
@@ -26,13 +42,17 @@ def unmodelled(blueprint: Blueprint, stand_ins: Collection[StandIn]) -> Iterator
         for entry in _gates(step):
             if entry.gate.reaches_outside or entry.approval:
                 yield f"The gate '{entry.gate.title()}' of {name} is taken to pass at once."
-    if alarms := sorted({alarm for *_, alarm in outside_alarms(blueprint)}):
+    if alarms := sorted(
+        {one for step in blueprint.steps for one in _outside_alarms(blueprint, step)}
+    ):
         yield f"These alarms are taken to exist and stay quiet: {', '.join(alarms)}."
     values = (value for step in blueprint.steps.values() for value in step.parameters.values())
     if secrets := sorted({value.secret for value in values if isinstance(value, Secret)}):
         yield f"These secrets are made up unless the simulation has them: {', '.join(secrets)}."
     if types := sorted({one.type for one in stand_ins}):
         yield f"These types are inert stand-ins, which only take time: {', '.join(types)}."
+    if any(template.of_type(INSTANCE) for template in blueprint.templates.values()):
+        yield "Capacity is counted for Auto Scaling groups, and not for single instances."
     yield "No script is run, no permission is checked, and no scaling policy or schedule acts."
 
 

@@ -17,7 +17,7 @@ PACKAGES = [*LAYERS, "sandbox"]
 TASK_MODULES = tuple(f"tasks/{path.name}" for path in (ROOT / "tasks").glob("*.py"))
 ONLY_IN = {
     "boto3": ("tasks/aws/", "sandbox/"),
-    "botocore": ("tasks/aws/", "sandbox/", "simulator/histories/outsiders.py"),
+    "botocore": ("tasks/aws/", "sandbox/", "simulator/"),
     "moto": ("sandbox/",),
     "prefect": ("flows/", "deployments/", *TASK_MODULES),
     "phasegate.sandbox": ("cli/", "simulator/", "sandbox/"),

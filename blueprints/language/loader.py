@@ -44,10 +44,9 @@ def blueprint_file(path: Path | str) -> Path:
     return Path(path, "blueprint.yaml") if os.path.isdir(path) else Path(path)
 
 
-def required_inputs(path: Path | str) -> set[str]:
-    """The inputs that have no default. What is wrong with them is left for `load` to report."""
-    source = _read(blueprint_file(path))
-    return {name for name, one in _declared_inputs(source, []).items() if one.default is None}
+def declared_inputs(path: Path | str) -> dict[str, Input]:
+    """What is wrong with them is left for `load` to report."""
+    return _declared_inputs(_read(blueprint_file(path)), [])
 
 
 def _declared_inputs(source: BlueprintSource, problems: list[Problem]) -> dict[str, Input]:

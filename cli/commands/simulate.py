@@ -1,5 +1,6 @@
 """The `simulate` command."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -94,16 +95,31 @@ def simulate(
 
 
 def _read_earlier(path: Path, own: dict[str, object], of_change: dict[str, object]) -> "Blueprint":
-    """An input with no --from-input and no default has the value that the change gives it."""
-    from phasegate.blueprints.language.loader import load, required_inputs
+    """An input with no --from-input has its default, so that `-i` alone can make the change.
 
-    required = required_inputs(path)
-    inherited = {name: value for name, value in of_change.items() if name in required}
+    It has the change's value if there is no default, or if it decides which stacks are meant.
+    """
+    from phasegate.blueprints.language.loader import declared_inputs, load
+
+    def stacks(inputs: dict[str, object]) -> object:
+        return [(one.stack, one.region, one.role_arn) for one in load(path, inputs).steps.values()]
+
+    declared = declared_inputs(path)
+    offered = {name: of_change[name] for name in declared if name in of_change and name not in own}
+    inputs = {
+        name: value for name, value in offered.items() if declared[name].default is None
+    } | own
     try:
-        return load(path, inherited | own)
+        usual = stacks(inputs)
     except InputError as error:
         context = Problem("--from", None, "The earlier state cannot be read.", _FROM_INPUTS)
         raise InputError(context, *error.problems) from None
+    for name, value in offered.items():
+        with suppress(InputError):  # The earlier blueprint may not accept the new value.
+            if stacks(inputs | {name: value}) != usual:
+                inputs[name] = value
+                usual = stacks(inputs)
+    return load(path, inputs)
 
 
 def _try_all(proposal: "Proposal", seeds: range) -> "list[Trial]":

@@ -30,19 +30,40 @@ class Capacity(Invariant):
         account.serving[moment.physical_id] = moment.count
         serving = sum(account.serving.values())
         if lost < 0:
-            if serving >= account.size:
+            # A surge can make up the number while an outsider's victim is still being replaced.
+            members = account.group.members if account.group else []
+            if serving >= max(account.size, len(members)):
                 account.excused = 0
             return
-        if _is_being_deleted(account):
-            return
-        account.lowest = min(account.lowest, serving)
-        if self.case.actor is None:
-            account.excused += lost
-            return
-        floor, source = self._floor(account)
+        if account.stack.status in ("DELETE_IN_PROGRESS", "ROLLBACK_IN_PROGRESS"):
+            account.lowest = 0
+        elif _has_left_the_template(account):
+            self._check_successors(account, serving)
+        else:
+            account.lowest = min(account.lowest, serving)
+            if self.case.actor is None:
+                account.excused += lost
+            else:
+                self._check(account, serving, *self._floor(account))
+
+    def _check_successors(self, removed: GroupAccount, serving: int) -> None:
+        """A group that is renamed hands its load balancers over to one with another logical id."""
+        successors = [
+            one
+            for one in self.case.groups.values()
+            if one is not removed and one.group and not one.pools.isdisjoint(removed.pools)
+        ]
+        serving += sum(count for one in successors for count in one.serving.values())
+        removed.lowest = min(removed.lowest, serving)
+        floor = min(removed.size, sum(one.size for one in successors))
+        names = ", ".join(one.resource for one in successors)
+        self._check(removed, serving, floor, f"since its load balancer goes over to {names}")
+
+    def _check(self, account: GroupAccount, serving: int, floor: int, source: str) -> None:
         if serving < floor - account.excused:
             message = f"{account} fell to {serving} serving of {account.size}."
-            self.report("below-floor", f"{message} Its floor is {floor}, {source}.")
+            message += f" Its floor is {floor}, {source}."
+            self.report("below-floor", message, account, severity=floor - serving)
 
     def _floor(self, account: GroupAccount) -> tuple[int, str]:
         """The last deploy's promise holds on the way back too, and while its work is unfinished."""
@@ -55,11 +76,8 @@ class Capacity(Invariant):
         return min(floors, default=by_policy)
 
 
-def _is_being_deleted(account: GroupAccount) -> bool:
-    """Whether the whole stack is going, or the template no longer has the group."""
+def _has_left_the_template(account: GroupAccount) -> bool:
     stack = account.stack
-    if stack.status in ("DELETE_IN_PROGRESS", "ROLLBACK_IN_PROGRESS"):
-        return True
     return not Resolver(stack, stack.definition).evaluator.exists(account.resource)
 
 
@@ -74,7 +92,10 @@ def _floor_of_rollout(account: GroupAccount, deploy: Command) -> tuple[int, str]
     ):
         return None
     unavailable = count_of(rollout.max_unavailable, account.size) if rollout.max_unavailable else 0
-    return account.size - unavailable, "by its rollout"
+    source = "by its rollout"
+    if account.stack.resources[account.resource].policies.get("UpdatePolicy"):
+        source += ", but going back restores the earlier UpdatePolicy, which does not keep to that"
+    return account.size - unavailable, source
 
 
 def _floor_of_policy(size: int, policy: Json | None) -> tuple[int, str]:

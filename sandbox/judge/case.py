@@ -61,7 +61,7 @@ class Case:
         self.commands: dict[str, Command] = {}
         self.changes: defaultdict[StackPlace, list[Change]] = defaultdict(list)
         self.groups: dict[tuple[Stack, str], GroupAccount] = {}
-        self.violations: list[Violation] = []
+        self._worst: dict[tuple[str, str, object], tuple[int, Violation]] = {}
         self._deployed: dict[Stack, Definition] = {}
         # When a stack or its instances were last changed by each command, or by an outsider.
         self._touched: defaultdict[StackPlace, dict[Command | None, float]] = defaultdict(dict)
@@ -85,11 +85,23 @@ class Case:
         self._secrets.update(value for value in held if len(value) >= _SHORTEST_SECRET)
         return self._secrets
 
-    def report(self, invariant: InvariantName, code: str, message: str) -> None:
-        """Only the first violation of each rule is kept. Later ones mostly follow from it."""
-        if all((one.invariant, one.code) != (invariant, code) for one in self.violations):
+    def report(
+        self, invariant: InvariantName, code: str, message: str, subject: object, severity: int
+    ) -> None:
+        """For each rule and subject, only the first violation is kept, unless a worse follows."""
+        key = invariant, code, subject
+        if key not in self._worst or severity > self._worst[key][0]:
             message = masked(message, sorted(self.secrets, key=len, reverse=True))
-            self.violations.append(Violation(invariant, code, message, clock.now()))
+            self._worst[key] = severity, Violation(invariant, code, message, clock.now())
+
+    @property
+    def violations(self) -> list[Violation]:
+        """In the order in which their rules were first broken."""
+        return [violation for _, violation in self._worst.values()]
+
+    def forgive(self) -> None:
+        """Forget the violations so far."""
+        self._worst.clear()
 
     def stack_at(self, place: StackPlace) -> Stack | None:
         return live_stacks_in(self.cloud.region(place.account, place.region)).get(place.stack)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from phasegate.sandbox.cloudformation.model import Stack
+from phasegate.sandbox.fleet.balancers import Pool
 from phasegate.sandbox.fleet.groups import Group, groups_in
 from phasegate.sandbox.records import Call
 
@@ -29,6 +30,8 @@ class GroupAccount:
     """The last value that the template gave for each size."""
     serving: dict[str, int] = field(default_factory=dict)
     """By the group's name. There are two during a replacing update."""
+    pools: set[Pool] = field(default_factory=set)
+    """Its load balancers and target groups, remembered for when it is deleted."""
     lowest: int = 0
     """The fewest that have served since `restart_count`."""
     _seen: dict[str, int] = field(default_factory=dict)
@@ -56,8 +59,9 @@ class GroupAccount:
         """Look at the group, and put any change in its sizes down to `cause`."""
         self._follow_template()
         live = self.live
-        if not live:
+        if not self.group:
             return
+        self.pools = set(self.group.pools)
         seen, self._seen = self._seen or live, live
         growth = live["DesiredCapacity"] - seen["DesiredCapacity"]
         is_direct = cause is not None and cause.service == "autoscaling"

@@ -15,8 +15,8 @@ class Invariant:
     def __init__(self, case: Case) -> None:
         self.case = case
 
-    def report(self, code: str, message: str) -> None:
-        self.case.report(self.name, code, message)
+    def report(self, code: str, message: str, subject: object = None, severity: int = 0) -> None:
+        self.case.report(self.name, code, message, subject, severity)
 
     def on_start(self, command: Command) -> None:
         """The command is about to run."""

@@ -33,7 +33,7 @@ class Judge:
 
     def stored(self, command: Command, key: str, data: bytes) -> None:
         command.read_record(key, data)
-        self.shown(command, data.decode(), where=f"the stored file {key}")
+        self.shown(command, data.decode(), where="the journal")
 
     def shown(self, command: Command, text: str, where: str = "the log") -> None:
         for invariant in self._invariants:

@@ -13,6 +13,13 @@ class Secret(Invariant):
                 self.report("leak", f"A secret is in {where}.")
 
     def _is_public(self, value: str) -> bool:
-        """A value that the user wrote into a template, such as a NoEcho default, is not hidden."""
-        blueprints = (command.blueprint for command in self.case.commands.values())
-        return any(value in one.text for each in blueprints for one in each.templates.values())
+        """What the user wrote into a template or a name, such as a NoEcho default, is no secret."""
+        for command in self.case.commands.values():
+            blueprint = command.blueprint
+            names = [blueprint.name, *blueprint.steps, *map(str, command.steps)]
+            if any(
+                value in text
+                for text in (*names, *(one.text for one in blueprint.templates.values()))
+            ):
+                return True
+        return False

@@ -117,7 +117,7 @@ KNOWN_FAULTS = [
     KnownFault(
         "The way back loses capacity if the sizes or the UpdatePolicy were edited",
         ("capacity/below-floor",),
-        (_edited("roll", "size"), _had_a_failing_image),
+        (_edited("roll", "size"), _either(_had_a_failing_image, _ran("rollback"))),
     ),
 ]
 

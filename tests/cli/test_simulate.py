@@ -55,7 +55,9 @@ def test_a_naive_update_policy_is_an_outage_that_replays(folder, simulate):
     assert ran.returncode == 1
     assert [one["seed"] for one in told["runs"]] == [0, 1, 2, 3]
     assert told["runs"][0]["state"] == "succeeded"
-    assert told["runs"][0]["serving"] == [{"group": "Group of app-web", "before": 2, "lowest": 0}]
+    assert told["runs"][0]["serving"] == [
+        {"group": "Group of app-web", "before": 2, "lowest": 0, "removed": False}
+    ]
     first, *_, last = told["violations"]
     assert (first["seed"], first["invariant"]) == (0, "capacity")
     assert "0 of 2 undisturbed" in ran.stderr and "--runs 0" in ran.stderr
@@ -125,6 +127,51 @@ def test_it_needs_no_account_runs_no_command_and_says_what_it_left_out(folder):
     for named in ("command touch", "GET http", "approval", "shop-5xx", "env:NAME", "DynamoDB"):
         assert named in left_out
     assert "a-real-secret" not in ran.stdout + ran.stderr
+
+
+def test_an_input_that_names_the_stacks_holds_for_the_earlier_state_too(folder, simulate):
+    fleets.write(folder, fleets.template(2), {}, step={"stack": "web-${{ inputs.env }}"})
+    text = folder.path.read_text().replace("inputs:", "inputs:\n  env: {default: staging}")
+    folder.write("blueprint.yaml", text)
+    ran = simulate("-i", "env=prod", *NEW_IMAGE, "--runs", "0")
+    assert "Group of web-prod: 2 of 2" in ran.stdout and "staging" not in ran.stdout
+
+
+@pytest.mark.parametrize(("successor", "status"), [("Fleet", 1), (None, 0)])
+def test_a_group_that_is_renamed_is_an_outage_and_one_that_is_removed_is_named(
+    folder, simulate, successor, status
+):
+    template = fleets.template(3)
+    folder.write("first.yaml", template)
+    group = template["Resources"].pop("Group")
+    template["Resources"] |= {successor: group} if successor else {}
+    fleets.write(folder, template)
+    folder.write("old.yaml", folder.path.read_text().replace("web.yaml", "first.yaml"))
+    ran = simulate("--from", "old.yaml", "--runs", "0")
+    assert ran.returncode == status
+    assert "Group of app-web: 0 of 3 undisturbed. The change removes it." in ran.stdout
+    assert ("fell to 0 serving of 3" in ran.stdout) == bool(successor)
+
+
+def test_a_large_template_travels_through_its_named_bucket(folder, simulate):
+    template = {
+        "Metadata": {"Padding": "x" * 60_000},
+        "Resources": {"Q": {"Type": "AWS::SQS::Queue"}},
+    }
+    folder.blueprint(
+        {"a": {"template": template, "template_bucket": "ours", "region": "eu-west-1"}}
+    )
+    assert "It changes app-a" in simulate("--runs", "0").stdout
+
+
+def test_a_no_echo_value_that_is_also_in_a_name_is_no_leak(folder, simulate):
+    template = {
+        "Parameters": {"Name": {"Type": "String", "NoEcho": True}},
+        "Resources": {"T": TABLE},
+    }
+    step = {"template": template, "stack": "production-db", "parameters": {"Name": "production"}}
+    folder.blueprint({"db": step})
+    assert simulate("--runs", "0").returncode == 0
 
 
 def write_a_table(folder):

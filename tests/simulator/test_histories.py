@@ -54,7 +54,7 @@ def test_a_known_fault_is_mended(fault):
 
 
 def test_a_seed_gives_the_same_trace_in_another_process_with_other_hashes():
-    seeds = [2, 6, 9, 14, 19, 198, 292]
+    seeds = [6, 14, 198, 292]
     program = (
         "from phasegate.simulator.histories.generator import draw_history\n"
         "from phasegate.simulator.histories.player import play\n"

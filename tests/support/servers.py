@@ -3,11 +3,11 @@
 import os
 import socket
 import subprocess
-import sys
 import urllib.request
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import closing, contextmanager
 
+from phasegate.flows.hosting.server import Server
+from phasegate.tasks.control.waits import Stop
 from support.site import eventually
 
 
@@ -44,11 +44,12 @@ def serving(arguments, health_url, log, **environment):
 
 @contextmanager
 def prefect_server_at(home, **environment):
-    """Yields the API's address."""
-    port = free_port()
-    url = f"http://127.0.0.1:{port}/api"
-    prefect = str(Path(sys.executable).with_name("prefect"))
-    arguments = [prefect, "server", "start", "--host", "127.0.0.1", "--port", str(port), "--no-ui"]
-    environment |= {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
-    with serving(arguments, f"{url}/health", home / "server.log", **environment):
-        yield url
+    """Yields the API's address. This starts sooner than `prefect server start`."""
+    environment |= {
+        "PREFECT_HOME": str(home),
+        "PREFECT_SERVER_UI_ENABLED": "false",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    }
+    listener, log = socket.create_server(("127.0.0.1", 0)), (home / "server.log").open("w+b")
+    with closing(Server("persistent", listener, log, os.environ | environment)) as server:
+        yield server.url_when_ready(Stop())
