@@ -11,15 +11,27 @@ from phasegate.blueprints.cfn.data import Json, as_count, dig, is_true
 from phasegate.blueprints.cfn.update_policy import policy_kind
 from phasegate.blueprints.language.rollout import count_of
 from phasegate.sandbox.cloudformation.resolver import Resolver
-from phasegate.sandbox.judge.case import place_of
+from phasegate.sandbox.judge.case import Case, place_of
 from phasegate.sandbox.judge.commands import Command
 from phasegate.sandbox.judge.groups import GroupAccount
 from phasegate.sandbox.judge.invariant import Invariant
 from phasegate.sandbox.records import Moment
 
+_NEVER_SERVING = ("boot", "configure", "health")
+
 
 class Capacity(Invariant):
     name = "capacity"
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self._found_broken: set[tuple[Command, GroupAccount]] = set()
+
+    def on_start(self, command: Command) -> None:
+        for account in self.case.groups.values():
+            members = account.group.members if account.group else []
+            if members and all(one.behaviour.fail in _NEVER_SERVING for one in members):
+                self._found_broken.add((command, account))
 
     def on_moment(self, moment: Moment) -> None:
         stack = self.case.stack_of(moment) if moment.count is not None else None
@@ -69,6 +81,8 @@ class Capacity(Invariant):
         """The last deploy's promise holds on the way back too, and while its work is unfinished."""
         deploys = self.case.deploys_of(place_of(account.stack))
         in_force = [*deploys[:1], *takewhile(lambda one: not one.finished, deploys[1:])]
+        if any((one, account) in self._found_broken for one in in_force):
+            return 0, "since going back leads to a version that never served"
         by_policy = _floor_of_policy(
             account.size, account.stack.resources[account.resource].policies.get("UpdatePolicy")
         )

@@ -163,8 +163,22 @@ def test_every_invariant_is_broken_above():
         ({"size": 4, "roll": "replacing policy"}, [FIRST, Edit("size", 2), SECOND]),
         ({"roll": "refresh policy"}, [FIRST, Run("deploy", "prod", 2, failing="launch")]),
         ({}, [FIRST, DESTROY]),
+        (
+            {"roll": "signalling policy"},
+            [
+                Run("deploy", "prod", 1, failing="health"),
+                Run("deploy", "prod", 2, failing="silent"),
+            ],
+        ),
     ],
-    ids=["an outsider's", "max_unavailable", "a smaller size", "a failed refresh", "a destroy"],
+    ids=[
+        "an outsider's",
+        "max_unavailable",
+        "a smaller size",
+        "a failed refresh",
+        "a destroy",
+        "a broken version",
+    ],
 )
 def test_a_loss_that_is_allowed_is_no_violation(choices, events):
     result = play(History(1, Design(**choices), tuple(events)))
