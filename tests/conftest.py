@@ -34,6 +34,9 @@ os.environ.update(
 # As in the command: at the default threshold, collecting takes two fifths of Prefect's import.
 gc.set_threshold(200_000)
 
+# No test cuts the power, and flushing each journal write takes a fifth of a virtual test's time.
+os.fsync = lambda descriptor: None
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -242,7 +242,13 @@ class Service:
             held = {re.sub(r"-[0-9a-f]{6,16}\b", "-<id>", one["key"]): one for one in found}
             return {key: json.loads(one["value"]) for key, one in sorted(held.items())}
 
+        def labels():
+            time.sleep(0.2)
+            return self._get(f"/flow_runs/{flow_run}")["labels"]
+
         served.wait_until(lambda: any(key.endswith("schema") for key in inputs()))
+        # A busy server may refuse a heartbeat's label, and the next comes only 15 s later.
+        served.wait_until(lambda: "phasegate.last-seen" in labels())
         asked = inputs()
         listed = self._keep(site, "approve", "approve")["approvals"]
         [approval] = [one["id"] for one in listed if one["flow_run"] == flow_run]
