@@ -62,9 +62,9 @@ def site(tmp_path, request):
         yield site
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def prefect_server(tmp_path_factory):
-    """The address of a real Prefect server's API."""
+    """The address of a real Prefect server's API. Idling would cost more than starting again."""
     from support.servers import prefect_server_at
 
     with prefect_server_at(tmp_path_factory.mktemp("prefect")) as url:

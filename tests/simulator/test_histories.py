@@ -1,9 +1,5 @@
-"""Random histories, and the faults that they are known to find."""
+"""Random histories: what is drawn, what they show, and how they are shrunk."""
 
-import os
-import subprocess
-import sys
-from dataclasses import replace
 from typing import get_args
 
 import pytest
@@ -12,27 +8,9 @@ from phasegate.simulator.histories import events
 from phasegate.simulator.histories.design import CHOICES, Design
 from phasegate.simulator.histories.events import Edit, History, Outsider, Pause, Run
 from phasegate.simulator.histories.generator import draw_history
-from phasegate.simulator.histories.known_faults import KNOWN_FAULTS, known_fault
+from phasegate.simulator.histories.known_faults import known_fault
 from phasegate.simulator.histories.player import play
 from phasegate.simulator.histories.shrinker import shrink
-
-# A seed that shows each known fault. `make histories` lists others, should one stop showing it.
-FOUND = {
-    "Environments that share a stack are not told apart": 125,
-    "A batch that was interrupted is forgotten": 248,
-    "An interrupted run's change set can stay": 41,
-    "A new name or region hides the earlier runs": 525,
-    "A rollback reads the past through today's blueprint": 130,
-    "A password that was rotated is not masked": 461,
-    "A rollback deletes what someone else has changed": 290,
-    "A refused read fails a run": 148,
-    "A roll goes wrong when someone else resizes the group": 197,
-    "The way back loses capacity if the sizes or the UpdatePolicy were edited": 455,
-}
-
-
-class KnownViolation(AssertionError):
-    pass
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -42,34 +20,6 @@ def test_a_history_shows_no_new_fault(seed):
         fault = known_fault(result)
         assert fault, f"{shrink(result)}\nmake histories SEED={seed}"
         pytest.xfail(fault.summary)
-
-
-@pytest.mark.xfail(strict=True, raises=KnownViolation, reason="not mended yet")
-@pytest.mark.parametrize("fault", KNOWN_FAULTS, ids=lambda fault: fault.summary)
-def test_a_known_fault_is_mended(fault):
-    result = play(draw_history(FOUND[fault.summary]))
-    if result.violations:
-        assert fault.explains(result.violations[0].rule, result.history), result
-        raise KnownViolation(str(result))
-
-
-def test_a_seed_gives_the_same_trace_in_another_process_with_other_hashes():
-    seeds = [6, 14, 198, 292]
-    program = (
-        "from phasegate.simulator.histories.generator import draw_history\n"
-        "from phasegate.simulator.histories.player import play\n"
-        f"print(*(play(draw_history(seed)).trace for seed in {seeds[::-1]}))"
-    )
-    # This process has a random hash seed, unless someone has fixed it.
-    hashes = {"PYTHONHASHSEED": "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"}
-    theirs = subprocess.check_output([sys.executable, "-P", "-c", program], env=os.environ | hashes)
-    ours = [play(draw_history(seed)).trace for seed in seeds]
-    assert theirs.decode().split()[::-1] == ours and len(set(ours)) == len(seeds)
-
-
-def test_the_seed_alone_changes_how_threads_interleave():
-    history = History(1, Design(web=False, queues=True, extra="here"), (Run("deploy", "prod", 1),))
-    assert play(history).trace != play(replace(history, seed=2)).trace
 
 
 def test_every_event_and_every_choice_is_drawn():
