@@ -147,7 +147,9 @@ def _replay(seed: int) -> str:
 
 def _ending(trial: Trial) -> str:
     if trial.disturbance.failing and trial.state == "succeeded":
-        return "shipped it unnoticed"
+        # A silent image serves well, so it harms only what waits for its signal.
+        is_harmless = trial.disturbance.failing == "silent"
+        return "needed no signal from it" if is_harmless else "shipped it unnoticed"
     is_by_choice = trial.disturbance.gives_up and trial.story[1:] and trial.state == "rolled_back"
     return "rolled back by choice" if is_by_choice else _words(trial.state)
 

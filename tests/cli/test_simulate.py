@@ -60,6 +60,7 @@ def test_a_naive_update_policy_is_an_outage_that_replays(folder, simulate):
     ]
     first, *_, last = told["violations"]
     assert (first["seed"], first["invariant"]) == (0, "capacity")
+    assert "1 shipped it unnoticed" in ran.stderr
     assert "0 of 2 undisturbed" in ran.stderr and "--runs 0" in ran.stderr
 
     again = json.loads(simulate(*NEW_IMAGE, *last["replay"].split(), "--json").stdout)
