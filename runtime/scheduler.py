@@ -16,6 +16,8 @@ from typing import Any
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
+from phasegate.runtime.event_loops import cancel_other_tasks
+
 # No wait is shorter than this, so a loop that sleeps for the rest of a deadline comes to an end.
 _TICK = 1e-6
 # A thread that is started or woken runs after a random delay of up to this, which decides races.
@@ -153,11 +155,7 @@ class Scheduler:
                 self.loop.run_forever()
             except (Deadlock, KeyboardInterrupt) as error:
                 self.loop.call_soon(self._owner.throw, error)
-        # Cancelling a task can start another, such as a rollback, so this repeats until all end.
-        while tasks := asyncio.all_tasks(self.loop):
-            for task in tasks:
-                task.cancel()
-            self.loop.run_until_complete(asyncio.wait(tasks, timeout=_TICK))
+        self.loop.run_until_complete(cancel_other_tasks())
         self.loop.close()
 
     def close(self) -> None:

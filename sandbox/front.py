@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
@@ -63,10 +63,6 @@ class Front:
                 return signals.put(self._cloud, request.target, request.headers, request.body)
             if (result := self._dispatcher.answer(call, key)) is not None:
                 return reply(call.service, call.action, request.protocol, result)
-            if call.action == "ReceiveMessage" and request.protocol == "json":
-                # A long poll inside moto would stop the whole sandbox.
-                body = json.dumps(call.params | {"WaitTimeSeconds": 0}).encode()
-                request = replace(request, body=body)
             return self._cloud.moto.send(call.account, call.service, call.action, request)
         except Exception as error:
             return refusal(call.service, request.protocol, as_refusal(call, error))

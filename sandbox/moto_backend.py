@@ -1,7 +1,9 @@
 """moto, as the store for every service that the sandbox does not model itself."""
 
 import itertools
+import json
 import os
+from dataclasses import replace
 from functools import cache
 from typing import Any
 from urllib.parse import urlencode
@@ -54,6 +56,10 @@ class MotoBackend:
             raise not_modelled(service, action)
         if not is_read(action):
             self._reads.clear()
+        if action == "ReceiveMessage" and request.protocol == "json":
+            # A long poll inside moto would stop the whole sandbox.
+            params = dict(json.loads(request.body or b"{}"), WaitTimeSeconds=0)
+            request = replace(request, body=json.dumps(params).encode())
         # Two sandboxes may assume roles in the same account, so moto knows it by another id.
         if account not in self._accounts:
             self._accounts[account] = str(next(_PRIVATE_ACCOUNTS))
@@ -104,8 +110,6 @@ class MotoBackend:
         return answer
 
     def _call(self, account: str, region: str, service: str, action: str, params: Json) -> Json:
-        if action == "ReceiveMessage":  # A long poll inside moto would stop the whole sandbox.
-            params = params | {"WaitTimeSeconds": 0}
         described = model(service)
         operation, protocol = described.operation_model(action), described.resolved_protocol
         parts = create_serializer(protocol, False).serialize_to_request(params, operation)

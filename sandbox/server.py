@@ -10,6 +10,7 @@ from typing import Any, Self
 import botocore.session
 from botocore.config import Config
 
+from phasegate.runtime.event_loops import cancel_other_tasks
 from phasegate.runtime.threads import new_module_lock, start_thread
 from phasegate.sandbox.cloud import Cloud
 from phasegate.sandbox.connection import Connection
@@ -96,11 +97,7 @@ class Sandbox(Controls):
         server = await asyncio.start_server(self._accept, sock=self._socket, backlog=1024)
         await self._closing.wait()
         server.close()
-        # Cancelling a task can start another, such as a rollback, so this repeats until all end.
-        while others := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in others:
-                task.cancel()
-            await asyncio.wait(others, timeout=0.01)
+        await cancel_other_tasks()
         await asyncio.sleep(0)  # A closed connection releases its socket in the next iteration.
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

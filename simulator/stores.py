@@ -1,11 +1,10 @@
 """Where a simulated command keeps its state."""
 
-import hashlib
 from collections.abc import Callable
 
 from phasegate.runtime import chance, clock
 from phasegate.simulator.interruptions import Tripwire
-from phasegate.tasks.state.stores import Store, Stored
+from phasegate.tasks.state.stores import Store, Stored, write_if_unchanged
 
 _LONGEST_ACCESS = 0.004
 
@@ -16,17 +15,13 @@ class MemoryStore:
 
     def read(self, key: str) -> Stored | None:
         data = self.files.get(key)
-        return None if data is None else Stored(data, hashlib.sha256(data).hexdigest())
+        return None if data is None else Stored.of(data)
 
     def write(self, key: str, data: bytes) -> None:
         self.files[key] = data
 
     def swap(self, key: str, data: bytes, version: str | None) -> bool:
-        current = self.read(key)
-        if (current.version if current else None) != version:
-            return False
-        self.write(key, data)
-        return True
+        return write_if_unchanged(self, key, data, version)
 
     def delete(self, key: str) -> None:
         self.files.pop(key, None)

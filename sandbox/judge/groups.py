@@ -88,8 +88,8 @@ class GroupAccount:
         now = {key: int(written[key]) for key in _SIZES if str(written.get(key)).isdecimal()}
         edited = {key: value for key, value in now.items() if self.declared.get(key) != value}
         # A group that stands at its MinSize has no other reason for its size.
-        size = now.get("MinSize", 0) if self.size == self.declared.get("MinSize") else self.size
-        size = edited.get("DesiredCapacity", size if "MinSize" in edited else self.size)
+        follows_minimum = "MinSize" in edited and self.size == self.declared.get("MinSize")
+        size = edited.get("DesiredCapacity", edited["MinSize"] if follows_minimum else self.size)
         self.declared |= now
         self._resize(min(max(size, edited.get("MinSize", 0)), edited.get("MaxSize", 1 << 31)))
 

@@ -33,7 +33,9 @@ def _simpler(history: History) -> Iterator[History]:
     for key in unusual_choices(history.design):
         yield replace(history, design=Edit(key, getattr(Design(), key)).apply(history.design))
     for index, event in enumerate(events):
-        for option in _OPTIONAL if isinstance(event, Run) else ():
-            if isinstance(event, Run) and getattr(event, option.name) != option.default:
+        if not isinstance(event, Run):
+            continue
+        for option in _OPTIONAL:
+            if getattr(event, option.name) != option.default:
                 plainer = replace(event, **{option.name: option.default})  # type: ignore[arg-type]
                 yield replace(history, events=(*events[:index], plainer, *events[index + 1 :]))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 from filelock import FileLock
 from platformdirs import user_state_path
@@ -21,6 +21,11 @@ from phasegate.tasks.control.waits import Stop
 class Stored:
     data: bytes
     version: str
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        """For a store that keeps no versions of its own."""
+        return cls(data, hashlib.sha256(data).hexdigest())
 
 
 # Prefect builds a schema of each subflow's parameters, which reach this through `Options`.
@@ -42,6 +47,15 @@ class Store(Protocol):
 
     def locate(self, key: str) -> str:
         """The key as a person would find it."""
+
+
+def write_if_unchanged(store: Store, key: str, data: bytes, version: str | None) -> bool:
+    """A `swap`, provided that the caller keeps other writers out meanwhile."""
+    current = store.read(key)
+    if (current.version if current else None) != version:
+        return False
+    store.write(key, data)
+    return True
 
 
 def home() -> Path:
@@ -68,7 +82,7 @@ class FolderStore:
                 data = path.read_bytes()
             except FileNotFoundError:
                 return None
-        return Stored(data, hashlib.sha256(data).hexdigest())
+        return Stored.of(data)
 
     def write(self, key: str, data: bytes) -> None:
         with self._using(key) as path:
@@ -88,11 +102,7 @@ class FolderStore:
         with self._using(key) as path:
             self._make_folder(path)
             with FileLock(path.with_name(f".{path.name}.swap")):
-                current = self.read(key)
-                if (current.version if current else None) != version:
-                    return False
-                self.write(key, data)
-                return True
+                return write_if_unchanged(self, key, data, version)
 
     def delete(self, key: str) -> None:
         with self._using(key) as path:
