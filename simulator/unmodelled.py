@@ -7,9 +7,7 @@ from botocore.exceptions import ClientError
 
 from phasegate.blueprints.arns import account_in
 from phasegate.blueprints.cfn.types import INSTANCE
-from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.sandbox.records import StandIn
 from phasegate.sandbox.virtual import VirtualSandbox
@@ -31,7 +29,7 @@ def make_outside_resources(box: VirtualSandbox, blueprint: Blueprint, default_re
 
 def _outside_alarms(blueprint: Blueprint, step: str) -> list[str]:
     own = blueprint.templates[step].resources if step in blueprint.templates else ()
-    bakes = (entry.bake for entry in _gates(blueprint.steps[step]) if entry.bake)
+    bakes = (entry.bake for entry in blueprint.steps[step].gates if entry.bake)
     named = (alarm for bake in bakes for alarm in bake.alarms)
     return [alarm for alarm in named if alarm not in own and not isinstance(alarm, Late)]
 
@@ -39,7 +37,7 @@ def _outside_alarms(blueprint: Blueprint, step: str) -> list[str]:
 def unmodelled(blueprint: Blueprint, stand_ins: Collection[StandIn]) -> Iterator[str]:
     """A sentence for each thing."""
     for name, step in blueprint.steps.items():
-        for entry in _gates(step):
+        for entry in step.gates:
             if entry.gate.reaches_outside or entry.approval:
                 yield f"The gate '{entry.gate.title()}' of {name} is taken to pass at once."
     if alarms := sorted(
@@ -54,7 +52,3 @@ def unmodelled(blueprint: Blueprint, stand_ins: Collection[StandIn]) -> Iterator
     if any(template.of_type(INSTANCE) for template in blueprint.templates.values()):
         yield "Capacity is counted for Auto Scaling groups, and not for single instances."
     yield "No script is run, no permission is checked, and no scaling policy or schedule acts."
-
-
-def _gates(step: Step) -> list[GateEntry]:
-    return [*step.ready, *(entry for one in step.rollout.values() for entry in one.between)]

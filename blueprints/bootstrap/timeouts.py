@@ -76,7 +76,7 @@ class Waits:
             return ""
         passed = reachable(self._upstream, self._needs[step])
         for other in sorted(reachable(self._upstream, awaited) - passed - {step}):
-            if any(entry.approval for entry in self._gates(other)):
+            if any(entry.approval for entry in self._steps[other].gates):
                 return f"the wait for {other} holds an approval"
         limit = self.limit(step, resource)
         if limit > LONGEST_SIGNAL:
@@ -120,10 +120,6 @@ class Waits:
 
     def _value(self, step: str, node: Any) -> Any:
         return step_view(self._steps[step], self._templates[step]).value(node)
-
-    def _gates(self, name: str) -> list[GateEntry]:
-        step = self._steps[name]
-        return [*step.ready, *(entry for one in step.rollout.values() for entry in one.between)]
 
     def _latch_opens(self, step: str, resource: str) -> float:
         awaited = self.awaited_steps(step, resource) | {step}

@@ -86,6 +86,11 @@ class Step(Settings):
     ready: list[GateEntry] = Field(default_factory=list)
     """Dependents start once all of these have passed, in order."""
 
+    @property
+    def gates(self) -> list[GateEntry]:
+        """Those in `ready`, then those between batches."""
+        return [*self.ready, *(entry for one in self.rollout.values() for entry in one.between)]
+
     def references_outside_bootstrap(self) -> Iterator[Reference]:
         return references(vars(self) | {"bootstrap": None})
 

@@ -116,7 +116,6 @@ def skipped_approvals(blueprint: Blueprint) -> list[tuple[str, str]]:
     return [
         (name, str(entry.approval.message))
         for name, step in blueprint.steps.items()
-        for entries in (step.ready, *(rollout.between for rollout in step.rollout.values()))
-        for entry in entries
+        for entry in step.gates
         if entry.approval
     ]
