@@ -14,6 +14,7 @@ from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.language import graph
 from phasegate.blueprints.language.attributes import add_attribute_outputs, wanted_attributes
 from phasegate.blueprints.language.model import Input, Step
+from phasegate.blueprints.language.naming import Naming
 from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Reference
@@ -34,6 +35,16 @@ class Blueprint:
     templates: dict[str, Template] = field(repr=False)
     source: BlueprintSource = field(repr=False, compare=False)
     description: str = ""
+    # The name that the blueprint had before, if it has been renamed.
+    renamed_from: str | None = None
+    # The chosen entry under `environments`, the names of all of them, and the chosen one's guard.
+    environment: str = ""
+    environments: tuple[str, ...] = ()
+    account: str | None = None
+    # For each step that has a template, even one that `when` leaves out.
+    naming: dict[str, Naming] = field(default_factory=dict, repr=False)
+    # The steps that `when` leaves out. They are in neither `steps` nor `templates`.
+    skipped: dict[str, Step] = field(default_factory=dict, repr=False)
 
     def needs(self, step: str) -> frozenset[str]:
         """The steps that must be ready before this one launches."""

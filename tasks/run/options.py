@@ -23,6 +23,12 @@ class Options:
     confirm: Callable[[Plan], None] = lambda plan: None
     # What may lose its data: `step.Resource`, `step` or `all`.
     allow_data_loss: Sequence[str] = ()
+    # The steps to deploy or destroy. Empty for all of them.
+    only: Sequence[str] = ()
+    # Whether to delete the stacks that the blueprint no longer names.
+    prune: bool = False
+    # Whether a rollback may undo what someone else has changed since the run.
+    force: bool = False
     # Overrides the blueprint's `on_failure`.
     on_failure: Literal["stop", "rollback"] | None = None
     endpoint: Endpoint | None = None
