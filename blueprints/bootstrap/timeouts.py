@@ -31,10 +31,16 @@ class Waits:
 
     All are in seconds, and assume that each step launches as soon as it may. `limit` is written
     into the templates that are sent, so a change to this arithmetic updates users' stacks.
+    For that reason it uses `needs` as they are written. `order` also has those that depend on who
+    the caller is, and serves only to keep a late launch from deadlocking.
     """
 
     def __init__(
-        self, steps: Mapping[str, Step], templates: Mapping[str, Template], needs: Needs
+        self,
+        steps: Mapping[str, Step],
+        templates: Mapping[str, Template],
+        needs: Needs,
+        order: Needs,
     ) -> None:
         self._steps, self._templates, self._needs = steps, templates, needs
         # For each step: its needs, and the other steps that its instances wait for.
@@ -42,6 +48,7 @@ class Waits:
             name: needs[name] | (configure_needs(name, step) & steps.keys())
             for name, step in steps.items()
         }
+        self._order = {name: self._upstream[name] | order[name] for name in steps}
         self._finish_times: dict[tuple[str, str, bool], float] = {}
 
     def allowance(self, step: str, resource: str) -> float:
@@ -109,7 +116,7 @@ class Waits:
 
     def can_delay(self, step: str) -> bool:
         """Whether the step can launch late. It cannot if a step that it awaits also awaits it."""
-        return step not in reachable(self._upstream, self._upstream[step])
+        return step not in reachable(self._order, self._order[step])
 
     def grace(self, step: str, resource: str) -> float | None:
         """A group's HealthCheckGracePeriod, if that is known and its HealthCheckType is ELB."""

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from phasegate.blueprints.arns import account_in
+from phasegate.blueprints.checks.environments import is_environment_name
+from phasegate.blueprints.checks.step import missing_step
+from phasegate.blueprints.language import conflicts
 from phasegate.blueprints.language.attributes import attribute_output
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.graph import Point, deadlocks
 from phasegate.blueprints.language.inputs import InputValueError, convert
 from phasegate.blueprints.language.values import Reference
 from phasegate.blueprints.problems import Problem, suggest
-from phasegate.blueprints.syntax.documents import Keys
 
 _NAME = re.compile(r"[A-Za-z]\w*(-\w+)*", re.ASCII)
 _STEP_NAME = re.compile(r"\w+(-\w+)*", re.ASCII)
@@ -18,44 +18,79 @@ _STACK_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,127}")
 _NAME_RULE = "Use up to 64 letters, digits, underscores and inner hyphens"
 
 
-def names(blueprint: Blueprint) -> Iterator[Problem]:
-    def is_bad(name: str, pattern: re.Pattern[str]) -> bool:
-        return len(name) > 64 or not pattern.fullmatch(name)
+def _is_bad(name: str, pattern: re.Pattern[str]) -> bool:
+    return len(name) > 64 or not pattern.fullmatch(name)
 
-    if bad_name := is_bad(blueprint.name, _NAME):
-        message = f"'{blueprint.name}' cannot name a blueprint."
-        yield blueprint.problem("name", message=message, remedy=f"{_NAME_RULE}, a letter first.")
-    if not blueprint.steps and not blueprint.source.is_faulty("steps"):
-        yield blueprint.problem("steps", message="There are no steps.", remedy="Add one.")
-    for section, entries in (("inputs", blueprint.declared_inputs), ("steps", blueprint.steps)):
+
+def names(blueprint: Blueprint) -> Iterator[Problem]:
+    bad_stem = bool(blueprint.environment) and not is_environment_name(blueprint.environment)
+    for key, own in (("name", blueprint.name), ("renamed_from", blueprint.renamed_from)):
+        if own is not None and _is_bad(own, _NAME):
+            bad_stem = True
+            message = f"'{own}' cannot name a blueprint."
+            yield blueprint.problem(key, message=message, remedy=f"{_NAME_RULE}, a letter first.")
+    for section, entries in (("inputs", blueprint.declared_inputs), ("steps", blueprint.all_steps)):
         for name in entries:
-            if is_bad(name, _STEP_NAME) and (section, name) not in blueprint.source.set_aside:
+            if _is_bad(name, _STEP_NAME) and (section, name) not in blueprint.source.set_aside:
                 message = f"'{name}' cannot name one of the {section}."
                 yield blueprint.problem(section, name, message=message, remedy=f"{_NAME_RULE}.")
     for name, step in blueprint.steps.items():
-        derived = step.stack == f"{blueprint.name}-{name}".replace("_", "-")
+        derived = step.stack == blueprint.default_stack(name)
         # A default stack name is bad only if the name that it comes from is, which is reported.
-        reported = derived and (bad_name or is_bad(name, _STEP_NAME))
+        reported = derived and (bad_stem or _is_bad(step.renamed_from or name, _STEP_NAME))
         if step.template is not None and not reported and not _STACK_NAME.fullmatch(step.stack):
             message = f"'{step.stack}' cannot name a stack."
             remedy = "Set 'stack' to at most 128 letters, digits and hyphens, a letter first."
             yield blueprint.problem("steps", name, "stack", message=message, remedy=remedy)
 
 
+def has_steps(blueprint: Blueprint) -> Iterator[Problem]:
+    if blueprint.steps:
+        return
+    if blueprint.skipped:
+        where = f"in {blueprint.environment}" if blueprint.environment else "with these inputs"
+        message = f"Every step is skipped {where}, so there is nothing to deploy."
+        yield blueprint.problem("steps", message=message, remedy="Make one step's 'when' true.")
+    elif not blueprint.source.is_faulty("steps"):
+        yield blueprint.problem("steps", message="There are no steps.", remedy="Add one.")
+
+
+def old_names(blueprint: Blueprint) -> Iterator[Problem]:
+    if blueprint.renamed_from == blueprint.name:
+        message = f"The blueprint is still called '{blueprint.name}'."
+        remedy = "Give its earlier name, or remove 'renamed_from'."
+        yield blueprint.problem("renamed_from", message=message, remedy=remedy)
+    heirs: dict[str, str] = {}
+    for name in blueprint.source.mapping("steps"):
+        if (old := blueprint.all_steps[name].renamed_from) is None:
+            continue
+        if _is_bad(old, _STEP_NAME):
+            message, remedy = f"'{old}' cannot have named a step.", f"{_NAME_RULE}."
+        elif old in blueprint.all_steps:
+            message = f"Step '{name}' is renamed from '{old}', which is still a step."
+            remedy = f"Remove 'renamed_from', or give '{old}' another name."
+        elif (heir := heirs.setdefault(old, name)) != name:
+            message = f"Steps '{heir}' and '{name}' are both renamed from '{old}'."
+            remedy = "Keep 'renamed_from' on the one that takes over its stack."
+        else:
+            continue
+        yield blueprint.problem("steps", name, "renamed_from", message=message, remedy=remedy)
+
+
 def one_step_per_stack(blueprint: Blueprint) -> Iterator[Problem]:
-    owners: dict[tuple[str | None, ...], str] = {}
-    for name, step in blueprint.steps.items():
-        # Two roles of one account see the same stacks, so only the account counts.
-        account = account_in(step.role_arn)
-        owner = owners.setdefault((step.stack, step.region, account), name)
-        if step.stack and owner != name:
-            places = [
-                ("steps", one, key) for one in (owner, name) for key in ("region", "role_arn")
-            ]
-            if not any(blueprint.source.is_faulty(*keys) for keys in places):
-                message = f"Steps '{owner}' and '{name}' both deploy the stack {step.stack}."
-                remedy = "Give each its own 'stack'."
-                yield blueprint.problem("steps", name, "stack", message=message, remedy=remedy)
+    # Two steps that claim one old name get one stack, and `old_names` gives the cause.
+    if not any(old_names(blueprint)):
+        yield from conflicts.shared_stacks(blueprint.source, blueprint.steps, blueprint.caller)
+
+
+def order_of_skipped_steps(blueprint: Blueprint) -> Iterator[Problem]:
+    """Other steps inherit this order, so a mistyped name in it would let them start too soon."""
+    for name, step in blueprint.skipped.items():
+        for other in step.after:
+            if other not in blueprint.all_steps:
+                yield blueprint.source.problem(
+                    ("steps", name, "after"), *missing_step(blueprint, other)
+                )
 
 
 def state_url(blueprint: Blueprint) -> Iterator[Problem]:
@@ -98,7 +133,7 @@ def references_exist(blueprint: Blueprint) -> Iterator[Problem]:
 def _fault(blueprint: Blueprint, reference: Reference) -> tuple[str, str] | None:
     step, name = reference.step, reference.name
     if step not in blueprint.steps:
-        return f"There is no step '{step}'.", suggest(step, blueprint.steps)
+        return missing_step(blueprint, step)
     if not (template := blueprint.templates.get(step)):
         if blueprint.steps[step].template or blueprint.source.is_faulty("steps", step, "template"):
             return None
@@ -123,23 +158,4 @@ def _fault(blueprint: Blueprint, reference: Reference) -> tuple[str, str] | None
 
 def no_deadlock(blueprint: Blueprint) -> Iterator[Problem]:
     needs = {name: blueprint.needs(name) for name in blueprint.steps}
-    for cycle in deadlocks(blueprint.steps, blueprint.templates, needs):
-        if any(point.resource for point in cycle):
-            shown = [f"{one.step}.{one.resource}".rstrip(".") + f" ({one.moment})" for one in cycle]
-            remedy = "Remove one of these waits, or wait for one resource: step.Resource."
-        else:
-            shown = [point.step for point in cycle if point.moment == "launch"]
-            remedy = "Remove an 'after', a reference or an import between two of them."
-        message = f"There is a cycle, in which each waits for the next: {' -> '.join(shown)}."
-        yield blueprint.problem(*_cause(blueprint, *cycle[:2]), message=message, remedy=remedy)
-
-
-def _cause(blueprint: Blueprint, waiter: Point, awaited: Point) -> Keys:
-    """Where in the blueprint the one is made to wait for the other."""
-    step: Keys = ("steps", waiter.step)
-    if waiter.resource:
-        return (*step, "bootstrap", waiter.resource)
-    for keys, late in blueprint.source.late.items():
-        if keys[:2] == step and any(one.step == awaited.step for one in late.references):
-            return keys
-    return (*step, "after")
+    return conflicts.cycles(blueprint.source, blueprint.steps, blueprint.templates, needs)

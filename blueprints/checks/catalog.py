@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from phasegate.blueprints.checks import blueprint as blueprint_checks
 from phasegate.blueprints.checks import bootstrap as bootstrap_checks
+from phasegate.blueprints.checks import environments as environment_checks
 from phasegate.blueprints.checks import rehearsal as rehearsal_checks
 from phasegate.blueprints.checks import rollout as rollout_checks
 from phasegate.blueprints.checks import step as step_checks
@@ -17,6 +18,12 @@ from phasegate.blueprints.problems import InputError, Problem
 
 BLUEPRINT_CHECKS: list[Callable[[Blueprint], Iterable[Problem]]] = [
     blueprint_checks.names,
+    blueprint_checks.has_steps,
+    blueprint_checks.old_names,
+    blueprint_checks.order_of_skipped_steps,
+    environment_checks.names,
+    environment_checks.distinct_default_stacks,
+    environment_checks.rehearsal_environment,
     blueprint_checks.one_step_per_stack,
     blueprint_checks.state_url,
     blueprint_checks.rehearsal_inputs,

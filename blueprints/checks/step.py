@@ -35,13 +35,7 @@ def suggest_file(file: Path) -> str:
 
 
 def _setting(blueprint: Blueprint, name: str, *keys: str) -> Keys:
-    """Where a step's setting was written: in the step, or in `defaults`."""
-    written = blueprint.source.document.data["steps"].get(name)
-    for key in keys:
-        if not isinstance(written, dict) or key not in written:
-            return ("defaults", *keys)
-        written = written[key]
-    return ("steps", name, *keys)
+    return blueprint.source.where_set(name, blueprint.environment, *keys)
 
 
 def settings(blueprint: Blueprint, name: str) -> Iterator[Problem]:
@@ -68,7 +62,7 @@ def awaited_steps(blueprint: Blueprint, name: str) -> Iterator[Problem]:
         if other == name:
             message = f"There is a cycle, since this step waits for itself: {name} -> {name}."
             yield blueprint.problem(*keys, message=message, remedy="Remove it from 'after'.")
-        elif other not in blueprint.steps:
+        elif other not in blueprint.all_steps:
             yield _no_such_step(blueprint, keys, other)
     for resource, bootstrap in step.bootstrap.items():
         for index, entry in enumerate(bootstrap.configure_after):
@@ -80,9 +74,22 @@ def awaited_steps(blueprint: Blueprint, name: str) -> Iterator[Problem]:
                 yield from _resource_exists(blueprint, keys, other, awaited)
 
 
+def missing_step(blueprint: Blueprint, name: str) -> tuple[str, str]:
+    """The message and the remedy for a use of a step that is not there."""
+    if name in blueprint.skipped:
+        where = f"in {blueprint.environment}" if blueprint.environment else "with these inputs"
+        return (
+            f"Step '{name}' is skipped {where}, since its 'when' is false.",
+            "Give this step the same 'when', or wait for it only with 'after'.",
+        )
+    heirs = [new for new, step in blueprint.all_steps.items() if step.renamed_from == name]
+    remedy = f"It is now called '{heirs[0]}'." if heirs else suggest(name, blueprint.all_steps)
+    return f"There is no step '{name}'.", remedy
+
+
 def _no_such_step(blueprint: Blueprint, keys: Keys, name: str) -> Problem:
-    remedy = suggest(name, blueprint.steps)
-    return blueprint.problem(*keys, message=f"There is no step '{name}'.", remedy=remedy)
+    message, remedy = missing_step(blueprint, name)
+    return blueprint.problem(*keys, message=message, remedy=remedy)
 
 
 def _is_checkpoint(blueprint: Blueprint, name: str) -> bool:

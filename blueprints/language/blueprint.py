@@ -1,6 +1,6 @@
 """A blueprint that has been loaded: inputs filled in, defaults merged, templates read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -11,14 +11,14 @@ from phasegate.blueprints.bootstrap.names import generation_parameter
 from phasegate.blueprints.bootstrap.timeouts import Waits
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.view import TemplateView
-from phasegate.blueprints.language import graph
+from phasegate.blueprints.language import conflicts, graph
 from phasegate.blueprints.language.attributes import add_attribute_outputs, wanted_attributes
 from phasegate.blueprints.language.model import Input, Step
-from phasegate.blueprints.language.naming import Naming
+from phasegate.blueprints.language.naming import Naming, default_stack
 from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Reference
-from phasegate.blueprints.problems import Problem
+from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.rehearsal.model import Rehearsal
 
 
@@ -45,6 +45,35 @@ class Blueprint:
     naming: dict[str, Naming] = field(default_factory=dict, repr=False)
     # The steps that `when` leaves out. They are in neither `steps` nor `templates`.
     skipped: dict[str, Step] = field(default_factory=dict, repr=False)
+    # Where a step with no role or no region is. Only `located` knows.
+    caller: graph.Location = field(default=graph.Location(), repr=False)
+
+    @cached_property
+    def all_steps(self) -> dict[str, Step]:
+        """Those that are present, then those that are skipped."""
+        return self.steps | self.skipped
+
+    def default_stack(self, step_name: str) -> str:
+        """The name that a step's stack has without `stack`, even if there is no such step."""
+        step = self.all_steps.get(step_name)
+        old_name = step.renamed_from if step else None
+        return default_stack(
+            self.renamed_from or self.name, self.environment, old_name or step_name
+        )
+
+    def located(self, account: str, region: str | None) -> "Blueprint":
+        """The blueprint with the order that follows from the caller's account and default region.
+
+        It raises an InputError if that puts two steps on one stack, or closes a cycle.
+        """
+        caller = graph.Location(account, region)
+        needs = self._imports.as_located(self._written_needs, caller)
+        problems = list(conflicts.shared_stacks(self.source, self.steps, caller))
+        if needs != self._needs:
+            problems += conflicts.cycles(self.source, self.steps, self.templates, needs)
+        if problems:
+            raise InputError(*problems)
+        return self if needs == self._needs else replace(self, caller=caller)
 
     def needs(self, step: str) -> frozenset[str]:
         """The steps that must be ready before this one launches."""
@@ -89,15 +118,24 @@ class Blueprint:
 
     @cached_property
     def waits(self) -> Waits:
-        return Waits(self.steps, self.templates, self._needs)
+        return Waits(self.steps, self.templates, self._written_needs, self._needs)
 
     def problem(self, *keys: str | int, message: str, remedy: str = "") -> Problem:
         """A problem at a key path, such as "steps", "web", "parameters"."""
         return self.source.problem(self.source.as_written(keys), message, remedy)
 
     @cached_property
-    def _needs(self) -> dict[str, frozenset[str]]:
-        return graph.launch_needs(self.steps, self.templates)
+    def _imports(self) -> graph.Imports:
+        return graph.Imports(self.steps, self.templates)
+
+    @cached_property
+    def _written_needs(self) -> graph.Needs:
+        """The timeouts in generated templates come from these, which no caller can change."""
+        return self._imports.as_written(graph.stated_needs(self.steps, self.skipped))
+
+    @cached_property
+    def _needs(self) -> graph.Needs:
+        return self._imports.as_located(self._written_needs, self.caller)
 
     @cached_property
     def _upstream(self) -> dict[str, frozenset[str]]:

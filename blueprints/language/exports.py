@@ -26,6 +26,14 @@ def imported_names(step: Step, template: Template) -> set[str]:
     return _names(step, template, "Fn::ImportValue", entries)
 
 
+def name_in(name: str, account: str, region: str | None) -> str:
+    """An exported or imported name, with what is known of its place put for the placeholders."""
+    for pseudo_parameter, value in (("AWS::AccountId", account), ("AWS::Region", region)):
+        if value:
+            name = name.replace(f"${{{pseudo_parameter}}}", value)
+    return name
+
+
 def _names(step: Step, template: Template, key: str, tree: object) -> set[str]:
     if key.removeprefix("Fn::") not in template.text:
         return set()

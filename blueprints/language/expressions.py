@@ -1,9 +1,10 @@
 """`${{ }}` in a single value of a blueprint."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import product
 from typing import Any
 
 from jinja2 import Undefined, nodes
@@ -15,6 +16,7 @@ from phasegate.blueprints.problems import InputError, Problem, suggest
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _OPENING = re.compile(r"\$\{\{(?!resolve:)")
 _MISTYPED = re.compile(r"(?:\$\{|\{\{)\s*((?:inputs|steps)\.[\w.-]+)")
+_MISTYPED_ENVIRONMENT = re.compile(r"(?:\$\{|\{\{)\s*(environment\.name)\b")
 _TOKEN = re.compile(rf"{_STRING}|[{{}}]", re.DOTALL)
 # A link is one `.db` or `['outputs']` in `steps.db['outputs'].Name`. A name that is followed by an
 # opening parenthesis is a method, and not a link.
@@ -24,6 +26,8 @@ _NAMES = re.compile(
 )
 _FORMS = "Write steps.STEP.outputs.NAME, steps.STEP.resources.NAME.id or ….NAME.ATTRIBUTE."
 
+NO_ENVIRONMENTS = "Add 'environments' to the blueprint, or use an input."
+
 Locate = Callable[[str, str], Problem]
 
 
@@ -32,17 +36,40 @@ class _ExpressionError(Exception):
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What a text's expressions use, found without working them out."""
+
+    inputs: frozenset[str]
+    uses_environment: bool
+    references: tuple[Reference, ...]
+    # The text with `*` for each expression.
+    pattern: str
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    evaluate: Callable[..., Any]
+    # An undefined name that it uses, if there is one.
+    unknown: str
+    # The keys that it takes from each. None stands for one that is computed, or for all of them.
+    input_keys: frozenset[str | None]
+    environment_keys: frozenset[str | None]
+
+
+@dataclass(frozen=True)
 class _Expression:
     written: str
-    evaluate: Callable[..., Any]
+    compiled: _Compiled
     references: tuple[Reference, ...]
     inputs: tuple[str, ...]
+    environment: str
 
     def text(self, inputs: Mapping[str, Any], lookup: Lookup, locate: Locate) -> str:
         found = [lookup(reference) for reference in self.references]
         try:
             with budget():
-                return as_text(self.evaluate(inputs=inputs, _found=found))
+                names = {"inputs": inputs, "environment": {"name": self.environment}}
+                return as_text(self.compiled.evaluate(**names, _found=found))
         except Exception as error:  # A filter or a method may raise anything.
             message = f"{self.written} cannot be worked out: {reason(error)}"
             raise InputError(locate(message, "Correct the expression.")) from None
@@ -56,7 +83,7 @@ class Unsupplied(Late):
 
 def has_expression(text: str) -> bool:
     """Whether the text holds an expression, even a mistyped one, which must not reach AWS."""
-    return bool(_OPENING.search(text) or _MISTYPED.search(text))
+    return any(one.search(text) for one in (_OPENING, _MISTYPED, _MISTYPED_ENVIRONMENT))
 
 
 def as_text(value: object) -> str:
@@ -72,14 +99,28 @@ def as_text(value: object) -> str:
     raise ValueError("it gives a function" if callable(value) else "it gives no value")
 
 
+def read(text: str, declared: Collection[str], locate: Locate, environment: str = "") -> Reading:
+    """An expression that computes an input's name counts as using every input."""
+    parts = _parts(text, declared, locate, environment)
+    expressions = [part for part in parts if isinstance(part, _Expression)]
+    keys = {key for part in expressions for key in part.compiled.input_keys}
+    return Reading(
+        inputs=frozenset(name for name in declared if name in keys or None in keys),
+        uses_environment=any(part.compiled.environment_keys for part in expressions),
+        references=tuple(one for part in expressions for one in part.references),
+        pattern="".join(part if isinstance(part, str) else "*" for part in parts),
+    )
+
+
 def evaluate(
-    text: str, inputs: Mapping[str, Any], declared: Collection[str], locate: Locate
+    text: str,
+    inputs: Mapping[str, Any],
+    declared: Collection[str],
+    locate: Locate,
+    environment: str = "",
 ) -> str:
     """The text with its expressions filled in, or a Late if that cannot be done yet."""
-    try:
-        parts = _parse(text, declared)
-    except _ExpressionError as error:
-        raise InputError(locate(*error.args)) from None
+    parts = _parts(text, declared, locate, environment)
     expressions = [part for part in parts if isinstance(part, _Expression)]
     references = tuple(dict.fromkeys(one for part in expressions for one in part.references))
     absent = tuple(name for part in expressions for name in part.inputs if name not in inputs)
@@ -99,16 +140,28 @@ def evaluate(
     return Late(text, references, fill) if references else fill(str)
 
 
-def _parse(text: str, declared: Collection[str]) -> list[str | _Expression]:
+def _parts(
+    text: str, declared: Collection[str], locate: Locate, environment: str
+) -> list[str | _Expression]:
+    try:
+        return _parse(text, declared, environment)
+    except _ExpressionError as error:
+        raise InputError(locate(*error.args)) from None
+
+
+def _parse(text: str, declared: Collection[str], environment: str) -> list[str | _Expression]:
     parts: list[str | _Expression] = []
     position = 0
     while opening := _OPENING.search(text, position):
         end = _closing(text, opening.end())
-        parts += [text[position : opening.start()], _read(text[opening.start() : end], declared)]
+        expression = _expression(text[opening.start() : end], declared, environment)
+        parts += [text[position : opening.start()], expression]
         position = end
     parts.append(text[position:])
-    for part in parts:
-        if isinstance(part, str) and (mistyped := _MISTYPED.search(part)):
+    # Without `environments`, {{ environment.name }} can only be text for some other tool.
+    mistakes = [_MISTYPED, _MISTYPED_ENVIRONMENT] if environment else [_MISTYPED]
+    for part, mistake in product(parts, mistakes):
+        if isinstance(part, str) and (mistyped := mistake.search(part)):
             message = f"{mistyped[1]} stands in the wrong brackets."
             raise _ExpressionError(message, f"Write ${{{{ {mistyped[1]} }}}}.")
     return parts
@@ -125,7 +178,7 @@ def _closing(text: str, start: int) -> int:
     )
 
 
-def _read(written: str, declared: Collection[str]) -> _Expression:
+def _expression(written: str, declared: Collection[str], environment: str) -> _Expression:
     """Compiles one expression.
 
     Its references to steps are found in the text and not by running it, so that the order of the
@@ -147,16 +200,26 @@ def _read(written: str, declared: Collection[str]) -> _Expression:
 
     source = _NAMES.sub(replace, written[3:-2]).strip()
     try:
-        compiled, unknown = _compile(source)
+        compiled = _compile(source)
     except Exception as error:
         message = f"{written} is not a valid expression: {reason(error)}"
         raise _ExpressionError(message, "It is written in Jinja, like ${{ inputs.env }}.") from None
+    unknown = compiled.unknown
+    if compiled.environment_keys == {"name"}:
+        if not environment:
+            message = f"{written} uses environment.name, but there are no 'environments'."
+            raise _ExpressionError(message, NO_ENVIRONMENTS)
+    elif compiled.environment_keys:
+        if environment and "environment" not in declared:
+            message = f"{written} uses 'environment', which has only a name."
+            raise _ExpressionError(message, "Write environment.name.")
+        unknown = "environment"
     if unknown:
-        remedy = suggest(unknown, ["inputs", "steps"])
+        remedy = suggest(unknown, ["inputs", "steps", *(["environment"] if environment else [])])
         if unknown in declared:
             remedy = f"Did you mean 'inputs.{unknown}'?"
         raise _ExpressionError(f"{written} uses '{unknown}', which is not defined.", remedy)
-    return _Expression(written, compiled, tuple(references), tuple(inputs))
+    return _Expression(written, compiled, tuple(references), tuple(inputs), environment)
 
 
 def _input(link: str, declared: Collection[str]) -> tuple[str, str]:
@@ -186,9 +249,38 @@ def _jinja() -> BoundedJinja:
 
 
 @lru_cache(maxsize=1024)
-def _compile(source: str) -> tuple[Callable[..., Any], str]:
-    """The expression as a function, and an undefined name that it uses, if there is one."""
+def _compile(source: str) -> _Compiled:
     jinja = _jinja()
     compiled = jinja.compile_expression(source, undefined_to_none=False)
-    used = {node.name for node in jinja.parse(f"{{{{ {source} }}}}").find_all(nodes.Name)}
-    return compiled, min(used - {"inputs", "_found", *jinja.globals}, default="")
+    tree = jinja.parse(f"{{{{ {source} }}}}")
+    used = {node.name for node in tree.find_all(nodes.Name)}
+    return _Compiled(
+        compiled,
+        unknown=min(used - {"inputs", "environment", "_found", *jinja.globals}, default=""),
+        input_keys=frozenset(_keys_taken(tree, "inputs")),
+        environment_keys=frozenset(_keys_taken(tree, "environment")),
+    )
+
+
+def _keys_taken(node: nodes.Node, root: str) -> Iterator[str | None]:
+    """The x of each `root.x`, `root['x']` and `root.get('x')`, and None for any other use."""
+    children = list(node.iter_child_nodes())
+    match node:
+        case nodes.Call(
+            node=nodes.Getattr(node=nodes.Name(name=name), attr="get"),
+            args=[nodes.Const(value=str(key)), *_],
+        ) if name == root:
+            yield key
+            children = children[1:]
+        case (
+            nodes.Getitem(node=nodes.Name(name=name), arg=nodes.Const(value=str(key)))
+            | nodes.Getattr(node=nodes.Name(name=name), attr=str(key))
+        ) if name == root:
+            yield key
+            children = []
+        case nodes.Call(node=nodes.Getattr(node=nodes.Name(name=name))) | nodes.Name(name=name) if (
+            name == root
+        ):
+            yield None
+    for child in children:
+        yield from _keys_taken(child, root)

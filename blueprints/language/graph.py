@@ -1,13 +1,14 @@
 """The order of a blueprint's steps and resources, and the deadlocks in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from phasegate.blueprints.arns import account_in
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.cfn.template import Template
-from phasegate.blueprints.digraph import find_cycle
-from phasegate.blueprints.language.exports import exported_names, imported_names
+from phasegate.blueprints.digraph import find_cycle, reachable
+from phasegate.blueprints.language.exports import exported_names, imported_names, name_in
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import references
 
@@ -23,25 +24,76 @@ class Point(NamedTuple):
     resource: str = ""
 
 
-def launch_needs(
-    steps: Mapping[str, Step], templates: Mapping[str, Template]
-) -> dict[str, frozenset[str]]:
-    """For each step, those that it lists in `after`, refers to or imports from."""
-    exporters = {
-        (steps[name].region, steps[name].role_arn, export): name
-        for name, template in templates.items()
-        if name in steps
-        for export in exported_names(steps[name], template)
+class Location(NamedTuple):
+    """An account and a region. A part is empty if it is the caller's, and that is not known."""
+
+    account: str = ""
+    region: str | None = None
+
+
+def location(step: Step, caller: Location) -> Location:
+    """Two roles of one account see the same stacks and exports, so only the account counts."""
+    return Location(account_in(step.role_arn) or caller.account, step.region or caller.region)
+
+
+def stated_needs(steps: Mapping[str, Step], skipped: Mapping[str, Step]) -> Needs:
+    """For each step, those that it lists in `after` or refers to.
+
+    A step that comes after a skipped one comes after all that the skipped one would have awaited.
+    """
+    passed_on = {
+        name: _named_by(step) | _awaited_whole(name, step) for name, step in skipped.items()
     }
-    needs = {}
-    for name, step in steps.items():
-        found = {*step.after, *(one.step for one in step.references_outside_bootstrap())}
-        if exporters and name in templates:
-            for imported in imported_names(step, templates[name]):
-                if (key := (step.region, step.role_arn, imported)) in exporters:
-                    found.add(exporters[key])
-        needs[name] = frozenset(other for other in found if other in steps and other != name)
-    return needs
+    return {
+        name: frozenset((reachable(passed_on, _named_by(step)) & steps.keys()) - {name})
+        for name, step in steps.items()
+    }
+
+
+def _named_by(step: Step) -> set[str]:
+    return {*step.after, *(one.step for one in step.references_outside_bootstrap())}
+
+
+def _awaited_whole(name: str, step: Step) -> set[str]:
+    points = (point for one in step.bootstrap.values() for point in configure_waits(name, one))
+    return {point.step for point in points if point.moment == "ready"}
+
+
+class Imports:
+    """The names that the steps export and import."""
+
+    def __init__(self, steps: Mapping[str, Step], templates: Mapping[str, Template]) -> None:
+        self._steps = steps
+        stacks = {name: (steps[name], one) for name, one in templates.items() if name in steps}
+        self._exported = {name: exported_names(*stack) for name, stack in stacks.items()}
+        self._imported: dict[str, set[str]] = {}
+        if any(self._exported.values()):
+            self._imported = {name: imported_names(*stack) for name, stack in stacks.items()}
+
+    def as_written(self, needs: Needs) -> Needs:
+        """The needs, with the imports between steps whose region and role are written alike."""
+        return self._added_to(needs, lambda step, name: (step.region, step.role_arn, name))
+
+    def as_located(self, needs: Needs, caller: Location) -> Needs:
+        """The needs, with the imports between steps in one account and region."""
+
+        def identify(step: Step, name: str) -> Hashable:
+            place = location(step, caller)
+            return place, name_in(name, place.account, place.region)
+
+        return self._added_to(needs, identify)
+
+    def _added_to(self, needs: Needs, identify: Callable[[Step, str], Hashable]) -> Needs:
+        exporters = {
+            identify(self._steps[name], export): name
+            for name, exports in self._exported.items()
+            for export in exports
+        }
+        added = dict(needs)
+        for name, imports in self._imported.items():
+            wanted = [identify(self._steps[name], one) for one in imports]
+            added[name] |= {exporters[key] for key in wanted if key in exporters} - {name}
+        return added
 
 
 def configure_waits(name: str, bootstrap: Bootstrap) -> Iterator[Point]:

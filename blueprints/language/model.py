@@ -68,13 +68,39 @@ class Settings(Model):
     """Carries templates over 51,200 bytes. By default phasegate makes its own."""
 
 
+class EnvironmentEntry(Model):
+    """One place that the blueprint is deployed to. Choose it with `--env`."""
+
+    region: str | None = None
+    """Stands over `defaults`, and under a step's own."""
+    role_arn: str | None = None
+    """Stands over `defaults`, and under a step's own."""
+    account: str | None = None
+    """Twelve digits. Credentials of another account are refused."""
+    inputs: dict[str, str | list[str]] = Field(default_factory=dict)
+    """Values that stand over the inputs' defaults, and under the caller's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_bare(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("account")
+    @classmethod
+    def _is_an_account(cls, account: str | None) -> str:
+        if not account or not re.fullmatch(r"[0-9]{12}", account):
+            found = repr(account) if account else "nothing"
+            raise ValueError(f"Found {found}. Write the account's 12 digits, like 123456789012.")
+        return account
+
+
 class Step(Settings):
     """An optional stack, then gates."""
 
     template: str | None = None
     """Relative to the blueprint. A `.j2` file is rendered with Jinja first."""
     stack: str = ""
-    """The stack's name. The default is `<name>-<step>`."""
+    """The stack's name. The default is `<name>-<step>`, or `<name>-<environment>-<step>`."""
     parameters: dict[str, Text | Secret] = Field(default_factory=dict)
     after: list[str] = Field(default_factory=list)
     """Steps that must be ready first, beside those that this one refers to."""
@@ -85,6 +111,11 @@ class Step(Settings):
     queue_policies: Literal["handover", "detach-attach", "ordered"] = "handover"
     ready: list[GateEntry] = Field(default_factory=list)
     """Dependents start once all of these have passed, in order."""
+    # A stored fingerprint is a digest of the steps' repr, so a new key must stay out of it.
+    when: bool = Field(default=True, repr=False)
+    """If false, the step is left out. It may use inputs and `environment.name`."""
+    renamed_from: str | None = Field(default=None, repr=False)
+    """The step's earlier name, which its stack's default name keeps."""
 
     @property
     def gates(self) -> list[GateEntry]:
@@ -107,8 +138,11 @@ class BlueprintFile(Model):
 
     version: Annotated[Literal[1], BeforeValidator(lambda text: 1 if text == "1" else text)]
     name: str
+    renamed_from: str | None = None
+    """The blueprint's earlier name, which its stacks' default names keep."""
     description: str = ""
     inputs: dict[str, Input] = Field(default_factory=dict)
+    environments: dict[str, EnvironmentEntry] = Field(default_factory=dict)
     defaults: Settings = Field(default_factory=Settings)
     on_failure: Literal["stop", "rollback"] = "stop"
     state: str | None = None

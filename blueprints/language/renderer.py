@@ -10,6 +10,7 @@ from jinja2 import FunctionLoader, TemplateNotFound, TemplateSyntaxError
 from jinja2.exceptions import SecurityError
 
 from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.language.expressions import NO_ENVIRONMENTS
 from phasegate.blueprints.language.jinja import LONGEST_VALUE, BoundedJinja, budget, reason
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.syntax.files import read_text
@@ -21,6 +22,7 @@ _BRACES = re.compile(
     re.DOTALL,
 )
 _YAML_SYNTAX = re.compile(r"""[\r\n\x85\u2028\u2029"'{}\[\]]|:\s|\s#|^[-?] |^[!&*#]""")
+_NO_ENVIRONMENT = "'environment' is undefined, since the blueprint has no 'environments'."
 
 
 class InputNeededError(Exception):
@@ -48,16 +50,18 @@ class _Inputs(Mapping[str, Any]):
         return len(self._known) + len(self._absent)
 
 
-def render_template(path: Path, known: Mapping[str, Any], absent: Collection[str]) -> Template:
+def render_template(
+    path: Path, known: Mapping[str, Any], absent: Collection[str], environment: str = ""
+) -> Template:
     """The template that the file makes with these inputs."""
     inputs = _Inputs(known, absent) if absent else known
-    template = parse_template(_render(path, inputs, []), str(path))
+    template = parse_template(_render(path, inputs, environment, []), str(path))
     # Jinja pastes an input into the text, so a line end or a quote in it could add a resource. To
     # detect that, render again with a harmless word in its place, and compare the structures.
     for name, value in known.items():
         items = value if isinstance(value, list) else [value]
         if risky := [one for one in items if isinstance(one, str) and _YAML_SYNTAX.search(one)]:
-            plain = parse_template(_render(path, inputs, risky), str(path))
+            plain = parse_template(_render(path, inputs, environment, risky), str(path))
             if _outline(plain.data) != _outline(template.data):
                 message = f"The value of the input '{name}' changes the template's structure."
                 remedy = f"Write {{{{ inputs.{name} | tojson }}}}, which quotes it."
@@ -71,7 +75,7 @@ def _outline(node: object) -> object:
     return [_outline(part) for part in node] if isinstance(node, list) else None
 
 
-def _render(path: Path, inputs: Mapping[str, Any], masked: list[str]) -> str:
+def _render(path: Path, inputs: Mapping[str, Any], environment: str, masked: list[str]) -> str:
     files: set[str] = set()
 
     def read(name: str) -> tuple[str, str, None]:
@@ -89,10 +93,12 @@ def _render(path: Path, inputs: Mapping[str, Any], masked: list[str]) -> str:
         return text
 
     jinja = BoundedJinja(loader=FunctionLoader(read), keep_trailing_newline=True, finalize=printed)
+    missing = jinja.undefined(_NO_ENVIRONMENT)
+    names = {"inputs": inputs, "environment": {"name": environment} if environment else missing}
     pieces, size = [], 0
     try:
         with budget():
-            for piece in jinja.get_template(path.name).generate(inputs=inputs):
+            for piece in jinja.get_template(path.name).generate(names):
                 pieces.append(piece)
                 if (size := size + len(piece)) > LONGEST_VALUE:
                     raise SecurityError(f"it makes more than {LONGEST_VALUE:,} characters")
@@ -102,8 +108,10 @@ def _render(path: Path, inputs: Mapping[str, Any], masked: list[str]) -> str:
         frames = traceback.extract_tb(error.__traceback__)
         places = [(frame.filename, frame.lineno) for frame in frames if frame.filename in files]
         file, line = places[-1] if places else (str(path), None)
-        remedy = "A template sees only `inputs`."
-        if isinstance(error, TemplateSyntaxError):
+        remedy = f"A template sees only `inputs`{' and `environment.name`' if environment else ''}."
+        if reason(error) == _NO_ENVIRONMENT:
+            remedy = NO_ENVIRONMENTS
+        elif isinstance(error, TemplateSyntaxError):
             remedy = "Put text that is not Jinja between {% raw %} and {% endraw %}."
         elif isinstance(error, SecurityError):
             remedy = "Make it smaller or simpler."

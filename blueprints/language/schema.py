@@ -29,7 +29,8 @@ def json_schema() -> dict[str, Any]:
     parameters = models["Step"]["properties"]["parameters"]["additionalProperties"]
     parameters["anyOf"].append({"type": "array", "items": {"type": _SCALAR}})
     schema["patternProperties"] = {"^x-": {}}
-    models["Input"]["type"] = ["object", "null"]
+    for may_be_bare in ("Input", "EnvironmentEntry"):
+        models[may_be_bare]["type"] = ["object", "null"]
     for model in [schema, *models.values()]:
         for name, field in model.get("properties", {}).items():
             field.pop("title", None)

@@ -24,6 +24,20 @@ class BlueprintSource:
     def problem(self, keys: Keys, message: str, remedy: str = "") -> Problem:
         return Problem(self.file, self.document.line(*keys), message, remedy)
 
+    def mapping(self, *keys: str | int) -> dict[str, Any]:
+        """What is written at a key path, unevaluated. Empty unless it is a mapping."""
+        part = self.document.data
+        for key in keys:
+            part = part.get(key) if isinstance(part, dict) else None
+        return part if isinstance(part, dict) else {}
+
+    def where_set(self, step: str, environment: str, *keys: str) -> Keys:
+        """Where a step's setting comes from: the step, the environment's entry or `defaults`."""
+        for place in (("steps", step), ("environments", environment)):
+            if keys[-1] in self.mapping(*place, *keys[:-1]):
+                return (*place, *keys)
+        return ("defaults", *keys)
+
     def is_faulty(self, *keys: str | int) -> bool:
         """Whether this part, or one around or inside it, has been reported already."""
         return any(keys[: len(other)] == other[: len(keys)] for other in self.set_aside)

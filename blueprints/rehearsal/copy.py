@@ -76,7 +76,16 @@ def make_copy(blueprint: Blueprint, copy: str) -> Blueprint:
             "ready": [entry for entry in step.ready if not entry.approval],
         }
         steps[name] = step.model_copy(update=changes | _place(step, rehearsal))
-    return replace(blueprint, steps=steps, on_failure="stop")
+    return replace(
+        blueprint,
+        steps=steps,
+        on_failure="stop",
+        # The rehearsal's own role names the account, which is rightly not the environment's.
+        account=None if rehearsal.role_arn else blueprint.account,
+        # A skipped step names a stack of the original.
+        skipped={},
+        naming={name: one for name, one in blueprint.naming.items() if name in steps},
+    )
 
 
 def _stack_names(blueprint: Blueprint, copy: str, rehearsal: Rehearsal) -> dict[str, str]:

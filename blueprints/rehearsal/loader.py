@@ -1,35 +1,42 @@
 """Loading a blueprint with `rehearsal.inputs`, which the rest of it may need in order to load."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.expressions import has_expression
-from phasegate.blueprints.language.loader import blueprint_file, load
-from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.syntax.documents import parse
-from phasegate.blueprints.syntax.files import read_text
+from phasegate.blueprints.language.loader import load, read_source
+from phasegate.blueprints.language.source import BlueprintSource
 
 
 def load_with_rehearsal_inputs(
-    path: Path | str, inputs: Mapping[str, object] | None = None, *, partial: bool = False
+    path: Path | str,
+    inputs: Mapping[str, object] | None = None,
+    *,
+    environment: str | None = None,
+    partial: bool = False,
 ) -> Blueprint:
+    """`environment` defaults to `rehearsal.environment`."""
     inputs = inputs or {}
-    written = _written_inputs(blueprint_file(path))
+    source = read_source(path)
+    if environment is None:
+        environment = rehearsal_environment(source)
+    declared = source.mapping("inputs")
+    written = source.mapping("rehearsal", "inputs")
+    written = {name: value for name, value in written.items() if name in declared}
     own = {name: value for name, value in written.items() if not has_expression(str(value))}
     if own != written:
         # Some of the inputs are expressions, which a first load evaluates.
-        rehearsal = load(path, {**own, **inputs}, partial=True).rehearsal
+        rehearsal = load(path, {**own, **inputs}, environment=environment, partial=True).rehearsal
         if rehearsal:
             own = dict(rehearsal.inputs)
-    return load(path, {**own, **inputs}, partial=partial)
+    return load(path, {**own, **inputs}, environment=environment, partial=partial)
 
 
-def _written_inputs(file: Path) -> dict[str, object]:
-    """`rehearsal.inputs` as it is written. Errors are ignored, since `load` reports them."""
-    with suppress(InputError, OSError):
-        match parse(read_text(file), str(file)).data:
-            case {"inputs": dict(declared), "rehearsal": {"inputs": dict(written)}}:
-                return {name: value for name, value in written.items() if name in declared}
-    return {}
+def rehearsal_environment(source: BlueprintSource) -> str | None:
+    """`rehearsal.environment` as it is written. If it is wrong, one under which `load` says so."""
+    names = list(source.mapping("environments"))
+    written = source.mapping("rehearsal").get("environment")
+    if written is None or not names:
+        return None
+    return str(written) if written in names else names[0]

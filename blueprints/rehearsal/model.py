@@ -18,6 +18,8 @@ class Schedule(Model):
 class Rehearsal(Model):
     """A throwaway copy, built to measure how long recovery takes."""
 
+    environment: str | None = None
+    """The environment to copy, unless `--env` names another."""
     region: str | None = None
     """Overrides every step's region."""
     role_arn: str | None = None

@@ -86,35 +86,35 @@ class Site:
         }
         return Options(**usual | choices)
 
-    def plan(self, inputs=None, **choices):
-        return plan(load(self.path, inputs), self.options(**choices))
+    def plan(self, inputs=None, env=None, **choices):
+        return plan(load(self.path, inputs, environment=env), self.options(**choices))
 
-    def deploy(self, inputs=None, **choices):
-        return deploy(load(self.path, inputs), self.options(**choices))
+    def deploy(self, inputs=None, env=None, **choices):
+        return deploy(load(self.path, inputs, environment=env), self.options(**choices))
 
-    def deployed(self, inputs=None, **choices):
-        record = self.deploy(inputs, **choices)
+    def deployed(self, inputs=None, env=None, **choices):
+        record = self.deploy(inputs, env, **choices)
         assert record.state == "succeeded", record.message
         return record
 
-    def start_deploy(self, inputs=None, **choices):
+    def start_deploy(self, inputs=None, env=None, **choices):
         """A future."""
-        return in_background("deploy", lambda: self.deploy(inputs, **choices))
+        return in_background("deploy", lambda: self.deploy(inputs, env, **choices))
 
-    def rollback(self, inputs=None, **choices):
-        return rollback(self._partly(inputs), self.options(**choices))
+    def rollback(self, inputs=None, env=None, **choices):
+        return rollback(self._partly(inputs, env), self.options(**choices))
 
-    def destroy(self, inputs=None, only=(), **choices):
-        return destroy(self._partly(inputs), self.options(**choices), only)
+    def destroy(self, inputs=None, only=(), env=None, **choices):
+        return destroy(self._partly(inputs, env), self.options(**choices), only)
 
-    def recover(self, inputs=None, skip=(), **choices):
-        return recover(self._partly(inputs), self.options(**choices), skip)
+    def recover(self, inputs=None, skip=(), env=None, **choices):
+        return recover(self._partly(inputs, env), self.options(**choices), skip)
 
-    def status(self, inputs=None):
-        return status(self._partly(inputs), self.options())
+    def status(self, inputs=None, env=None):
+        return status(self._partly(inputs, env), self.options())
 
-    def _partly(self, inputs):
-        return load(self.path, inputs, partial=True)
+    def _partly(self, inputs, env=None):
+        return load(self.path, inputs, environment=env, partial=True)
 
     def said(self):
         return "\n".join(map(str, self.events))

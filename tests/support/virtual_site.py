@@ -41,7 +41,9 @@ class VirtualSite(Site):
         sessions = partial(DirectSession, self.box, "us-east-1", "", Tripwire(None, print))
         return super().options(**{"endpoint": Endpoint(self.box.url, sessions=sessions)} | choices)
 
-    def start(self, command="deploy", inputs=None, interruption=None, machine="owner", **choices):
+    def start(
+        self, command="deploy", inputs=None, interruption=None, machine="owner", env=None, **choices
+    ):
         """The command as a process. It has `kill()`, a future `outcome` and `tripwire.counts`.
 
         The test itself runs on the machine `owner`, and sees at once that a process there has died.
@@ -50,12 +52,13 @@ class VirtualSite(Site):
         options = self.options(**choices)
         store = FolderStore(options.home)
         process = EngineProcess(self.runtime, self.box, store, options, interruption=interruption)
-        process.start(partial(ENGINES[command], load(self.path, inputs)), machine)
+        blueprint = load(self.path, inputs, environment=env)
+        process.start(partial(ENGINES[command], blueprint), machine)
         return process
 
-    def interrupt(self, interruption, command="deploy", inputs=None, **choices):
+    def interrupt(self, interruption, command="deploy", inputs=None, env=None, **choices):
         """Run a command to its end or its death. False if it never came to the interruption."""
-        process = self.start(command, inputs, interruption, **choices)
+        process = self.start(command, inputs, interruption, env=env, **choices)
         if not isinstance(process.outcome.exception(), Killed):
             process.outcome.result()
         return bool(process.tripwire.tripped_at)

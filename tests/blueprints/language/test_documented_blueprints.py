@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from phasegate.blueprints.gates.entry import GateEntry
-from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.loader import environment_names, load
 from phasegate.blueprints.language.model import BlueprintFile, Input, Step
 from phasegate.blueprints.language.schema import json_schema
 from support.paths import ROOT
@@ -31,7 +31,8 @@ def editor():
 
 
 def assert_valid(file):
-    assert load(file, partial=True).steps
+    for environment in environment_names(file) or [None]:
+        assert load(file, environment=environment, partial=True).steps
     editor().validate(yaml.safe_load(file.read_text(encoding="utf-8")))
 
 

@@ -90,6 +90,8 @@ class Program:
         self.tree, self._folder = tree, folder
         self._jobs, self._asking = [], threading.Lock()
         path = [tree / "tests"] if tree == CHECKOUT else [tree.parent, tree / "tests"]
+        if tree == CHECKOUT and (inherited := os.environ.get("PYTHONPATH")):
+            path.append(inherited)  # A second worktree is found only through this.
         environment = {
             "PYTHONPATH": os.pathsep.join(map(str, path)),
             "PHASEGATE_HOME": str(folder / "state"),
