@@ -49,7 +49,6 @@ from phasegate.tasks.stacks.change_sets import until_stack_holds_still
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.settlement import settle
-from phasegate.tasks.state.notes import BOOT_NOTES
 
 T = TypeVar("T")
 
@@ -62,7 +61,7 @@ def boot_in_parallel(step: StepRun, desired: Desired, change_stack: StackChange)
         return _without_latches(step, desired, change_stack)
     latches = Latches(step, desired.template, LatchStore(step.aws, step.stack.name))
 
-    # 1. An earlier attempt at this run may have left instances waiting at their latches.
+    # 1. An interrupted run may have left instances waiting at their latches.
     _finish_interrupted_change(step, desired, latches, change_stack)
 
     # 2. Each resource that will launch something else gets a new generation, with its own latch.
@@ -142,9 +141,9 @@ def _finish_interrupted_change(
     step: StepRun, desired: Desired, latches: Latches, change_stack: StackChange
 ) -> None:
     stack, operation = step.stack.look(), step.record.operation
-    if not (stack and stack.busy and operation and BOOT_NOTES.read(step.record)):
+    if not (stack and stack.busy and operation and operation.kind != "DELETE"):
         return
-    stamps = interrupted.stamps_in_flight(step, stack)
+    stamps = interrupted.stamps_in_flight(step, stack, latches.store)
     if step.direction is Direction.BACK and not operation.restoring:
         for stamp in stamps.values():
             latches.fail(stamp, "the run is being rolled back")
@@ -160,7 +159,7 @@ def _finish_interrupted_change(
 
 
 def _without_latches(step: StepRun, desired: Desired, change_stack: StackChange) -> Stack:
-    if BOOT_NOTES.read(step.record):
+    if step.record.in_flight:
         interrupted.fail_closed_latches(step, "the stack no longer has bootstrap")
     stack = change_stack(desired)
     step.boot.publish(lambda now: replace(now, finished=True))

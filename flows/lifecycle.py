@@ -8,15 +8,14 @@ from functools import partial
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.queue_policy_migration import finish_moves_between_steps
-from phasegate.flows.rolling_update import restore_interrupted_batches
+from phasegate.flows.repairs import settle_repairs
 from phasegate.flows.step import StepOutcome
 from phasegate.runtime import clock
-from phasegate.tasks.control.errors import Locked, Stopped, TimedOut, Unreachable
+from phasegate.tasks.control.errors import Locked, Stopped, TimedOut
 from phasegate.tasks.control.scheduler import Graph, run_graph
 from phasegate.tasks.control.waits import Pending, wait_for
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.steps import scrub_plan
-from phasegate.tasks.queue_policies.recovery import protect_bare_queues
 from phasegate.tasks.run.host import HostedRun
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
@@ -65,27 +64,19 @@ def _take_lock(run: Run, command: str) -> Lease:
 
 
 def confirmed_plan(run: Run, make_plan: Callable[[], Plan]) -> Plan:
-    """Plan, and have the plan confirmed. A run that ends here leaves no trace."""
+    """Plan, and have the plan confirmed. A run that ends here is not recorded."""
     run.begin_recording()
-    # It is saved first, so that after a kill the next run can tell whose change sets are left.
-    if not run.resumed:
-        run.save()
-    try:
-        plan = make_plan()
-        scrub_plan(plan, run.secrets)
-        run.options.confirm(plan)
-        if refusals := [
-            Problem(f"step {planned.step}", None, refusal)
-            for planned in plan.steps.values()
-            for refusal in planned.refusals
-        ]:
-            raise InputError(*refusals)
-        run.stop.check()
-        run.cloud.guard()  # The question may have been open for longer than the lock has lasted.
-    except BaseException as error:
-        if not run.resumed and not isinstance(error, Unreachable):
-            run.forget()
-        raise
+    plan = make_plan()
+    scrub_plan(plan, run.secrets)
+    run.options.confirm(plan)
+    if refusals := [
+        Problem(f"step {planned.step}", None, refusal)
+        for planned in plan.steps.values()
+        for refusal in planned.refusals
+    ]:
+        raise InputError(*refusals)
+    run.stop.check()
+    run.cloud.guard()  # The question may have been open for longer than the lock has lasted.
     run.record.remarks += [
         Remark(time=clock.now(), kind="warning", step=planned.step, text=text)
         for planned in plan.steps.values()
@@ -114,7 +105,7 @@ def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutc
 
     hosted = HostedRun(
         record=record,
-        steps=list(run.step_records.values()),
+        steps=list(run.roster.records.values()),
         plan=plan,
         inputs=run.secrets.scrub_values(run.blueprint.inputs),
         scrub=run.secrets.scrub,
@@ -122,11 +113,7 @@ def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutc
         stop=run.stop,
         sandboxed=run.options.sandboxed,
     )
-    try:
-        return run.options.host.flow(hosted, command, act_and_record)
-    finally:
-        if record.state == "planning" and not run.resumed:  # Prefect never started it.
-            run.forget()
+    return run.options.host.flow(hosted, command, act_and_record)
 
 
 def perform_resumably(
@@ -169,7 +156,7 @@ def run_steps(steps: Steps, order: Graph, act: Callable[[StepRun], StepOutcome])
 
     errors: Errors = {}
     try:
-        _make_interrupted_work_safe([*steps.values(), *steps.dropped])
+        settle_repairs(steps)
         errors = run_graph(order, attempt, steps.run.stop, lambda: not steps.halted)
     except Exception as error:
         errors[""] = error
@@ -180,11 +167,3 @@ def run_steps(steps: Steps, order: Graph, act: Callable[[StepRun], StepOutcome])
     except Exception as error:
         errors.setdefault("", error)
     return errors
-
-
-def _make_interrupted_work_safe(steps: list[StepRun]) -> None:
-    """An earlier attempt at the run may have been killed in mid-batch or in mid-migration."""
-    for step in steps:
-        restore_interrupted_batches(step)
-    for step in steps:
-        protect_bare_queues(step)

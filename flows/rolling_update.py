@@ -22,13 +22,14 @@ then signals for each healthy instance, and cancels the update if an instance or
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from prefect import flow
 
 from phasegate.tasks.batch import replace_batch
 from phasegate.tasks.control.errors import Failure, Halted, Stopped
 from phasegate.tasks.gate import pass_gate
-from phasegate.tasks.launch import StackChange
+from phasegate.tasks.launch import StackChange, launch
 from phasegate.tasks.rollouts.group_changes import GroupChanges, left_behind
 from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
@@ -42,8 +43,9 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.stacks.snapshot import previous_state
-from phasegate.tasks.state.notes import ROLL_NOTES, UndoNote
+from phasegate.tasks.stacks.settlement import settle
+from phasegate.tasks.stacks.snapshot import present_state, previous_state
+from phasegate.tasks.state.notes import GroupNote, UndoNote
 
 
 def with_rolls(step: StepRun, desired: Desired, change_stack: StackChange) -> Stack:
@@ -68,7 +70,7 @@ def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
     # 1. An earlier attempt may have been interrupted on its way back from a failed roll.
     if unfinished := update.notes.undoing:
         message = _undo_failed_roll(update, unfinished)
-        if unfinished.fingerprint == step.journal.fingerprint:
+        if step.journal.is_deploying(unfinished.fingerprint):
             raise Failure(message)  # The same version would only fail again.
 
     # 2. Update the stack, without letting it reset the size that a group has scaled to.
@@ -232,15 +234,19 @@ def _clear_up_failed_update(update: StackUpdate, specs: Sequence[GroupSpec]) -> 
 
 def restore_interrupted_batches(step: StepRun) -> None:
     """Give up a batch that a kill cut short, before any stack update can resize its group."""
-    notes = ROLL_NOTES.read(step.record)
-    for name, note in notes.groups.items():
-        if note.held:
-            step.log.info(f"{left_behind(name, note)} Putting that back.")
-            reader = GroupReader(step, name, note.name)
-            try:
-                GroupChanges(
-                    reader, note, lambda: step.journal.save_notes(ROLL_NOTES, notes)
-                ).restore()
-            except Failure as error:
-                # A stopped run stays unfinished, so the next one tries this again.
-                raise Stopped(f"{left_behind(name, note)} {error}") from None
+    for name, hold in step.journal.stack.repairs.owed_holds.items():
+        step.log.info(f"{left_behind(name, hold)} Putting that back.")
+        try:
+            GroupChanges(GroupReader(step, name, hold.group), GroupNote(name=hold.group)).restore()
+        except Failure as error:
+            # Nothing has changed yet, so there is nothing to roll back either.
+            raise Stopped(f"{left_behind(name, hold)} {error}") from None
+
+
+def see_roll_out(step: StepRun) -> None:
+    """Follow the operation in flight on a stack that is not deployed. It may need our signals."""
+    stack = step.stack.look()
+    specs = group_specs(step, present_state(step, stack)) if stack and stack.deployed else []
+    update = StackUpdate(step, partial(launch, step))
+    with update.supervised([one for one in specs if one.owner.policy], Direction.FORWARD):
+        settle(step)

@@ -4,6 +4,7 @@ The patterns call Prefect's flows and tasks through `step.subflow` and `step.tas
 secrets out of Prefect's records, and do the work exactly once even if Prefect fails.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from phasegate.flows.boot_then_gate import boot_in_parallel, delete_with_latches, gate_on_readiness
@@ -16,6 +17,7 @@ from phasegate.tasks.stacks.deletion import Vet
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.outputs import shown_outputs
+from phasegate.tasks.stacks.secrecy import secrecy_to_be
 from phasegate.tasks.state.records import StepState
 
 # The state that a step has reached, and a few words on it.
@@ -28,13 +30,27 @@ def deploy_step(step: StepRun) -> StepOutcome:
         desired, warnings = desired_state(step)
         for warning in warnings:
             step.warn_unless_planned(warning)
+        step.record.applied = step.journal.as_applied()
         stack = apply_patterns(step, desired, partial(launch, step))
+        # A step's settings can change while its stack does not.
+        with step.journal.editing_stack() as stored:
+            stored.stack_id, stored.applied = stack.id, step.record.applied
+            stored.secrecy = secrecy_to_be(step, desired)
         step.record.outputs = shown_outputs(step, stack)
         summary = "unchanged"
         if step.record.changed:
             summary = "created" if step.record.created else "updated"
     gate_on_readiness(step)
     return "ready", summary
+
+
+def skip_step(step: StepRun) -> StepOutcome:
+    """For a step that `--only` leaves out. Later steps get its outputs as they are."""
+    if step.stack.name and (stack := step.stack.look()):
+        step.record.outputs = shown_outputs(step, stack)
+        step.publish_outputs(stack.outputs)
+    step.boot.publish(lambda now: replace(now, finished=True))
+    return "skipped", ""
 
 
 def apply_patterns(step: StepRun, desired: Desired, change_stack: StackChange) -> Stack:

@@ -10,6 +10,7 @@ from phasegate.reports.report import Report, build_report
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.journal import Journal
+from phasegate.tasks.state.layout import journal_folder
 from phasegate.tasks.state.lock import LockTable
 from phasegate.tasks.state.records import RunRecord
 from phasegate.tasks.state.stores import FolderStore, home
@@ -32,7 +33,7 @@ def real_runs(
     deployed: Blueprint, rehearsed: Blueprint | None, options: Options, limit: int
 ) -> tuple[list[RunRecord], set[str]]:
     """The environment's runs and the blueprint's rehearsals, and the ids of those under way."""
-    deploys = list(islice(_deploys(deployed, options), limit))
+    deploys = list(islice(_entries(Environment(deployed, options)), limit))
     rehearsals = list(islice(_rehearsals(rehearsed, options), limit)) if rehearsed else []
     # Only the newest can be the one that holds the environment's lock.
     alive = {one.record.id for one in deploys[:1] + rehearsals if one.alive}
@@ -49,9 +50,8 @@ def real_report(
     """
     entries: list[_Entry] = []
     if deployed:
-        # An id is unique, so with one there is no need to name the environment's inputs.
-        found = _deploys(deployed, options, any_environment=bool(run_id))
-        entries += islice((one for one in found if run_id in (None, one.record.id)), 1)
+        environment = Environment(deployed, options)
+        entries += _with_id(environment, run_id) if run_id else islice(_entries(environment), 1)
     if rehearsed and not (run_id and entries):
         found = _rehearsals(rehearsed, options)
         wanted = (one for one in found if run_id is None or one.record.id <= run_id)
@@ -59,26 +59,20 @@ def real_report(
     return _report(entries, run_id, sandbox=False)
 
 
-def _deploys(
-    blueprint: Blueprint, options: Options, *, any_environment: bool = False
-) -> Iterator[_Entry]:
-    environment = Environment(blueprint, options)
-    records = environment.journal.runs(None if any_environment else environment.stacks)
-    return (
-        _Entry(one, environment.journal, environment.locks)
-        for one in records
-        if one.kind != "rehearse"
-    )
+def _entries(environment: Environment) -> Iterator[_Entry]:
+    history = environment.state.history
+    return (_Entry(one, history.journal_of(one.id), environment.locks) for one in history.runs())
+
+
+def _with_id(environment: Environment, run_id: str) -> list[_Entry]:
+    """An id is unique, so the run may be that of another environment in the same journal."""
+    journal = environment.state.history.journal_of(run_id)
+    run = journal.run(run_id)
+    return [_Entry(run, journal, environment.locks)] if run and run.kind != "rehearse" else []
 
 
 def _rehearsals(blueprint: Blueprint, options: Options) -> Iterator[_Entry]:
-    environment = Environment(make_copy(blueprint, new_copy_id()), options)
-    records = environment.journal.runs()
-    return (
-        _Entry(one, environment.journal, environment.locks)
-        for one in records
-        if one.kind == "rehearse"
-    )
+    return _entries(Environment(make_copy(blueprint, new_copy_id()), options, is_copy=True))
 
 
 def _newest_first(entries: list[_Entry]) -> list[_Entry]:
@@ -103,7 +97,7 @@ def _sandbox_entries(name: str, prefix: str) -> Iterator[_Entry]:
     store = FolderStore(home())
     for folder in home().glob(f"{prefix}*/*/*/blueprints/{name}"):
         endpoint, account, region = folder.relative_to(home()).parts[:3]
-        journal = Journal(store, f"{endpoint}/{account}/{region}", name)
+        journal = Journal(store, endpoint, journal_folder(f"{account}/{region}", name))
         yield from (_Entry(one, journal, LockTable(store, endpoint)) for one in journal.runs())
 
 

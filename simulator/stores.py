@@ -74,7 +74,8 @@ class WatchedStore:
 
 def _folder(key: str) -> str:
     """A journal's key is long, and its kind says enough, such as `steps/`."""
-    return key.rpartition("/blueprints/")[2].split("/")[1] + "/"
+    folders = key.split("/")[3:-1]
+    return f"{folders[2] if folders[0] == 'blueprints' else folders[0]}/"
 
 
 def _take_time() -> None:

@@ -44,6 +44,8 @@ class Invocation:
     environment: str = "this environment"
     consent: Sequence[str] = ()
     only: Sequence[str] = ()
+    prune: bool = False
+    force: bool = False
     on_failure: Literal["stop", "rollback"] | None = None
     interruption: Interruption | None = None
     # A dead holder's lock is free at once on its own machine, and elsewhere when its lease ends.
@@ -106,6 +108,9 @@ class World:
             [lambda event: judge.shown(command, event.text)],
             allow_data_loss=asked.consent,
             on_failure=asked.on_failure,
+            only=asked.only,
+            prune=asked.prune,
+            force=asked.force,
             sandboxed=True,
         )
         process: EngineProcess[RunRecord] = EngineProcess(
@@ -158,10 +163,8 @@ class _Hung(Killed):
 
 
 def _engine(asked: Invocation, options: Options) -> RunRecord:
-    if asked.kind == "destroy":
-        return destroy(asked.blueprint, options, asked.only)
-    command = {"deploy": deploy, "rollback": rollback, "rehearse": rehearse}[asked.kind]
-    return command(asked.blueprint, options)
+    commands = {"deploy": deploy, "rollback": rollback, "destroy": destroy, "rehearse": rehearse}
+    return commands[asked.kind](asked.blueprint, options)
 
 
 def _report(outcome: Future[RunRecord]) -> tuple[str, str]:

@@ -37,12 +37,15 @@ def replace_batch(roll: Roll, label: str, group: Group) -> Group:
 
 
 def _surge_first(roll: Roll, label: str, group: Group, count: int) -> None:
-    surge = roll.changes.surge(group, count)
+    roll.changes.surge(group, count)
     now = roll.check.wait(label, count, roll.rollout.min_successful_percent)
+    surge = roll.changes.hold.surge
+    assert surge
     going = arithmetic.after_surge(
         now.group.members, surge.size, now.old, now.serving, set(now.unready)
     )
     surge.retiring = going
+    roll.changes.save()
     roll.note.batches += 1
     roll.save()
     roll.changes.terminate(going, shrink=True)
@@ -96,9 +99,9 @@ def _restore_after(roll: Roll, cause: BaseException) -> None:
             with tidying_up(_TIDYING_SECONDS):
                 roll.changes.restore()
     except (Failure, Stopped) as error:
-        left = f"{left_behind(roll.name, roll.note)} The next run puts that back. {error}"
+        left = f"{left_behind(roll.name, roll.changes.hold)} The next run puts that back. {error}"
         if isinstance(cause, Failure):
-            # A failed run is finished, and nobody would read its notes. A stopped one is resumed.
+            # Going back would update the stack while its group is still held.
             raise Stopped(f"{cause} {left}") from None
         roll.step.log.warn(left)
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -42,6 +42,18 @@ from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.values import references
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.syntax.files import read_script
+
+
+def generated_entries(entries: Mapping[str, Bootstrap], sent: Template) -> dict[str, Bootstrap]:
+    """The `bootstrap` entries whose UserData phasegate generates.
+
+    That leaves out an entry with only `init: offline` whose resource has UserData of its own.
+    """
+    return {
+        name: entry
+        for name, entry in entries.items()
+        if not entry.only_init or names.generation_parameter(name) in sent.parameters
+    }
 
 
 def add_bootstrap(

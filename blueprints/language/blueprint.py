@@ -5,9 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from phasegate.blueprints.bootstrap.generator import add_bootstrap
+from phasegate.blueprints.bootstrap.generator import add_bootstrap, generated_entries
 from phasegate.blueprints.bootstrap.model import Bootstrap
-from phasegate.blueprints.bootstrap.names import generation_parameter
 from phasegate.blueprints.bootstrap.timeouts import Waits
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.view import TemplateView
@@ -105,16 +104,8 @@ class Blueprint:
         return self._to_send[step]
 
     def generated(self, step: str) -> dict[str, Bootstrap]:
-        """The `bootstrap` entries whose UserData phasegate generates.
-
-        That leaves out an entry with only `init: offline` whose resource has UserData of its own.
-        """
-        return {
-            name: entry
-            for name, entry in self.steps[step].bootstrap.items()
-            if not entry.only_init
-            or generation_parameter(name) in self.template_to_send(step).parameters
-        }
+        entries = self.steps[step].bootstrap
+        return generated_entries(entries, self.template_to_send(step)) if entries else {}
 
     @cached_property
     def waits(self) -> Waits:

@@ -1,6 +1,5 @@
 """The `destroy` command."""
 
-from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -41,6 +40,7 @@ def destroy(
     with open_session(yes=yes, as_json=json) as session:
         from phasegate.flows.commands.destroy import destroy as run_destroy
 
-        engine = partial(run_destroy, only=only or ())
-        record = session.run(engine, loaded, allow_data_loss=allow_data_loss or ())
+        record = session.run(
+            run_destroy, loaded, only=only or (), allow_data_loss=allow_data_loss or ()
+        )
         return session.finish(record, "destroy")

@@ -2,18 +2,21 @@
 
 from functools import partial
 
+from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.flows.commands.rollback import confirm_and_roll_back, roll_back
+from phasegate.flows.commands.rollback import finish_rollback, roll_back
 from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
-from phasegate.flows.step import deploy_step
+from phasegate.flows.removal import remove_step
+from phasegate.flows.step import StepOutcome, deploy_step, skip_step
 from phasegate.tasks.plan.deploy import plan_deploy
 from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.run.fingerprint import is_same_release
 from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
+from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, judge
-from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.state.notes import FAILURE_CAUSE
 from phasegate.tasks.state.records import RunRecord
 
@@ -21,27 +24,26 @@ from phasegate.tasks.state.records import RunRecord
 def deploy(blueprint: Blueprint, options: Options) -> RunRecord:
     """Raises InputError or Locked if nothing was changed. Otherwise the record says how it went."""
     with locked(blueprint, options, "deploy", "deploy") as run:
-        earlier = run.read_latest()
-        if earlier and earlier.unfinished and earlier.kind == "deploy":
-            run.resume(earlier)
+        run.take_up(run.state.history.unfinished("deploy"))
         if run.record.state != "rolling_back":
             plan = confirmed_plan(run, partial(plan_deploy, run))
             return perform_resumably(run, "deploy", plan, partial(_deploy, run, plan))
         # The last run was interrupted while it rolled back, so that is finished first. Deploying
         # the same blueprint after it would only fail again.
-        record = confirm_and_roll_back(run)
-        if record.state != "rolled_back" or record.fingerprint == run.fingerprint():
+        record = finish_rollback(run)
+        if record and (
+            record.state != "rolled_back" or is_same_release(record.fingerprint, run.fingerprint)
+        ):
             return record
     return deploy(blueprint, options)
 
 
 def _deploy(run: Run, plan: Plan) -> RunOutcome:
-    _begin(run)
     steps = Steps.for_acting(run, Goal.DEPLOY, plan)
-    for step in steps.dropped:
-        settle(step)
+    _begin(steps)
     state, message = deploy_steps(steps)
-    if state != "failed":
+    # A stack that could not be pruned says nothing against the release.
+    if state != "failed" or all(step.is_ready or step.is_dropped for step in steps.values()):
         return state, message
 
     FAILURE_CAUSE.write(run.record, run.secrets.scrub(message))
@@ -53,21 +55,37 @@ def _deploy(run: Run, plan: Plan) -> RunOutcome:
 
 
 def deploy_steps(steps: Steps) -> RunOutcome:
-    """A step launches once the steps whose values it needs are ready. The rest launch at once."""
-    order = {name: steps.run.blueprint.needs(name) for name in steps}
-    return judge(run_steps(steps, order, deploy_step), steps.run.stop)
+    """A step launches once the steps whose values it needs are ready. The rest launch at once.
+
+    What is pruned goes last, when nothing that stays can be using it any more, dependents first.
+    """
+    blueprint, dependents = steps.run.blueprint, reverse(steps.upstream)
+    order = {
+        name: {*blueprint.steps, *dependents[name]} if step.is_dropped else blueprint.needs(name)
+        for name, step in steps.items()
+    }
+    return judge(run_steps(steps, order, _deploy_or_prune), steps.run.stop)
 
 
-def _begin(run: Run) -> None:
-    record, fingerprint = run.record, run.fingerprint()
+def _deploy_or_prune(step: StepRun) -> StepOutcome:
+    if step.is_dropped:
+        step.record.pruned |= step.planned.action == "delete"
+        return remove_step(step)
+    return deploy_step(step) if step.is_chosen else skip_step(step)
+
+
+def _begin(steps: Steps) -> None:
+    run = steps.run
+    record, fingerprint = run.record, run.fingerprint
     message = ""
     if run.resumed:
         message = f"Resuming {record.id}. Its gates are checked afresh."
-        if record.fingerprint not in ("", fingerprint):
+        if record.fingerprint and not is_same_release(record.fingerprint, fingerprint):
             message += (
                 " The blueprint or its inputs have changed, so unfinished work settles first."
             )
     record.fingerprint, record.inputs = fingerprint, run.secrets.scrub_values(run.blueprint.inputs)
-    for step in run.step_records.values():
-        step.state = "pending"
+    for name, step in steps.items():
+        step.record.state, step.record.upstream = "pending", sorted(steps.upstream[name])
+    run.take_stacks()
     run.enter("running", message)

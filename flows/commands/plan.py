@@ -11,9 +11,7 @@ from phasegate.tasks.run.run import Run
 def plan(blueprint: Blueprint, options: Options) -> Plan:
     run = Run(blueprint, options)
     with run.sanitised():
-        earlier = run.read_latest()
-        if earlier and earlier.unfinished and earlier.kind == "deploy":
-            run.resume(earlier)
+        run.take_up(run.state.history.unfinished("deploy"))
         planned = plan_deploy(run)
     holders = run.environment.locks.holders(run.record.stacks)
     planned.notes += [f"Locked by {holder}." for holder in holders]

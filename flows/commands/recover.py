@@ -18,17 +18,19 @@ from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, judge
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.snapshot import present_state
 from phasegate.tasks.state.records import RunRecord
 
 
 def recover(blueprint: Blueprint, options: Options, skip: Collection[str] = ()) -> RunRecord:
     """`skip` holds `step.Resource`. Nothing else is ever skipped."""
-    for name in skip:
-        step, _, resource = name.partition(".")
-        if step not in blueprint.steps or not resource:
-            remedy = f"Write step.Resource. {suggest(step, blueprint.steps)}"
-            raise InputError(Problem("--skip", None, f"'{name}' names no resource.", remedy))
     with locked(blueprint, options, "recover", "recover") as run:
+        run.take_up()
+        for name in skip:
+            step, _, resource = name.partition(".")
+            if step not in run.roster.records or not resource:
+                remedy = f"Write step.Resource. {suggest(step, run.roster.records)}"
+                raise InputError(Problem("--skip", None, f"'{name}' names no resource.", remedy))
         plan = confirmed_plan(run, partial(plan_recovery, run, skip))
         return perform_resumably(run, "recover", plan, partial(_recover, run, plan, skip))
 
@@ -48,9 +50,6 @@ def _recover_step(skip: Collection[str], step: StepRun) -> StepOutcome:
         return step.task("recover", recover_stack, step, skipped_in(step.name, skip))
 
     if stack := step.stack.look():
-        as_it_is = Desired(
-            step.stack.template(stack), dict.fromkeys(stack.parameters), {}, (), None
-        )
         # It goes through the patterns, since a rollback can wait for signals that phasegate sends.
-        apply_patterns(step, as_it_is, continue_rollback)
+        apply_patterns(step, present_state(step, stack), continue_rollback)
     return "restored", ""

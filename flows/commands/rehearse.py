@@ -57,7 +57,7 @@ def _first_notes(run: Run, original: Blueprint, copy: str) -> RehearsalNotes:
         copy=copy,
         stacks={
             name: StackAddress(stack=step.stack, region=step.region, role_arn=step.role_arn)
-            for name, step in run.step_records.items()
+            for name, step in run.roster.records.items()
             if step.stack
         },
         skipped_approvals=[
@@ -160,7 +160,7 @@ def _rehearse(
         notes.left = run.secrets.scrub_values(teardown.left)
         notes.torn_down = not teardown.left
     with suppress(Stopped):
-        for step in run.step_records.values():
+        for step in run.roster.records.values():
             run.save_step(step)
 
     if not teardown.left:
@@ -206,7 +206,7 @@ def _build(run: Run, plan: Plan, rehearsal: Rehearsal) -> Ending:
         if patience and elapsed > patience:
             run.stop.request(gave_up)
         # A deploy lets other creates finish. Here they would only cost time and money.
-        if any(step.state == "failed" for step in run.step_records.values()):
+        if any(step.state == "failed" for step in run.roster.records.values()):
             run.stop.request(_CUT_SHORT)
 
     with _meanwhile(watch_the_clock):

@@ -1,17 +1,18 @@
 """A rollback: putting back the stacks that a run changed."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import partial
 
 from phasegate.blueprints.digraph import reachable, reverse
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
-from phasegate.flows.step import StepOutcome, apply_patterns, delete_step
+from phasegate.flows.removal import kept_lines, remove_step
+from phasegate.flows.step import StepOutcome, apply_patterns
 from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.launch import launch
 from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.plan.repairs import plan_repairs
 from phasegate.tasks.plan.rollback import moved_steps, plan_rollback, restore_order
 from phasegate.tasks.queue_policies.plan import review_policy_rollback
 from phasegate.tasks.run.mode import Goal
@@ -22,49 +23,63 @@ from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, judge
 from phasegate.tasks.stacks.addresses import readdressed, record_superseded
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.stacks.inventory import inventory, retained_warnings
+from phasegate.tasks.stacks.imprints import others_changes, overtaken_refusal
+from phasegate.tasks.stacks.inventory import inventory
 from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.stacks.snapshot import previous_state, take_snapshot
 from phasegate.tasks.state.notes import FAILURE_CAUSE
-from phasegate.tasks.state.records import RunRecord, RunState
+from phasegate.tasks.state.records import RunRecord, RunState, Snapshot
 
 
 def rollback(blueprint: Blueprint, options: Options) -> RunRecord:
     """Undo the last deploy that changed something."""
     with locked(blueprint, options, "deploy", "rollback") as run:
-        run.resume(_last_change(run))
+        run.take_up(_last_change(run))
         if run.record.state == "rolled_back":
             run.events.emit("note", "", f"The run {run.record.id} is already rolled back.")
             return run.record
-        return confirm_and_roll_back(run)
+        return _confirm_and_roll_back(run, _plan_to_show(run))
 
 
 def _last_change(run: Run) -> RunRecord:
-    for earlier in run.environment.history():
-        if earlier.kind == "destroy":
-            break
-        steps = run.journal.with_steps(earlier).steps if earlier.kind == "deploy" else []
-        if any(step.changed or (step.notes and earlier.unfinished) for step in steps):
-            if theirs := run.environment.foreign_inputs(earlier):
-                message = f"A stack here was last changed by the run {earlier.id}, with {theirs}."
-                remedy = "Roll that back with those inputs, or deploy the version that you want."
-                raise InputError(Problem(str(run.blueprint.path), None, message, remedy))
-            return earlier
+    history = run.state.history
+    if earlier := history.last_change():
+        return earlier
     message = "No recorded deploy has changed these stacks, so there is nothing to roll back."
-    remedy = "Check the inputs and the region, or see `phasegate runs`."
+    remedy = "Check the environment, the inputs and the region, or see `phasegate runs`."
+    if not history.record.runs:
+        remedy += (
+            " A rollback needs the journal of the deploy, which only `state: s3://…` shares between"
+            " machines. Without it, deploy the earlier version."
+        )
     raise InputError(Problem(str(run.blueprint.path), None, message, remedy))
 
 
-def confirm_and_roll_back(run: Run) -> RunRecord:
-    def plan_to_show() -> Plan:
-        steps = Steps.for_planning(run, Goal.ROLLBACK, "rollback")
-        for step in steps.values():
-            step.learn_secrets()
-        plan = plan_rollback(steps)
-        review_policy_rollback(steps)
-        return plan
+def _plan_to_show(run: Run) -> Plan:
+    steps = Steps.for_planning(run, Goal.ROLLBACK, "rollback")
+    for step in steps.values():
+        step.learn_secrets()
+    plan_repairs(steps)
+    plan = plan_rollback(steps)
+    review_policy_rollback(steps)
+    return plan
 
-    plan = confirmed_plan(run, plan_to_show)
+
+def finish_rollback(run: Run) -> RunRecord | None:
+    """For a deploy that finds one half done. None if others' changes now stand in its way."""
+    plan = _plan_to_show(run)
+    if not plan.overtaken:
+        return _confirm_and_roll_back(run, plan)
+    run.begin_recording()
+    reasons = [text for planned in plan.steps.values() for text in planned.refusals]
+    run.events.emit("warning", "", f"The rollback of {run.record.id} is given up. {reasons[0]}")
+    run.record.state, run.record.message = "rollback_failed", run.secrets.scrub(" ".join(reasons))
+    run.save()
+    return None
+
+
+def _confirm_and_roll_back(run: Run, plan: Plan) -> RunRecord:
+    confirmed_plan(run, lambda: plan)
     cause = FAILURE_CAUSE.read(run.record)
     return perform_resumably(run, "rollback", plan, partial(roll_back, run, cause, plan))
 
@@ -74,14 +89,13 @@ def roll_back(run: Run, cause: str, plan: Plan | None = None) -> RunOutcome:
     run.enter("rolling_back", cause)
     plan = plan or plan_rollback(Steps.for_planning(run, Goal.ROLLBACK, "rollback"))
     steps = Steps.for_acting(run, Goal.ROLLBACK, plan)
-    upstream, moved = steps.upstream(), moved_steps(steps)
-    created = [name for name, step in steps.items() if step.record.created]
-    may_move = reachable(reverse(upstream), moved)
-    order = restore_order(upstream, moved, created)
+    moved = moved_steps(steps)
+    may_move = reachable(reverse(steps.upstream), moved)
+    doomed = [name for name, planned in plan.steps.items() if planned.action == "delete"]
+    order = restore_order(steps.upstream, moved, doomed)
     state, trouble = judge(run_steps(steps, order, partial(_restore_step, may_move)), run.stop)
 
-    kept = [planned for planned in plan.steps.values() if planned.action == "keep"]
-    lines = [cause, *(f"Kept {planned.stack}. {' '.join(planned.warnings)}" for planned in kept)]
+    lines = [cause, *kept_lines(plan)]
     if state == "failed":
         lines += ["The rollback failed too. Mend this and run `phasegate rollback` again:"]
     outcomes: dict[RunState, RunState] = {"succeeded": "rolled_back", "failed": "rollback_failed"}
@@ -94,30 +108,33 @@ def _restore_step(may_move: Collection[str], step: StepRun) -> StepOutcome:
     if planned.refusals:
         raise Failure(" ".join(planned.refusals))
     if planned.action == "delete":
-        outcome = delete_step(step, partial(_vet_deletion, step))
-        for warning in retained_warnings(planned.changes):
-            step.log.warn(warning)
-        return outcome
+        return remove_step(step, partial(_vet_deletion, step))
     if planned.action == "keep":
-        return "kept", " ".join(planned.warnings)
+        if step.name in step.plan.readdressed:
+            _restore(step, None, may_move)
+        return remove_step(step)
     for limit in planned.warnings + planned.irreversible:
         step.log.warn(limit)
-    if planned.action not in ("restore", "may update"):
-        return "restored", "nothing to undo"
+    restores = planned.action in ("restore", "may update")
+    is_restored = restores and _restore(step, step.record.before, may_move)
+    if planned.lets_go:
+        step.journal.let_go()
+    return "restored", "" if is_restored else "nothing to undo"
 
-    before = step.record.before
+
+def _restore(step: StepRun, before: Snapshot | None, may_move: Collection[str]) -> bool:
+    """With no `before`, the stack stays as it is, but for its upstream's addresses."""
     if before is None:
-        # The run did not change this stack. It stays as it is, but for its upstream's addresses.
         stack = settle(step)
-        if stack is None:
-            return "restored", "nothing to undo"
+        if not (stack and stack.deployed):
+            return False
         before = take_snapshot(step, stack)
     desired = previous_state(step, before)
     if step.name in may_move:
         record_superseded(step)
-        desired = replace(desired, parameters=readdressed(step, desired.parameters, may_move))
+        desired = readdressed(step, desired, may_move)
     apply_patterns(step, desired, partial(launch, step))
-    return "restored", ""
+    return True
 
 
 def _vet_deletion(step: StepRun, stack: Stack) -> None:
@@ -125,3 +142,5 @@ def _vet_deletion(step: StepRun, stack: Stack) -> None:
     if data or stack.id != step.record.stack_id:
         why = f"{', '.join(data)} may hold data" if data else "the run did not create it"
         raise Failure(f"The stack {stack.name} has changed since the plan. It is kept: {why}.")
+    if not step.options.force and (theirs := others_changes(step, stack)):
+        raise Failure(overtaken_refusal(stack.name, theirs))

@@ -36,12 +36,12 @@ def tear_down(run: Run, copy: str) -> Teardown:
     # the build stay on record. It acts under the rehearsal's id and lock.
     deletion = Run(run.blueprint, _options(run, Stop(), with_states=True), "rehearse")
     deletion.record.id, deletion.cloud.guard = run.record.id, run.cloud.guard
-    built = [step.stack_id for step in run.step_records.values()]
+    built = [step.stack_id for step in run.roster.records.values()]
     teardown = _delete_copy(deletion, copy, run.record.stacks, built)
-    for name, step in deletion.step_records.items():
+    for name, step in deletion.roster.records.items():
         if step.started and any(span.kind == "stack" for span in step.spans):
             outcome = "done" if step.state == "deleted" else "failed"
-            run.step_records[name].spans.append(
+            run.roster.records[name].spans.append(
                 Span(
                     kind="teardown",
                     label=step.stack,
@@ -80,12 +80,12 @@ def _delete_copy(
 ) -> Teardown:
     """`journalled` are the places of the copy's stacks, and `stack_ids` their known ids."""
     teardown = Teardown()
-    for record in run.step_records.values():
+    for record in run.roster.records.values():
         part = f":{record.region}:{record.account}:stack/{record.stack}/"
         record.stack_id = next((one for one in stack_ids if part in one), "")
     steps = Steps.for_acting(run, Goal.DESTROY, plan_teardown(run))
     delete = partial(_delete_if_ours, copy, journalled, teardown)
-    errors = run_steps(steps, reverse(steps.upstream()), delete)
+    errors = run_steps(steps, reverse(steps.upstream), delete)
     for name, error in errors.items():
         stack = steps[name].stack.name if name else ""
         teardown.left.append(f"{stack or 'The copy'}: {describe(error)}")

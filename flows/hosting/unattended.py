@@ -13,7 +13,7 @@ def steps_that_ask(blueprint: Blueprint, plan: Plan) -> list[str]:
         return []
     asking = []
     for name, step in blueprint.steps.items():
-        gates = list(step.ready)
+        gates = [] if plan.steps[name].action == "skip" else list(step.ready)
         if plan.steps[name].action in ("update", "may update") or plan.steps[name].phases:
             gates += [entry for rollout in step.rollout.values() for entry in rollout.between]
         if any(entry.approval for entry in gates):

@@ -236,6 +236,29 @@ def resume_processes(region: Region, params: Json) -> Json:
     return {}
 
 
+@action("autoscaling", "CreateOrUpdateTags")
+def create_or_update_tags(region: Region, params: Json) -> Json:
+    for tag in params["Tags"]:
+        group, value = _tagged_group(region, tag), tag.get("Value", "")
+        if len(value) > 256:
+            raise AwsError("Tag value exceeds the maximum length of 256 characters.")
+        if sum(not key.startswith("aws:") for key in {*group.tags, tag["Key"]}) > 50:
+            raise AwsError("A group can have at most 50 tags.", "LimitExceeded")
+        group.tags[tag["Key"]] = value, bool(tag.get("PropagateAtLaunch"))
+    return {}
+
+
+@action("autoscaling", "DeleteTags")
+def delete_tags(region: Region, params: Json) -> Json:
+    for tag in params["Tags"]:
+        _tagged_group(region, tag).tags.pop(tag["Key"], None)
+    return {}
+
+
+def _tagged_group(region: Region, tag: Json) -> Group:
+    return find_group(region, {"AutoScalingGroupName": tag.get("ResourceId", "")})
+
+
 @action("autoscaling", "SetInstanceHealth")
 def set_instance_health(region: Region, params: Json) -> Json:
     group, instance = _find_member(region, params["InstanceId"])

@@ -42,6 +42,6 @@ def note_before_deletion(step: StepRun, stack: Stack) -> None:
 def delete_latches(step: StepRun) -> None:
     """A group that its DeletionPolicy retained can still launch, so it keeps its latches."""
     notes = BOOT_NOTES.read(step.record)
-    if notes or (step.spec.bootstrap and step.blueprint.generated(step.name)):
+    if notes or (step.spec.bootstrap and (step.is_dropped or step.blueprint.generated(step.name))):
         retained = [name for name, note in notes.items() if note.retained]
         LatchStore(step.aws, step.stack.name).remove_all(apart_from=retained)

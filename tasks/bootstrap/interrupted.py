@@ -19,14 +19,22 @@ from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.notes import BOOT_NOTES
 
 
-def stamps_in_flight(step: StepRun, stack: Stack) -> dict[str, Stamp]:
-    """The stamps, from the journal, of the generations that the busy stack is launching."""
-    current = current_generations(stack)
-    return {
-        name: Stamp(**{one.name: getattr(note, one.name) for one in fields(Stamp)})
-        for name, note in BOOT_NOTES.read(step.record).items()
-        if note.generation == current.get(name)
-    }
+def stamps_in_flight(step: StepRun, stack: Stack, store: LatchStore) -> dict[str, Stamp]:
+    """The stamps of the generations that the busy stack is launching.
+
+    The journal has those of its own run. For any other, a latch that is still closed tells.
+    """
+    notes, template, stamps = BOOT_NOTES.read(step.record), step.stack.template(stack), {}
+    for name, generation in current_generations(stack).items():
+        if name in notes and notes[name].generation == generation:
+            stamps[name] = Stamp(
+                **{one.name: getattr(notes[name], one.name) for one in fields(Stamp)}
+            )
+        elif generation != NO_GENERATION and store.get(name, generation).state == "closed":
+            stamps[name] = Stamp(
+                name, is_group(template, name), generation, opens=True, launches=True
+            )
+    return stamps
 
 
 def as_in_flight(

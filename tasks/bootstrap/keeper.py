@@ -18,6 +18,7 @@ from phasegate.tasks.bootstrap.readiness import awaited_points, describe, is_rea
 from phasegate.tasks.bootstrap.situation import Choice
 from phasegate.tasks.control.errors import Failure, Halted, Stopped
 from phasegate.tasks.control.waits import LONGEST_POLL, SHORTEST_POLL, Pending, wait_for
+from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.state.notes import BOOT_NOTES, LatchNote
 
@@ -117,7 +118,8 @@ class LatchKeeper:
     def _patience(self, stamp: Stamp) -> float:
         step = self.step
         bootstrap = step.spec.bootstrap.get(stamp.name)
-        if bootstrap is None:
+        # On the way back, the entry is an earlier blueprint's, and upstream is not waited for.
+        if bootstrap is None or step.direction is Direction.BACK:
             return step.spec.timeout.total_seconds()
         if stamp.opens and bootstrap.wait_timeout:
             return (bootstrap.wait_timeout + bootstrap.timeout).total_seconds()

@@ -1,15 +1,22 @@
 """The plan of a deploy."""
 
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.hazards.steps import blueprint_hazards
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.problems import InputError
 from phasegate.tasks.bootstrap.plan import review_boot
 from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.plan.desired_state import desired_state
 from phasegate.tasks.plan.model import Plan, StepPlan
-from phasegate.tasks.plan.steps import each_step, plan_steps
+from phasegate.tasks.plan.removal import ask_for_consent, keep_what_others_stand_on, plan_dropped
+from phasegate.tasks.plan.repairs import plan_repairs
+from phasegate.tasks.plan.sharing import Sharing
+from phasegate.tasks.plan.steps import check_only, plan_steps
+from phasegate.tasks.queue_policies.ownership import has_queue_policies
 from phasegate.tasks.queue_policies.plan import review_policies
 from phasegate.tasks.rollouts.plan import review_rolls
 from phasegate.tasks.run.bulletins import Result
@@ -22,10 +29,8 @@ from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.diff import (
     Change,
-    ask_consent,
     estimate_changes,
     holds_data,
-    lacking_consent,
     stable_outputs,
 )
 from phasegate.tasks.stacks.facts import Stack, next_move
@@ -35,24 +40,28 @@ from phasegate.tasks.stacks.stuck import explain_stuck
 def plan_deploy(run: Run, command: str = "deploy") -> Plan:
     steps = Steps.for_planning(run, Goal.DEPLOY, command)
     plan = steps.plan
-    # Made together, these reads share one listing. In dependency order they would be a call each.
-    each_step(steps, {}, lambda step: step.stack.look() if step.stack.name else None)
+    check_only(run.options.only, steps if run.options.prune else run.blueprint.steps)
+    plan_repairs(steps)
     try:
-        plan_steps(steps, steps.upstream(), _plan_step)
+        plan_steps(steps, steps.upstream, partial(_plan_any_step, Sharing(steps)))
+        keep_what_others_stand_on(steps)
         for name, desired in plan.desired.items():
-            review_boot(steps[name], desired)
-            review_rolls(steps[name], desired)
+            if steps[name].is_chosen:
+                review_boot(steps[name], desired)
+                review_rolls(steps[name], desired)
         review_policies(steps)
     finally:
         run.uploads.remove_new_buckets()
     _add_findings(run.blueprint, plan)
     if run.resumed:
         plan.notes.append(f"The run {run.record.id} did not finish. A deploy resumes it.")
-    plan.notes += [
-        f"That run changed {step.stack.name}, which the blueprint no longer names. It is left as "
-        "it is, unless the run is rolled back."
-        for step in steps.dropped
-    ]
+    for step in steps.values():
+        if step.is_dropped:
+            ask_for_consent(step)
+            if step.planned.action == "delete":
+                step.planned.irreversible.append("The stack would not be made again.")
+        else:
+            step.planned.refusals += _lacking_upstream(step) + _misplaced_rename(step)
     plan.notes += [f"Made up for the sandbox: {name}" for name in sorted(run.secrets.made_up)]
     return plan
 
@@ -69,6 +78,52 @@ def _add_findings(blueprint: Blueprint, plan: Plan) -> None:
         plan.steps[owner].findings.append(finding)
 
 
+def _plan_any_step(sharing: Sharing, step: StepRun) -> None:
+    if step.is_dropped:
+        plan_dropped(step, sharing)
+    elif step.is_chosen:
+        _plan_step(step)
+    else:
+        _plan_skip(step)
+
+
+def _plan_skip(step: StepRun) -> None:
+    """`--only` leaves the step out, and the others get its stack's outputs as they are."""
+    step.planned.action = "skip"
+    if not step.stack.name:
+        return
+    if stack := step.stack.look():
+        step.publish_outputs(stack.outputs)
+    # A queue that another step gives up may be meant for this one, and must not be cleared.
+    if has_queue_policies(step.blueprint.templates[step.name]):
+        with suppress(Failure, InputError):
+            step.plan.desired[step.name], _ = desired_state(step)
+
+
+def _lacking_upstream(step: StepRun) -> list[str]:
+    """A step that `--only` leaves out must have a stack at rest, if this one builds on it."""
+    found = []
+    for name in sorted(step.blueprint.upstream(step.name)) if step.is_chosen else ():
+        source = step.peers[name]
+        if source.planned.action == "skip" and source.stack.name and not source.planned.refusals:
+            stack = source.stack.look()
+            if next_move(stack) != "update":
+                status = stack.status if stack else "not deployed"
+                found.append(f"It comes after {name}, which is {status}. Add `--only {name}`.")
+    return found
+
+
+def _misplaced_rename(step: StepRun) -> list[str]:
+    """`renamed_from` keeps only a default name, and the old step may have had another."""
+    old = step.peers.get(step.spec.renamed_from or "")
+    if not (old and old.is_dropped and step.planned.action == "create"):
+        return []
+    return [
+        f"It is renamed from {old.name}, whose stack is {old.stack.name} in {old.aws.region}, and "
+        f"would make a second one. Give it `stack: {old.stack.name}` and that step's region."
+    ]
+
+
 def _plan_step(step: StepRun) -> None:
     planned = step.planned
     planned.gates = [entry.gate.title() for entry in step.spec.ready]
@@ -78,7 +133,8 @@ def _plan_step(step: StepRun) -> None:
     step.result.publish(lambda _: Result(replacing=None))
     stack = step.stack.look()
     planned.action = "may update" if stack and stack.deployed else "create"
-    desired, planned.warnings = desired_state(step)
+    desired, warnings = desired_state(step)
+    planned.warnings += warnings
     step.plan.desired[step.name] = desired
     planned.known_later = sorted(desired.later)
 
@@ -94,8 +150,7 @@ def _plan_step(step: StepRun) -> None:
         if stack and stack.status.startswith("ROLLBACK"):
             planned.action = "recreate"
             planned.warnings.append("Its first create failed. The empty stack is deleted first.")
-    for change in lacking_consent(planned.changes, step.name, step.consent):
-        planned.refusals.append(ask_consent(change, step.name))
+    ask_for_consent(step)
     planned.irreversible = _irreversible(step, planned, desired, stack)
 
 

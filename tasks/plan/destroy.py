@@ -1,39 +1,42 @@
 """The plan of a destroy."""
 
-from collections.abc import Collection
 from functools import partial
 
 from phasegate.tasks.plan.model import Plan
-from phasegate.tasks.plan.steps import keep_upstream_of_kept, plan_steps
+from phasegate.tasks.plan.removal import (
+    ask_for_consent,
+    keep_what_others_stand_on,
+    plan_dropped,
+    plan_removal,
+)
+from phasegate.tasks.plan.repairs import plan_repairs
+from phasegate.tasks.plan.sharing import Sharing
+from phasegate.tasks.plan.steps import check_only, plan_steps
 from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
-from phasegate.tasks.stacks.inventory import inventory
 
 
-def plan_destroy(run: Run, only: Collection[str]) -> Plan:
-    """With `only`, every other step's stack is kept."""
+def plan_destroy(run: Run) -> Plan:
+    """With `--only`, every other step's stack is kept."""
     steps = Steps.for_planning(run, Goal.DESTROY, "destroy")
-    plan_steps(steps, {}, partial(_plan_step, only))
-    keep_upstream_of_kept(steps.plan, steps.upstream(), "{} is kept, and depends on it.".format)
-    for name, step in steps.items():
-        lacking = lacking_consent(step.planned.changes, name, step.consent)
-        step.planned.refusals += [ask_consent(change, name) for change in lacking]
+    check_only(run.options.only, steps)
+    plan_repairs(steps)
+    plan_steps(steps, {}, partial(_plan_step, Sharing(steps)))
+    keep_what_others_stand_on(steps)
+    for step in steps.values():
+        ask_for_consent(step)
     return steps.plan
 
 
-def _plan_step(only: Collection[str], step: StepRun) -> None:
+def _plan_step(sharing: Sharing, step: StepRun) -> None:
     if not step.stack.name:
         return
-    planned, stack = step.planned, step.stack.look()
-    planned.action = "keep" if stack else "absent"
-    if stack is None or (only and step.name not in only):
-        return
-    if step.spec.protect:
-        planned.warnings.append("It has `protect: true`.")
-    elif stack.termination_protection:
-        planned.warnings.append("It has termination protection.")
+    stack = step.stack.look()
+    if step.is_dropped:
+        plan_dropped(step, sharing)
+    elif stack and step.is_chosen:
+        plan_removal(step, stack, sharing)
     else:
-        planned.action, planned.changes = "delete", inventory(step.stack.reader, stack)
+        step.planned.action = "keep" if stack else "absent"

@@ -20,8 +20,9 @@ Action = Literal[
     "delete",
     "keep",
     "absent",
+    "skip",
 ]
-_IDLE = ("unchanged", "checkpoint", "keep", "absent")
+_IDLE = ("unchanged", "checkpoint", "keep", "absent", "skip")
 
 
 @dataclass
@@ -45,6 +46,9 @@ class StepPlan:
     findings: list[Finding] = field(default_factory=list)
     # Reasons why the run will not start.
     refusals: list[str] = field(default_factory=list)
+    account: str = ""
+    # Whether the environment stops using the stack, which stays for the others that use it.
+    lets_go: bool = False
 
 
 @dataclass
@@ -53,11 +57,16 @@ class Plan:
     blueprint: str
     steps: dict[str, StepPlan]
     notes: list[str] = field(default_factory=list)
+    # Such as `prod` or `env=prod`. Empty for a blueprint that has only one.
+    environment: str = ""
     # The rest is for the engine, and is never shown: `desired` holds secrets.
     desired: dict[str, Desired] = field(default_factory=dict, repr=False)
     boots: dict[str, BootPlan] = field(default_factory=dict, repr=False)
     # The steps in which instances are expected to be replaced.
     rolling: set[str] = field(default_factory=set, repr=False)
+    # In a rollback: the kept stacks that get new addresses, and those that others have changed.
+    readdressed: set[str] = field(default_factory=set, repr=False)
+    overtaken: set[str] = field(default_factory=set, repr=False)
 
     @property
     def verb(self) -> str:
@@ -65,7 +74,9 @@ class Plan:
 
     @property
     def changes_something(self) -> bool:
-        return any(step.action not in _IDLE or step.phases for step in self.steps.values())
+        return any(
+            step.action not in _IDLE or step.phases or step.lets_go for step in self.steps.values()
+        )
 
     @property
     def refused(self) -> bool:
@@ -85,6 +96,7 @@ class Plan:
         return {
             "command": self.command,
             "blueprint": self.blueprint,
+            "environment": self.environment,
             "changes_something": self.changes_something,
             "refused": self.refused,
             "notes": self.notes,

@@ -6,6 +6,7 @@ from functools import partial
 from phasegate.blueprints.problems import suggest
 from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.plan.repairs import plan_repairs
 from phasegate.tasks.plan.steps import plan_steps
 from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
@@ -17,6 +18,7 @@ from phasegate.tasks.stacks.stuck import RECOVERY_CALLS, explain_stuck, failed_r
 
 def plan_recovery(run: Run, skip: Collection[str]) -> Plan:
     steps = Steps.for_planning(run, Goal.RECOVER, "recover")
+    plan_repairs(steps)
     plan_steps(steps, {}, partial(_plan_step, skip))
     return steps.plan
 

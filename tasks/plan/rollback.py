@@ -7,19 +7,25 @@ from phasegate.blueprints.digraph import is_acyclic, reachable, reverse
 from phasegate.blueprints.language.values import references
 from phasegate.tasks.control.scheduler import Graph
 from phasegate.tasks.plan.model import Plan
-from phasegate.tasks.plan.steps import keep_upstream_of_kept, plan_steps
+from phasegate.tasks.plan.removal import keep_what_others_stand_on, plan_removal
+from phasegate.tasks.plan.sharing import Sharing
+from phasegate.tasks.plan.steps import plan_steps
 from phasegate.tasks.rollouts.group_specs import group_specs
 from phasegate.tasks.rollouts.relaunch import may_relaunch
+from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.stacks.desired import changed_parameters
 from phasegate.tasks.stacks.diff import estimate_changes
-from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.stacks.inventory import inventory
+from phasegate.tasks.stacks.facts import Stack, next_move
+from phasegate.tasks.stacks.imprints import others_changes, overtaken_refusal
 from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.stacks.snapshot import previous_state
+from phasegate.tasks.state.layout import name_of
 from phasegate.tasks.state.records import Snapshot, StepRecord
+
+_NEW_ADDRESSES = "It gets the new addresses of resources that are made again upstream."
 
 
 def has_moved(record: StepRecord) -> bool:
@@ -36,7 +42,7 @@ def has_moved(record: StepRecord) -> bool:
     return bool(record.replaced) and altered
 
 
-def restore_order(upstream: Graph, moved: Collection[str], created: Collection[str]) -> Graph:
+def restore_order(upstream: Graph, moved: Collection[str], doomed: Collection[str]) -> Graph:
     """What each step waits for. Dependents go first, except downstream of a replaced resource.
 
     Restoring a replaced resource makes yet another one, whose address its dependents need.
@@ -55,7 +61,7 @@ def restore_order(upstream: Graph, moved: Collection[str], created: Collection[s
 
     downstream = reachable(dependents, moved)
     # A stack that is to be deleted needs no address, and may hold an import that blocks others.
-    preferred = order(downstream - set(created))
+    preferred = order(downstream - set(doomed))
     return preferred if is_acyclic(preferred) else order(downstream)
 
 
@@ -65,7 +71,7 @@ def moved_steps(steps: Steps) -> set[str]:
     by_id = {
         reference.step
         for step in steps.values()
-        for reference in references([step.spec.parameters, step.spec.bootstrap])
+        for reference in references([step.spec.parameters, step.spec.tags, step.spec.bootstrap])
         if reference.step != step.name
         if not reference.output and reference.name in steps[reference.step].record.replaced
     }
@@ -74,20 +80,25 @@ def moved_steps(steps: Steps) -> set[str]:
 
 def plan_rollback(steps: Steps) -> Plan:
     """`steps` are those of `Steps.for_planning`."""
-    plan, upstream = steps.plan, steps.upstream()
-    downstream = reachable(reverse(upstream), moved_steps(steps))
-    plan_steps(steps, {}, partial(_plan_step, downstream))
+    plan, sharing = steps.plan, Sharing(steps)
+    downstream = reachable(reverse(steps.upstream), moved := moved_steps(steps))
+    plan_steps(steps, {}, partial(_plan_step, sharing, downstream))
     plan.notes.append(f"Rolling back the run {steps.run.record.id}.")
-    keep_upstream_of_kept(plan, upstream, lambda kept: "A stack that is kept depends on it.")
+    keep_what_others_stand_on(steps)
+    plan_steps(steps, {}, partial(_review_step, steps.run, sharing, downstream - moved))
     return plan
 
 
-def _plan_step(downstream: Collection[str], step: StepRun) -> None:
-    planned = step.planned
-    record = step.record
+def _plan_step(sharing: Sharing, downstream: Collection[str], step: StepRun) -> None:
+    planned, record, owner = step.planned, step.record, step.journal.owner
     if not step.stack.name:
         return
     planned.action = "unchanged"
+    # An environment whose first deploy is undone leaves the stacks that it shared to the others.
+    has_joined = owner is not None and owner.uses and owner.since == step.journal.run_id
+    planned.lets_go = has_joined and bool(sharing.users(step))
+    if record.pruned:
+        planned.irreversible.append(f"The run pruned {step.stack.name}. It is not made again.")
     if not (record.changed or step.name in downstream):
         return
     stack = settle(step) if _saw_the_end(step) else step.stack.look()
@@ -101,18 +112,63 @@ def _plan_step(downstream: Collection[str], step: StepRun) -> None:
         planned.action = "keep"
         planned.warnings.append("The run changed an earlier stack of this name, not this one.")
     elif record.created:
-        planned.changes = inventory(step.stack.reader, stack)
-        data = [change.resource for change in planned.changes if change.loses_data]
-        planned.action = "delete"
-        if data or step.spec.protect or stack.termination_protection:
+        plan_removal(step, stack, sharing)
+        if data := [change.resource for change in planned.changes if change.loses_data]:
             planned.action, planned.changes = "keep", []
-            why = f"{', '.join(data)} may hold data" if data else "it is protected"
-            planned.warnings.append(f"The run created {stack.name}, but {why}.")
+            planned.warnings.append(f"The run created it, but {', '.join(data)} may hold data.")
     elif record.before:
         _plan_restore(step, stack, record.before)
     elif stack.deployed:
         planned.action = "may update"
-        planned.notes.append("It gets the new addresses of resources that are made again upstream.")
+        planned.notes.append(_NEW_ADDRESSES)
+
+
+def _review_step(run: Run, sharing: Sharing, downstream: Collection[str], step: StepRun) -> None:
+    """What others have done since the run comes before what the run would undo."""
+    planned, record = step.planned, step.record
+    stack = step.stack.look() if planned.action in ("restore", "delete", "keep") else None
+    if stack and planned.action != "keep":
+        _refuse_if_overtaken(step, stack, sharing)
+    if planned.action == "restore" and record.before:
+        changed_at = record.operation.started if record.operation else run.record.started
+        if users := sharing.deployed_since(step, changed_at):
+            planned.action, planned.changes, planned.irreversible = "keep", [], []
+            planned.warnings.append(f"It is not rolled back, since {users} has deployed on it.")
+            step.plan.rolling.discard(step.name)
+        else:
+            _refuse_if_upstream_is_gone(run, step, record.before)
+    if stack and planned.action == "keep" and step.name in downstream:
+        if record.created and stack.id == record.stack_id and next_move(stack) == "update":
+            step.plan.readdressed.add(step.name)
+            planned.notes.append(_NEW_ADDRESSES)
+        else:
+            planned.warnings.append("It may go on holding the address of something now gone.")
+
+
+def _refuse_if_overtaken(step: StepRun, stack: Stack, sharing: Sharing) -> None:
+    theirs = [*step.record.overtaken_by, *others_changes(step, stack)]
+    if not theirs:
+        return
+    if step.options.force:
+        step.planned.warnings.append(f"It has been changed since the run: {'; '.join(theirs)}.")
+        return
+    stored = step.journal.stack
+    who = (
+        sharing.last_to_change(step) if stored.in_flight or stored.left_at == stack.revision else ""
+    )
+    step.planned.refusals.append(overtaken_refusal(stack.name, theirs, who or "Someone else"))
+    step.plan.overtaken.add(step.name)
+
+
+def _refuse_if_upstream_is_gone(run: Run, step: StepRun, before: Snapshot) -> None:
+    places = before.applied.upstream.values() if before.applied else ()
+    gone = [name_of(place) for place in places if run.state.stack(place).is_deleted]
+    if gone and not step.options.force:
+        step.planned.refusals.append(
+            f"Its earlier version was built on {', '.join(gone)}, which has been deleted since. "
+            "Deploy the earlier blueprint, or pass --force to roll back all the same."
+        )
+        step.plan.overtaken.add(step.name)
 
 
 def _saw_the_end(step: StepRun) -> bool:
@@ -125,17 +181,15 @@ def _plan_restore(step: StepRun, stack: Stack, before: Snapshot) -> None:
     deployed, moving = step.stack.template(stack), changed_parameters(desired, stack)
     planned.action = "restore"
     planned.changes = estimate_changes(deployed, desired.template, desired.values(stack), moving)
-    planned.phases = [
+    planned.phases += [
         f"Instances of {group} that are not on the earlier version are replaced."
         for group in step.spec.rollout
     ]
-    planned.irreversible = [
+    planned.irreversible += [
         f"{name} is secret, so it keeps its present value."
         for name, value in before.parameters.items()
         if value is None
     ]
-    if step.record.left_at not in ("", stack.revision) and not stack.busy:
-        planned.warnings.append("It has been changed since the run. That change is undone too.")
     rolled = [one.name for one in group_specs(step, desired) if one.owner.who != "nobody"]
     if any(may_relaunch(deployed, desired.template, moving, name) for name in rolled):
         step.plan.rolling.add(step.name)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 from phasegate.tasks.bootstrap.plan import boot_warnings
+from phasegate.tasks.plan.removal import dropped_warning
+from phasegate.tasks.plan.repairs import find_repairs, lesser_repairs, out_of_reach
 from phasegate.tasks.plan.steps import each_step
 from phasegate.tasks.queue_policies.drift import policy_warnings
 from phasegate.tasks.rollouts.plan import roll_warnings
@@ -10,8 +12,8 @@ from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.stacks.desired import revealing_outputs
 from phasegate.tasks.stacks.facts import next_move
+from phasegate.tasks.stacks.outputs import shown_outputs
 from phasegate.tasks.stacks.stuck import explain_stuck
 from phasegate.tasks.state.lock import Holder
 from phasegate.tasks.state.records import RunRecord
@@ -26,6 +28,7 @@ class StepStatus:
     status: str | None = "UNKNOWN"
     outputs: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    account: str = ""
 
 
 @dataclass
@@ -34,13 +37,27 @@ class Status:
     steps: list[StepStatus]
     holders: list[Holder]
     last_run: RunRecord | None
+    environment: str = ""
+    notes: list[str] = field(default_factory=list)
 
 
-def step_statuses(run: Run) -> list[StepStatus]:
-    """One for each step that has a stack."""
+def read_status(run: Run) -> Status:
     steps = Steps.for_planning(run, Goal.DEPLOY, "status")
+    return Status(
+        run.blueprint.name,
+        _step_statuses(steps),
+        run.environment.locks.holders(run.record.stacks),
+        run.state.history.current(),
+        run.environment.identity.label,
+        run.secrets.scrub_values(out_of_reach(steps)),
+    )
+
+
+def _step_statuses(steps: Steps) -> list[StepStatus]:
+    """One for each step that has a stack."""
+    find_repairs(steps)  # A read that is refused here is refused again below.
     found = {
-        name: StepStatus(name, step.stack.name, step.aws.region)
+        name: StepStatus(name, step.stack.name, step.aws.region, account=step.aws.account)
         for name, step in steps.items()
         if step.stack.name
     }
@@ -52,7 +69,7 @@ def step_statuses(run: Run) -> list[StepStatus]:
     for name, refusal in each_step(steps, {}, read).items():
         found[name].warnings.append(refusal)
     for status in found.values():
-        status.warnings = run.secrets.scrub_values(status.warnings)
+        status.warnings = steps.run.secrets.scrub_values(status.warnings)
     return list(found.values())
 
 
@@ -62,9 +79,10 @@ def _read_into(status: StepStatus, step: StepRun) -> None:
     status.status = stack.status if stack else None
     if stack is None:
         return
-    status.outputs = step.secrets.scrub_values(stack.outputs)
-    if template := step.blueprint.templates.get(step.name):
-        status.outputs |= revealing_outputs(template, stack)
+    status.outputs = shown_outputs(step, stack)
+    if step.is_dropped:
+        status.warnings.append(dropped_warning(step))
+    status.warnings += lesser_repairs(step)
     if next_move(stack) == "refuse":
         status.warnings.append(explain_stuck(step, stack))
     status.warnings += (

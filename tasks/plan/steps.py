@@ -1,9 +1,8 @@
 """What all plans share: going over the steps in parallel, and masking secrets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
-from phasegate.blueprints.digraph import reachable
-from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.control.scheduler import Graph, run_graph
 from phasegate.tasks.plan.model import Plan
@@ -34,14 +33,11 @@ def plan_steps(steps: Steps, order: Graph, plan_step: Callable[[StepRun], None])
         steps.plan.steps[name].refusals.append(reason)
 
 
-def keep_upstream_of_kept(plan: Plan, upstream: Graph, warning: Callable[[str], str]) -> None:
-    """A stack is not deleted from under one that is kept. `warning` is given that one's step."""
-    for kept in [name for name, planned in plan.steps.items() if planned.action == "keep"]:
-        for name in reachable(upstream, [kept]):
-            planned = plan.steps[name]
-            if planned.action == "delete":
-                planned.action, planned.changes = "keep", []
-                planned.warnings.append(warning(kept))
+def check_only(only: Iterable[str], steps: Collection[str]) -> None:
+    for name in only:
+        if name not in steps:
+            message = f"There is no step '{name}' in this environment."
+            raise InputError(Problem("--only", None, message, suggest(name, steps)))
 
 
 def scrub_plan(plan: Plan, secrets: Secrets) -> None:

@@ -33,7 +33,9 @@ _RETYPED = re.compile(r"Update of resource type is not permitted.*\[(.*)\]")
 def review_policies(steps: Mapping[str, StepRun]) -> None:
     """Add to a deploy's finished plan what becomes of each policy."""
     index = OwnershipIndex(steps)
-    with_templates = [step for step in steps.values() if step.name in step.plan.desired]
+    with_templates = [
+        step for step in steps.values() if step.name in step.plan.desired and step.is_chosen
+    ]
     concerned = []
     for step in with_templates:
         with _as_refusal(step.planned):

@@ -17,6 +17,8 @@ class SavedPolicies:
 
     def save(self) -> None:
         self.step.journal.save_notes(MIGRATION_NOTES, self.notes)
+        with self.step.journal.editing_stack() as stack:
+            stack.repairs.queues = self.notes.unsettled()
 
     def queue(self, address: str) -> Target:
         return target_at("queue", address, self.step.aws.account, self.step.aws.region)

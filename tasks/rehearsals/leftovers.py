@@ -15,11 +15,9 @@ from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.state.environment_record import RECENT_RUNS
 from phasegate.tasks.state.notes import REHEARSAL_NOTES
 from phasegate.tasks.state.records import RunRecord
-
-# The stacks of older rehearsals are still found by their tags.
-_RUNS_SEARCHED = 50
 
 
 @dataclass
@@ -111,9 +109,10 @@ def find_leftovers(run: Run) -> Leftovers:
 
 
 def _from_journal(run: Run) -> Iterator[Leftover]:
-    for record in islice(past_rehearsals(run), _RUNS_SEARCHED):
+    """The stacks of older rehearsals are still found by their tags."""
+    for record in islice(run.state.history.runs(), RECENT_RUNS):
         notes = REHEARSAL_NOTES.read(record)
-        if record.id != run.record.id and not notes.torn_down:
+        if record.id != run.record.id and notes.copy_id and not notes.torn_down:
             steps = {
                 name: Step(stack=one.stack, region=one.region, role_arn=one.role_arn)
                 for name, one in notes.stacks.items()
@@ -133,10 +132,3 @@ def _copies_with_latches(step: StepRun) -> set[tuple[str, str]]:
     )
     ids = {one["Name"].removeprefix(start).partition("/")[0] for one in listed}
     return {(stem + copy, copy) for copy in ids if copy_id_in(stem + copy) == copy}
-
-
-def past_rehearsals(run: Run) -> Iterator[RunRecord]:
-    """Newest first. They share no stack with any deploy, so no deploy's history shows them."""
-    return (
-        one for one in run.journal.runs() if one.kind == "rehearse" and REHEARSAL_NOTES.are_in(one)
-    )

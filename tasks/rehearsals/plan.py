@@ -31,7 +31,7 @@ def plan_rehearsal(run: Run, original: Blueprint, copy: str, found: Leftovers) -
         planned.warnings += looks_outside(run.blueprint, name)
         if original.steps[name].service_role and not run.blueprint.steps[name].service_role:
             planned.warnings.append("Its service_role is in another account, so it is not used.")
-        if planned.stack and run.step_records[name].place in found.places:
+        if planned.stack and run.roster.records[name].place in found.places:
             planned.refusals.append(f"There is a stack {planned.stack} already. Rehearse again.")
     for name, question in skipped_approvals(original):
         plan.steps[name].warnings.append(f"Its approval is skipped: {question}")
@@ -80,7 +80,7 @@ def _breaches(run: Run, original: Blueprint, copy: str, found: Leftovers) -> lis
 
 
 def _aws(run: Run, step: str) -> Aws:
-    return run.reader(run.blueprint.steps[step]).aws
+    return run.roster.reader(run.blueprint.steps[step]).aws
 
 
 def _placement(run: Run, original: Blueprint, name: str, found: Leftovers) -> CopyPlaces:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.rehearsal.copy import Mark
 from phasegate.tasks.control.errors import AwsError
-from phasegate.tasks.rehearsals.leftovers import mark_of, past_rehearsals
+from phasegate.tasks.rehearsals.leftovers import mark_of
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import Stack
@@ -35,18 +35,15 @@ class Teardown:
 def close_record(run: Run, run_id: str, teardown: Teardown) -> None:
     """Record in an earlier rehearsal's own record that it has been swept."""
     # It is read afresh, since that run may have ended by itself meanwhile.
-    record = next((one for one in past_rehearsals(run) if one.id == run_id), None)
+    record = run.journal.run(run_id)
     if record is None:
-        return
-    if record.state == "planning":
-        run.journal.forget(record)
         return
     with REHEARSAL_NOTES.editing(record) as notes:
         notes.retained = sorted({*notes.retained, *teardown.retained})
         notes.left, notes.torn_down = teardown.left, not teardown.left
-    if record.state == "running":
+    if record.state in ("planning", "running"):
         record.state, record.message = "stopped", "It was interrupted, and a later run swept it."
-    run.journal.save_run(record)
+    run.state.history.save(record)
 
 
 def find_stack(step: StepRun) -> Stack | None:

@@ -11,6 +11,7 @@ from typing import Literal
 
 from phasegate.blueprints.language.rollout import Rollout, count_of
 from phasegate.tasks.rollouts.facts import Instance
+from phasegate.tasks.state.notes import Surge
 
 Outcome = Literal["passed", "waiting", "failed"]
 
@@ -75,6 +76,26 @@ def abandoned(
 ) -> list[str]:
     """The instances to terminate when a batch is given up. `retiring` is set if it had passed."""
     return choose(members, [fresh - serving, retiring, fresh], len(members) - size)
+
+
+def with_others_limits(surge: Surge, minimum: int, maximum: int) -> Surge:
+    """A limit that is not the one phasegate set was chosen by someone since, and is to stay.
+
+    A group of 2 is raised to 3, and someone sets MinSize to 3. Its own size is 3 from then on.
+    """
+    own_minimum = surge.minimum if minimum == surge.size else minimum
+    own_maximum = surge.maximum if maximum == max(surge.maximum, surge.raised_to) else maximum
+    size = max(surge.size, own_minimum)
+    return surge.model_copy(update={"minimum": own_minimum, "maximum": own_maximum, "size": size})
+
+
+def with_others_sizes(surge: Surge, minimum: int, maximum: int, desired: int) -> Surge:
+    """In mid-batch: what someone adds is theirs to keep, and the batch comes on top of it."""
+    limited = with_others_limits(surge, minimum, maximum)
+    size = max(limited.size, surge.size + desired - surge.raised_to)
+    return limited.model_copy(
+        update={"size": size, "raised_to": size + surge.raised_to - surge.size}
+    )
 
 
 def before_launch(

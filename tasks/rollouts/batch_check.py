@@ -72,7 +72,8 @@ class BatchCheck:
             failed = {one for one, signal in signals.items() if signal == "FAILURE"}
             unready |= dict.fromkeys(new - signals.keys(), "has not signalled")
             unready |= dict.fromkeys(failed, "signalled FAILURE")
-        wanted = max(group.desired, self.note.surge.raised_to if self.note.surge else 0)
+        surge = self.changes.hold.surge
+        wanted = max(group.desired, surge.raised_to if surge else 0)
         missing = max(0, wanted - len(group.members))
         return BatchState(group, old, health.serving, unready, failed, missing)
 
@@ -96,9 +97,9 @@ class BatchCheck:
                 percent=percent,
                 overdue=overdue,
             )
-            if self.note.surge:
-                self._check_launches(label, now, set(self.note.surge.present))
-                self.changes.keep_surge(now.group, self.note.surge)
+            if surge := self.changes.hold.surge:
+                self._check_launches(label, now, set(surge.present))
+                self.changes.keep_surge(now.group, surge)
             if outcome == "passed":
                 return now
             launches = self.reader.failed_launches(began) if now.missing else []

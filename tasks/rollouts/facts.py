@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+# The tag that marks a group while a batch has it suspended or raised.
+HOLD_TAG = "phasegate:held"
+
 
 class LaunchSource(NamedTuple):
     """What instances launch from: a launch template's version, or a launch configuration."""
@@ -61,6 +64,8 @@ class Group:
     checks_application: bool
     weighted: bool
     has_warm_pool: bool
+    # The value of its HOLD_TAG.
+    mark: str = ""
 
     @classmethod
     def from_reply(cls, group: Mapping[str, Any]) -> Self:
@@ -97,6 +102,9 @@ class Group:
             weighted=any(one.get("WeightedCapacity") for one in overrides)
             or group.get("DesiredCapacityType", "units") != "units",
             has_warm_pool=bool(group.get("WarmPoolConfiguration")),
+            mark=next(
+                (tag["Value"] for tag in group.get("Tags", []) if tag["Key"] == HOLD_TAG), ""
+            ),
         )
 
     @cached_property

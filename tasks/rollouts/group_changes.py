@@ -1,6 +1,6 @@
 """Every change that phasegate makes to a group, each journalled first, and how it is restored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,9 @@ from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_reader import GroupGone, GroupReader, chunks
+from phasegate.tasks.rollouts.marks import mark_text, write_mark
 from phasegate.tasks.state.notes import GroupNote, Surge
+from phasegate.tasks.state.stack_record import Hold
 
 # These would change the group's size, or choose instances to terminate, in mid-batch.
 _INTERFERING = ("AlarmNotification", "AZRebalance", "ScheduledActions")
@@ -22,15 +24,31 @@ _PATIENCE = 600.0
 
 
 class GroupChanges:
-    def __init__(self, reader: GroupReader, note: GroupNote, save: Callable[[], None]) -> None:
-        self._reader, self._note, self._save = reader, note, save
-        self._step = reader.step
+    def __init__(self, reader: GroupReader, note: GroupNote) -> None:
+        self._reader, self._note, self._step = reader, note, reader.step
+        owed = self._step.journal.stack.repairs.owed_holds.get(reader.logical_id)
+        blank = Hold(group=reader.name, run=self._step.journal.run_id)
+        self.hold = owed.model_copy(deep=True) if owed else blank
+        self._mark = mark_text(self.hold)
         # What later reads must show of the changes that have been made.
         self._terminated: set[str] = set()
         self._resized: Expectation[Group] | None = None
         self._resumed: Expectation[Group] | None = None
         self._saw_old_version = False
         self._one_by_one = False
+
+    def save(self) -> None:
+        """The record is written before the mark and cleared after it, so it never says less."""
+        if not self.hold.owed:
+            self._update_mark()
+        with self._step.journal.editing_stack() as stack:
+            stack.repairs.holds[self._reader.logical_id] = self.hold.model_copy(deep=True)
+        self._update_mark()
+
+    def _update_mark(self) -> None:
+        if (text := mark_text(self.hold)) != self._mark:
+            write_mark(self._reader, text)
+            self._mark = text
 
     def look(self) -> Group:
         """The group, from a read that shows every change made so far, the stack's too."""
@@ -71,46 +89,42 @@ class GroupChanges:
             wanted.add("HealthCheck")
         # An empty list would suspend every process.
         if processes := sorted(wanted - group.suspended):
-            self._note.suspended, self._resumed = processes, None
-            self._save()
+            self.hold.suspended, self._resumed = processes, None
+            self.save()
             try:
                 self._change("suspend_processes", ScalingProcesses=processes)
             except AwsError:
-                self._note.suspended = []  # A call that AWS refuses leaves nothing to restore.
-                self._save()
+                self.hold.suspended = []  # A call that AWS refuses leaves nothing to restore.
+                self.save()
                 raise
 
-    def surge(self, group: Group, extra: int) -> Surge:
-        surge = self._note.surge = Surge(
+    def surge(self, group: Group, extra: int) -> None:
+        surge = self.hold.surge = Surge(
             minimum=group.minimum,
             maximum=group.maximum,
             size=group.desired,
             raised_to=group.desired + extra,
             present=sorted(group.member_ids),
         )
-        self._save()
+        self.save()
         try:
             self._raise(group, surge)
         except AwsError:
-            self._note.surge = None
-            self._save()
+            self.hold.surge = None
+            self.save()
             raise
-        return surge
 
     def keep_surge(self, group: Group, surge: Surge) -> None:
         """Someone may set the size by hand in mid-batch. What they add is theirs to keep."""
-        if group.desired < surge.raised_to:
-            self._raise(group, surge)
-        elif added := group.desired - surge.raised_to:
-            surge.size, surge.raised_to = surge.size + added, group.desired
-            if group.maximum > max(surge.maximum, surge.raised_to - added):
-                surge.maximum = group.maximum
-            self._save()
-            self._raise(group, surge)
+        wanted = arithmetic.with_others_sizes(surge, *group.sizes)
+        if wanted != surge:
+            self.hold.surge = wanted
+            self.save()
+        if group.sizes != _raised(wanted):
+            self._raise(group, wanted)
 
     def _raise(self, group: Group, surge: Surge) -> None:
-        # MinSize is raised to the live size, so that AWS itself refuses to terminate one too many.
-        self._resize(group, surge.size, max(surge.maximum, surge.raised_to), surge.raised_to)
+        self._resize(group, *_raised(surge))
 
     def _resize(self, group: Group, minimum: int, maximum: int, desired: int) -> None:
         self._change(
@@ -125,7 +139,7 @@ class GroupChanges:
 
     def replace_dead(self, ids: set[str]) -> None:
         """With HealthCheck suspended, the group does not notice that an instance has died."""
-        if "HealthCheck" in self._note.suspended:
+        if "HealthCheck" in self.hold.suspended:
             for instance in self._reader.dead(ids):
                 self._step.aws.call(
                     "autoscaling",
@@ -147,8 +161,8 @@ class GroupChanges:
                 group = self._reader.look()
                 self._terminated.update(set(left) - group.member_ids)
                 left = [one for one in left if one in group.member_ids]
-                if shrink and (surge := self._note.surge):
-                    left = left[: max(0, group.desired - surge.size)]
+                if shrink and (surge := self.hold.surge):
+                    left = left[: max(0, group.desired - max(surge.size, group.minimum))]
                 if left and clock.monotonic() - doubted_at < Lag.TERMINATION:
                     return Pending(f"checking whether {left[0]} is terminating")
             try:
@@ -185,21 +199,21 @@ class GroupChanges:
 
     def restore(self) -> None:
         """Give up any batch in flight, and put back the sizes and processes. It is idempotent."""
-        note = self._note
-        if not note.held:
+        hold = self.hold
+        if not hold.owed:
             return
         try:
-            if note.surge:
+            if hold.surge:
                 with suppress(GroupGone):
-                    self._restore_sizes(self._end_surge(note.surge), note.surge)
-                note.surge = None
+                    self._restore_sizes(self._end_surge(hold.surge), hold.surge)
+                hold.surge = None
         except AwsError:
             self._resume()  # Whatever else is refused, the group must be able to scale.
             raise
         self._resume()
 
     def _resume(self) -> None:
-        processes = self._note.suspended
+        processes = self.hold.suspended
 
         def is_still_suspended(read: Group) -> str:
             stale = read.suspended.issuperset(processes)
@@ -212,12 +226,13 @@ class GroupChanges:
         except AwsError as error:
             if "not found" not in error.message:
                 raise
-        self._note.suspended = []
-        self._save()
+        self.hold.suspended = []
+        self.save()
 
     def _end_surge(self, surge: Surge) -> Group:
         """Terminate the extra instances by id. Lowering the size would let AWS choose old ones."""
         group = self.look()
+        surge = arithmetic.with_others_limits(surge, group.minimum, group.maximum)
         if not surge.size < group.desired <= surge.raised_to:
             return group
         launched = max(surge.size, len(group.members))
@@ -236,11 +251,9 @@ class GroupChanges:
 
     def _restore_sizes(self, group: Group, surge: Surge) -> None:
         """A value that is not the one phasegate set was chosen by someone since, and stays."""
-        size = surge.size if surge.size <= group.desired <= surge.raised_to else group.desired
-        minimum = surge.minimum if group.minimum == surge.size else group.minimum
-        is_our_maximum = group.maximum == max(surge.maximum, surge.raised_to)
-        maximum = max(size, surge.maximum) if is_our_maximum else group.maximum
-        self._resize(group, minimum, maximum, size)
+        own = arithmetic.with_others_limits(surge, group.minimum, group.maximum)
+        size = own.size if own.size <= group.desired <= surge.raised_to else group.desired
+        self._resize(group, own.minimum, max(size, own.maximum), size)
 
     def _change(self, operation: str, **parameters: Any) -> None:
         """Make an idempotent call, again and again while a scaling activity is in its way."""
@@ -259,12 +272,17 @@ class GroupChanges:
         self._step.wait(f"{self._reader.logical_id} to accept a change", attempt, timeout=_PATIENCE)
 
 
-def left_behind(logical_id: str, note: GroupNote) -> str:
+def _raised(surge: Surge) -> tuple[int, int, int]:
+    """MinSize is raised to the live size, so that AWS itself refuses to terminate one too many."""
+    return surge.size, max(surge.maximum, surge.raised_to), surge.raised_to
+
+
+def left_behind(logical_id: str, hold: Hold) -> str:
     """What a run that is still going, or was killed, has changed in a group."""
-    parts = [f"{', '.join(note.suspended)} suspended"] if note.suspended else []
-    if surge := note.surge:
+    parts = [f"{', '.join(hold.suspended)} suspended"] if hold.suspended else []
+    if surge := hold.surge:
         parts.append(
             f"its sizes raised for a batch (from MinSize {surge.minimum}, MaxSize {surge.maximum} "
             f"and DesiredCapacity {surge.size})"
         )
-    return f"{logical_id} ({note.name}) has {' and '.join(parts)}."
+    return f"{logical_id} ({hold.group}) has {' and '.join(parts)}."

@@ -1,6 +1,6 @@
 """Reading one Auto Scaling group. A look costs a call for each page, not one for each instance."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +14,10 @@ from phasegate.tasks.rollouts.facts import Group, Instance
 from phasegate.tasks.rollouts.launches import Launches
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.state.notes import ROLL_NOTES
-from phasegate.tasks.state.records import Sample, StepRecord
+from phasegate.tasks.state.records import Sample
 
 REFRESHING = ("Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress")
 _FILTER_VALUES = 200
-_RUNS_REMEMBERED = 20
 
 
 class GroupGone(Failure):
@@ -73,7 +72,7 @@ class GroupReader:
         return (
             self.launches.content(instance.source).digest
             or self._noted.get(instance.id)
-            or self._recalled.get(instance.id, "")
+            or self.step.journal.stack.launched.get(self.logical_id, {}).get(instance.id, "")
         )
 
     def outdated(self, group: Group) -> set[str]:
@@ -86,20 +85,8 @@ class GroupReader:
 
     @cached_property
     def _noted(self) -> dict[str, str]:
-        return self._originals([self.step.record])
-
-    @cached_property
-    def _recalled(self) -> dict[str, str]:
-        return self._originals(self.step.journal.recent_records(_RUNS_REMEMBERED))
-
-    def _originals(self, records: Iterable[StepRecord]) -> dict[str, str]:
-        return {
-            instance: content
-            for record in records
-            if (note := ROLL_NOTES.read(record).groups.get(self.logical_id))
-            for instance, content in note.originals.items()
-            if content
-        }
+        note = ROLL_NOTES.read(self.step.record).groups.get(self.logical_id)
+        return note.originals if note else {}
 
     def health(self, group: Group) -> Health:
         """Serving means healthy in every balancer. InService only means registered with them."""
@@ -144,20 +131,21 @@ class GroupReader:
     def dead(self, ids: Collection[str]) -> list[str]:
         """The instances among these that EC2 has stopped or terminated."""
         states = ["shutting-down", "terminated", "stopping", "stopped"]
-        return [
-            instance["InstanceId"]
-            for some in chunks(sorted(ids), _FILTER_VALUES)
-            for reservation in self.step.aws.items(
-                "ec2",
-                "describe_instances",
-                "Reservations",
-                Filters=[
-                    {"Name": "instance-state-name", "Values": states},
-                    {"Name": "instance-id", "Values": some},
-                ],
-            )
-            for instance in reservation["Instances"]
-        ]
+        found = self._instances(ids, {"Name": "instance-state-name", "Values": states})
+        return [one["InstanceId"] for one in found]
+
+    def oldest_first(self, ids: Collection[str]) -> list[str]:
+        """An instance that EC2 does not list yet is among the newest."""
+        listed = sorted((one["LaunchTime"], one["InstanceId"]) for one in self._instances(ids))
+        return list(dict.fromkeys([*(instance for _, instance in listed), *sorted(ids)]))
+
+    def _instances(self, ids: Collection[str], *filters: Any) -> Iterator[dict[str, Any]]:
+        for some in chunks(sorted(ids), _FILTER_VALUES):
+            named = [*filters, {"Name": "instance-id", "Values": some}]
+            for one in self.step.aws.items(
+                "ec2", "describe_instances", "Reservations", Filters=named
+            ):
+                yield from one["Instances"]
 
     def failed_launches(self, since: float) -> list[str]:
         """Why launches failed, newest first. A failed launch shows only as a scaling activity."""

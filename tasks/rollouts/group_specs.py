@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 
+from phasegate.blueprints.bootstrap.generator import generated_entries
 from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.cfn.types import GROUP
 from phasegate.blueprints.cfn.update_policy import DeclaredGroup, read_group
@@ -50,7 +51,7 @@ def group_specs(step: StepRun, desired: Desired) -> list[GroupSpec]:
     # hand some groups from CloudFormation to phasegate, and an upgrade alone would roll them.
     place = replace(step.place, partition=None)
     view = TemplateView(desired.template, desired.values(step.stack.look()), place).expanded
-    generated = step.blueprint.generated(step.name) if step.spec.bootstrap else {}
+    generated = generated_entries(step.spec.bootstrap, desired.template)
     found = []
     for name in _in_rolling_order(step.name, [*rollouts, *view.template.of_type(GROUP)], generated):
         # A group that the template does not show may come from a macro.

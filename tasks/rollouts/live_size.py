@@ -10,7 +10,6 @@ from phasegate.tasks.rollouts.live_groups import find_group
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.desired import Desired, deployed_values, may_be_unchanged
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.state.notes import ROLL_NOTES
 
 # In a group's Metadata: the DesiredCapacity that was left out of its properties.
 OMITTED = "PhasegateOmittedDesiredCapacity"
@@ -70,7 +69,7 @@ def _would_be_reset(step: StepRun, stack: Stack, spec: GroupSpec) -> bool:
     live = find_group(step, spec.name)
     if live is None:
         return False
-    note = ROLL_NOTES.read(step.record).groups.get(spec.name)
+    hold = step.journal.stack.repairs.holds.get(spec.name)
     # In the middle of a batch, the group's own size is the one from before the surge.
-    live_size = note.surge.size if note and note.surge else live[1].desired
+    live_size = hold.surge.size if hold and hold.surge else live[1].desired
     return live_size != size

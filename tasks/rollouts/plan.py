@@ -64,10 +64,9 @@ def review_rolls(step: StepRun, desired: Desired) -> None:
 def roll_warnings(step: StepRun) -> list[str]:
     """What `status` says of a step's groups."""
     warnings = [
-        f"{left_behind(name, note)} Unless a run is at work on it, deploy or roll back to "
+        f"{left_behind(name, hold)} Unless a run is at work on it, deploy or roll back to "
         "have that put back."
-        for name, note in ROLL_NOTES.read(step.record).groups.items()
-        if note.held
+        for name, hold in step.journal.stack.repairs.owed_holds.items()
     ]
     for name in step.spec.rollout:
         if live := find_group(step, name):
@@ -82,9 +81,6 @@ def roll_warnings(step: StepRun) -> list[str]:
 
 def _review_groups(step: StepRun, planned: StepPlan, desired: Desired) -> None:
     notes = ROLL_NOTES.read(step.record)
-    for name, note in notes.groups.items():
-        if note.held:
-            planned.phases.append(f"Put back what was left changed: {left_behind(name, note)}")
     if notes.undoing:
         planned.phases.append(f"Finish going back from a failed roll. {notes.undoing.cause}")
     changes = {change.resource: change for change in planned.changes}

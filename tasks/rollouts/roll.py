@@ -30,7 +30,7 @@ class Roll:
         self.reader, self.spec, self.note, self.save = reader, spec, note, save
         self.step, self.name, self.rollout = reader.step, spec.name, spec.rollout
         self.direction = direction
-        self.changes = GroupChanges(reader, note, save)
+        self.changes = GroupChanges(reader, note)
         self.check = BatchCheck(
             reader, self.changes, note, self.rollout, self._expects_signal(), self.old
         )

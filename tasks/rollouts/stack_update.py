@@ -33,6 +33,8 @@ class StackUpdate:
 
     def save(self) -> None:
         self.step.journal.save_notes(ROLL_NOTES, self.notes)
+        with self.step.journal.editing_stack() as stack:
+            stack.note_launches(self.notes)
 
     def expects_roll(self) -> bool:
         """Whether instances are likely to be replaced. It reads nothing from AWS."""
@@ -58,10 +60,13 @@ class StackUpdate:
         operation, was_in_flight = step.record.operation, step.record.in_flight
         if stack and stack.deployed and not stack.busy and is_unchanged(step, desired, stack):
             return self._change_stack(desired)
-        if stack and not was_in_flight:
-            for spec in specs:
+        for spec in specs if stack else ():
+            if not was_in_flight:
+                assert stack
                 self._note_before_update(spec, stack, desired, direction)
-        with self._supervised([one for one in specs if one.owner.policy], direction):
+            elif spec.rollout and spec.name not in self.notes.groups:
+                self._note_in_mid_update(spec, direction)
+        with self.supervised([one for one in specs if one.owner.policy], direction):
             stack = self._change_stack(desired)
         if step.record.operation is operation and not was_in_flight:
             self.expect_no_change()  # The change set turned out to be empty.
@@ -96,6 +101,16 @@ class StackUpdate:
             if going_forward:
                 note.brought = None
         self.save()
+
+    def _note_in_mid_update(self, spec: GroupSpec, direction: Direction) -> None:
+        """The update is another run's. Only outdated instances are sure to be from before it."""
+        if live := find_group(self.step, spec.name):
+            reader, group = live
+            note, outdated = self._note_of(spec, reader, group), reader.outdated(group)
+            if spec.owner.policy and outdated:
+                note.originals = {one: note.originals[one] for one in sorted(outdated)}
+                note.settled, note.gates_owed = sorted(outdated), direction is Direction.FORWARD
+            self.save()
 
     def expect_no_change(self) -> None:
         """The groups launch what they did before, so a read that says so is not stale."""
@@ -133,7 +148,7 @@ class StackUpdate:
         return note
 
     @contextmanager
-    def _supervised(self, specs: Sequence[GroupSpec], direction: Direction) -> Iterator[None]:
+    def supervised(self, specs: Sequence[GroupSpec], direction: Direction) -> Iterator[None]:
         step, supervisors, listeners = self.step, {}, []
         for spec in specs:
             note, events = self.notes.groups.get(spec.name), RollEvents(step, spec.name)

@@ -1,79 +1,117 @@
-"""The stacks that a blueprint and its inputs name, with their journal and their locks."""
+"""The stacks that a blueprint, its environment and its inputs name, with their state and locks."""
 
-import re
-from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.expressions import as_text
+from phasegate.blueprints.language.naming import ENVIRONMENT
+from phasegate.blueprints.problems import InputError
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.state.journal import Journal
+from phasegate.tasks.state.environment_state import EnvironmentState, RehearsalState
+from phasegate.tasks.state.identity import Claim
+from phasegate.tasks.state.layout import Layout, journal_folder
 from phasegate.tasks.state.lock import LockTable
-from phasegate.tasks.state.records import RunRecord
+from phasegate.tasks.state.records import Identity
 from phasegate.tasks.state.stores import FolderStore, S3Store, Store, home
 
 
 class Environment:
-    def __init__(self, blueprint: Blueprint, options: Options) -> None:
-        self._inputs = blueprint.inputs
-        self.cloud = Cloud(options.endpoint, options.stop)
-        steps = [
-            (self.cloud.at(step.region, step.role_arn), step.stack)
-            for step in blueprint.steps.values()
-        ]
-        with_stacks = [(aws, stack) for aws, stack in steps if stack]
-        # The journal's place depends neither on the order of steps nor on the caller's region.
-        base = min(
-            (aws for aws, _ in with_stacks or steps), key=lambda one: (one.account, one.region)
+    def __init__(self, blueprint: Blueprint, options: Options, *, is_copy: bool = False) -> None:
+        """`is_copy` is for the blueprint of a rehearsal's copy."""
+        self.cloud, self._is_copy = Cloud(options.endpoint, options.stop), is_copy
+        steps = blueprint.steps
+        self._aws = {name: self.cloud.at(one.region, one.role_arn) for name, one in steps.items()}
+        self._caller = next(
+            (self._aws[one].account for one in steps if not steps[one].role_arn), ""
         )
-        store = self._open_store(blueprint, options, base)
-        endpoint = self.cloud.endpoint_name(base)
-        self.journal = Journal(store, f"{endpoint}/{base.account}/{base.region}", blueprint.name)
-        self.locks = LockTable(store, endpoint)
-        # A blueprint with no stack is locked under its own name.
-        named = with_stacks or [(base, f"({blueprint.name})")]
-        self.stacks = [f"{aws.account}/{aws.region}/{stack}" for aws, stack in named]
+        self.blueprint = blueprint.located(self._caller, self.cloud.default_region)
+        self._check_account()
+        # By step. Each is `account/region/name`.
+        self.places = {
+            name: f"{aws.account}/{aws.region}/{steps[name].stack}"
+            for name, aws in self._aws.items()
+            if steps[name].stack
+        }
+        # A new journal's place depends neither on the order of steps nor on the caller's region.
+        base = min(
+            (self._aws[name] for name in self.places or steps),
+            key=lambda one: (one.account, one.region),
+        )
+        self._scope = f"{base.account}/{base.region}"
+        store, endpoint = self._open_store(options, base), self.cloud.endpoint_name(base)
+        self._layout, self.locks = Layout(store, endpoint), LockTable(store, endpoint)
+        # A blueprint with no stack is locked and recorded under its own name.
+        own_name = "-".join(filter(None, [blueprint.name, blueprint.environment]))
+        self.stacks = list(self.places.values()) or [f"{self._scope}/({own_name})"]
 
-    def _open_store(self, blueprint: Blueprint, options: Options, base: Aws) -> Store:
+    def _check_account(self) -> None:
+        """A step with a role of its own may be in another account, as a copy may."""
+        blueprint, accounts = self.blueprint, {aws.account for aws in self._aws.values()}
+        expected = blueprint.account
+        if expected and self._caller not in ("", expected):
+            found, remedy = f"these credentials are of {self._caller}", "Sign in to that account"
+        elif expected and expected not in accounts and not self._is_copy:
+            found, remedy = f"its roles are in {', '.join(sorted(accounts))}", "Correct the roles"
+        else:
+            return
+        name = blueprint.environment
+        raise InputError(
+            blueprint.problem(
+                *("environments", name, "account"),
+                message=f"The environment {name} is in the account {expected}, and {found}.",
+                remedy=f"Nothing was changed. {remedy}, or choose another environment with --env.",
+            )
+        )
+
+    def _open_store(self, options: Options, base: Aws) -> Store:
         if options.store:
             return options.store
-        if blueprint.state and not options.sandboxed:
-            return S3Store(blueprint.state, self.cloud.at(base.region))
+        if self.blueprint.state and not options.sandboxed:
+            return S3Store(self.blueprint.state, self.cloud.at(base.region))
         return FolderStore(options.home or home())
 
-    def history(self) -> Iterator[RunRecord]:
-        """Newest first. Another environment's run counts only if it changed a stack of this one."""
-        for run in self.journal.runs(self.stacks):
-            if not self.foreign_inputs(run) or self._has_touched_ours(run):
-                yield run
+    @cached_property
+    def varying(self) -> frozenset[str]:
+        """What tells the blueprint's environments apart: names of inputs, and ENVIRONMENT."""
+        named = [ENVIRONMENT] if len(self.blueprint.environments) > 1 else []
+        return frozenset(named).union(*(one.used for one in self.blueprint.naming.values()))
 
-    def _has_touched_ours(self, run: RunRecord) -> bool:
-        return any(
-            step.changed or (step.notes and run.unfinished)
-            for step in self.journal.with_steps(run).steps
-            if step.place in self.stacks
+    def is_common(self, step: str) -> bool:
+        """Whether the blueprint gives this step's stack to other environments too."""
+        naming = self.blueprint.naming.get(step)
+        return naming is not None and bool(self.varying - naming.used)
+
+    @cached_property
+    def identity(self) -> Identity:
+        blueprint = self.blueprint
+        steps = [blueprint.steps[name] for name in self.places or blueprint.steps]
+        naming = sorted(self.varying & blueprint.inputs.keys())
+        return Identity(
+            blueprint=blueprint.name,
+            name=blueprint.environment,
+            inputs={name: as_text(blueprint.inputs[name]) for name in naming},
+            account="" if all(step.role_arn for step in steps) else self._caller,
+            region="" if all(step.region for step in steps) else self.cloud.default_region or "",
         )
 
-    def latest(self) -> RunRecord | None:
-        """The last run here. A recovery does not count: it leaves an unfinished run unfinished."""
-        return next((run for run in self.history() if run.kind != "recover"), None)
-
-    def foreign_inputs(self, run: RunRecord) -> str:
-        """The inputs that mark a run as another environment's, such as "env=staging", or "".
-
-        The run shares a stack with this environment. It is another's if one of its inputs has
-        another value, and that value is a word in the names of the stacks that only it has.
-        """
-        theirs, ours = set(run.stacks), set(self.stacks)
-        if ours <= theirs:
-            return ""
-        only_theirs = _words(theirs - ours) - _words(ours - theirs)
-        return ", ".join(
-            f"{name}={value}"
-            for name, value in run.inputs.items()
-            if value != self._inputs.get(name, value) and _words([value]) & only_theirs
+    @cached_property
+    def state(self) -> EnvironmentState:
+        """Read at its first use. A command that changes anything takes the lock before that."""
+        blueprint, path = self.blueprint, self.blueprint.path.resolve()
+        claim = Claim(
+            identity=self.identity,
+            inputs=blueprint.inputs,
+            named=frozenset(self.stacks),
+            named_by_default=frozenset(
+                place
+                for name, place in self.places.items()
+                if blueprint.steps[name].stack == blueprint.default_stack(name)
+            ),
+            file=f"{path.parent.name}/{path.name}",
+            renamed_from=blueprint.renamed_from,
+            declared=blueprint.environments,
         )
-
-
-def _words(texts: Iterable[object]) -> set[str]:
-    return {word for text in texts for word in re.findall(r"[a-z0-9]+", str(text).lower())}
+        kind = RehearsalState if self._is_copy else EnvironmentState
+        return kind(self._layout, claim, journal_folder(self._scope, blueprint.name))

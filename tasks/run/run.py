@@ -1,55 +1,53 @@
 """One run of a command: its record, and the services that all of its steps share."""
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
-from phasegate.blueprints.digraph import is_acyclic
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_lock
-from phasegate.tasks.aws.consistency import Lag
 from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.control.events import Event, Events
 from phasegate.tasks.run.environment import Environment
+from phasegate.tasks.run.fingerprint import fingerprint
 from phasegate.tasks.run.options import Options
+from phasegate.tasks.run.roster import Roster
 from phasegate.tasks.run.secrets import Secrets
-from phasegate.tasks.stacks.reader import StackReader
 from phasegate.tasks.stacks.uploads import Uploads
-from phasegate.tasks.state.journal import digest, new_run_id
+from phasegate.tasks.state.environment_state import EnvironmentState
+from phasegate.tasks.state.journal import Journal, new_run_id
 from phasegate.tasks.state.lock import Lease, actor
 from phasegate.tasks.state.records import Remark, RunKind, RunRecord, RunState, StepRecord
+from phasegate.tasks.state.stack_record import Owner, StackRecord
 
 
 class Run:
     """It knows its steps only by their records. `Steps` makes the objects that do their work."""
 
     def __init__(self, blueprint: Blueprint, options: Options, kind: RunKind = "deploy") -> None:
-        self.blueprint, self.options, self.stop = blueprint, options, options.stop
+        self.options, self.stop = options, options.stop
+        self.environment = Environment(blueprint, options, is_copy=kind == "rehearse")
+        self.blueprint, self.cloud = self.environment.blueprint, self.environment.cloud
         self.secrets = Secrets(make_up_missing=options.sandboxed)
         self._hide_no_echo_values()
         self.events = Events(self.secrets.scrub, [self._remember, *options.listeners])
-        self.environment = Environment(blueprint, options)
-        self.cloud, self.journal = self.environment.cloud, self.environment.journal
         self.uploads = Uploads()
-        # The records of the steps that the blueprint names now.
-        self.step_records = {name: self._new_record(name) for name in blueprint.steps}
+        self.roster = Roster(self.environment)
         self.record = RunRecord(
             id=new_run_id(),
             kind=kind,
             blueprint=blueprint.name,
+            environment=self.environment.identity,
             stacks=list(self.environment.stacks),
             actor=actor(),
             started=clock.now(),
-            steps=list(self.step_records.values()),
+            steps=list(self.roster.records.values()),
         )
         self.resumed = False
-        self._readers: dict[tuple[str, str | None], StackReader] = {}
-        self._just_changed: dict[str, StepRecord] = {}
         self._lease: Lease | None = None
         self._recording = False
         self._saving = new_lock()
@@ -61,72 +59,56 @@ class Run:
                 if isinstance(value, str) and not isinstance(value, Late):
                     self.secrets.hide(value)
 
-    def _new_record(self, name: str) -> StepRecord:
-        step = self.blueprint.steps[name]
-        aws = self.cloud.at(step.region, step.role_arn)
-        return StepRecord(
-            name=name,
-            stack=step.stack,
-            account=aws.account,
-            region=aws.region,
-            role_arn=step.role_arn,
-            upstream=sorted(self.blueprint.upstream(name)),
-        )
+    @property
+    def state(self) -> EnvironmentState:
+        return self.environment.state
 
-    def reader(self, step: Step) -> StackReader:
-        """Steps with the same region and role share one, and so share its listings."""
-        aws = self.cloud.at(step.region, step.role_arn)
-        return self._readers.setdefault((aws.region, step.role_arn), StackReader(aws))
+    @property
+    def journal(self) -> Journal:
+        return self.state.history.journal_of(self.record.id)
 
+    @cached_property
     def fingerprint(self) -> str:
-        """A digest that changes with the blueprint, its templates or its inputs. It is stored."""
-        blueprint = self.blueprint
-        templates = [template.text for template in blueprint.templates.values()]
-        described = json.dumps([repr(blueprint.steps), blueprint.inputs, templates], default=str)
-        return digest(self.secrets.scrub(described))
+        """That of today's blueprint. The record has that of the run's last attempt."""
+        return fingerprint(self.blueprint, self.secrets)
 
-    def read_latest(self) -> RunRecord | None:
-        """The environment's last run. If it has only just ended, remember what it changed."""
-        latest = self.environment.latest()
-        if latest and clock.now() - (latest.finished or 0) < Lag.LAST_RUN:
-            for step in self.journal.with_steps(latest).steps:
-                if step.operation and step.left_at not in ("", step.operation.revision):
-                    self._just_changed[step.place] = step
-        return latest
+    def take_up(self, earlier: RunRecord | None = None) -> None:
+        """Add the stacks that are no longer named, and lock them too.
 
-    def just_changed(self, place: str) -> StepRecord | None:
-        """The last run's record of a stack, if reads of that stack may not show its change yet."""
-        return self._just_changed.get(place)
+        With `earlier`, carry on in that run's record, so that a rollback still reaches its start.
+        """
+        state, unnamed = self.state, self.state.unnamed
+        if self._lease and (more := {*unnamed, *(earlier.stacks if earlier else ())}):
+            self._lease.take(more)
+        if not state.is_new:  # A migration has read them, and has added to what it read.
+            state.read_stacks(unnamed)
+        self.roster.add_dropped(unnamed)
+        if earlier:
+            self.roster.resume(state.history.with_steps(earlier))
+            self.record, self.resumed = earlier, True
+        else:
+            self.record.steps = list(self.roster.records.values())
+        self.record.stacks = sorted({*self.record.stacks, *self.roster.names})
 
-    def resume(self, earlier: RunRecord) -> None:
-        """Carry on in an earlier run's record, so that a rollback still reaches its start."""
-        self.journal.with_steps(earlier)
-        stored = {_identity(step): step for step in earlier.steps}
-        # A rollback must respect what the stacks depended on, even if the blueprint is reverted.
-        upstream = {step.name: set(step.upstream) for step in earlier.steps}
-        for name, fresh in self.step_records.items():
-            upstream.setdefault(name, set()).update(fresh.upstream)
-        keeps_order = earlier.kind == "deploy" and is_acyclic(upstream)
-        for name, fresh in self.step_records.items():
-            if found := stored.get(_identity(fresh)):
-                found.name, found.role_arn = name, fresh.role_arn
-                found.upstream = sorted(upstream[name]) if keeps_order else fresh.upstream
-                self.step_records[name] = found
-            else:
-                earlier.steps.append(fresh)
-        earlier.stacks = sorted({*earlier.stacks, *self.record.stacks})
-        self.record, self.resumed = earlier, True
-        if self._lease:
-            self._lease.take(earlier.stacks)
-
-    def dropped_records(self) -> list[StepRecord]:
-        """The steps that this run worked on before the blueprint stopped naming them."""
-        current = {id(record) for record in self.step_records.values()}
-        return [
-            record
-            for record in self.record.steps
-            if id(record) not in current and (record.changed or record.notes)
-        ]
+    def take_stacks(self) -> None:
+        """Make the environment an owner of the blueprint's stacks, when the run is next saved."""
+        environment, steps = self.environment, self.blueprint.steps
+        owner = Owner(identity=environment.identity, step="", since=self.record.id)
+        owners = {
+            place: owner.model_copy(
+                update={
+                    "step": name,
+                    "role_arn": steps[name].role_arn,
+                    "protect": steps[name].protect,
+                    "common": environment.is_common(name),
+                }
+            )
+            for name, place in environment.places.items()
+        }
+        # A blueprint with no stack has a record under its own name, which leads to its history.
+        nameless = owner.model_copy(update={"uses": False})
+        dropped = [one for one in self.state.unnamed if (its := self.state.owner(one)) and its.uses]
+        self.state.take_stacks(owners or dict.fromkeys(environment.stacks, nameless), dropped)
 
     def hold(self, lease: Lease) -> None:
         """From now on, no call that changes AWS is made once the lock is lost."""
@@ -164,25 +146,21 @@ class Run:
     def save(self) -> None:
         if self._may_write():
             with self._saving:
-                self.journal.save_run(self.record)
+                # Whichever command first records an environment, its stacks must lead back to it.
+                if self.state.is_new and not self.state.history.record.file:
+                    self.take_stacks()
+                self.state.save_run(self.record)
 
     def save_step(self, step: StepRecord) -> None:
         if self._may_write():
             self.journal.save_step(self.record, step)
+
+    def save_stack(self, stack: StackRecord) -> None:
+        if self._may_write():
+            self.state.save_stack(stack)
 
     def _may_write(self) -> bool:
         if not (self._recording and self._lease):
             return False
         self._lease.check_time()
         return True
-
-    def forget(self) -> None:
-        """Delete the record of a run that changed nothing, unless the lock has been lost."""
-        with suppress(Stopped, InputError):
-            self.cloud.guard()
-            self.journal.forget(self.record)
-
-
-def _identity(step: StepRecord) -> str:
-    """A step that is renamed is still the same step, as long as its stack is."""
-    return step.place if step.stack else step.name

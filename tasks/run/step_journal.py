@@ -1,17 +1,20 @@
-"""One step's part of the journal."""
+"""One step's part of the journal: its record in the run, and its stack's own record."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import TypeVar
 
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_reentrant_lock
+from phasegate.tasks.aws.consistency import Lag
 from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.run.applied_steps import record_step
+from phasegate.tasks.run.fingerprint import is_same_release
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.state.notes import Notes
-from phasegate.tasks.state.records import Span, StepRecord, StepState
+from phasegate.tasks.state.records import AppliedStep, Operation, Span, StepRecord, StepState
+from phasegate.tasks.state.stack_record import Owner, StackRecord
 
 T = TypeVar("T")
 
@@ -22,6 +25,8 @@ class StepJournal:
     def __init__(self, run: Run, name: str, record: StepRecord, direction: Direction) -> None:
         self._run, self._name, self._direction = run, name, direction
         self.record = record
+        # A step that has only gates gets a blank one, which is never stored.
+        self.stack = run.state.stack(record.place) if record.stack else StackRecord(place="")
         self._writing = new_reentrant_lock()
 
     @property
@@ -33,14 +38,63 @@ class StepJournal:
         """That of the blueprint and inputs which the run last deployed."""
         return self._run.record.fingerprint
 
+    def is_deploying(self, fingerprint: str) -> bool:
+        """Whether the run is deploying the blueprint and inputs that have that fingerprint."""
+        return is_same_release(fingerprint, self.fingerprint)
+
     @property
-    def resumed(self) -> bool:
-        return self._run.resumed
+    def owner(self) -> Owner | None:
+        """What the stack's record says of the run's environment."""
+        return self.stack.owners.get(self._run.state.key)
 
     def save(self) -> None:
         """Write the step's record. Do this before the change that it describes."""
         with self._writing:
             self._run.save_step(self.record)
+
+    @contextmanager
+    def editing_stack(self) -> Iterator[StackRecord]:
+        """Change the stack's own record, and write it."""
+        with self._writing:
+            yield self.stack
+            self._save_stack()
+
+    def _save_stack(self) -> None:
+        """Nothing is written unless the record has changed."""
+        with self._writing:
+            if self.record.stack:
+                self._run.save_stack(self.stack)
+
+    def as_applied(self) -> AppliedStep:
+        """Today's step, as it is recorded. Call it once the step's secrets have been read."""
+        run = self._run
+        return record_step(run.blueprint, self._name, run.environment.places, run.secrets)
+
+    def let_go(self) -> None:
+        """The environment no longer uses the stack."""
+        with self.editing_stack():
+            if owner := self.owner:
+                owner.uses = False
+
+    def begin_operation(self, operation: Operation) -> None:
+        """Write an operation down, before AWS is asked for it."""
+        self.record.operation = operation
+        self.save()
+        with self.editing_stack() as stack:
+            stack.begin(operation, self._run.journal.folder)
+
+    def end_operation(self, operation: Operation) -> None:
+        self.save()
+        with self.editing_stack() as stack:
+            stack.end(operation, self.record.left_at, clock.now())
+
+    def cancel_operation(self, operation: Operation) -> None:
+        """It was written down, and AWS never began it."""
+        with self.editing_stack() as stack:
+            if stack.is_at(operation):
+                stack.operation = None
+        self.record.operation = None
+        self.save()
 
     def save_notes(self, kind: Notes[T], value: T) -> None:
         kind.write(self.record, value)
@@ -64,6 +118,7 @@ class StepJournal:
         self._run.events.emit("state", self._name, message, state)
         if state != "running":
             self.save()
+            self._save_stack()
 
     @contextmanager
     def span(self, kind: str, label: str) -> Iterator[None]:
@@ -82,7 +137,7 @@ class StepJournal:
 
     def keep_template(self, text: str) -> str:
         """Store a template's text, and give the key to read it by."""
-        return self._run.journal.keep_template(text)
+        return self._run.journal.keep_template(self._run.state.history.record.id, text)
 
     def template(self, key: str) -> str:
         return self._run.journal.template(key)
@@ -93,16 +148,19 @@ class StepJournal:
     def restore_spelling(self, returned: str) -> str:
         return self._run.journal.restore_spelling(self.record.place, returned)
 
-    def last_change(self) -> StepRecord:
-        """The record of the stack's last operation: this run's, or one that has only just ended."""
-        if self.record.operation:
-            return self.record
-        return self._run.just_changed(self.record.place) or self.record
+    def last_change(self) -> StepRecord | StackRecord:
+        """The record of the last operation that a read of the stack may still not show."""
+        own, last = self.record.operation, self.stack.operation
+        is_recent = clock.now() - self.stack.ended < Lag.LAST_RUN
+        if last and is_recent and self.stack.left_at not in ("", last.revision):
+            return self.record if own and own.token == last.token else self.stack
+        return self.record
 
-    def recent_records(self, runs: int) -> Iterator[StepRecord]:
-        """This stack's records in the last so many runs, newest first."""
-        journal = self._run.journal
-        for run in islice(journal.runs(self._run.record.stacks), runs):
-            yield from (
-                one for one in journal.with_steps(run).steps if one.place == self.record.place
-            )
+    def template_of(self, change: StepRecord | StackRecord) -> str:
+        """The text that the operation of a `last_change` sent."""
+        assert change.operation
+        is_own = isinstance(change, StepRecord)
+        journal = (
+            self._run.journal if is_own else self._run.state.layout.journal(self.stack.journal)
+        )
+        return journal.template(change.operation.template)

@@ -14,6 +14,7 @@ class StepLog:
     def __init__(self, step: str, events: Events, stop: Stop) -> None:
         self._step, self._events, self._stop = step, events, stop
         self._last_info_at = 0.0
+        self._warned: set[str] = set()
 
     def info(self, text: str) -> None:
         self._last_info_at = clock.monotonic()
@@ -21,6 +22,11 @@ class StepLog:
 
     def warn(self, text: str) -> None:
         self._events.emit("warning", self._step, text)
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.warn(text)
 
     def progress(self, text: str) -> None:
         """Unlike the other two, this is only displayed, and not kept in the run's record."""

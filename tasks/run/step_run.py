@@ -1,6 +1,6 @@
 """One step within one pass of a run. Its parts own all that changes, each for one job."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -39,8 +39,10 @@ class KnownLater(Exception):
 @dataclass(frozen=True, eq=False, repr=False)
 class StepRun:
     name: str
-    # What the blueprint says of this step.
+    # What the blueprint says of this step. On the way back, what it said when it was applied.
     spec: Step
+    # Whether it stands for a stack that the blueprint no longer names.
+    is_dropped: bool
     blueprint: Blueprint
     options: Options
     mode: Mode
@@ -51,6 +53,8 @@ class StepRun:
     peers: Mapping[str, "StepRun"]
     # This step's resources whose physical ids other steps' parameters use.
     referenced_resources: frozenset[str]
+    # The parameters to which the blueprint gives a secret, or an output that is made from one.
+    given_secrets: Sequence[str]
     halt: Halt
     cloud: Cloud
     secrets: Secrets
@@ -82,6 +86,11 @@ class StepRun:
         """What may lose its data."""
         own = [f"{self.name}.{resource}" for resource in self.spec.allow_data_loss]
         return [*own, *self.options.allow_data_loss]
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether `--only` lets the command work on it."""
+        return not self.options.only or self.name in self.options.only
 
     @property
     def is_ready(self) -> bool:

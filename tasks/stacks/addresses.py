@@ -8,13 +8,15 @@ address, and nothing else of the blueprint that failed.
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
-from phasegate.blueprints.language.values import Late, Reference, fill
+from phasegate.blueprints.language.values import Late, Reference, fill, references
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.outputs import referenced_ids, shown_outputs
 
 # A shorter value, such as a version number, could be in a parameter by chance.
@@ -27,30 +29,35 @@ def record_superseded(step: StepRun) -> None:
         step.record.superseded = shown_outputs(step, stack) | referenced_ids(step)
 
 
-def readdressed(
-    step: StepRun, parameters: Mapping[str, str | None], moved: Collection[str]
-) -> dict[str, str | None]:
-    """The earlier `parameters`, with the present addresses of the `moved` steps."""
-    upstream = [step.peers[name] for name in step.record.upstream if name in moved]
+def readdressed(step: StepRun, desired: Desired, moved: Collection[str]) -> Desired:
+    """The state, with the present addresses of the `moved` steps in its parameters and tags."""
+    referred = (one.step for one in references([step.spec.parameters, step.spec.tags]))
+    upstream = [
+        step.peers[name] for name in sorted({*step.record.upstream, *referred}) if name in moved
+    ]
     remade = {source.name: source for source in upstream if not source.record.created}
     moves = {old: new for source in remade.values() for old, new in _moves(source).items()}
-    found: dict[str, str | None] = {}
-    for name, earlier in parameters.items():
-        fresh = _evaluated_afresh(step, name, earlier, remade)
+
+    def present(name: str, written: object, earlier: str | None) -> str | None:
+        fresh = _evaluated_afresh(step, name, written, earlier, remade)
         if fresh is not None:
-            found[name] = fresh
-        elif earlier:
-            found[name] = _substitute(earlier, moves)
-        else:
-            found[name] = earlier
-    return found
+            return fresh
+        return _substitute(earlier, moves) if earlier else earlier
+
+    parameters, tags = step.spec.parameters, step.spec.tags
+    return replace(
+        desired,
+        parameters={
+            key: present(key, parameters.get(key), old) for key, old in desired.parameters.items()
+        },
+        tags={key: present(key, tags.get(key), old) or old for key, old in desired.tags.items()},
+    )
 
 
 def _evaluated_afresh(
-    step: StepRun, name: str, earlier: str | None, remade: Collection[str]
+    step: StepRun, name: str, value: object, earlier: str | None, remade: Collection[str]
 ) -> str | None:
-    """A parameter's expression with the present addresses, if that is what gave its old value."""
-    value = step.spec.parameters.get(name)
+    """An expression with the present addresses, if that is what gave the old value."""
     if not (isinstance(value, Late) and any(one.step in remade for one in value.references)):
         return None
     try:
@@ -112,7 +119,8 @@ def _moves(source: StepRun) -> dict[str, str]:
     now = stack.outputs | referenced_ids(source) if stack else {}
     return {
         old: now[key]
-        for key, old in _before_run(source).items()
+        for known in (_before_run(source), source.record.superseded)
+        for key, old in known.items()
         if len(old) >= _SHORTEST_ADDRESS and MASK not in old and now.get(key, old) != old
     }
 

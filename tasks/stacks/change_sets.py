@@ -16,6 +16,7 @@ from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change, is_retained, read_change
 from phasegate.tasks.stacks.facts import Stack, next_move
 from phasegate.tasks.stacks.inventory import inventory
+from phasegate.tasks.state.records import TOKEN_PREFIX
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ _OUT_OF_DATE = re.compile(
 )
 _LONGEST_CREATION = 1800.0
 _ATTEMPTS = 10
+_OURS = re.compile(rf"{TOKEN_PREFIX}\d{{8}}-\d{{6}}-")
 
 
 class StackMoved(Failure):
@@ -52,11 +54,7 @@ def until_stack_holds_still(step: StepRun, attempt: Callable[[], T]) -> T:
 
 def new_token(step: StepRun) -> str:
     """An idempotency token, or a change set's name, that shows which run it belongs to."""
-    return f"{_prefix(step)}{chance.token_hex(4)}"
-
-
-def _prefix(step: StepRun) -> str:
-    return f"phasegate-{step.journal.run_id}-"
+    return f"{TOKEN_PREFIX}{step.journal.run_id}-{chance.token_hex(4)}"
 
 
 def propose(step: StepRun, desired: Desired, stack: Stack | None) -> ChangeSet | None:
@@ -64,6 +62,8 @@ def propose(step: StepRun, desired: Desired, stack: Stack | None) -> ChangeSet |
     name = new_token(step)
     request = _request(desired, stack) | {"ChangeSetName": name, "ClientToken": name}
     created: Mapping[str, str] = {}
+    with step.journal.editing_stack() as stored:
+        stored.repairs.change_sets.append(name)
     try:
         with step.stack.uploads.source(
             step.aws, desired.template.text, step.spec.template_bucket
@@ -204,6 +204,8 @@ def discard(step: StepRun, change_set_id: str) -> bool:
             return False
         if not error.code.startswith("ChangeSetNotFound"):
             step.log.warn(f"The change set {change_set_id} is left behind: {error}")
+            return True
+    step.journal.stack.forget_change_set(change_set_id)
     return True
 
 
@@ -217,15 +219,40 @@ def abandon(step: StepRun, change_set: ChangeSet, stack: Stack | None) -> None:
     step.stack.forget()
 
 
-def discard_leftovers(step: StepRun, stack: Stack) -> None:
-    """Discard the change sets that an interrupted attempt at this run left."""
+def is_ours(token: str) -> bool:
+    """Whether a request token or a change set's name is that of any run of phasegate."""
+    return bool(_OURS.match(token))
+
+
+def _unexecuted(step: StepRun, stack: Stack) -> dict[str, str]:
+    """The id of each change set of phasegate's that is waiting on the stack, by name."""
+    listed = step.aws.items("cloudformation", "list_change_sets", "Summaries", StackName=stack.id)
+    return {
+        one["ChangeSetName"]: one["ChangeSetId"]
+        for one in listed
+        if is_ours(one["ChangeSetName"])
+        and not one.get("ExecutionStatus", "").startswith("EXECUTE")
+    }
+
+
+def leftovers(step: StepRun, stack: Stack) -> list[str]:
+    """If the stack's change sets cannot be listed, those that its record suspects."""
     with suppress(AwsError):
-        for summary in step.aws.items(
-            "cloudformation", "list_change_sets", "Summaries", StackName=stack.id
-        ):
-            executed = summary.get("ExecutionStatus", "").startswith("EXECUTE")
-            if summary["ChangeSetName"].startswith(_prefix(step)) and not executed:
-                discard(step, summary["ChangeSetId"])
+        return sorted(_unexecuted(step, stack))
+    return step.journal.stack.repairs.change_sets
+
+
+def discard_leftovers(step: StepRun) -> None:
+    """Discard the change sets that interrupted runs have left."""
+    owed = step.journal.stack.repairs.change_sets
+    if not owed:
+        return
+    stack = step.stack.look()
+    with suppress(AwsError):
+        found = _unexecuted(step, stack) if stack else {}
+        owed[:] = [name for name in owed if name in found]
+        for name in list(owed):
+            discard(step, found[name])
 
 
 def was_executed(step: StepRun, change_set_id: str) -> bool:

@@ -10,7 +10,6 @@ from phasegate.tasks.stacks.change_sets import (
     ChangeSet,
     StackMoved,
     abandon,
-    discard_leftovers,
     new_token,
     propose,
     until_stack_holds_still,
@@ -20,7 +19,14 @@ from phasegate.tasks.stacks.desired import Desired, may_be_unchanged, omitted_pa
 from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
 from phasegate.tasks.stacks.events import signal_waits
 from phasegate.tasks.stacks.facts import Stack, next_move
+from phasegate.tasks.stacks.imprints import (
+    imprint_of,
+    imprint_to_be,
+    others_changes,
+    overtaken_refusal,
+)
 from phasegate.tasks.stacks.operations import follow
+from phasegate.tasks.stacks.secrecy import secrecy_to_be
 from phasegate.tasks.stacks.settlement import has_started, settle
 from phasegate.tasks.stacks.snapshot import take_snapshot
 from phasegate.tasks.stacks.stuck import explain_stuck
@@ -33,8 +39,6 @@ def converge(step: StepRun, desired: Desired) -> Stack:
     def attempt() -> Stack:
         nonlocal desired
         stack = settle(step, desired)
-        if stack and step.journal.resumed:
-            discard_leftovers(step, stack)
         move = next_move(stack)
         if stack and move == "refuse":
             raise Failure(explain_stuck(step, stack))
@@ -161,9 +165,20 @@ def _write_ahead(
     """Journal the operation and its token, so that a later run can tell whether AWS began it."""
     record = step.record
     current = stack if next_move(stack) == "update" else None
+    theirs = others_changes(step, current) if current else []
     if step.direction is Direction.FORWARD:
-        _record_the_way_back(step, current, change_set.stack_id)
-    record.operation = Operation(
+        _record_the_way_back(step, current, change_set.stack_id, theirs)
+    elif theirs and record.before and not step.options.force:
+        raise Failure(overtaken_refusal(step.stack.name, theirs))
+    else:
+        record.overtaken_by += theirs
+    record.left_as = [imprint_to_be(step, desired, current)]
+    record.left_as += [imprint_of(step, current)] if current else []
+    if desired.restores:
+        applied = record.before.applied if record.before else step.journal.stack.applied
+    else:
+        applied = record.applied if step.direction is Direction.FORWARD else None
+    operation = Operation(
         kind="UPDATE" if current else "CREATE",
         token=new_token(step),
         stack_id=change_set.stack_id,
@@ -174,20 +189,27 @@ def _write_ahead(
         template=step.journal.keep_template(desired.template.text),
         replaces=[one.resource for one in change_set.changes if one.destructive],
         restoring=step.direction is Direction.BACK,
+        applied=applied,
+        secrecy=secrecy_to_be(step, desired),
     )
-    step.journal.save()
+    step.journal.begin_operation(operation)
     step.halt.commit()
-    return record.operation
+    return operation
 
 
-def _record_the_way_back(step: StepRun, current: Stack | None, stack_id: str) -> None:
+def _record_the_way_back(
+    step: StepRun, current: Stack | None, stack_id: str, theirs: list[str]
+) -> None:
+    """`theirs` is what someone else has changed since the run's last operation."""
     record = step.record
     # An interrupted run may be resumed weeks later. What others did meanwhile is not its to undo.
-    as_we_left_it = step.halt.committed or (current and current.revision == record.left_at)
+    starts_afresh = theirs and not step.halt.committed
     if current is None:
-        record.created, record.before = True, None
-    elif not (record.changed and record.stack_id == stack_id and as_we_left_it):
-        record.created, record.before = False, take_snapshot(step, current)
+        record.created, record.before, record.overtaken_by = True, None, []
+    elif starts_afresh or not (record.changed and record.stack_id == stack_id):
+        record.created, record.before, record.overtaken_by = False, take_snapshot(step, current), []
+    else:
+        record.overtaken_by += theirs
     record.stack_id = stack_id
 
 
@@ -205,8 +227,7 @@ def _execute(step: StepRun, operation: Operation, *, keep_failures: bool) -> Non
         # The call may have been retried after a lost reply, and AWS refuses the second one.
         if has_started(step, operation):
             return
-        step.record.operation = None
-        step.journal.save()
+        step.journal.cancel_operation(operation)
         if error.code.startswith(("InvalidChangeSetStatus", "ChangeSetNotFound")):
             raise StackMoved(str(error)) from None
         raise

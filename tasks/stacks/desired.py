@@ -1,14 +1,14 @@
 """The state that a stack should have, and how it differs from the state that it has. Pure."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from phasegate.blueprints.cfn.data import has_dynamic_reference
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.template import Template
-from phasegate.tasks.stacks.diff import Change, mentions
+from phasegate.tasks.stacks.diff import Change
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.journal import digest
 
@@ -58,21 +58,6 @@ def visible_parameters(template: Template, stack: Stack) -> dict[str, str]:
         for name, value in stack.parameters.items()
         # One star is an ordinary value, such as any origin or every resource.
         if name not in hidden and not (set(value) == {"*"} and len(value) >= len("****"))
-    }
-
-
-def revealing_outputs(
-    template: Template, stack: Stack, known: Collection[str] = ()
-) -> dict[str, str]:
-    """Stars for each output made from a NoEcho parameter, which CloudFormation does not mask.
-
-    Parameters in `known` are passed over: the run has their values, and masks just those.
-    """
-    hidden = template.no_echo_parameters.difference(known)
-    return {
-        name: "****"
-        for name in stack.outputs
-        if any(used in hidden for used, _ in mentions(template.outputs.get(name)))
     }
 
 

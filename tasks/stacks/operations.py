@@ -37,7 +37,7 @@ def start(
     **more: object,
 ) -> Operation:
     """Write down, then ask for, an operation that needs no change set."""
-    operation = step.record.operation = Operation(
+    operation = Operation(
         kind=kind,
         token=new_token(step),
         stack_id=stack.id,
@@ -45,14 +45,14 @@ def start(
         started=clock.now(),
         restoring=step.direction is Direction.BACK,
     )
-    step.journal.save()
+    step.journal.begin_operation(operation)
     try:
         # By id, so that a retry can never reach a new stack of the same name.
         step.aws.call(
             "cloudformation", call, StackName=stack.id, ClientRequestToken=operation.token, **more
         )
     except AwsError:
-        step.record.operation = None
+        step.journal.cancel_operation(operation)
         raise
     return operation
 
@@ -100,7 +100,7 @@ def _record(
     if stack and operation.succeeded and not operation.restoring:
         record.replaced = sorted({*record.replaced, *operation.replaces})
         record.outputs = shown_outputs(step, stack)
-    step.journal.save()
+    step.journal.end_operation(operation)
 
 
 def _aftermath(step: StepRun, outcome: str) -> str:

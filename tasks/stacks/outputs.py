@@ -1,20 +1,17 @@
 """What the journal keeps of a stack's outputs and physical ids."""
 
+from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.stacks.desired import revealing_outputs
 from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.secrecy import hide_secrets
 
 
 def shown_outputs(step: StepRun, stack: Stack) -> dict[str, str]:
-    """The outputs with secrets masked.
-
-    A NoEcho value that the blueprint does not set is unknown to the run, and so cannot be found
-    and masked. An output that is built from one is masked whole.
-    """
-    outputs: dict[str, str] = step.secrets.scrub_values(stack.outputs)
-    if template := step.blueprint.templates.get(step.name):
-        outputs |= revealing_outputs(template, stack, known=step.spec.parameters)
-    return outputs
+    """The outputs with secrets masked."""
+    secret = hide_secrets(step, stack).outputs
+    shown: dict[str, str] = step.secrets.scrub_values(stack.outputs)
+    # A value that is too short to be masked in a text is still masked under its own name.
+    return shown | {name: MASK for name in secret if MASK not in shown.get(name, MASK)}
 
 
 def referenced_ids(step: StepRun) -> dict[str, str]:

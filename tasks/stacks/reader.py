@@ -9,12 +9,13 @@ from phasegate.runtime.threads import Future, new_lock
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.control.waits import SHORTEST_POLL
-from phasegate.tasks.stacks.facts import BUSY, Stack, StackEvent, StackResource
+from phasegate.tasks.stacks.facts import BUSY, MOVES, Stack, StackEvent, StackResource
 
 # How many stacks must be wanted at once for a page of the full listing to be worth a call.
 _READS_PER_PAGE = 4
 # AWS refuses requests signed by a clock that is further out than this.
 _CLOCK_SKEW = 900.0
+_LIVE = [status for status, move in MOVES.items() if move not in ("create", "recreate")]
 
 
 def is_missing(error: AwsError) -> bool:
@@ -110,6 +111,14 @@ class StackReader:
         }
         self._listed_from, self._listed_until = began, clock.monotonic()
 
+    def live_names(self) -> list[str]:
+        """The names of all stacks here, apart from nested ones."""
+        listed = self.aws.items(
+            "cloudformation", "list_stacks", "StackSummaries", StackStatusFilter=_LIVE
+        )
+        live = (one for one in listed if one["StackStatus"] in _LIVE and not one.get("ParentId"))
+        return sorted(one["StackName"] for one in live)
+
     def template(self, stack: Stack, stage: str = "Original") -> Template:
         key = (stack.id, stack.revision, stage)
         if key not in self._templates:
@@ -141,6 +150,16 @@ class StackReader:
             one["LogicalResourceId"]: StackResource(**StackResource.fields_of(one))
             for one in summaries
         }
+
+    def start_of_last_operation(self, stack_id: str) -> StackEvent | None:
+        """The event with which the operation in flight began. None if none is in flight."""
+        first = None
+        for page in self.aws.pages("cloudformation", "describe_stack_events", StackName=stack_id):
+            for event in map(StackEvent.from_reply, page["StackEvents"]):
+                if event.of_stack_itself and event.status not in BUSY:
+                    return first
+                first = event if event.of_stack_itself else first
+        return first
 
     def events(
         self, stack_id: str, *, since: float, after: str = "", attempts: int = 6

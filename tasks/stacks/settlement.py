@@ -1,19 +1,28 @@
 """Waiting for a stack to be at rest, picking up the run's own operation if there is one."""
 
 from functools import partial
+from typing import Literal
 
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.stacks.change_sets import was_executed
+from phasegate.tasks.stacks.change_sets import is_ours, was_executed
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.events import signal_waits
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.operations import follow
 from phasegate.tasks.stacks.reader import is_missing
 from phasegate.tasks.state.records import Operation, StepRecord
+
+# The status with which each kind of operation begins.
+_KINDS: dict[str, Literal["CREATE", "UPDATE", "DELETE", "UPDATE_ROLLBACK"]] = {
+    "CREATE_IN_PROGRESS": "CREATE",
+    "UPDATE_IN_PROGRESS": "UPDATE",
+    "DELETE_IN_PROGRESS": "DELETE",
+    "UPDATE_ROLLBACK_IN_PROGRESS": "UPDATE_ROLLBACK",
+}
 
 
 def settle(step: StepRun, desired: Desired | None = None) -> Stack | None:
@@ -77,12 +86,22 @@ def has_started(step: StepRun, operation: Operation) -> bool:
     return any(event.token == operation.token for event in events)
 
 
+def operation_in_flight(step: StepRun, stack: Stack) -> Operation | None:
+    """The operation of a busy stack, if its request token shows that phasegate asked for it."""
+    first = step.stack.reader.start_of_last_operation(stack.id)
+    kind = _KINDS.get(first.status) if first else None
+    if not (first and kind and is_ours(first.token)):
+        return None
+    return Operation(
+        kind=kind, token=first.token, stack_id=stack.id, revision="", started=first.time
+    )
+
+
 def _pick_up(step: StepRun, operation: Operation, desired: Desired | None) -> None:
-    """Follow to its end an operation that an interrupted attempt at this run began."""
+    """Follow to its end an operation that an interrupted run began."""
     step.stack.forget()
     if not has_started(step, operation):
-        step.record.operation = None
-        step.journal.save()
+        step.journal.cancel_operation(operation)
         return
     stack = step.stack.reader.describe(operation.stack_id)
     kind = operation.kind.lower().replace("_", " ")

@@ -2,15 +2,17 @@
 
 from phasegate.blueprints.cfn.template import parse_template
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.stacks.desired import Desired, revealing_outputs, visible_parameters
+from phasegate.tasks.stacks.desired import Desired, visible_parameters
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.stacks.outputs import referenced_ids
+from phasegate.tasks.stacks.outputs import referenced_ids, shown_outputs
 from phasegate.tasks.state.records import Snapshot
 
 
 def take_snapshot(step: StepRun, stack: Stack) -> Snapshot:
     template = step.stack.template(stack)
     visible = visible_parameters(template, stack)
+    # This comes first, since it has the stack's secret parameters masked too.
+    outputs = shown_outputs(step, stack)
     return Snapshot(
         template=step.journal.keep_template(step.stack.template_as_sent(stack).text),
         parameters={
@@ -20,9 +22,14 @@ def take_snapshot(step: StepRun, stack: Stack) -> Snapshot:
         tags=stack.own_tags,
         capabilities=stack.capabilities,
         service_role=stack.service_role,
-        outputs=step.secrets.scrub_values(stack.outputs) | revealing_outputs(template, stack),
+        outputs=outputs,
         ids=referenced_ids(step),
+        applied=step.journal.stack.applied,
     )
+
+
+def present_state(step: StepRun, stack: Stack) -> Desired:
+    return Desired(step.stack.template(stack), dict.fromkeys(stack.parameters), {}, (), None)
 
 
 def previous_state(step: StepRun, before: Snapshot) -> Desired:

@@ -64,7 +64,7 @@ class StackView:
         if not (last and last.template and last.succeeded) or self.reader.knows_template(stack):
             return
         if (stack.id, stack.revision) == (last.stack_id, record.left_at):
-            text = self._journal.template(last.template)
+            text = self._journal.template_of(record)
             template = parse_template(text, f"the deployed template of {stack.name}")
             self.reader.remember_template(stack, template)
 

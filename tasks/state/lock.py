@@ -19,7 +19,7 @@ from phasegate.runtime import chance, clock
 from phasegate.runtime.threads import new_event, new_lock, sign_of_life, start_thread
 from phasegate.tasks.control.errors import Locked, Stopped
 from phasegate.tasks.control.waits import Stop
-from phasegate.tasks.state.records import FORMAT, Record, decode
+from phasegate.tasks.state.records import Record, decode
 from phasegate.tasks.state.stores import Store
 
 LEASE_SECONDS = 60.0
@@ -40,7 +40,8 @@ class Holder(Record):
 
 
 class Holders(Record):
-    format: int = FORMAT
+    # It stays in the first format, so that every release can take part in one lock.
+    format: int = 1
     holders: list[Holder] = Field(default_factory=list)
 
 

@@ -114,7 +114,7 @@ class GroupNote(Record):
     batches: int = 0
     # Whether instances have been terminated whose replacements have not been seen ready.
     unverified: bool = False
-    # What phasegate has changed in the group, and must restore.
+    # Only format 1 has these two. They have moved to the stack's own record, as a Hold.
     suspended: list[str] = Field(default_factory=list)
     surge: Surge | None = None
     # The instances from before the stack operation in flight. It expects no signal from them.
@@ -128,11 +128,6 @@ class GroupNote(Record):
     brought: list[str] | None = None
     # Whether a roll that CloudFormation makes has yet to pass its `between` gates.
     gates_owed: bool = False
-
-    @property
-    def held(self) -> bool:
-        """Whether the group has suspended processes or raised sizes that must be restored."""
-        return bool(self.suspended or self.surge)
 
     def note_version(self, digests: set[str]) -> None:
         """Record what the run brought, given what the group launches after the stack's update."""
@@ -177,6 +172,17 @@ class MigrationNotes(Record):
     passed_on: dict[str, bool] = Field(default_factory=dict)
     # For a queue that has no policy, when it was last seen with one.
     bare_since: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def at_risk(self) -> list[str]:
+        return sorted({*self.saved, *self.passed_on})
+
+    def unsettled(self) -> "MigrationNotes":
+        """The part that another run needs in order to protect the queues."""
+        original = {url: text for url, text in self.original.items() if url in self.passed_on}
+        return MigrationNotes(
+            original=original, saved=self.saved, released=self.released, passed_on=self.passed_on
+        )
 
 
 class StackAddress(Record):

@@ -7,9 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from phasegate.blueprints.problems import InputError, Problem
 
-FORMAT = 1
+FORMAT = 2
 # Stands for a revision that the run never saw, because another operation followed its own.
 OVERTAKEN = "overtaken"
+# The run's id follows this in every request token and in every change set's name.
+TOKEN_PREFIX = "phasegate-"
 
 RunKind = Literal["deploy", "destroy", "recover", "rehearse"]
 RunState = Literal[
@@ -23,7 +25,16 @@ RunState = Literal[
     "rollback_failed",
 ]
 StepState = Literal[
-    "pending", "running", "ready", "failed", "halted", "stopped", "restored", "deleted", "kept"
+    "pending",
+    "running",
+    "ready",
+    "failed",
+    "halted",
+    "stopped",
+    "restored",
+    "deleted",
+    "kept",
+    "skipped",
 ]
 
 
@@ -57,6 +68,65 @@ class Remark(Record):
     text: str
 
 
+class Identity(Record):
+    """What tells one environment from the others. `state.identity` compares them."""
+
+    blueprint: str
+    # Its key under `environments`, if the blueprint has those.
+    name: str = ""
+    # The inputs that its stacks' names, regions and roles use.
+    inputs: dict[str, str] = Field(default_factory=dict)
+    # The caller's own, each only if some step has no other.
+    account: str = ""
+    region: str = ""
+
+    @property
+    def label(self) -> str:
+        """Such as `prod`, or `env=prod`. Empty for a blueprint that has only one environment."""
+        pairs = (f"{key}={value}" for key, value in self.inputs.items() if value != self.name)
+        return ", ".join(filter(None, [self.name, *pairs]))
+
+    def __str__(self) -> str:
+        return f"{self.blueprint} ({self.label})" if self.label else self.blueprint
+
+
+class AppliedStep(Record):
+    """A step as a deploy applied it. `run.applied_steps` writes and reads this."""
+
+    step: str = ""
+    # The blueprint's keys that a rollback or a deletion needs, with no secret among them. Format 1
+    # recorded none.
+    spec: dict[str, Any]
+    # What the expressions in those keys were evaluated with.
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    environment: str = ""
+    # The place of each step that it came after, by the name which that step had.
+    upstream: dict[str, str] = Field(default_factory=dict)
+
+
+class Imprint(Record):
+    """One state of a stack, by which a later change of someone else's shows."""
+
+    # A digest of the template, as CloudFormation returns it.
+    template: str
+    # Without the secret ones.
+    parameters: dict[str, str]
+    tags: dict[str, str]
+
+
+class Secrecy(Record):
+    """The names of a stack's parameters and outputs whose values hold a secret."""
+
+    parameters: list[str] = Field(default_factory=list)
+    outputs: list[str] = Field(default_factory=list)
+
+    def __or__(self, other: "Secrecy") -> "Secrecy":
+        return Secrecy(
+            parameters=sorted({*self.parameters, *other.parameters}),
+            outputs=sorted({*self.outputs, *other.outputs}),
+        )
+
+
 class Snapshot(Record):
     """A stack as it was before the run first changed it."""
 
@@ -70,6 +140,8 @@ class Snapshot(Record):
     outputs: dict[str, str]
     # The physical ids that other steps use, as `Resource.id`.
     ids: dict[str, str] = Field(default_factory=dict)
+    # None if phasegate has no record of deploying that state.
+    applied: AppliedStep | None = None
 
 
 class Operation(Record):
@@ -92,6 +164,12 @@ class Operation(Record):
     restoring: bool = False
     # The stack's status at its end. Empty until the run has seen that.
     outcome: str = ""
+    # What the stack's own record says once the operation has succeeded.
+    applied: AppliedStep | None = None
+    secrecy: Secrecy = Field(default_factory=Secrecy)
+
+    def is_of(self, run_id: str) -> bool:
+        return self.token.startswith(f"{TOKEN_PREFIX}{run_id}-")
 
     @property
     def succeeded(self) -> bool:
@@ -116,8 +194,16 @@ class StepRecord(Record):
     # The id of the stack that the run changed. Another stack may have the same name by now.
     stack_id: str = ""
     created: bool = False
+    # Whether the run deletes the stack, because the blueprint no longer names it.
+    pruned: bool = False
+    applied: AppliedStep | None = None
     before: Snapshot | None = None
+    # The last one that the run began, or that it found in flight and took over.
     operation: Operation | None = None
+    # The states in which the run's last operation can have left the stack: done, and undone.
+    left_as: list[Imprint] = Field(default_factory=list)
+    # What someone else changed between two of the run's operations, in words.
+    overtaken_by: list[str] = Field(default_factory=list)
     replaced: list[str] = Field(default_factory=list)
     # The stack's outputs and physical ids just before a rollback that may change them again.
     superseded: dict[str, str] = Field(default_factory=dict)
@@ -149,7 +235,9 @@ class RunRecord(Record):
     blueprint: str
     inputs: dict[str, Any] = Field(default_factory=dict)
     fingerprint: str = ""
-    # `account/region/name`. Runs that share a stack belong to one environment.
+    # None for a run that began in format 1.
+    environment: Identity | None = None
+    # `account/region/name`.
     stacks: list[str] = Field(default_factory=list)
     actor: str = ""
     state: RunState = "planning"
@@ -167,8 +255,20 @@ class RunRecord(Record):
         return self.state in ("planning", "running", "stopped", "rolling_back")
 
     @property
+    def can_be_undone(self) -> bool:
+        """Whether it is a deploy that has left a rollback something to do. It needs its steps."""
+        return self.kind == "deploy" and any(
+            step.changed or step.pruned or (step.notes and self.unfinished) for step in self.steps
+        )
+
+    @property
     def outputs(self) -> dict[str, dict[str, str]]:
         return {step.name: step.outputs for step in self.steps if step.outputs}
+
+    def stands_since(self, moment: float) -> bool:
+        """Whether it is a deploy that was at work after that moment, and is not rolled back."""
+        stands = self.kind == "deploy" and self.state not in ("planning", "rolled_back")
+        return stands and (self.finished or self.started) > moment
 
     def went_well(self, command: str) -> bool:
         return self.state == ("rolled_back" if command == "rollback" else "succeeded")

@@ -26,7 +26,7 @@ def stored(folder, pattern):
 def read_runs(folder):
     """Newest first, with their steps."""
     journal = internals.open_journal(folder)
-    return [journal.with_steps(run) for run in journal.runs()]
+    return [journal.with_steps(run) for run in journal.runs()][::-1]
 
 
 def records(folder):

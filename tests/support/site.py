@@ -105,7 +105,7 @@ class Site:
         return rollback(self._partly(inputs, env), self.options(**choices))
 
     def destroy(self, inputs=None, only=(), env=None, **choices):
-        return destroy(self._partly(inputs, env), self.options(**choices), only)
+        return destroy(self._partly(inputs, env), self.options(only=only, **choices))
 
     def recover(self, inputs=None, skip=(), env=None, **choices):
         return recover(self._partly(inputs, env), self.options(**choices), skip)

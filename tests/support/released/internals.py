@@ -14,7 +14,7 @@ rollout_notes = notes.ROLL_NOTES.read
 def open_journal(folder):
     """The journal in `<scope>/blueprints/<name>`."""
     scope = folder.parents[1]
-    return Journal(FolderStore(scope.parent), scope.name, folder.name)
+    return Journal(FolderStore(scope.parent), scope.name, f"blueprints/{folder.name}")
 
 
 def typed_notes(record):

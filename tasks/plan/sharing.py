@@ -1,0 +1,91 @@
+"""Who else uses a stack, so that it is never deleted or rolled back from under them."""
+
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from phasegate.blueprints.rehearsal.copy import copy_id_in
+from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.run.steps import Steps
+from phasegate.tasks.stacks.reader import StackReader
+from phasegate.tasks.state.format_1 import OldUsers
+from phasegate.tasks.state.layout import name_of
+
+
+class Sharing:
+    """Each answer is in words, and is empty if there is nobody."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._state = steps, steps.run.state
+        self._listings: dict[StackReader, list[str]] = {}
+
+    @cached_property
+    def _old_users(self) -> OldUsers:
+        return OldUsers(self._state.layout, self._state.claim)
+
+    def users(self, step: StepRun) -> str:
+        """The other environments and blueprints that the stack's record lists."""
+        others = self._state.other_users(step.record.place)
+        return " and ".join(str(one.identity) for one in others)
+
+    def suspected_users(self, step: StepRun) -> str:
+        """A stack that is older than its record may have users that the record does not list."""
+        if step.journal.stack.knows_all_owners:
+            return ""
+        if runs := self._old_users.deploys(step.record.place, self._indexed_runs(step)):
+            return f"the run {runs[0].id} of {runs[0].blueprint} deployed on it"
+        return self._other_environment(step) if self._is_common(step) else ""
+
+    def deployed_since(self, step: StepRun, moment: float) -> str:
+        """Those that have deployed on the stack as it has been since that moment."""
+        others = self._state.other_users(step.record.place)
+        found = [str(one.identity) for one in others if one.has_deployed_since(moment)]
+        if self._steps.run.record.environment is None:  # The run is of format 1, as theirs may be.
+            runs = self._old_users.deploys(step.record.place, self._indexed_runs(step))
+            found += [f"the run {run.id}" for run in runs[:1] if run.stands_since(moment)]
+        return " and ".join(found)
+
+    def last_to_change(self, step: StepRun) -> str:
+        """The environment whose run made the last operation that the stack's record knows."""
+        operation = step.journal.stack.operation
+        return next(
+            (
+                f"The run {run} of {owner.identity}"
+                for owner in self._state.owners_records(step.record.place)
+                for run in owner.runs
+                if operation and operation.is_of(run) and run != step.journal.run_id
+            ),
+            "",
+        )
+
+    def _indexed_runs(self, step: StepRun) -> set[str]:
+        """The runs of the environments that have migrated, and so speak for themselves."""
+        records = [self._state.history.record, *self._state.owners_records(step.record.place)]
+        return {run for record in records for run in record.runs}
+
+    def _is_common(self, step: StepRun) -> bool:
+        owner = step.journal.owner
+        if step.is_dropped:
+            return owner is not None and owner.common
+        return self._steps.run.environment.is_common(step.name)
+
+    def _other_environment(self, step: StepRun) -> str:
+        """With no record to ask, AWS shows whether another environment's own stacks are there."""
+        run = self._steps.run
+        naming = run.blueprint.naming
+        shared_by = naming[step.name].used if step.name in naming else frozenset()
+        own = {name_of(place) for place in run.roster.names}
+        for name, varying in naming.items():
+            if varying.in_place - shared_by:
+                return "other environments are in other regions or accounts, and may use it"
+            if varying.in_name - shared_by:
+                spec = run.blueprint.steps.get(name) or run.blueprint.skipped[name]
+                for stack in self._live_stacks(run.roster.reader(spec)):
+                    is_others = stack not in own | {spec.stack} and not copy_id_in(stack)
+                    if is_others and fnmatchcase(stack, varying.pattern):
+                        return f"{stack} looks like another environment's, which may use it"
+        return ""
+
+    def _live_stacks(self, reader: StackReader) -> list[str]:
+        if reader not in self._listings:
+            self._listings[reader] = reader.live_names()
+        return self._listings[reader]

@@ -1,0 +1,28 @@
+"""Telling whether a blueprint is the one that a run has already failed to deploy. Pure."""
+
+import json
+
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.tasks.run.secrets import Secrets
+from phasegate.tasks.state.journal import digest
+
+
+def fingerprint(blueprint: Blueprint, secrets: Secrets) -> str:
+    """Two digests: of the steps, inputs and templates, and of the bootstrap scripts. It is stored.
+
+    The first uses the steps' `repr`, so a key that a step gains must stay out of that.
+    """
+    templates = [template.text for template in blueprint.templates.values()]
+    described = json.dumps([repr(blueprint.steps), blueprint.inputs, templates], default=str)
+    with_scripts = [
+        blueprint.template_to_send(name).text
+        for name, one in blueprint.steps.items()
+        if one.bootstrap
+    ]
+    scripts = [digest(json.dumps(with_scripts))[:16]] if with_scripts else []
+    return "-".join([digest(secrets.scrub(described)), *scripts])
+
+
+def is_same_release(stored: str, other: str) -> bool:
+    """Format 1 stored only the first digest."""
+    return stored in (other, other.partition("-")[0])

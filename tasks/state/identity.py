@@ -1,0 +1,93 @@
+"""Which recorded environment a blueprint and its inputs stand for. Pure.
+
+Taking one environment for another is the dangerous mistake: a rollback would undo the other's
+deploy, and a prune would delete its stacks. Taking it for a new one only hides its history. So
+wherever the evidence leaves a doubt, the answer is a new environment.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from phasegate.blueprints.language.expressions import as_text
+from phasegate.tasks.state.environment_record import EnvironmentRecord
+from phasegate.tasks.state.records import Identity
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What today's blueprint says of the environment that is meant."""
+
+    identity: Identity
+    # All of its inputs, and not only those that name stacks.
+    inputs: Mapping[str, Any]
+    # The places of its stacks, and those of them that have their default names.
+    named: frozenset[str]
+    named_by_default: frozenset[str]
+    file: str
+    renamed_from: str | None = None
+    # The names under `environments`.
+    declared: tuple[str, ...] = ()
+
+    @property
+    def blueprints(self) -> list[str]:
+        return [self.identity.blueprint, *filter(None, [self.renamed_from])]
+
+
+def recognise(claim: Claim, records: Iterable[EnvironmentRecord]) -> EnvironmentRecord | None:
+    """`records` are those of the environments that have used any of the claim's stacks."""
+    possible = [one for one in records if not _is_sibling(claim, one)]
+    if same := [one for one in possible if has_same_identity(claim, one)]:
+        return max(same, key=lambda one: (len(claim.named & {*one.named}), one.current))
+    # The blueprint, the environment or an input has been renamed, and the stacks are the same.
+    if renamed := [one for one in possible if claim.named == {*one.named}]:
+        return max(renamed, key=lambda one: one.current)
+    # A step that came or went has changed which inputs name stacks.
+    grown = [one for one in possible if _has_grown_or_shrunk(claim, one)]
+    return grown[0] if len(grown) == 1 else None
+
+
+def has_same_identity(claim: Claim, record: EnvironmentRecord) -> bool:
+    ours = claim.identity.model_copy(update={"blueprint": record.identity.blueprint})
+    if not (_is_same_blueprint(claim, record) and ours == record.identity):
+        return False
+    # Two files of one name that each spell out stacks of their own, such as prod.yaml and
+    # staging.yaml, are two environments. One file that has been edited is one.
+    only_theirs = {*record.named} - claim.named - {*record.named_by_default}
+    return claim.file == record.file or not (only_theirs and claim.named - {*record.named})
+
+
+def is_successor(claim: Claim, record: EnvironmentRecord) -> bool:
+    """Whether every step of that environment has been renamed, so that no stack leads to it."""
+    has_default_names = bool(record.named) and record.named == record.named_by_default
+    return has_default_names and claim.file == record.file and claim.identity == record.identity
+
+
+def differs_in_inputs(identity: Identity, others: Mapping[str, Any]) -> bool:
+    """Whether an input that names stacks has another value among `others`."""
+    return any(
+        name in others and as_text(others[name]) != value for name, value in identity.inputs.items()
+    )
+
+
+def _is_same_blueprint(claim: Claim, record: EnvironmentRecord) -> bool:
+    return not {record.identity.blueprint, *record.former_names}.isdisjoint(claim.blueprints)
+
+
+def _is_sibling(claim: Claim, record: EnvironmentRecord) -> bool:
+    """Whether the blueprint itself lists it as another environment."""
+    name = record.identity.name
+    return name != claim.identity.name and name in claim.declared
+
+
+def _has_grown_or_shrunk(claim: Claim, record: EnvironmentRecord) -> bool:
+    ours, theirs = claim.identity, record.identity
+    callers = (ours.account, theirs.account), (ours.region, theirs.region)
+    return (
+        _is_same_blueprint(claim, record)
+        and ours.name == theirs.name
+        and (claim.named <= {*record.named} or claim.named >= {*record.named})
+        and not any(one and other and one != other for one, other in callers)
+        and not differs_in_inputs(ours, record.last_inputs)
+        and not differs_in_inputs(theirs, claim.inputs)
+    )
