@@ -149,7 +149,7 @@ def run_steps(steps: Steps, order: Graph, act: Callable[[StepRun], StepOutcome])
             step.journal.enter(*act(step))
             step.result.publish(lambda now: replace(now, ready=True))
         except BaseException as error:
-            step.halt.request()
+            step.halt.request_after(error)
             with suppress(Stopped):
                 step.journal.enter(state_after(error), describe(error))
             raise

@@ -5,8 +5,9 @@ from dataclasses import replace
 from prefect import task
 
 from phasegate.tasks.bootstrap.generations import Stamp
-from phasegate.tasks.bootstrap.keeper import FINAL_ERRORS, LatchKeeper
+from phasegate.tasks.bootstrap.keeper import LatchKeeper
 from phasegate.tasks.control.errors import Halted
+from phasegate.tasks.run.stops import is_final, stop_step
 
 
 @task(name="phasegate-release")
@@ -21,8 +22,13 @@ def release(keeper: LatchKeeper, stamp: Stamp) -> None:
             # The resource launches nothing now, but upstream has turned out to change its values.
             boot.publish(lambda now: replace(now, changing_again=now.changing_again | this))
         boot.publish(lambda now: replace(now, waiting=now.waiting - this))
-    except FINAL_ERRORS as error:
-        if stamp.opens:
+    except Exception as error:
+        if not is_final(error):
+            # The latch stays closed for a resumed run to open. With no latch to open, a halt
+            # holds nothing up, so the stack's change may finish.
+            if stamp.opens or not isinstance(error, Halted):
+                stop_step(keeper.step, error)
+        elif stamp.opens:
             cause = "another part" if isinstance(error, Halted) else "this step"
             keeper.latches.fail(stamp, f"{cause} of the deployment failed")
         raise

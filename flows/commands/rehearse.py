@@ -77,12 +77,15 @@ def sweep(blueprint: Blueprint, options: Options) -> RunRecord:
         def act() -> Ending:
             run.enter("running")
             swept, spared = _sweep(run, blueprint, leftovers)
-            SWEEP_NOTES.write(run.record, SweepNotes(**vars(swept), spared=spared))
+            notes = SweepNotes(
+                deleted=swept.deleted, retained=swept.retained, left=swept.left, spared=spared
+            )
+            SWEEP_NOTES.write(run.record, notes)
             lines = [
                 f"Deleted {', '.join(swept.deleted)}." if swept.deleted else "Nothing deleted."
             ]
             lines += [f"Spared the copy {one}, which is still running." for one in spared]
-            return "failed" if swept.left else "succeeded", [*lines, *swept.lines()]
+            return swept.state, [*lines, *swept.lines()]
 
         return _perform(run, None, act)
 
@@ -166,7 +169,7 @@ def _rehearse(
     if not teardown.left:
         lines.append("The copy was torn down.")
     elif state == "succeeded":
-        state = "failed"
+        state = teardown.state
     lines += [f"Skipped the approval in {one}" for one in notes.skipped_approvals]
     both = Teardown(retained=swept.retained + teardown.retained, left=swept.left + teardown.left)
     return state, [*lines, *both.lines()]
@@ -183,6 +186,7 @@ def _sweep(run: Run, original: Blueprint, leftovers: list[Leftover]) -> tuple[Te
             continue
         if teardown.deleted:
             run.events.emit("note", "", f"Swept {', '.join(teardown.deleted)}.")
+        total.unread += teardown.unread
         total.deleted += teardown.deleted
         total.retained += run.secrets.scrub_values(teardown.retained)
         total.left += run.secrets.scrub_values(teardown.left)

@@ -9,7 +9,7 @@ from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
 from phasegate.flows.removal import kept_lines, remove_step
 from phasegate.flows.step import StepOutcome, apply_patterns
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.launch import launch
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.repairs import plan_repairs
@@ -106,7 +106,7 @@ def _restore_step(may_move: Collection[str], step: StepRun) -> StepOutcome:
     """`may_move` are the steps whose addresses may change as they are restored."""
     planned = step.planned
     if planned.refusals:
-        raise Failure(" ".join(planned.refusals))
+        raise (Stopped if step.name in step.plan.unread else Failure)(" ".join(planned.refusals))
     if planned.action == "delete":
         return remove_step(step, partial(_vet_deletion, step))
     if planned.action == "keep":

@@ -8,7 +8,7 @@ from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.flows.lifecycle import locked, run_steps
 from phasegate.flows.step import StepOutcome, delete_step
-from phasegate.tasks.control.errors import AwsError, Failure, Locked
+from phasegate.tasks.control.errors import AwsError, Failure, Locked, RefusedRead
 from phasegate.tasks.control.events import Event
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.rehearsals.leftovers import Leftover
@@ -25,7 +25,7 @@ from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
-from phasegate.tasks.run.verdict import describe
+from phasegate.tasks.run.verdict import describe, state_after
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.records import Span
 
@@ -113,11 +113,12 @@ def _delete_if_ours(
                 f"The stack {stack.name} lacks this rehearsal's tags, so it is left alone."
             )
             return "kept", "not this rehearsal's"
-    except Failure as error:
+    except (Failure, AwsError) as error:
         # The failure is returned and not raised, so that the stacks beneath are still tried.
         reason = str(error).removesuffix(" Mend the cause, then run `phasegate destroy`.")
         teardown.left.append(f"{step.stack.name} in {step.aws.region}: {reason}")
-        return "failed", reason
+        teardown.unread += isinstance(error, RefusedRead)
+        return state_after(error), reason
     return "deleted", ""
 
 

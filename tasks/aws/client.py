@@ -28,7 +28,7 @@ from botocore.retries.standard import RetryContext, ThrottledRetryableChecker
 from phasegate.runtime import chance, clock
 from phasegate.tasks.aws.budget import Budget
 from phasegate.tasks.aws.sessions import Session, service_data
-from phasegate.tasks.control.errors import AwsError, Unreachable
+from phasegate.tasks.control.errors import RefusedChange, RefusedRead, Unreachable
 from phasegate.tasks.control.waits import Stop
 
 _BOTOCORE_THROTTLES = ThrottledRetryableChecker()
@@ -131,7 +131,8 @@ class Aws:
                 return answer
             trouble, code, message = answer
             if trouble == "refused":
-                raise AwsError(name, code, message)
+                refusal = RefusedRead if is_read(operation) else RefusedChange
+                raise refusal(name, code, message)
             if trouble == "throttled":
                 budget.throttled(sent_at)
             else:

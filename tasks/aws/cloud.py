@@ -14,7 +14,7 @@ from phasegate.runtime.threads import new_reentrant_lock
 from phasegate.tasks.aws.budget import Budget
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.sessions import Endpoint, Session, open_session
-from phasegate.tasks.control.errors import AwsError, Unreachable
+from phasegate.tasks.control.errors import AwsError, RefusedRead, Unreachable
 from phasegate.tasks.control.waits import Stop
 
 _ROLE = re.compile(r"arn:[\w-]+:iam::(\d{12}):role/.+")
@@ -92,7 +92,11 @@ def _assume(caller: Aws, role_arn: str) -> dict[str, str]:
     # AssumeRole changes nothing, so it needs no guard. It also ignores the run's stop, because a
     # stopped run still needs credentials to write its journal.
     caller = replace(caller, guard=lambda: None, stop=Stop(), attempts=8)
-    reply = caller.call("sts", "assume_role", RoleArn=role_arn, RoleSessionName="phasegate")
+    try:
+        reply = caller.call("sts", "assume_role", RoleArn=role_arn, RoleSessionName="phasegate")
+    except AwsError as error:
+        # Credentials are renewed in mid-run. Losing them says nothing against the deployment.
+        raise RefusedRead(error.call, error.code, error.message) from None
     keys = reply["Credentials"]
     return {
         "access_key": keys["AccessKeyId"],

@@ -1,7 +1,6 @@
 """Keeping the latches of a stack's resources during one change of the stack."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cache
 
@@ -16,14 +15,12 @@ from phasegate.tasks.bootstrap.latch_store import LatchStore
 from phasegate.tasks.bootstrap.latches import Latches
 from phasegate.tasks.bootstrap.readiness import awaited_points, describe, is_ready
 from phasegate.tasks.bootstrap.situation import Choice
-from phasegate.tasks.control.errors import Failure, Halted, Stopped
+from phasegate.tasks.control.errors import AwsError, Failure, Halted, Stopped
 from phasegate.tasks.control.waits import LONGEST_POLL, SHORTEST_POLL, Pending, wait_for
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.run.stops import is_final, with_warning
 from phasegate.tasks.state.notes import BOOT_NOTES, LatchNote
-
-# After one of these, nobody will open the latches. After a stop, a resumed run will.
-FINAL_ERRORS = (Failure, Halted, InputError)
 
 
 class LatchKeeper:
@@ -82,10 +79,11 @@ class LatchKeeper:
 
         def look() -> bool | Pending:
             has_ended = self._change_ended.is_set()
-            if isinstance(self._change_error, FINAL_ERRORS):
+            if is_final(self._change_error):
                 raise Halted("its stack failed")
             if self._change_error:
                 raise Stopped(str(self._change_error))
+            step.log.own_stop.check()
             # This is read first, so that what became ready before the halt still counts.
             is_halted = step.halt.requested
             points[:] = [point for point in points if not is_ready(step, point)]
@@ -99,7 +97,7 @@ class LatchKeeper:
             else:
                 return True
             if is_halted:
-                raise Halted("another step failed")
+                raise step.halt.error()
             return seen
 
         wait_for(
@@ -144,9 +142,15 @@ class LatchKeeper:
     def conclude(self, release_errors: Sequence[BaseException]) -> None:
         """Once all threads have ended: raise the error that explains the others, if any."""
         if error := self._first_error(release_errors):
-            if isinstance(error, FINAL_ERRORS):
-                with suppress(Failure, InputError):
-                    self._leave_launchable()
+            if not is_final(error):
+                raise with_warning(self.step, error, self._left_waiting())
+            try:
+                self._leave_launchable()
+            except (Failure, InputError, AwsError) as trouble:
+                self.step.log.warn(
+                    "Until you deploy again or roll back, an instance that a group launches may "
+                    f"find its gate closed. {trouble}"
+                )
             raise error
         for stamp in self._stamps.values():
             self.latches.refresh(stamp, settled=True)
@@ -157,9 +161,23 @@ class LatchKeeper:
             launched = (one for one in self._stamps.values() if one.launches or one.opens)
             said = [text for one in launched for text in failure_reasons(self.step, one)]
             return Failure(" ".join([*map(str, causes), str(self._change_error), *said]))
-        if causes:
+        if final := [error for error in causes if is_final(error)]:
+            return final[0]
+        # When the change has stopped, the releases only repeat its reason.
+        if causes and not isinstance(self._change_error, Stopped):
             return causes[0]
         return self._change_error or next(iter(release_errors), None)
+
+    def _left_waiting(self) -> str:
+        """What a stop leaves at closed latches. It reads nothing from AWS."""
+        opening = [one for one in self._stamps.values() if one.opens]
+        closed = ", ".join(one.name for one in opening if not self.latches.is_open(one))
+        if not (closed and self.step.record.operation):
+            return ""
+        waiting = f"New instances wait at the closed gate of {closed} until the run is resumed."
+        if not self.step.record.in_flight:
+            return waiting
+        return f"{waiting} CloudFormation waits for them, and rolls back if they time out."
 
     def _leave_launchable(self) -> None:
         """After a failure, whatever the stack's groups now launch must find an open latch."""

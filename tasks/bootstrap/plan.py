@@ -19,7 +19,7 @@ from phasegate.tasks.bootstrap.latch_store import LatchStore
 from phasegate.tasks.bootstrap.readiness import awaited_points, describe, publish_roll_owners
 from phasegate.tasks.bootstrap.situation import choose_generations
 from phasegate.tasks.bootstrap.variables import wanted_variables
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.run.mode import Mode
 from phasegate.tasks.run.step_run import StepRun
@@ -54,7 +54,7 @@ def review_boot(step: StepRun, desired: Desired) -> None:
     if boot and boot.stamps:
         try:
             _review_stamps(step, planned, boot.stamps)
-        except Failure as error:
+        except (Failure, AwsError) as error:
             planned.refusals.append(str(error))
     if planned.action == "unchanged":
         return

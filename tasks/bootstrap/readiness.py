@@ -89,6 +89,9 @@ def is_ready(waiter: StepRun, point: Point) -> bool:
         noted_generation=note.generation if note else "",
     )
     answer = judge(awaited)
+    if answer is Readiness.WAITING and not source.blueprint.waits.can_delay(source.name):
+        # Its stack may not finish before the waiter has, so only its events can end this wait.
+        source.stack.observers.check_events_arrive()
     if answer is Readiness.ASK_INSTANCES:
         return is_rolled_out(source, awaited.progress.stamps[name], is_applied=awaited.is_applied)
     return answer is Readiness.READY

@@ -23,7 +23,7 @@ from phasegate.tasks.bootstrap.generations import (
 from phasegate.tasks.bootstrap.latch import Variables
 from phasegate.tasks.bootstrap.latch_store import LatchStore, new_generation
 from phasegate.tasks.bootstrap.variables import wanted_variables
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.run.mode import Direction, Mode
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.change_sets import discard, propose
@@ -127,7 +127,7 @@ def _changes_with_no_new_generation(
         return {}
     try:
         change_set = propose(step, probe, stack)
-    except Failure:
+    except (Failure, AwsError):
         if step.mode is Mode.PLANNING:
             return {}  # The plan's own change set meets the same trouble, and explains it.
         raise

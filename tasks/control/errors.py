@@ -1,5 +1,17 @@
 """The ways in which work ends early. Bad input is `blueprints.problems.InputError`."""
 
+# How the error codes begin that AWS's services give for missing permissions and for bad keys.
+_DENIALS = (
+    "AccessDenied",
+    "Unauthorized",
+    "AuthorizationError",
+    "AuthFailure",
+    "InvalidClientTokenId",
+    "UnrecognizedClient",
+    "SignatureDoesNotMatch",
+    "InvalidSignature",
+)
+
 
 class Failure(Exception):
     """The deployment went wrong. With `on_failure: rollback`, this starts a rollback."""
@@ -9,8 +21,8 @@ class TimedOut(Failure):
     """A wait passed its deadline."""
 
 
-class AwsError(Failure):
-    """AWS understood a call and refused it."""
+class AwsError(Exception):
+    """AWS understood a call and refused it. What is raised is a RefusedRead or a RefusedChange."""
 
     def __init__(self, call: str, code: str, message: str) -> None:
         super().__init__(call, code, message)
@@ -21,11 +33,16 @@ class AwsError(Failure):
 
     @property
     def denied(self) -> bool:
-        return self.code.startswith(("AccessDenied", "Unauthorized"))
+        """Whether the refusal is about the caller, and says nothing of what was asked for."""
+        return self.code.startswith(_DENIALS)
 
 
 class Halted(Exception):
     """Another step failed, so this one went no further."""
+
+
+class HaltedByStop(Halted):
+    """Another step stopped, so this one went no further. A resumed run goes on with both."""
 
 
 class Stopped(Exception):
@@ -34,6 +51,14 @@ class Stopped(Exception):
 
 class Unreachable(Stopped):
     """AWS gave no usable answer. A call that changes something may still have taken effect."""
+
+
+class RefusedRead(AwsError, Stopped):
+    """Not being able to look says nothing against the deployment, so this is never a failure."""
+
+
+class RefusedChange(AwsError, Failure):
+    """A change that the deployment needs was not made."""
 
 
 class Locked(Exception):

@@ -9,7 +9,7 @@ from phasegate.blueprints.hazards.steps import blueprint_hazards
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
 from phasegate.tasks.bootstrap.plan import review_boot
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.plan.desired_state import desired_state
 from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.plan.removal import ask_for_consent, keep_what_others_stand_on, plan_dropped
@@ -204,7 +204,7 @@ def _exact_changes(
         return None
     try:
         change_set = propose(step, desired, stack)
-    except Failure as error:
+    except (Failure, AwsError) as error:
         awaits_export = "No export named" in str(error) and step.record.upstream
         if not (isinstance(error, StackMoved) or awaits_export or desired.later):
             raise

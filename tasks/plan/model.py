@@ -67,6 +67,8 @@ class Plan:
     # In a rollback: the kept stacks that get new addresses, and those that others have changed.
     readdressed: set[str] = field(default_factory=set, repr=False)
     overtaken: set[str] = field(default_factory=set, repr=False)
+    # The steps that are refused because AWS refused a read.
+    unread: set[str] = field(default_factory=set, repr=False)
 
     @property
     def verb(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 
 from phasegate.blueprints.problems import InputError, Problem, suggest
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import Failure, RefusedRead
 from phasegate.tasks.control.scheduler import Graph, run_graph
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.secrets import Secrets
@@ -20,6 +20,9 @@ def each_step(steps: Steps, order: Graph, read: Callable[[StepRun], object]) -> 
             read(steps[name])
         except (Failure, InputError) as error:
             refused[name] = str(error)
+        except RefusedRead as error:
+            refused[name] = str(error)
+            steps.plan.unread.add(name)
 
     everything = {name: order.get(name, ()) for name in steps}
     for error in run_graph(everything, attempt, steps.run.stop, lambda: True).values():

@@ -51,7 +51,8 @@ def move_for_update(step: StepRun, desired: Desired) -> Move | None:
         # A user who chose a strategy with a gap did not choose one for the way back.
         migration = plan_migration(with_repairs(now, repairs), "handover")
     if migration.refusal:
-        raise Failure(migration.refusal)
+        # Without the exports some queues are unknown, which may be all that is wrong.
+        raise index.exports_refused or Failure(migration.refusal)
     if migration.staged or repairs or saved.notes.saved:
         return Move(step, index, migration, repairs)
     return None

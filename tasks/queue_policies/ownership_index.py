@@ -42,6 +42,7 @@ class OwnershipIndex:
         self._exports: dict[tuple[str, str], dict[str, str]] = {}
         self._live: dict[Target, str | None] = {}
         self.unreadable: dict[Target, AwsError] = {}
+        self.exports_refused: AwsError | None = None
 
     def knowing(
         self, step: StepRun, stack: Stack | None, desired: Desired | None
@@ -87,8 +88,8 @@ class OwnershipIndex:
         if place not in self._exports:
             try:
                 listed = step.aws.items("cloudformation", "list_exports", "Exports")
-            except AwsError:
-                listed = []
+            except AwsError as error:
+                listed, self.exports_refused = [], error
             self._exports[place] = {one["Name"]: one["Value"] for one in listed}
         return self._exports[place]
 

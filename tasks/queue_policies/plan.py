@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from phasegate.blueprints.cfn.types import QUEUE_INLINE_POLICY
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.queue_policies.documents import matches
 from phasegate.tasks.queue_policies.drift import find_drift, live_statements, with_repairs
@@ -89,7 +89,7 @@ def review_policy_rollback(steps: Mapping[str, StepRun]) -> None:
 def _as_refusal(planned: StepPlan) -> Iterator[None]:
     try:
         yield
-    except Failure as error:
+    except (Failure, AwsError) as error:
         planned.refusals.append(str(error))
 
 
@@ -97,7 +97,7 @@ def _as_refusal(planned: StepPlan) -> Iterator[None]:
 def _as_warning(planned: StepPlan) -> Iterator[None]:
     try:
         yield
-    except Failure as error:
+    except (Failure, AwsError) as error:
         planned.warnings.append(f"What becomes of its queues' policies cannot be shown. {error}")
 
 

@@ -21,7 +21,7 @@ def save_policies(move: Move) -> "Safeguard":
     for queue in sorted(migration.guarded | move.repairs):
         live = index.live(step, queue)
         if error := index.unreadable.get(queue):
-            raise Failure(f"The policy of {queue} cannot be saved, so it was left alone. {error}")
+            raise Stopped(f"The policy of {queue} cannot be saved, so it was left alone. {error}")
         if live is not None:
             saved.remember(queue, live, may_be_secret=index.may_be_secret(step, queue))
     saved.notes.released = sorted(queue.address for queue in migration.released)

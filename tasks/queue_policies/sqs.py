@@ -102,9 +102,13 @@ def put_back(
     live: str | None = ""
     state = "could not be read"
     try:
-        with suppress(AwsError):
+        try:
             live = read_policy(step, queue)
             state = "has a changed policy" if live else "HAS NO POLICY"
+        except AwsError:
+            # It may well have its new policy, and nothing says that it has lost one.
+            if only_if_bare and not exposed:
+                return f"{subject} could not be read, and was left as it is."
         if live is None:
             return f"{subject} no longer exists."
         if saved is None:

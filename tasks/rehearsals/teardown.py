@@ -12,6 +12,7 @@ from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.notes import REHEARSAL_NOTES
+from phasegate.tasks.state.records import RunState
 
 # With no DeletionPolicy, these leave a snapshot.
 _SNAPSHOT_BY_DEFAULT = ("AWS::RDS::DBCluster", "AWS::RDS::DBInstance")
@@ -24,6 +25,14 @@ class Teardown:
     retained: list[str] = field(default_factory=list)
     # Stacks that are still there, each with the reason.
     left: list[str] = field(default_factory=list)
+    # How many of those are there because AWS refused a read.
+    unread: int = 0
+
+    @property
+    def state(self) -> RunState:
+        if not self.left:
+            return "succeeded"
+        return "stopped" if self.unread == len(self.left) else "failed"
 
     def lines(self) -> Iterator[str]:
         yield from (f"Retained, and may cost money: {one}" for one in self.retained)

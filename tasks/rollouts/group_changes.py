@@ -243,7 +243,7 @@ class GroupChanges:
             group.members,
             surge.size,
             fresh=group.member_ids - set(surge.present),
-            serving=self._reader.health(group).serving,
+            serving=self._reader.known_to_serve(group),
             retiring=set(surge.retiring),
         )
         self.terminate(going[: group.desired - surge.size], shrink=True)

@@ -101,6 +101,12 @@ class GroupReader:
         self._sample(len(serving))
         return Health(serving, reasons)
 
+    def known_to_serve(self, group: Group) -> set[str]:
+        """For giving up a batch, which must work even if the balancers may not be read."""
+        with suppress(AwsError):
+            return self.health(group).serving
+        return set()
+
     def _balancers(self, group: Group) -> Iterator[tuple[str, list[Member]]]:
         call = self.step.aws.call
         for name in group.classic_balancers:

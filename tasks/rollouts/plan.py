@@ -7,7 +7,7 @@ from phasegate.blueprints.cfn.types import GROUP
 from phasegate.blueprints.cfn.update_policy import POLICY_NAMES
 from phasegate.blueprints.checks.rollout import faults
 from phasegate.blueprints.language.rollout import Rollout, count_of
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import Group
@@ -56,7 +56,7 @@ def review_rolls(step: StepRun, desired: Desired) -> None:
     if has_groups(step, desired):
         try:
             _review_groups(step, planned, desired)
-        except Failure as error:
+        except (Failure, AwsError) as error:
             planned.refusals.append(str(error))
     planned.warnings += unrolled(step, desired, planned.changes)
 

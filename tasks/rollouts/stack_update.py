@@ -11,7 +11,7 @@ from phasegate.tasks.rollouts.group_specs import GroupSpec
 from phasegate.tasks.rollouts.live_groups import find_after_update, find_group
 from phasegate.tasks.rollouts.native.events import RollEvents
 from phasegate.tasks.rollouts.native.refresh import await_rest, follow_refresh, latest_refresh_id
-from phasegate.tasks.rollouts.native.supervisor import Supervisor
+from phasegate.tasks.rollouts.native.supervisor import Supervisor, warning_of_stops
 from phasegate.tasks.rollouts.plan import refusals
 from phasegate.tasks.rollouts.relaunch import may_relaunch
 from phasegate.tasks.rollouts.roll import Roll
@@ -159,7 +159,10 @@ class StackUpdate:
         def first_objection() -> str:
             return next((one.objection for one in supervisors.values() if one.objection), "")
 
-        with step.stack.observers.listening(listeners):
+        with (
+            step.stack.observers.listening(listeners),
+            warning_of_stops(step, supervisors.values()),
+        ):
             watches = {
                 name: step.task_alongside(f"watch {name}", watch_roll, supervisor)
                 for name, supervisor in supervisors.items()

@@ -10,7 +10,7 @@ from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_lock
-from phasegate.tasks.control.errors import Failure, Stopped
+from phasegate.tasks.control.errors import AwsError, Failure, Stopped
 from phasegate.tasks.control.events import Event, Events
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.fingerprint import fingerprint
@@ -128,7 +128,7 @@ class Run:
         except InputError as error:
             problems = (replace(one, message=scrub(one.message)) for one in error.problems)
             raise InputError(*problems) from None
-        except Failure as error:
+        except (Failure, AwsError) as error:
             raise InputError(Problem("", None, scrub(str(error)), "Nothing was changed.")) from None
         except Stopped as error:
             raise Stopped(scrub(str(error))) from None

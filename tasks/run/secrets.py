@@ -11,7 +11,7 @@ from phasegate.blueprints.problems import InputError, Problem
 from phasegate.runtime import chance
 from phasegate.runtime.threads import new_lock
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.control.errors import AwsError
+from phasegate.tasks.control.errors import AwsError, RefusedRead
 
 MASK = "****"
 # Masking a shorter value would blot out ordinary words and numbers, and so give it away.
@@ -38,9 +38,7 @@ class Secrets:
                 value = _fetch(secret, aws)
             except (AwsError, LookupError) as error:
                 if not self._make_up_missing:
-                    message = f"The secret {secret.secret} cannot be read. {error}."
-                    remedy = "Store it, or correct the reference."
-                    raise InputError(Problem("", None, message, remedy)) from None
+                    raise _unreadable(secret, error) from None
                 self.made_up.add(secret.secret)
                 value = "MadeUp4Sandbox"
             self.hide(value)
@@ -85,6 +83,18 @@ class Secrets:
 
 def is_withheld(stored: str) -> bool:
     return stored.startswith(_WITHHELD)
+
+
+def _unreadable(secret: Secret, error: Exception) -> Exception:
+    """A secret that is not there is bad input. One that may not be read is only in doubt."""
+    message = f"The secret {secret.secret} cannot be read."
+    if isinstance(error, AwsError) and error.denied:
+        remedy = "Allow the caller to read it, or correct the reference."
+        return RefusedRead(
+            error.call, error.code, f"{error.message.rstrip('.')}. {message} {remedy}"
+        )
+    remedy = "Store it, or correct the reference."
+    return InputError(Problem("", None, f"{message} {error}.", remedy))
 
 
 def _fetch(secret: Secret, aws: Aws) -> str:

@@ -15,6 +15,9 @@ class StepLog:
         self._step, self._events, self._stop = step, events, stop
         self._last_info_at = 0.0
         self._warned: set[str] = set()
+        # It ends the waits of this step alone. A helper thread requests it when it cannot go on,
+        # since the step's own thread would otherwise wait for work that nobody is doing.
+        self.own_stop = Stop()
 
     def info(self, text: str) -> None:
         self._last_info_at = clock.monotonic()
@@ -34,9 +37,14 @@ class StepLog:
 
     def wait(self, what: str, look: Callable[[], T | Pending], *, timeout: float) -> T:
         """`wait_for`, with each thing that it sees shown as the step's progress."""
+
+        def look_unless_stopped() -> T | Pending:
+            self.own_stop.check()
+            return look()
+
         return wait_for(
             what,
-            look,
+            look_unless_stopped,
             timeout=timeout,
             stop=self._stop,
             report=lambda seen: self.progress(f"{what}: {seen}"),

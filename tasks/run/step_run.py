@@ -14,7 +14,7 @@ from phasegate.blueprints.problems import InputError
 from phasegate.runtime.threads import Future, in_background
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.cloud import Cloud
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.run.bulletins import BootProgress, Bulletin, Result
@@ -137,7 +137,7 @@ class StepRun:
         """Read the step's secrets, only so that they are masked if AWS quotes one."""
         for value in self.spec.parameters.values():
             if isinstance(value, Secret):
-                with suppress(InputError):
+                with suppress(InputError, AwsError):
                     self.secrets.read(value, self.aws)
 
     def warn_unless_planned(self, warning: str) -> None:

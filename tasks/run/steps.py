@@ -7,11 +7,10 @@ from functools import cached_property
 from phasegate.blueprints.digraph import is_acyclic
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import references
-from phasegate.runtime.threads import new_event
 from phasegate.tasks.control.scheduler import Graph
 from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.run.applied_steps import read_step, step_to_go_back_with
-from phasegate.tasks.run.halt import Halt
+from phasegate.tasks.run.halt import Halt, SharedHalt
 from phasegate.tasks.run.mode import Goal, Mode
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.secret_flow import given_secrets
@@ -27,7 +26,6 @@ class Steps(Mapping[str, StepRun]):
 
     def __init__(self, run: Run, goal: Goal, mode: Mode, plan: Plan) -> None:
         self.run, self.goal, self.mode, self.plan = run, goal, mode, plan
-        self._halted = new_event()
         self._names = run.roster.names
         self._given_secrets = given_secrets(run.blueprint)
         journals = {
@@ -35,6 +33,7 @@ class Steps(Mapping[str, StepRun]):
             for name, record in run.roster.records.items()
         }
         specs = {name: self._spec(name, journal) for name, journal in journals.items()}
+        self._halted = SharedHalt()
         self._referenced: dict[str, set[str]] = defaultdict(set)
         for reference in references([[spec.parameters, spec.tags] for spec in specs.values()]):
             if not reference.output:

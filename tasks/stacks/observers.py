@@ -3,9 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import AwsError, Stopped
 from phasegate.tasks.stacks.facts import StackEvent
 
 Listener = Callable[[StackEvent], None]
+
+# One refused read of the events loses nothing, because the next read catches up.
+_LONGEST_DEAFNESS = 10.0
 
 
 class Observers:
@@ -13,6 +18,8 @@ class Observers:
         # Each is told every event of a stack operation, from the thread that follows it.
         self.listeners: list[Listener] = []
         self._cancel_reason = ""
+        # Since when each read of the events has been refused, and why.
+        self._refused: tuple[float, str] | None = None
 
     @contextmanager
     def listening(self, listeners: Sequence[Listener]) -> Iterator[None]:
@@ -23,6 +30,16 @@ class Observers:
         finally:
             self.listeners = [one for one in self.listeners if one not in listeners]
             self.take_cancel()
+
+    def note_read(self, refusal: AwsError | None) -> None:
+        """Told by the thread that follows the operation, after each read of its events."""
+        self._refused = (self._refused or (clock.monotonic(), str(refusal))) if refusal else None
+
+    def check_events_arrive(self) -> None:
+        """For a listener that the operation waits for. Raises Stopped if it can hear nothing."""
+        refused = self._refused
+        if refused and clock.monotonic() - refused[0] > _LONGEST_DEAFNESS:
+            raise Stopped(f"The stack's events cannot be read: {refused[1]}")
 
     def request_cancel(self, reason: str) -> None:
         """Have the update in flight cancelled. The reason becomes the failure's message."""

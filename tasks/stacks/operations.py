@@ -176,13 +176,19 @@ class _Follower:
 
     def _read_events(self, attempts: int = 1) -> None:
         # Trouble with reading the events says nothing about the deployment, so it is ignored.
-        with suppress(AwsError, Unreachable):
+        try:
             self._log += self._step.stack.reader.events(
                 self._operation.stack_id,
                 since=self._operation.started,
                 after=self._log[-1].id if self._log else "",
                 attempts=attempts,
             )
+        except AwsError as error:
+            self._step.stack.observers.note_read(error)
+        except Unreachable:
+            pass
+        else:
+            self._step.stack.observers.note_read(None)
         self._read_at = clock.monotonic()
         told, self._events = len(self._events), events_of(self._operation.token, self._log)
         for event in self._events[told:]:

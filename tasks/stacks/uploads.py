@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from phasegate.runtime import chance
 from phasegate.runtime.threads import new_lock
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.control.errors import AwsError, Stopped
+from phasegate.tasks.control.errors import AwsError, RefusedRead, Stopped
 from phasegate.tasks.control.waits import tidying_up
 
 INLINE_LIMIT = 51_200
@@ -65,7 +65,7 @@ def _exists(aws: Aws, bucket: str) -> bool:
         if error.code in ("404", "NoSuchBucket"):
             return False
         advice = f"the bucket {bucket} cannot be used. Name another with `template_bucket`."
-        raise AwsError(error.call, error.code, advice) from None
+        raise RefusedRead(error.call, error.code, advice) from None
     return True
 
 

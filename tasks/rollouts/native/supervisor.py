@@ -2,16 +2,24 @@
 
 CloudFormation waits for a signal from each new instance, and knows nothing of load balancers or
 gates. The supervisor signals for an instance once it is healthy, and has the update cancelled if an
-instance or a gate fails.
+instance or a gate fails. If it may not look, it stops the step and leaves the update as it is.
 """
 
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.values import fill
 from phasegate.runtime import clock
 from phasegate.runtime.threads import Future, in_background, new_event
-from phasegate.tasks.control.errors import AwsError, Failure, Halted, Unreachable
+from phasegate.tasks.control.errors import (
+    AwsError,
+    Failure,
+    Halted,
+    RefusedRead,
+    Stopped,
+    Unreachable,
+)
 from phasegate.tasks.control.waits import poll_interval
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.rollouts.batch_check import leaving, name_some
@@ -22,6 +30,7 @@ from phasegate.tasks.rollouts.native.events import RollEvents
 from phasegate.tasks.rollouts.native.refresh import describe_refresh
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.run.stops import stop_step, with_warning
 from phasegate.tasks.run.surroundings import StepSurroundings
 
 
@@ -54,7 +63,20 @@ class Supervisor:
         """Returns False once the stack operation is over."""
         return not self.over.wait(poll_interval(clock.monotonic() - self._progressed))
 
+    @contextmanager
+    def indispensable(self) -> Iterator[None]:
+        """Around the work of a thread without which the roll would go on unjudged."""
+        try:
+            yield
+        except Exception as error:
+            # Once the operation is over, the step's thread collects the error itself.
+            if not self.over.is_set():
+                stop_step(self._step, error)
+            raise
+
     def look(self) -> None:
+        if self._sends_signals:
+            self._step.stack.observers.check_events_arrive()
         name = self._events.group
         if not name:  # CloudFormation is not at work on the group now.
             self._progressed = clock.monotonic()
@@ -65,6 +87,10 @@ class Supervisor:
             self._look_at(self._reader)
         except (GroupGone, Unreachable):
             return
+        except RefusedRead as error:
+            if self._judges:
+                raise
+            self._warn_once(str(error))
         except Failure as error:
             self._object(str(error))
 
@@ -83,6 +109,27 @@ class Supervisor:
     @property
     def _going_forward(self) -> bool:
         return self._direction is Direction.FORWARD and not self._events.rolling_back
+
+    @property
+    def _judges(self) -> bool:
+        """Otherwise it looks only for the display and the reports."""
+        return bool(self._spec.rollout) and not (self.objection and self._going_forward)
+
+    @property
+    def _sends_signals(self) -> bool:
+        return self._judges and self._spec.declared.waits_for_signals
+
+    def left_waiting(self) -> str:
+        """What a stop of the step means for this roll."""
+        if not (self._spec.rollout and self._step.record.in_flight):
+            return ""
+        name = self._spec.name
+        if not self._spec.declared.waits_for_signals:
+            return f"Until the run is resumed, nothing checks CloudFormation's roll of {name}."
+        return (
+            f"CloudFormation waits for phasegate's signals for {name}, unless the instances send "
+            "their own. It rolls back if the run is not resumed before they time out."
+        )
 
     def _object(self, reason: str) -> None:
         if self._spec.rollout and self._going_forward and not self.objection:
@@ -104,7 +151,7 @@ class Supervisor:
         refresh = reader.latest_refresh() if self._spec.owner.policy == "refresh" else {}
         if refresh.get("Status") in REFRESHING:
             self._step.log.progress(f"{name}: {describe_refresh(refresh)}")
-        if not self._spec.rollout or (self.objection and self._going_forward):
+        if not self._judges:
             reader.health(group)
             return
         if self._going_forward and self._settled:
@@ -203,13 +250,23 @@ class Supervisor:
         assert self._spec.rollout
         label = f"after batch {self._gated_batches - 1} of {self._spec.name}"
         self.passed_gates = False
-        try:
-            with suppress(Halted):
+        with self.indispensable(), suppress(Halted):
+            try:
                 for entry in self._spec.rollout.between:
                     pass_gate(self._step, entry.gate, label=label)
                 self.passed_gates = True
-        except Failure as error:
-            self._object(str(error))
+            except Failure as error:
+                self._object(str(error))
+
+
+@contextmanager
+def warning_of_stops(step: StepRun, supervisors: Iterable[Supervisor]) -> Iterator[None]:
+    """Around a supervised stack operation: a stop says what CloudFormation is left waiting for."""
+    try:
+        yield
+    except Stopped as error:
+        warning = " ".join(filter(None, (one.left_waiting() for one in supervisors)))
+        raise with_warning(step, error, warning) from None
 
 
 def _held_by_hooks(group: Group) -> dict[str, str]:
