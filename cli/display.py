@@ -89,7 +89,9 @@ class LiveDisplay(Display):
                 self._live.stop()
         elif event.kind in ("note", "warning") or not event.step:
             self._console.print(_line(event))
-        elif row := self._rows.get(event.step):
+        elif self._rows:
+            # A stack that the blueprint no longer names gets a row when its turn comes.
+            row = self._rows.setdefault(event.step, _Row())
             row.detail = event.text
             if event.kind == "state":
                 row.state = event.state

@@ -64,7 +64,7 @@ class CommandSession:
         if not sys.stdin.isatty():
             remedy = "Pass --yes to go ahead without asking."
             raise InputError(Problem("", None, "There is no terminal to ask on.", remedy))
-        if not ask(f"{plan.verb.capitalize()} {plan.blueprint}?", self._stop.check):
+        if not ask(f"{plan.verb.capitalize()} {plan.subject}?", self._stop.check):
             raise InputError(Problem("", None, "Declined. Nothing was changed."))
 
 

@@ -1,66 +1,24 @@
-"""What every command that changes AWS goes through: lock, plan, confirm, act, record."""
+"""What a changing command goes through under its lock: plan, confirm, act, record."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
-from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.queue_policy_migration import finish_moves_between_steps
 from phasegate.flows.repairs import settle_repairs
 from phasegate.flows.step import StepOutcome
 from phasegate.runtime import clock
-from phasegate.tasks.control.errors import Locked, Stopped, TimedOut
+from phasegate.tasks.control.errors import Stopped
 from phasegate.tasks.control.scheduler import Graph, run_graph
-from phasegate.tasks.control.waits import Pending, wait_for
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.steps import scrub_plan
 from phasegate.tasks.run.host import HostedRun
-from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import Errors, RunOutcome, describe, state_after
-from phasegate.tasks.state.lock import Lease
-from phasegate.tasks.state.records import Remark, RunKind, RunRecord
-
-
-@contextmanager
-def locked(blueprint: Blueprint, options: Options, kind: RunKind, command: str) -> Iterator[Run]:
-    """A new run that holds the lock on the blueprint's stacks."""
-    run = Run(blueprint, options, kind)
-    try:
-        lease = _take_lock(run, command)
-    except Stopped as error:
-        if run.stop.requested:
-            raise
-        raise InputError(Problem("", None, str(error), "Nothing was changed.")) from None
-    run.hold(lease)
-    try:
-        with run.sanitised():
-            yield run
-    finally:
-        lease.unlock()
-
-
-def _take_lock(run: Run, command: str) -> Lease:
-    def attempt() -> Lease:
-        lease = Lease(run.environment.locks, command, run.stop, run.options.lease_seconds)
-        lease.take(run.record.stacks)
-        return lease
-
-    def look() -> Lease | Pending:
-        try:
-            return attempt()
-        except Locked as error:
-            return Pending(str(error).partition(" (process")[0], within=2.0)
-
-    if patience := run.options.wait_for_lock:
-        with suppress(TimedOut):
-            report = partial(run.events.emit, "progress", "")
-            return wait_for("the lock", look, timeout=patience, stop=run.stop, report=report)
-    return attempt()
+from phasegate.tasks.state.records import Remark, RunRecord
 
 
 def confirmed_plan(run: Run, make_plan: Callable[[], Plan]) -> Plan:

@@ -60,8 +60,11 @@ def _blocks(report: Report) -> Iterator[str]:
     if report.steps:
         yield "## Steps"
         yield _table(
-            ("Step", "Stack", "State", "Took", "Detail"),
-            ((s.name, s.stack, s.state, _took(s.seconds), s.message) for s in report.steps),
+            ("Step", "Stack", "State", "Took", "Detail", "Account", "Region"),
+            (
+                (s.name, s.stack, s.state, _took(s.seconds), s.message, s.account, s.region)
+                for s in report.steps
+            ),
         )
     if report.critical_path:
         took_by_step = {step.name: _took(step.seconds) for step in report.steps}

@@ -35,6 +35,7 @@ class StepReport:
     seconds: float | None
     bars: list[Bar]
     outputs: dict[str, str]
+    account: str
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Report:
     id: str
     kind: str
     blueprint: str
+    environment: str
     title: str
     state: str
     verdict: str
@@ -111,7 +113,8 @@ def build_report(
         id=record.id,
         kind=record.kind,
         blueprint=record.blueprint,
-        title=f"{_TITLES[record.kind]} of {record.blueprint}",
+        environment=record.environment.label if record.environment else "",
+        title=f"{_TITLES[record.kind]} of {record.subject}",
         state=record.state,
         verdict=_verdict(record, alive),
         message=record.message,
@@ -175,6 +178,7 @@ def _step(step: StepRecord, origin: float, end: float) -> StepReport:
         _since(step.started, step.finished or end) if step.started else None,
         bars,
         step.outputs,
+        step.account,
     )
 
 

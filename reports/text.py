@@ -13,7 +13,7 @@ from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.plan.status import Status
 from phasegate.tasks.stacks.diff import Change
 from phasegate.tasks.state.notes import SWEEP_NOTES
-from phasegate.tasks.state.records import RunRecord, StepRecord
+from phasegate.tasks.state.records import RunRecord, StepRecord, titled
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SIGNS = {"add": "+", "modify": "~", "may modify": "?", "retain": "<"}
@@ -46,9 +46,9 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[Text]
 
 
 def plan_lines(plan: Plan) -> Iterator[Text]:
-    yield plain(f"Plan to {plan.verb} {plan.blueprint}", "bold")
+    yield plain(f"Plan to {plan.verb} {plan.subject}", "bold")
     steps = list(plan.steps.values())
-    rows = [(one.step, one.action, _stack_and_region(one)) for one in steps]
+    rows = [(one.step, one.action, _place(one)) for one in steps]
     for step, heading in zip(steps, columns(rows), strict=True):
         yield heading
         yield from (Text("    ") + line for line in _step_lines(step))
@@ -63,8 +63,9 @@ def plan_lines(plan: Plan) -> Iterator[Text]:
     yield plain(f"Stacks: {totals}." if plan.changes_something else "No changes.", "bold")
 
 
-def _stack_and_region(step: StepPlan) -> str:
-    return f"{step.stack} in {step.region}" if step.stack else ""
+def _place(step: StepPlan) -> str:
+    account = f", account {step.account}" if step.account else ""
+    return f"{step.stack} in {step.region}{account}" if step.stack else ""
 
 
 def _change(change: Change) -> str:
@@ -120,7 +121,7 @@ def summary_lines(run: RunRecord) -> Iterator[Text]:
             yield plain(f"Critical path: {chain}")
     verdict = run.state.replace("_", " ")
     noun = "sweep" if SWEEP_NOTES.are_in(run) else _NOUNS.get(run.kind, run.kind)
-    words = f"{noun.capitalize()} of {run.blueprint} {verdict}"
+    words = f"{noun.capitalize()} of {run.subject} {verdict}"
     # A rollback may come days after the deploy whose record it shares.
     words += "" if went_back else f" after {_duration(run)}"
     yield plain(f"{words} (run {run.id}).", STYLES.get(run.state, ""))
@@ -136,11 +137,15 @@ def _output_lines(outputs: Iterable[tuple[str, dict[str, str]]]) -> Iterator[Tex
 
 
 def status_lines(status: Status) -> Iterator[Text]:
-    yield plain(status.blueprint, "bold")
-    rows = [(one.step, one.stack, one.region, one.status or "not deployed") for one in status.steps]
+    yield plain(titled(status.blueprint, status.environment), "bold")
+    rows = [
+        (one.step, one.stack, one.region, one.status or "not deployed", f"account {one.account}")
+        for one in status.steps
+    ]
     for step, line in zip(status.steps, columns(rows), strict=True):
         yield line
         yield from (plain(f"    warning: {warning}", "yellow") for warning in step.warnings)
+    yield from (plain(note, "yellow") for note in status.notes)
     yield from _output_lines((step.step, step.outputs) for step in status.steps)
     yield from (plain(f"Locked by {holder}.", "yellow") for holder in status.holders)
     if run := status.last_run:

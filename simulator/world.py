@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from traceback import format_exception
@@ -15,6 +15,7 @@ from phasegate.flows.commands.deploy import deploy
 from phasegate.flows.commands.destroy import destroy
 from phasegate.flows.commands.rehearse import rehearse
 from phasegate.flows.commands.rollback import rollback
+from phasegate.flows.commands.runs import prune_runs
 from phasegate.runtime import clock
 from phasegate.runtime.threads import Future, in_background
 from phasegate.runtime.virtual import VirtualRuntime
@@ -102,6 +103,8 @@ class World:
             self.region,
             asked.consent,
             asked.only,
+            asked.prune,
+            asked.force,
         )
         options = Options(
             _ApprovingHost(),
@@ -133,6 +136,22 @@ class World:
         execution = self.start(asked)
         self.wait()
         return execution
+
+    def lose_state(self) -> None:
+        self.wait()
+        self.store.files.clear()
+        self.judge.case.journal_since = clock.now()
+
+    def prune_runs(self, blueprint: Blueprint, interruption: Interruption | None) -> None:
+        """As many as may go. It changes nothing in the cloud, so only later commands are judged."""
+        process: EngineProcess[list[str]] = EngineProcess(
+            self._runtime, self.box, self.store, Options(sandboxed=True), interruption=interruption
+        )
+        outcome = process.start(
+            lambda options: prune_runs(blueprint, options, 1, lambda _: None), "here"
+        )
+        with suppress(Killed, Locked, InputError):
+            outcome.result()
 
     def wait(self) -> None:
         """Let time pass until every command has ended and been judged."""

@@ -34,6 +34,8 @@ def status(
         print_json(
             {
                 "blueprint": found.blueprint,
+                "environment": found.environment,
+                "notes": found.notes,
                 "steps": [asdict(step) for step in found.steps],
                 "locked_by": [one.model_dump(exclude={"token"}) for one in found.holders],
                 "last_run": last and last.model_dump(mode="json", exclude={"steps", "remarks"}),

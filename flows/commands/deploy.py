@@ -5,7 +5,8 @@ from functools import partial
 from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.flows.commands.rollback import finish_rollback, roll_back
-from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
+from phasegate.flows.lifecycle import confirmed_plan, perform_resumably, run_steps
+from phasegate.flows.locks import locked
 from phasegate.flows.removal import remove_step
 from phasegate.flows.step import StepOutcome, deploy_step, skip_step
 from phasegate.tasks.plan.deploy import plan_deploy

@@ -4,7 +4,8 @@ from functools import partial
 
 from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
+from phasegate.flows.lifecycle import confirmed_plan, perform_resumably, run_steps
+from phasegate.flows.locks import locked
 from phasegate.flows.removal import kept_lines, remove_step
 from phasegate.tasks.plan.destroy import plan_destroy
 from phasegate.tasks.plan.model import Plan

@@ -5,7 +5,8 @@ from functools import partial
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem, suggest
-from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
+from phasegate.flows.lifecycle import confirmed_plan, perform_resumably, run_steps
+from phasegate.flows.locks import locked
 from phasegate.flows.step import StepOutcome, apply_patterns
 from phasegate.tasks.launch import recover_stack
 from phasegate.tasks.plan.model import Plan

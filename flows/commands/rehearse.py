@@ -12,7 +12,8 @@ from phasegate.blueprints.rehearsal.copy import make_copy, new_copy_id, skipped_
 from phasegate.blueprints.rehearsal.model import Rehearsal
 from phasegate.flows.commands.deploy import deploy_steps
 from phasegate.flows.commands.teardown import sweep_one, tear_down
-from phasegate.flows.lifecycle import confirmed_plan, locked, perform
+from phasegate.flows.lifecycle import confirmed_plan, perform
+from phasegate.flows.locks import locked
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_event, start_thread
 from phasegate.tasks.control.errors import Stopped

@@ -6,7 +6,8 @@ from functools import partial
 from phasegate.blueprints.digraph import reachable, reverse
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.flows.lifecycle import confirmed_plan, locked, perform_resumably, run_steps
+from phasegate.flows.lifecycle import confirmed_plan, perform_resumably, run_steps
+from phasegate.flows.locks import locked
 from phasegate.flows.removal import kept_lines, remove_step
 from phasegate.flows.step import StepOutcome, apply_patterns
 from phasegate.tasks.control.errors import Failure, Stopped

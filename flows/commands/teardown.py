@@ -6,7 +6,8 @@ from functools import partial
 
 from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.flows.lifecycle import locked, run_steps
+from phasegate.flows.lifecycle import run_steps
+from phasegate.flows.locks import locked
 from phasegate.flows.step import StepOutcome, delete_step
 from phasegate.tasks.control.errors import AwsError, Failure, Locked, RefusedRead
 from phasegate.tasks.control.events import Event

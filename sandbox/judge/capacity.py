@@ -79,7 +79,8 @@ class Capacity(Invariant):
 
     def _floor(self, account: GroupAccount) -> tuple[int, str]:
         """The last deploy's promise holds on the way back too, and while its work is unfinished."""
-        deploys = self.case.deploys_of(place_of(account.stack))
+        place = place_of(account.stack)
+        deploys = [one for one in self.case.deploys_of(place) if one.chooses(one.steps[place])]
         in_force = [*deploys[:1], *takewhile(lambda one: not one.finished, deploys[1:])]
         if any((one, account) in self._found_broken for one in in_force):
             return 0, "since going back leads to a version that never served"

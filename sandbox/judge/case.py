@@ -66,6 +66,8 @@ class Case:
         # When a stack or its instances were last changed by each command, or by an outsider.
         self._touched: defaultdict[StackPlace, dict[Command | None, float]] = defaultdict(dict)
         self._secrets: set[str] = set()
+        # When the journal was last lost.
+        self.journal_since = 0.0
 
     @property
     def actor(self) -> Command | None:
@@ -118,6 +120,21 @@ class Case:
         """Those that name the stack and got past their plan, newest first."""
         commands = reversed(self.commands.values())
         return [one for one in commands if one.has_deployed and place in one.steps]
+
+    def dropped_by(self, command: Command) -> list[StackPlace]:
+        """The live stacks that the environment has deployed, and that the command does not name.
+
+        Only the journal can know of them. A blueprint of another name may be another blueprint.
+        """
+        places = set()
+        for change in self.all_changes():
+            deploy, place = change.command, place_of(change.stack)
+            if deploy and change.forward and change.time > self.journal_since:
+                is_ours = deploy.environment == command.environment
+                is_there = change.stack is self.stack_at(place)
+                if is_ours and is_there and deploy.blueprint.name == command.blueprint.name:
+                    places.add(place)
+        return sorted(places - command.steps.keys())
 
     def commands_of(self, run: str) -> list[Command]:
         """Those that have worked in one run's record, oldest first."""

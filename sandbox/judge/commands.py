@@ -31,6 +31,8 @@ class Command:
     """The caller's own, like `account`. A step may name another."""
     consent: Sequence[str] = ()
     only: Sequence[str] = ()
+    prune: bool = False
+    force: bool = False
 
     started: float = 0.0
     ended: float | None = None
@@ -59,6 +61,13 @@ class Command:
     @cached_property
     def steps(self) -> dict[StackPlace, str]:
         return {place: name for name, place in self.places.items()}
+
+    def chooses(self, step: str) -> bool:
+        return step in (self.only or [step])
+
+    @property
+    def going_back(self) -> bool:
+        return self.states[-1:] == ["rolling_back"]
 
     @property
     def has_deployed(self) -> bool:

@@ -23,6 +23,9 @@ class Data(Invariant):
         super().__init__(case)
         # A resource that was made and removed by one failed operation never held anything.
         self._in_use: set[tuple[Stack, str, str]] = set()
+        # Each stack's tags when it was last at rest, and those of them that an outsider set.
+        self._tags: dict[Stack, dict[str, str]] = {}
+        self._others_tags: dict[Stack, set[tuple[str, str]]] = {}
 
     def on_moment(self, moment: Moment) -> None:
         stack = self.case.stack_of(moment)
@@ -33,6 +36,7 @@ class Data(Invariant):
             case "stack", status if status in DEPLOYED:
                 held = ((name, one) for name, one in stack.resources.items() if _holds_data(one))
                 self._in_use |= {(stack, name, one.physical_id) for name, one in held}
+                self._follow_tags(actor, stack)
             case "resource", "DELETE_COMPLETE" if actor and stack.root.ever_stable:
                 was_in_use = (stack, moment.resource, moment.physical_id) in self._in_use
                 if was_in_use and not _has_consent(actor, stack, moment.resource):
@@ -41,16 +45,28 @@ class Data(Invariant):
             case "operation", "delete" if actor and stack.ever_stable and not stack.parent:
                 self._check_deletion(actor, stack)
 
+    def _follow_tags(self, actor: Command | None, stack: Stack) -> None:
+        """An outsider's work on a stack shows in its tags."""
+        tags, theirs = dict(stack.definition.tags), self._others_tags.get(stack, set())
+        if actor is None:
+            theirs |= tags.items() - self._tags.get(stack, {}).items()
+        elif actor.going_back and not actor.force and theirs - tags.items():
+            self.report("foreign-work", f"A rollback undid what someone else did to {stack.name}.")
+        self._tags[stack], self._others_tags[stack] = tags, theirs & tags.items()
+
     def _check_deletion(self, command: Command, stack: Stack) -> None:
         place = place_of(stack)
         # Taking `protect` out and then destroying is a choice. Rolling back after that is not.
-        for asker in [command] if command.kind == "destroy" else self.case.deploys_of(place)[:1]:
-            if place in asker.steps and asker.blueprint.steps[asker.steps[place]].protect:
+        is_named = command.kind == "destroy" and place in command.steps
+        for asker in [command] if is_named else self.case.deploys_of(place)[:1]:
+            if asker.blueprint.steps[asker.steps[place]].protect:
                 self.report("protected", f"{stack.name} is protected, and was deleted.")
-        changers = [one.command for one in self.case.changes[place] if one.stack is stack]
-        if command.kind != "destroy" and None in changers:
-            message = f"A rollback deleted {stack.name}, which someone else has updated."
-            self.report("foreign-work", message)
+        if command.going_back:
+            if self._others_tags.get(stack) and not command.force:
+                message = f"A rollback deleted {stack.name}, which someone else has updated."
+                self.report("foreign-work", message)
+        elif place not in command.steps and not command.prune:
+            self.report("unasked", f"{stack.name} is no longer named, and was deleted unasked.")
 
 
 def _holds_data(resource: Resource) -> bool:

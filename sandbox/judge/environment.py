@@ -22,6 +22,9 @@ class Environment(Invariant):
         elif moment.what == "delete" and stack.ever_stable:
             for user in self._other_users(actor, place):
                 self.report("shared-stack", f"{who} deleted {stack.name}, which {user} uses.")
+        elif moment.what == "update" and actor.going_back:
+            for user in self._deployed_since(actor, place):
+                self.report("shared-stack", f"{who} took {stack.name} back from under {user}.")
 
     def _is_its_own(self, command: Command, place: StackPlace) -> bool:
         if command.kind == "rehearse":
@@ -40,6 +43,17 @@ class Environment(Invariant):
                 is_theirs = place not in command.steps and self.case.deploys_of(place)[0] is deploy
                 if is_theirs and stack and stack.ever_stable and deploy.builds_on(place, shared):
                     yield deploy.environment
+
+    def _deployed_since(self, command: Command, shared: StackPlace) -> Iterator[str]:
+        """The other environments that rest on the stack as the run has left it."""
+        changes = self.case.changes[shared]
+        own = [change.time for change in changes if change.run == command.run and change.forward]
+        users = set(self._other_users(command, shared))
+        for deploy in self.case.deploys_of(shared) if own else ():
+            endings = [one.reported for one in self.case.commands_of(deploy.run)]
+            stands = deploy.started > own[-1] and "rolled_back" not in endings
+            if stands and deploy.environment in users:
+                yield deploy.environment
 
     def on_output(self, command: Command, where: str, text: str) -> None:
         owner = self.case.commands_of(command.run)[0]

@@ -37,7 +37,11 @@ class Order(Invariant):
     def _check(self, command: Command, upstream: Iterable[str], code: str, what: str) -> None:
         for step in sorted(command.places.keys() & upstream):
             is_disturbed = self.case.is_disturbed(command.places[step], command)
-            if not is_disturbed and (reason := shortfall(self.case, command, step)):
+            if (
+                command.chooses(step)
+                and not is_disturbed
+                and (reason := shortfall(self.case, command, step))
+            ):
                 self.report(code, f"{what} before {step} was ready: {reason}.")
 
     def _check_deletion(self, command: Command, deleted: Stack) -> None:

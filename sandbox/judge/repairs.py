@@ -12,6 +12,7 @@ from phasegate.sandbox.records import Call
 
 # A command that died on another machine counts as running until its lock has expired.
 _LONGEST_LEASE = 60.0
+_HOLD_TAG = "phasegate:held"
 
 
 class Repairs(Invariant):
@@ -36,11 +37,11 @@ class Repairs(Invariant):
         if command.kind == "rehearse":
             self._check_copies(command)
             return
-        for step, place in command.places.items():
-            if command.kind == "destroy":
-                if command.reported == "succeeded" and step in (command.only or [step]):
-                    self._check_latches(place)
-            elif not self.case.is_disturbed(place, command):
+        for place in [*command.places.values(), *self.case.dropped_by(command)]:
+            is_destroyed = (command.kind, command.reported) == ("destroy", "succeeded")
+            if is_destroyed and command.chooses(command.steps.get(place, "")):
+                self._check_latches(place)
+            if not self.case.is_disturbed(place, command):
                 self._check_change_sets(place)
                 for account in self.case.groups_at(place):
                     self._check_group(account)
@@ -49,6 +50,8 @@ class Repairs(Invariant):
         assert account.group
         if suspended := sorted(account.suspended & account.group.suspended):
             self.report("suspended", f"{account} was left with {', '.join(suspended)} suspended.")
+        if _HOLD_TAG in account.group.tags:
+            self.report("mark", f"{account} was left with the tag {_HOLD_TAG}.")
         live = account.live
         for key, own in account.limits.items():
             if live[key] not in (own, account.declared.get(key)):

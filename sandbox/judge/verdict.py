@@ -51,9 +51,11 @@ class Verdict(Invariant):
                 yield from self._check_nothing_changed(command)
             case "deploy", "succeeded":
                 yield from self._check_deployed(command)
+                yield from self._check_dropped(command)
                 yield from self._check_addresses(command)
             case "destroy", "succeeded":
                 yield from self._check_destroyed(command)
+                yield from self._check_dropped(command)
             case _, "rolled_back" if command.run:
                 yield from self._check_right_run(command)
                 yield from self._check_restored(command)
@@ -62,7 +64,8 @@ class Verdict(Invariant):
             yield from self._check_something_failed(command)
 
     def _undisturbed(self, command: Command) -> dict[str, StackPlace]:
-        places = command.places.items()
+        """The steps that the command was asked to work on, and that nobody else has touched."""
+        places = ((step, one) for step, one in command.places.items() if command.chooses(step))
         return {step: one for step, one in places if not self.case.is_disturbed(one, command)}
 
     def _check_nothing_changed(self, command: Command) -> Iterator[Finding]:
@@ -76,10 +79,14 @@ class Verdict(Invariant):
                 yield "not-deployed", reason
 
     def _check_destroyed(self, command: Command) -> Iterator[Finding]:
-        for step, place in self._undisturbed(command).items():
-            is_meant = step in (command.only or [step]) and place not in command.kept
-            if is_meant and self.case.stack_at(place):
+        for place in self._undisturbed(command).values():
+            if place not in command.kept and self.case.stack_at(place):
                 yield "not-destroyed", f"{place.stack} is still there"
+
+    def _check_dropped(self, command: Command) -> Iterator[Finding]:
+        for place in self.case.dropped_by(command):
+            if place not in command.kept:
+                yield "forgotten", f"it says nothing of {place.stack}, which is no longer named"
 
     def _check_right_run(self, command: Command) -> Iterator[Finding]:
         """A rollback undoes the environment's last deploy that changed something."""
@@ -97,6 +104,8 @@ class Verdict(Invariant):
             if {change.run for change in since} != {command.run} or place in command.kept:
                 continue
             stack, before = self.case.stack_at(place), since[0].before
+            if before and any(change.forward and change.kind == "delete" for change in since):
+                continue  # What is pruned is not made again.
             if before is None:
                 if stack and stack.ever_stable:
                     yield "not-restored", f"{place.stack}, which the run created, is still there"

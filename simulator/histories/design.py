@@ -18,7 +18,10 @@ Policies = Literal["one for both", "renamed", "split", "swapped", "in giver", "i
 class Design:
     """Each default is the plainest choice. `project.py` turns a design into files."""
 
-    name: Literal["app", "shop"] = "app"
+    # `store` says that it is renamed from `app`, and `shop` does not.
+    name: Literal["app", "shop", "store"] = "app"
+    # Whether environments are told apart by an input, or listed under `environments`.
+    named_environments: bool = False
     on_failure: Literal["stop", "rollback"] = "stop"
     # Whether every step assumes a role in another account.
     role: bool = False
@@ -37,6 +40,7 @@ class Design:
 
     # The step `web`: a group behind a load balancer, whose image is the release.
     web: bool = True
+    # Where stacks have their default names, `front` says that it is renamed from `web`.
     web_step: Literal["web", "front"] = "web"
     size: Literal[2, 3, 4] = 2
     fixed_capacity: bool = False
@@ -52,6 +56,7 @@ class Design:
 
     # The step `extra`, with one parameter that holds the release, and where it is.
     extra: Literal["none", "here", "eu-west-1", "another account"] = "none"
+    extra_when: Literal["always", "in prod", "never"] = "always"
 
     def __str__(self) -> str:
         chosen = [f"{key}={getattr(self, key)}" for key in unusual_choices(self)]

@@ -37,6 +37,8 @@ class Run:
     failing: Failing | None = None
     only: str = ""
     consent: bool = False
+    prune: bool = False
+    force: bool = False
     trouble: Trouble | None = None
     interruption: Interruption | None = None
     elsewhere: bool = False
@@ -50,6 +52,8 @@ class Run:
             f"whose image fails ({self.failing})": self.failing,
             f"only the step {self.only}": self.only,
             "with consent to lose data": self.consent,
+            "with --prune": self.prune,
+            "with --force": self.force,
             f"under {self.trouble}": self.trouble,
             "from another machine": self.elsewhere,
             str(self.interruption): self.interruption,
@@ -85,6 +89,16 @@ class LostState:
 
 
 @dataclass(frozen=True)
+class PrunedRuns:
+    environment: str
+    interruption: Interruption | None = None
+
+    def __str__(self) -> str:
+        words = [f"Prune the old runs of {self.environment}", self.interruption]
+        return ", ".join(map(str, filter(None, words)))
+
+
+@dataclass(frozen=True)
 class Rotation:
     def __str__(self) -> str:
         return "The password is rotated"
@@ -107,7 +121,7 @@ class Pause:
         return f"Wait {spoken(self.seconds)}"
 
 
-Event = Run | Edit | Revert | LostState | Rotation | Outsider | Pause
+Event = Run | Edit | Revert | LostState | PrunedRuns | Rotation | Outsider | Pause
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from phasegate.simulator.histories.events import (
     Meddling,
     Outsider,
     Pause,
+    PrunedRuns,
     Revert,
     Rotation,
     Run,
@@ -37,7 +38,15 @@ _DEPENDS_ON = {
     "queues": ("policies", "strategy"),
 }
 # How much likelier an edit of these is than that of any other choice.
-_OFTEN_EDITED = {"policies": 6, "shared_value": 3, "database_image": 3, "roll": 3, "extra": 3}
+_OFTEN_EDITED = {
+    "policies": 6,
+    "shared_value": 3,
+    "database_image": 3,
+    "roll": 3,
+    "extra": 3,
+    "web": 2,
+    "database": 2,
+}
 _COMMANDS: dict[Kind, float] = {"deploy": 12, "rollback": 5, "destroy": 2, "rehearse": 1}
 _INTERRUPTED_AT: dict[Among, float] = {"change": 5, "write": 3, "read": 2}
 # The average number of each kind of step after which a command is interrupted.
@@ -90,8 +99,12 @@ class _Draw:
             run = replace(run, release=self._release)
             if self._chance(0.25 * risk):
                 run = replace(run, failing=self._random.choice(get_args(Failing)))
-        if kind == "destroy" and self._chance(0.5):
+        if self._chance({"destroy": 0.5, "deploy": 0.15 * risk}.get(kind, 0)):
             run = replace(run, only=self._random.choice(["extra", "giver", "taker", "db", "web"]))
+        if kind in ("deploy", "destroy"):
+            run = replace(run, prune=self._chance(0.4 * risk))
+        if kind == "rollback":
+            run = replace(run, force=self._chance(0.2))
         if self._chance(0.35 * risk):
             others = self._random.choice(get_args(Trouble))
             run = replace(run, trouble="a flaky API" if self._chance(0.4) else others)
@@ -120,6 +133,9 @@ class _Draw:
             yield self._edit()
         if self._chance(0.08):
             yield LostState()
+        if self._chance(0.08):
+            interruption = Interruption("kill", "after", "write", self._random.randint(0, 12))
+            yield PrunedRuns(self._random.choice(self._environments), interruption)
         if self._chance(0.12):
             yield self._outsider(self._random.choice(self._environments))
         if self.design.database and self.design.password != "none" and self._chance(0.4):

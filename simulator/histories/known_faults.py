@@ -7,7 +7,7 @@ broken in any other way, still fails. Remove an entry when its fault is mended.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from phasegate.simulator.histories.events import Edit, History, LostState, Outsider, Rotation, Run
+from phasegate.simulator.histories.events import Edit, History, Outsider, Run
 from phasegate.simulator.histories.player import Result
 
 Trait = Callable[[History], bool]
@@ -77,43 +77,6 @@ class KnownFault:
 
 
 KNOWN_FAULTS = [
-    KnownFault(
-        "Environments that share a stack are not told apart",
-        ("environment/foreign-run", "environment/foreign-stack", "environment/shared-stack"),
-        (_shares_a_stack,),
-    ),
-    KnownFault(
-        "A batch that was interrupted is forgotten",
-        ("repairs/suspended", "repairs/resized"),
-        (_interrupted, _either(_has(Edit, LostState), _ran("destroy"), _shares_a_stack)),
-    ),
-    KnownFault(
-        "An interrupted run's change set can stay", ("repairs/change-set",), (_interrupted,)
-    ),
-    KnownFault(
-        "A new name or region hides the earlier runs",
-        ("verdict/wrong-run",),
-        (_edited("name", "extra"), _ran("rollback")),
-    ),
-    KnownFault(
-        "A rollback reads the past through today's blueprint",
-        ("data/protected", "capacity/below-floor"),
-        (_has(Edit), _ran("rollback")),
-    ),
-    KnownFault("A password that was rotated is not masked", ("secret/leak",), (_has(Rotation),)),
-    KnownFault(
-        "A rollback deletes what someone else has changed",
-        ("data/foreign-work",),
-        (_has(Outsider),),
-    ),
-    KnownFault(
-        "A refused read fails a run", ("verdict/doubt", "repairs/change-set"), (_refused_a_read,)
-    ),
-    KnownFault(
-        "A roll goes wrong when someone else resizes the group",
-        ("capacity/below-floor", "repairs/suspended", "repairs/resized"),
-        (_resized_by_another,),
-    ),
     KnownFault(
         "The way back loses capacity if the sizes or the UpdatePolicy were edited",
         ("capacity/below-floor",),

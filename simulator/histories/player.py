@@ -2,9 +2,11 @@
 
 import tempfile
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any, get_args
 
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.loader import load
 from phasegate.runtime import clock
 from phasegate.sandbox.judge.case import Violation
@@ -18,6 +20,7 @@ from phasegate.simulator.histories.events import (
     LostState,
     Outsider,
     Pause,
+    PrunedRuns,
     Revert,
     Rotation,
     Run,
@@ -105,7 +108,7 @@ class _Player:
         self._world, self._folder, self._calm = world, folder, world.box.scenario
         self._designs = [history.design]
         self._account = OTHER_ACCOUNT if history.design.role else world.box.account
-        self._passwords = 0
+        self._passwords, self._checkouts = 0, count()
 
     def play(self, event: Event) -> Execution | None:
         match event:
@@ -116,8 +119,9 @@ class _Player:
             case Revert():
                 self._designs = self._designs[:-1] or self._designs
             case LostState():
-                self._world.wait()
-                self._world.store.files.clear()
+                self._world.lose_state()
+            case PrunedRuns():
+                self._world.prune_runs(self._load(event.environment), event.interruption)
             case Rotation():
                 self._new_password()
             case Outsider():
@@ -136,15 +140,20 @@ class _Player:
                 Name=PASSWORD_PARAMETER, Value=password, Type="SecureString", Overwrite=True
             )
 
+    def _load(self, environment: str, image: str = "") -> Blueprint:
+        """Each command has a checkout of its own, since an earlier one may still be running."""
+        design, inputs = self._designs[-1], {"image": image} if image else {}
+        path = write_project(design, self._folder / str(next(self._checkouts)) / "app")
+        if design.named_environments:
+            return load(path, inputs, environment=environment, partial=not image)
+        return load(path, inputs | {"env": environment}, partial=not image)
+
     def _run(self, run: Run) -> Execution:
         world, design = self._world, self._designs[-1]
         if design.password != "none" and not self._passwords:
             self._new_password()
-        inputs = {"env": run.environment}
-        if run.release:
-            inputs["image"] = f"ami-bad-{run.failing}" if run.failing else f"ami-{run.release}"
-        path = write_project(design, self._folder / str(len(world.executions)))
-        blueprint = load(path, inputs, partial=not run.release)
+        image = f"ami-bad-{run.failing}" if run.failing else f"ami-{run.release}"
+        blueprint = self._load(run.environment, image if run.release else "")
         world.box.scenario = self._calm.model_copy(update=_TROUBLES[run.trouble])
         execution = world.start(
             Invocation(
@@ -153,6 +162,8 @@ class _Player:
                 run.environment,
                 consent=["all"] if run.consent else [],
                 only=[run.only] if run.only in blueprint.steps else [],
+                prune=run.prune,
+                force=run.force,
                 interruption=run.interruption,
                 machine="elsewhere" if run.elsewhere else "here",
                 patience=_PATIENCE,

@@ -8,6 +8,7 @@ from phasegate.simulator.histories import templates
 from phasegate.simulator.histories.design import Design
 
 PASSWORD_PARAMETER = "/app/password"
+ENVIRONMENTS = ("prod", "staging", "prod-test")
 OTHER_ACCOUNT = "111111111111"
 _ROLE = f"arn:aws:iam::{OTHER_ACCOUNT}:role/deploy"
 _ADDRESS = "${{ steps.db.outputs.Address }}"
@@ -15,14 +16,14 @@ _SCRIPTS = {"boot": "run.sh", "configure": "run.sh"}
 
 
 def write_project(design: Design, folder: Path) -> Path:
-    """Returns the blueprint's path. Its inputs are `env` and `image`."""
-    folder.mkdir()
+    """Returns the blueprint's path. Its inputs are `image`, and `env` unless it names those."""
+    folder.mkdir(parents=True)
     (folder / "run.sh").write_text("true\n")
     steps = _steps(design)
     for name, step in steps.items():
         (folder / f"{name}.json").write_text(json.dumps(step["template"]))
-        # A stack keeps its name when the blueprint or its step is renamed.
-        step.setdefault("stack", f"app-${{{{ inputs.env }}}}-{name}")
+        if name != "net":
+            step |= _naming(design, name)
         step["template"] = f"{name}.json"
     defaults: Json = {"capabilities": ["CAPABILITY_IAM"]}
     if design.role:
@@ -36,8 +37,26 @@ def write_project(design: Design, folder: Path) -> Path:
         "steps": steps,
         "rehearsal": {"rto": "PT1H", "region": "us-west-2"},
     }
+    if design.name == "store":
+        blueprint["renamed_from"] = "app"
+    if design.named_environments:
+        del blueprint["inputs"]["env"]
+        entry = {"account": OTHER_ACCOUNT} if design.role else {}
+        blueprint["environments"] = dict.fromkeys(ENVIRONMENTS, entry)
     (folder / "blueprint.json").write_text(json.dumps(blueprint))
     return folder / "blueprint.json"
+
+
+def _environment(design: Design) -> str:
+    return "environment.name" if design.named_environments else "inputs.env"
+
+
+def _naming(design: Design, step: str) -> Json:
+    """A stack is `app-<environment>-<step>`, however the blueprint and its step are renamed."""
+    first_name = "web" if step == design.web_step else step
+    if design.name == "shop" or not design.named_environments:
+        return {"stack": f"app-${{{{ {_environment(design)} }}}}-{first_name}"}
+    return {} if step == first_name else {"renamed_from": first_name}
 
 
 def _steps(design: Design) -> dict[str, Json]:
@@ -53,6 +72,9 @@ def _steps(design: Design) -> dict[str, Json]:
     if design.extra != "none" or not (design.web or design.queues):
         places = {"eu-west-1": {"region": "eu-west-1"}, "another account": {"role_arn": _ROLE}}
         steps["extra"] = _value("${{ inputs.image }}") | places.get(design.extra, {})
+        if design.extra_when != "always" and (design.web or design.queues):
+            in_prod = f"${{{{ {_environment(design)} == 'prod' }}}}"
+            steps["extra"]["when"] = design.extra_when == "in prod" and in_prod
     for name in sorted(steps.keys() - {"net"}) if design.shared else ():
         steps[name]["after"] = ["net"]
     return steps
@@ -75,7 +97,7 @@ def _database(design: Design) -> Json:
 
 def _web(design: Design) -> Json:
     parameters = {"Image": "${{ inputs.image }}"}
-    step: Json = {"stack": "app-${{ inputs.env }}-web", "protect": design.protect}
+    step: Json = {"protect": design.protect}
     if design.bootstrap:
         bootstrap: Json = _SCRIPTS | {"wait_for_health": True}
         if design.database:

@@ -7,6 +7,7 @@ from phasegate.blueprints.hazards.findings import Finding
 from phasegate.tasks.bootstrap.generations import BootPlan
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import CONSENT_FLAG, Change
+from phasegate.tasks.state.records import titled
 
 Action = Literal[
     "create",
@@ -69,6 +70,10 @@ class Plan:
     overtaken: set[str] = field(default_factory=set, repr=False)
     # The steps that are refused because AWS refused a read.
     unread: set[str] = field(default_factory=set, repr=False)
+
+    @property
+    def subject(self) -> str:
+        return titled(self.blueprint, self.environment)
 
     @property
     def verb(self) -> str:

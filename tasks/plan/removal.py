@@ -1,12 +1,15 @@
 """Whether a stack may be deleted. A destroy, a prune and a rollback all ask here."""
 
 from phasegate.blueprints.digraph import reachable
+from phasegate.tasks.plan.model import StepPlan
 from phasegate.tasks.plan.sharing import Sharing
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.inventory import inventory
+
+_AS_IT_IS = ("keep", "skip")
 
 
 def plan_removal(step: StepRun, stack: Stack, sharing: Sharing) -> None:
@@ -58,31 +61,23 @@ def _why_dropped(step: StepRun) -> str:
 
 def keep_what_others_stand_on(steps: Steps) -> None:
     """No stack is deleted from under one that stays, or let go of while one of ours needs it."""
-    plan = steps.plan
-
-    def beneath(name: str) -> list[str]:
-        return sorted(reachable(steps.upstream, [name]) - {name})
-
-    leaving = {name for name, one in plan.steps.items() if one.action == "delete" or one.lets_go}
-    if not leaving:
+    plans = steps.plan.steps
+    if not any(one.action == "delete" or one.lets_go for one in plans.values()):
         return
-    staying = [
-        name
-        for name, step in steps.items()
-        if step.stack.name and step.planned.action not in ("delete", "absent")
-        if leaving.intersection(beneath(name)) and (step.stack.look() or _is_deployed(step))
-    ]
-    for name in staying:
-        for planned in (plan.steps[other] for other in beneath(name)):
+
+    def beneath(name: str) -> list[StepPlan]:
+        return [plans[other] for other in sorted(reachable(steps.upstream, [name]) - {name})]
+
+    # A stack that is deployed or restored gets a version that does without what is deleted.
+    for name in [name for name, one in plans.items() if one.stack and one.action in _AS_IT_IS]:
+        for planned in beneath(name):
             if planned.action == "delete":
                 planned.action, planned.changes = "keep", []
                 planned.warnings.append(f"{name} is kept, and depends on it.")
-            if name not in leaving:
+    for name, one in plans.items():
+        if one.stack and not one.lets_go and one.action not in ("delete", "absent"):
+            for planned in beneath(name):
                 planned.lets_go = False
-
-
-def _is_deployed(step: StepRun) -> bool:
-    return step.planned.action in ("create", "recreate")
 
 
 def ask_for_consent(step: StepRun) -> None:

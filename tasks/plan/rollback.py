@@ -82,14 +82,14 @@ def plan_rollback(steps: Steps) -> Plan:
     """`steps` are those of `Steps.for_planning`."""
     plan, sharing = steps.plan, Sharing(steps)
     downstream = reachable(reverse(steps.upstream), moved := moved_steps(steps))
-    plan_steps(steps, {}, partial(_plan_step, sharing, downstream))
+    plan_steps(steps, {}, partial(_plan_step, steps.run, sharing, downstream))
     plan.notes.append(f"Rolling back the run {steps.run.record.id}.")
     keep_what_others_stand_on(steps)
-    plan_steps(steps, {}, partial(_review_step, steps.run, sharing, downstream - moved))
+    plan_steps(steps, {}, partial(_review_step, sharing, downstream - moved))
     return plan
 
 
-def _plan_step(sharing: Sharing, downstream: Collection[str], step: StepRun) -> None:
+def _plan_step(run: Run, sharing: Sharing, downstream: Collection[str], step: StepRun) -> None:
     planned, record, owner = step.planned, step.record, step.journal.owner
     if not step.stack.name:
         return
@@ -100,6 +100,8 @@ def _plan_step(sharing: Sharing, downstream: Collection[str], step: StepRun) -> 
     if record.pruned:
         planned.irreversible.append(f"The run pruned {step.stack.name}. It is not made again.")
     if not (record.changed or step.name in downstream):
+        if has_joined and step.stack.look() is None:
+            planned.action = "absent"
         return
     stack = settle(step) if _saw_the_end(step) else step.stack.look()
     if stack is None:
@@ -117,27 +119,26 @@ def _plan_step(sharing: Sharing, downstream: Collection[str], step: StepRun) -> 
             planned.action, planned.changes = "keep", []
             planned.warnings.append(f"The run created it, but {', '.join(data)} may hold data.")
     elif record.before:
-        _plan_restore(step, stack, record.before)
+        _refuse_if_overtaken(step, stack, sharing)
+        changed_at = record.operation.started if record.operation else run.record.started
+        if users := sharing.deployed_since(step, changed_at):
+            planned.action = "keep"
+            planned.warnings.append(f"It is not rolled back, since {users} has deployed on it.")
+        else:
+            _refuse_if_upstream_is_gone(run, step, record.before)
+            _plan_restore(step, stack, record.before)
     elif stack.deployed:
         planned.action = "may update"
         planned.notes.append(_NEW_ADDRESSES)
 
 
-def _review_step(run: Run, sharing: Sharing, downstream: Collection[str], step: StepRun) -> None:
-    """What others have done since the run comes before what the run would undo."""
+def _review_step(sharing: Sharing, downstream: Collection[str], step: StepRun) -> None:
+    """The rest of a step's plan, once it is known which stacks are kept."""
     planned, record = step.planned, step.record
-    stack = step.stack.look() if planned.action in ("restore", "delete", "keep") else None
-    if stack and planned.action != "keep":
+    stack = step.stack.look() if planned.action in ("delete", "keep") else None
+    if stack and planned.action == "delete":
         _refuse_if_overtaken(step, stack, sharing)
-    if planned.action == "restore" and record.before:
-        changed_at = record.operation.started if record.operation else run.record.started
-        if users := sharing.deployed_since(step, changed_at):
-            planned.action, planned.changes, planned.irreversible = "keep", [], []
-            planned.warnings.append(f"It is not rolled back, since {users} has deployed on it.")
-            step.plan.rolling.discard(step.name)
-        else:
-            _refuse_if_upstream_is_gone(run, step, record.before)
-    if stack and planned.action == "keep" and step.name in downstream:
+    elif stack and step.name in downstream:
         if record.created and stack.id == record.stack_id and next_move(stack) == "update":
             step.plan.readdressed.add(step.name)
             planned.notes.append(_NEW_ADDRESSES)

@@ -146,10 +146,15 @@ class Run:
     def save(self) -> None:
         if self._may_write():
             with self._saving:
-                # Whichever command first records an environment, its stacks must lead back to it.
-                if self.state.is_new and not self.state.history.record.file:
-                    self.take_stacks()
-                self.state.save_run(self.record)
+                self.record_environment(self.record)
+                self.state.history.save(self.record)
+
+    def record_environment(self, first: RunRecord | None = None) -> None:
+        """Whichever command first records an environment, its stacks must lead back to it."""
+        if not self.state.has_begun:
+            if self.state.is_new:
+                self.take_stacks()
+            self.state.begin(first)
 
     def save_step(self, step: StepRecord) -> None:
         if self._may_write():

@@ -25,7 +25,8 @@ class EnvironmentState:
         self._stacks: dict[str, StackRecord] = {}
         # Each stack's record as the store has it, so that an unchanged one is not written again.
         self._stored: dict[str, StackRecord] = {}
-        self._is_recorded = self._has_begun = False
+        # Whether the environment has no record yet, and whether this command has written to it.
+        self.is_new = self.has_begun = False
         self.history = History(layout, self._read(folder))
 
     @property
@@ -35,7 +36,7 @@ class EnvironmentState:
     def _read(self, folder: str) -> EnvironmentRecord:
         self.read_stacks(self.claim.named)
         found = self._find(folder)
-        self._is_recorded = found is not None
+        self.is_new = found is None
         if found:
             return found
         identity = self.claim.identity
@@ -112,27 +113,18 @@ class EnvironmentState:
         record.identity, record.file, record.dropped = claim.identity, claim.file, sorted(dropped)
         record.named, record.named_by_default = sorted(claim.named), sorted(claim.named_by_default)
 
-    @property
-    def is_new(self) -> bool:
-        return not self._is_recorded
-
     def save_stack(self, record: StackRecord) -> None:
         """A run that is still being planned gives no stack its first record."""
         stored = self._stored.get(record.place)
-        if record != stored and (self._has_begun or stored):
+        if record != stored and (self.has_begun or stored):
             self.layout.save_stack(record)
             self._stored[record.place] = record.model_copy(deep=True)
 
-    def save_run(self, run: RunRecord) -> None:
-        if not self._has_begun:
-            self.begin(run)
-        self.history.save(run)
-
-    def begin(self, run: RunRecord | None = None) -> None:
+    def begin(self, run: RunRecord | None) -> None:
         """Write what the environment's record relies on, before that is written."""
         if self.is_new:
             self._shut_out_earlier_releases(run)
-        self._has_begun = True
+        self.has_begun = True
         places = self.claim.named.union(self.unnamed) & self._stacks.keys()
         changed = (place for place in places if self._stacks[place] != self._stored.get(place))
         _for_each(changed, lambda place: self.save_stack(self._stacks[place]))
@@ -161,8 +153,8 @@ class RehearsalState(EnvironmentState):
     def save_stack(self, record: StackRecord) -> None:
         pass
 
-    def begin(self, run: RunRecord | None = None) -> None:
-        self._has_begun = True
+    def begin(self, run: RunRecord | None) -> None:
+        self.has_begun = True
 
 
 def _for_each(places: Iterable[str], work: Callable[[str], None]) -> None:

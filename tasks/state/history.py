@@ -1,11 +1,11 @@
 """The runs of one environment, found through its index. No lookup grows with their number."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from phasegate.tasks.state.environment_record import EnvironmentRecord
 from phasegate.tasks.state.journal import Journal
 from phasegate.tasks.state.layout import Layout, rehearsals_key
-from phasegate.tasks.state.records import RunRecord
+from phasegate.tasks.state.records import Operation, RunRecord
 
 
 class History:
@@ -66,3 +66,9 @@ class History:
         for run_id in sorted(run_ids):
             self.journal_of(run_id).delete_run(run_id)
         self.edit(lambda record: record.forget(set(run_ids)))
+
+    def delete_unused_templates(self, operations: Iterable[Operation | None]) -> None:
+        """`operations` are the last on each stack. Format 1's templates are shared, and stay."""
+        steps = [step for run in self.runs() for step in self.with_steps(run).steps]
+        holders = [*operations, *(part for one in steps for part in (one.before, one.operation))]
+        self.home.delete_templates(self.record.id, {one.template for one in holders if one})

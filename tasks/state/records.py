@@ -87,7 +87,11 @@ class Identity(Record):
         return ", ".join(filter(None, [self.name, *pairs]))
 
     def __str__(self) -> str:
-        return f"{self.blueprint} ({self.label})" if self.label else self.blueprint
+        return titled(self.blueprint, self.label)
+
+
+def titled(blueprint: str, environment: str) -> str:
+    return f"{blueprint} ({environment})" if environment else blueprint
 
 
 class AppliedStep(Record):
@@ -253,6 +257,10 @@ class RunRecord(Record):
     @property
     def unfinished(self) -> bool:
         return self.state in ("planning", "running", "stopped", "rolling_back")
+
+    @property
+    def subject(self) -> str:
+        return str(self.environment or self.blueprint)
 
     @property
     def can_be_undone(self) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
@@ -107,6 +107,10 @@ class FolderStore:
     def delete(self, key: str) -> None:
         with self._using(key) as path:
             path.unlink(missing_ok=True)
+            # Each run has a folder of steps. Only its own environment ever writes there.
+            if path.parents[1].name == "steps":
+                with suppress(OSError):
+                    path.parent.rmdir()
 
     def names(self, folder: str) -> list[str]:
         with self._using(folder) as path:

@@ -250,7 +250,7 @@ def test_a_rollback_does_not_cancel_someone_elses_update(site):
         by_hand(site, "theirs")
         hold.wait()
         site.events.clear()
-        run = in_background("rollback", site.rollback)
+        run = in_background("rollback", lambda: site.rollback(force=True))
         eventually(lambda: "update of app-a: " in site.said())
     assert run.result().state == "rolled_back"
     assert site.calls("CancelUpdateStack") == []

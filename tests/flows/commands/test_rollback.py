@@ -132,7 +132,7 @@ def test_rollback_passes_over_a_no_op_and_warns_of_later_changes(site):
     site.cloudformation.update_stack(StackName="app-a", UsePreviousTemplate=True)
     eventually(lambda: site.state_of("a") == "UPDATE_COMPLETE")
     plans = []
-    site.rollback(confirm=plans.append)
+    site.rollback(confirm=plans.append, force=True)
     assert "changed since the run" in plans[0].steps["a"].warnings[0]
     assert values(site, "a") == ["one"]
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import pytest
 
-from phasegate.blueprints.problems import InputError
 from phasegate.tasks.control.errors import Stopped
 from support.site import eventually
 from support.stacks import FAILING_GATE, SERVER, TABLE, VALUE, value, values
@@ -76,9 +75,8 @@ def test_environments_that_share_a_stack_do_not_roll_each_other_back(site):
     assert values(site, ["prod", "test"]) == ["one", "two"]
 
     deploy("test", "three", shared="two")
-    with pytest.raises(InputError, match="env=test"):
-        site.rollback({"env": "prod"})
-    assert values(site, ["net", "test"]) == ["two", "three"]
+    site.rollback({"env": "prod"})
+    assert values(site, ["net", "prod", "test"]) == ["two", "one", "three"]
 
 
 def test_steps_that_the_blueprint_has_dropped_are_rolled_back(site):
