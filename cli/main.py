@@ -9,6 +9,7 @@ from dataclasses import asdict
 from cyclopts import App, CycloptsError, Group
 
 from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.suggested_commands import environment_in, naming_environment
 from phasegate.cli.output import print_json
 from phasegate.tasks.control.errors import Failure, Locked, Stopped
 
@@ -99,9 +100,10 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _report(status: int, error: Exception, arguments: Sequence[str], **more: object) -> int:
-    print(error, file=sys.stderr)
+    text = naming_environment(str(error), environment_in(arguments))
+    print(text, file=sys.stderr)
     if "--json" in arguments:
-        print_json({"error": str(error), **more})
+        print_json({"error": text, **more})
     return status
 
 

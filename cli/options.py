@@ -27,6 +27,23 @@ InputsFile = Annotated[
     Path | None,
     Parameter(name="--inputs", help="A file of inputs: YAML, JSON, or a ParameterKey list."),
 ]
+Env = Annotated[
+    str | None,
+    Parameter(name="--env", help="One of the blueprint's environments. Needed if it has several."),
+]
+EnvOrAll = Annotated[
+    str | None, Parameter(name="--env", help="Only this environment. The default is all of them.")
+]
+Only = Annotated[
+    list[str] | None,
+    Parameter(
+        help="Just this step, with the others' live outputs. Repeat it for more.", negative=()
+    ),
+]
+Prune = Annotated[
+    bool,
+    Parameter(help="Also delete the stacks that the blueprint no longer names.", negative=()),
+]
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.", negative=())]
 AsJson = Annotated[
     bool, Parameter(name="--json", help="Print one JSON document on standard output.", negative=())
@@ -50,16 +67,21 @@ def read_inputs(pairs: list[str] | None, inputs_file: Path | None) -> dict[str, 
 
 
 def read_blueprint(
-    path: Path, pairs: list[str] | None, inputs_file: Path | None, *, partial: bool = False
+    path: Path,
+    pairs: list[str] | None,
+    inputs_file: Path | None,
+    env: str | None = None,
+    *,
+    partial: bool = False,
 ) -> "Blueprint":
     from phasegate.blueprints.language.loader import load
 
-    return load(path, read_inputs(pairs, inputs_file), partial=partial)
+    return load(path, read_inputs(pairs, inputs_file), environment=env, partial=partial)
 
 
 def read_offers(
-    paths: tuple[Path, ...], pairs: InputPairs, inputs_file: InputsFile
+    paths: tuple[Path, ...], pairs: InputPairs, inputs_file: InputsFile, env: str | None
 ) -> "list[Offer]":
     from phasegate.deployments import offers
 
-    return offers.read_offers(paths or [DEFAULT_BLUEPRINT], read_inputs(pairs, inputs_file))
+    return offers.read_offers(paths or [DEFAULT_BLUEPRINT], read_inputs(pairs, inputs_file), env)

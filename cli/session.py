@@ -14,6 +14,7 @@ from phasegate.cli.display import Display, LiveDisplay, show
 from phasegate.cli.output import print_json
 from phasegate.cli.prompts import PromptingHost, ask, at_terminal
 from phasegate.cli.signals import stopping_on_signals
+from phasegate.cli.suggestions import with_env_flag
 from phasegate.flows.hosting.server import embedded_server
 from phasegate.flows.hosting.settings import silence_console
 from phasegate.reports.text import plan_lines, summary_lines
@@ -43,7 +44,7 @@ class CommandSession:
             record = in_background("engine", lambda: engine(blueprint, options)).result()
         finally:
             display.close()
-        show(summary_lines(record), to_stderr=self._as_json)
+        show(with_env_flag(summary_lines(record), blueprint), to_stderr=self._as_json)
         return record
 
     def finish(self, record: RunRecord, command: str, **more: object) -> int:
@@ -54,7 +55,7 @@ class CommandSession:
         return 0 if record.went_well(command) else 1
 
     def _confirm(self, blueprint: Blueprint, sandboxed: bool, plan: Plan) -> None:
-        show(plan_lines(plan), to_stderr=self._as_json)
+        show(with_env_flag(plan_lines(plan), blueprint), to_stderr=self._as_json)
         if not (plan.refused or sandboxed or at_terminal()):
             from phasegate.flows.hosting.unattended import refuse_unanswerable
 

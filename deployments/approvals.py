@@ -11,6 +11,7 @@ from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.hosting.approval_records import Answer, Asked, Records
 from phasegate.flows.hosting.client import PAGE, Api, in_state
+from phasegate.flows.hosting.names import in_environment
 from phasegate.runtime import clock
 from phasegate.tasks.control.errors import Failure
 
@@ -33,13 +34,22 @@ def pending(api: Api) -> list[Asked]:
 def describe(asked: Asked) -> str:
     inputs = " ".join(f"{name}={as_text(value)}" for name, value in asked.inputs.items())
     left = spoken(max(0.0, asked.expires - clock.now()))
-    return f"{asked.id}  {asked.blueprint}, step {asked.step}: {asked.text} ({left} left) {inputs}"
+    where = f"{asked.blueprint} in {asked.environment}" if asked.environment else asked.blueprint
+    return f"{asked.id}  {where}, step {asked.step}: {asked.text} ({left} left) {inputs}"
 
 
 def choose(waiting: Sequence[Asked], name: str) -> Asked:
     """Find an approval by its id, or by its flow run, subflow or blueprint if only one fits."""
     matches = [one for one in waiting if name == one.id] or [
-        one for one in waiting if name in (one.flow_run, one.asked_in, one.blueprint)
+        one
+        for one in waiting
+        if name
+        in (
+            one.flow_run,
+            one.asked_in,
+            one.blueprint,
+            in_environment(one.blueprint, one.environment),
+        )
     ]
     if not matches:
         message = f"No approval is waiting under '{name}'. It may have been answered, or timed out."

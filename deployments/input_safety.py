@@ -34,6 +34,7 @@ _JINJA_IN_REFERENCE = re.compile(r"(?:\{\{resolve:(?:(?!\}\}).)*?|TemplateURL.*?
 class _Exposure(Enum):
     """What an input can let a caller choose. Each value is its wording in a message."""
 
+    ACCOUNT = "the account"
     ADDRESS = "an address"
     BUCKET = "a bucket"
     COMMAND = "a command"
@@ -51,12 +52,15 @@ def exposures(
     declared: Mapping[str, Input],
     fixed: Collection[str],
     templates: Mapping[str, Template],
+    environment: str,
 ) -> Iterator[Problem]:
     """Reasons why callers must not be given this blueprint."""
     data = source.document.data
     settable = {name: one for name, one in declared.items() if name not in fixed}
     for keys, text in _texts(data, ()):
         if keys[0] in ("inputs", "description") or str(keys[0]).startswith("x-"):
+            continue
+        if keys[0] == "environments" and keys[1:2] != (environment,):
             continue
         exposure = _exposure_at(keys, text, templates)
         used: set[str] = set()
@@ -106,6 +110,10 @@ def _exposure_at(keys: Keys, text: str, templates: Mapping[str, Template]) -> _E
             return _Exposure.BUCKET
         case ("steps", _, "role_arn" | "service_role") | (_, "role_arn" | "service_role"):
             return _Exposure.ROLE
+        case ("environments", _, "role_arn"):
+            return _Exposure.ROLE
+        case ("environments", _, "account"):
+            return _Exposure.ACCOUNT
         case ("steps", _, "allow_data_loss" | "protect", *_) | ("defaults", "protect"):
             return _Exposure.DATA_LOSS
         case ("rehearsal", "allow", *_):

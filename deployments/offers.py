@@ -1,6 +1,6 @@
-"""A blueprint as it is offered to callers, before any of them has supplied inputs."""
+"""A blueprint as it is offered to callers in one environment, before they have supplied inputs."""
 
-import os
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,18 +10,25 @@ from pathlib import Path
 from typing import Any
 
 from phasegate.blueprints.cfn.template import Template, read_template
+from phasegate.blueprints.checks.every_environment import attributed
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.environments import choose_environment
 from phasegate.blueprints.language.expressions import Unsupplied, evaluate
 from phasegate.blueprints.language.inputs import convert
-from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.loader import (
+    blueprint_file,
+    environment_names,
+    load,
+    read_source,
+)
 from phasegate.blueprints.language.model import Input
+from phasegate.blueprints.language.scope import Scope
 from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.problems import InputError, Problem, suggest
-from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
+from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs, rehearsal_environment
 from phasegate.blueprints.rehearsal.model import Schedule
-from phasegate.blueprints.syntax.documents import parse
-from phasegate.blueprints.syntax.files import read_text
 from phasegate.deployments.input_safety import exposures, smuggled_references
+from phasegate.flows.hosting.names import ENVIRONMENT, FIXED_INPUTS, in_environment
 
 COMMANDS = ("deploy", "rollback", "rehearse")
 
@@ -33,13 +40,20 @@ class Offer:
     declared: dict[str, Input]
     # Whoever serves the blueprint sets these inputs, and callers cannot change them.
     fixed: dict[str, Any]
+    # Empty if the blueprint has no `environments`.
+    environment: str = ""
 
     @property
     def name(self) -> str:
+        """The name of its deployments."""
+        return in_environment(self.blueprint_name, self.environment)
+
+    @property
+    def blueprint_name(self) -> str:
         locate = partial(self.source.problem, ("name",))
         if not isinstance(written := self.source.document.data.get("name"), str):
             raise InputError(locate("The blueprint has no name.", "Add 'name'."))
-        name = evaluate(written, self.fixed, self.declared, locate)
+        name = evaluate(written, self._settled_values(), self.declared, locate, self.environment)
         if isinstance(name, Unsupplied):
             message = (
                 f"The name depends on the input '{name.inputs[0]}', and names the deployments."
@@ -49,12 +63,37 @@ class Offer:
         return name
 
     @property
+    def environments(self) -> list[str]:
+        return list(self.source.mapping("environments"))
+
+    @property
+    def preset(self) -> list[str]:
+        """The inputs that the environment's entry sets."""
+        return list(self.source.mapping("environments", self.environment, "inputs"))
+
+    @property
+    def settled(self) -> set[str]:
+        """The inputs that a caller cannot set."""
+        return {*self.fixed, *self.preset}
+
+    def _settled_values(self) -> dict[str, Any]:
+        scope = Scope(self.source, self.environment, [])  # `problems` reports what is wrong.
+        scope.take_inputs(self.declared, self.fixed, partial=True)
+        return {name: scope.inputs[name] for name in self.settled & scope.inputs.keys()}
+
+    def is_default_for(self, command: str) -> bool:
+        """Whether the command, given no --env, would mean this environment."""
+        rehearsed = command == "rehearse" and rehearsal_environment(self.source) == self.environment
+        return rehearsed or len(self.environments) <= 1
+
+    @property
     def description(self) -> str:
         return self.source.document.data.get("description") or ""
 
     @property
     def is_scheduled(self) -> bool:
-        return bool(self._rehearsal.get("schedule"))
+        is_rehearsed = rehearsal_environment(self.source) in (None, self.environment)
+        return is_rehearsed and bool(self._rehearsal.get("schedule"))
 
     @property
     def schedule(self) -> Schedule | None:
@@ -65,21 +104,27 @@ class Offer:
 
     def blueprint_for(self, command: str, given: Mapping[str, object]) -> Blueprint:
         """The blueprint with a caller's inputs, or an InputError."""
-        for name in given.keys() & self.fixed.keys():
+        for name in sorted(given.keys() & self.settled):
             message = f"The input '{name}' is fixed for this deployment."
             raise InputError(Problem("", None, message, "Leave it out."))
+        environment = self.environment or None
         if command == "rehearse":
             # `rehearsal.inputs` win over fixed inputs, so that a fixed `env: prod` cannot point
             # the rehearsal's copy at production.
             overridden = self._rehearsal_inputs
             kept = {name: value for name, value in self.fixed.items() if name not in overridden}
-            blueprint = load_with_rehearsal_inputs(self.path, {**kept, **given})
+            blueprint = load_with_rehearsal_inputs(
+                self.path, {**kept, **given}, environment=environment
+            )
         else:
-            blueprint = load(self.path, {**self.fixed, **given}, partial=command == "rollback")
+            inputs, partly = {**self.fixed, **given}, command == "rollback"
+            blueprint = load(self.path, inputs, environment=environment, partial=partly)
         supplied = {name: blueprint.inputs[name] for name in given}
         declared = blueprint.declared_inputs
         if problems := [
-            *exposures(blueprint.source, declared, self.fixed, blueprint.templates),
+            *exposures(
+                blueprint.source, declared, self.settled, blueprint.templates, self.environment
+            ),
             *smuggled_references(supplied, declared),
         ]:
             raise InputError(*problems)
@@ -90,7 +135,7 @@ class Offer:
         if command == "rollback":
             # It needs only the inputs that name its stacks, and its run reports a missing one.
             return []
-        supplied = set(self.fixed)
+        supplied = self.settled
         if command == "rehearse":
             supplied.update(self._rehearsal_inputs)
         lacking = (name for name, one in self.declared.items() if one.default is None)
@@ -101,13 +146,14 @@ class Offer:
         lacking = self.required("deploy")
         samples = {name: one[0] for name in lacking if (one := self.declared[name].choices)}
         templates = self._plain_templates()
+        inputs, environment = samples | self.fixed, self.environment or None
         try:
-            templates |= load(self.path, samples | self.fixed, partial=True).templates
+            templates |= load(self.path, inputs, environment=environment, partial=True).templates
         except InputError as error:
             if real := [one for one in error.problems if not _asks_for_input(one, lacking)]:
                 yield from real
                 return
-        yield from exposures(self.source, self.declared, self.fixed, templates)
+        yield from exposures(self.source, self.declared, self.settled, templates, self.environment)
 
     @property
     def _rehearsal(self) -> dict[str, Any]:
@@ -128,28 +174,50 @@ class Offer:
         return templates
 
 
-def read_offer(path: Path, fixed: Mapping[str, object]) -> Offer:
+def read_offer(path: Path, fixed: Mapping[str, object], environment: str | None = None) -> Offer:
     """Inputs in `fixed` that this blueprint does not declare are ignored."""
-    path = path / "blueprint.yaml" if os.path.isdir(path) else path
-    source = BlueprintSource(str(path), parse(read_text(path), str(path)))
-    written = _mapping(_mapping(source.document.data).get("inputs"))
+    path, source = blueprint_file(path), read_source(path)
+    chosen = choose_environment(source, environment)
+    written = source.mapping("inputs")
     own = {name: value for name, value in fixed.items() if name in written}
     try:
         declared = {name: Input.model_validate(one) for name, one in written.items()}
         values = {name: convert(value, declared[name]) for name, value in own.items()}
     except ValueError:
         # The loader meets the same mistake, and raises an InputError with its line and a remedy.
-        load(path, own, partial=True)
+        load(path, own, environment=environment, partial=True)
         raise
-    if not isinstance(source.document.data, dict):
-        load(path)  # It raises the InputError that says this is not a blueprint.
-    return Offer(path, source, declared, values)
+    return Offer(path, source, declared, values, chosen)
 
 
-def read_offers(paths: Sequence[Path], fixed: Mapping[str, object]) -> list[Offer]:
-    """Blueprints that are fit to be served together, or an InputError."""
-    offers = [read_offer(path, fixed) for path in paths]
-    problems = [problem for offer in offers for problem in offer.problems()]
+def deployed_offer(path: Path, labels: Mapping[str, object]) -> Offer:
+    """The offer that a deployment with these labels stands for, from the file as it is now."""
+    environment, known = str(labels.get(ENVIRONMENT, "")), environment_names(path)
+    if (environment not in known) if environment else len(known) > 1:
+        message = "The blueprint's environments have changed since this deployment was made."
+        remedy = "Serve or register it again, trigger one of the new deployments, and delete this."
+        raise InputError(read_source(path).problem(("environments",), message, remedy))
+    return read_offer(path, json.loads(str(labels[FIXED_INPUTS])), environment or None)
+
+
+def read_offers(
+    paths: Sequence[Path], fixed: Mapping[str, object], environment: str | None = None
+) -> list[Offer]:
+    """Blueprints that are fit to be served together, or an InputError.
+
+    Each is offered in the named environment, or else in all of its own.
+    """
+    offers: list[Offer] = []
+    problems: list[Problem] = []
+    for path in paths:
+        names = environment_names(path) if environment is None else ()
+        own = [read_offer(path, fixed, name) for name in names or [environment]]
+        problems += attributed({offer.environment: offer.problems() for offer in own})
+        if sum(offer.is_scheduled for offer in own) > 1:
+            message = "The schedule does not say which environment to rehearse."
+            remedy = "Add 'environment' to 'rehearsal'."
+            problems.append(own[0].source.problem(("rehearsal", "schedule"), message, remedy))
+        offers += own
     known = {name for offer in offers for name in offer.declared}
     for name in fixed.keys() - known:
         message = f"No blueprint declares the input '{name}'."
@@ -196,7 +264,7 @@ def parameter_schema(offer: Offer, command: str) -> dict[str, Any]:
         "properties": {
             name: _input_schema(name, one)
             for name, one in offer.declared.items()
-            if name not in offer.fixed
+            if name not in offer.settled
         },
         "required": required,
         "additionalProperties": False,

@@ -60,6 +60,16 @@ def _labels(offer: Offer, placement: Placement) -> Json:
     return {names.BLUEPRINT: placement.blueprint, names.FIXED_INPUTS: json.dumps(offer.fixed)}
 
 
+def _environment_labels(offer: Offer, command: str) -> Json:
+    if not offer.environment:
+        return {}
+    return {
+        names.ENVIRONMENT: offer.environment,
+        names.ENVIRONMENT_INPUTS: json.dumps(offer.preset),
+        names.IS_DEFAULT: json.dumps(offer.is_default_for(command)),
+    }
+
+
 def _put_deployment(
     offer: Offer, command: str, placement: Placement, client: SyncPrefectClient
 ) -> UUID:
@@ -72,7 +82,7 @@ def _put_deployment(
         enforce_parameter_schema=True,
         parameters={},
         job_variables={},
-        labels=_labels(offer, placement),
+        labels=_labels(offer, placement) | _environment_labels(offer, command),
         tags=["phasegate"],
         paused=False,
         schedules=_schedules(offer) if command == "rehearse" else [],

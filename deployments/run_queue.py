@@ -1,4 +1,4 @@
-"""Runs for one environment take turns, in the order in which they were asked for.
+"""Runs that share a stack take turns, in the order in which they were asked for.
 
 The lock alone keeps them apart, but hands over in any order: version 3 could be deployed before
 version 2, which would then stay.
@@ -19,8 +19,9 @@ from prefect.client.schemas.filters import (
 from prefect.client.schemas.objects import FlowRun, StateType
 
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.graph import Location, location
 from phasegate.blueprints.problems import InputError
-from phasegate.deployments.offers import Offer
+from phasegate.deployments.offers import Offer, deployed_offer
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import PAGE, Api, ApiError, in_state, this_flow_run
 from phasegate.tasks.control.waits import Pending, Stop, wait_for
@@ -57,11 +58,21 @@ def wait_for_turn(api: Api, offer: Offer, command: str, blueprint: Blueprint, st
     # Rehearsals lock nothing of production's, but two at once would spoil each other's time.
     rivals = ("rehearse",) if command == "rehearse" else ("deploy", "rollback")
     shared: dict[UUID, bool] = {}
+    # Environments may share a stack, so the deployments of all of them are looked at.
+    related = {names.in_environment(offer.blueprint_name, one) for one in offer.environments}
+    in_related = DeploymentFilter(name=DeploymentFilterName(any_=sorted({offer.name, *related})))
+
+    def offer_behind(run: FlowRun) -> Offer:
+        if len(related) <= 1:
+            return offer
+        deployment = api.ask(lambda client: client.read_deployment(str(run.deployment_id)))
+        return deployed_offer(offer.path, deployment.labels)
 
     def shares_stacks(run: FlowRun, its_command: str) -> bool:
         if run.id not in shared:
             try:
-                theirs = offer.blueprint_for(its_command, run.parameters.get("inputs") or {})
+                inputs = run.parameters.get("inputs") or {}
+                theirs = offer_behind(run).blueprint_for(its_command, inputs)
                 shared[run.id] = not _stacks(theirs).isdisjoint(_stacks(blueprint))
             except (InputError, AttributeError):  # it will be refused
                 shared[run.id] = False
@@ -71,7 +82,7 @@ def wait_for_turn(api: Api, offer: Offer, command: str, blueprint: Blueprint, st
         runs = api.each(
             lambda client, offset: client.read_flow_runs(
                 flow_filter=FlowFilter(name=FlowFilterName(any_=[names.flow_name(its_command)])),
-                deployment_filter=DeploymentFilter(name=DeploymentFilterName(any_=[offer.name])),
+                deployment_filter=in_related,
                 flow_run_filter=FlowRunFilter(state=in_state(_ACTIVE)),
                 limit=PAGE,
                 offset=offset,
@@ -104,8 +115,8 @@ def _saying_once() -> Callable[[str], None]:
     return say
 
 
-def _stacks(blueprint: Blueprint) -> set[tuple[str | None, ...]]:
-    places = {
-        (one.role_arn, one.region, one.stack) for one in blueprint.steps.values() if one.stack
-    }
-    return {*places} or {(blueprint.name,)}
+def _stacks(blueprint: Blueprint) -> set[tuple[str, Location]]:
+    """The caller is not known here, so a step with no role or region matches only its like."""
+    steps = blueprint.steps.values()
+    places = {(one.stack, location(one, Location())) for one in steps if one.stack}
+    return places or {(f"({blueprint.name} {blueprint.environment})", Location())}

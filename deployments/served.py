@@ -1,6 +1,5 @@
 """The flows behind the deployments. Their only parameter is `inputs`."""
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from prefect.client.schemas.objects import State
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.deployments.offers import read_offer
+from phasegate.deployments.offers import deployed_offer
 from phasegate.deployments.run_queue import LONGEST_WAIT, wait_for_turn
 from phasegate.flows.commands.deploy import deploy as run_deploy
 from phasegate.flows.commands.rehearse import rehearse as run_rehearse
@@ -49,13 +48,14 @@ def _serve(command: str, engine: Engine, inputs: Json) -> State[None]:
     api, stop = Api(), Stop()
     flow_run = api.ask(lambda client: client.read_flow_run(this_flow_run()))
     deployment = api.ask(lambda client: client.read_deployment(str(flow_run.deployment_id)))
+    labels = {name: str(value) for name, value in deployment.labels.items()}
+    environment = labels.get(names.ENVIRONMENT, "")
 
     def in_its_turn(host: Host) -> RunRecord:
         if flow_run.job_variables:
             message = "The run was given job variables, and callers may supply only inputs."
             raise InputError(Problem("", None, message, "Leave them out."))
-        labels = {name: str(value) for name, value in deployment.labels.items()}
-        offer = read_offer(Path(labels[names.BLUEPRINT]), json.loads(labels[names.FIXED_INPUTS]))
+        offer = deployed_offer(Path(labels[names.BLUEPRINT]), labels)
         blueprint = offer.blueprint_for(command, inputs)
         wait_for_turn(api, offer, command, blueprint, stop)
         return engine(blueprint, Options(host, [_log_lock_wait], stop, wait_for_lock=LONGEST_WAIT))
@@ -68,7 +68,8 @@ def _serve(command: str, engine: Engine, inputs: Json) -> State[None]:
         result, run_id = _early_result(ending.result), ""
         event = "stopped" if result == "stopped" else "failed"
         details = {"command": command, "state": result, "message": ending.message}
-        announce(event, deployment.name, None, **details)
+        name = deployment.name.removesuffix(f"-{environment}") if environment else deployment.name
+        announce(event, name, environment, None, **details)
     with suppress(ApiError):
         api.label(flow_run.id, {names.RESULT: result, names.RUN: run_id})
     return ending.final_state()

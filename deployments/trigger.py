@@ -28,12 +28,15 @@ _EXIT_STATUS = {"refused": 2, "locked": 3}
 _UNCLAIMED_SECONDS = 30.0
 
 
-def start_run(api: Api, command: str, blueprint: str, inputs: Json, key: str) -> FlowRun:
+def start_run(
+    api: Api, command: str, blueprint: str, inputs: Json, key: str, environment: str | None = None
+) -> FlowRun:
     """The flow run. The same key gives the same one, however often it is sent."""
-    deployment = _deployment(api, command, blueprint)
+    deployment = _deployment(api, command, blueprint, environment)
     _check_names(deployment, inputs)
     # Prefect's keys hold across all deployments of a flow, so this one names its target.
-    scoped = f"{blueprint}:{key if len(key) <= 128 else hashlib.sha256(key.encode()).hexdigest()}"
+    short = key if len(key) <= 128 else hashlib.sha256(key.encode()).hexdigest()
+    scoped = f"{deployment.name}:{short}"
 
     def create(client: SyncPrefectClient) -> FlowRun:
         # Not the client's create_flow_run_from_deployment, which takes the start time from this
@@ -68,22 +71,44 @@ def start_run(api: Api, command: str, blueprint: str, inputs: Json, key: str) ->
     return run
 
 
-def _deployment(api: Api, command: str, blueprint: str) -> DeploymentResponse:
+def _deployment(
+    api: Api, command: str, blueprint: str, environment: str | None
+) -> DeploymentResponse:
     flow = FlowFilter(name=FlowFilterName(any_=[names.flow_name(command)]))
     found = api.each(
         lambda client, offset: client.read_deployments(flow_filter=flow, limit=PAGE, offset=offset)
     )
     served = {one.name: one for one in found}
-    if blueprint not in served:
-        remedy = suggest(blueprint, served) if served else "Run `phasegate serve` or `register`."
-        message = f"There is no deployment {names.deployment_name(command, blueprint)}."
-        raise InputError(Problem("", None, message, remedy))
-    return served[blueprint]
+    if environment is None and blueprint in served:
+        return served[blueprint]
+    by_environment = {
+        name: one
+        for one in served.values()
+        if (name := str(one.labels.get(names.ENVIRONMENT, "")))
+        if one.name in (blueprint, names.in_environment(blueprint, name))
+    }
+    for name, one in by_environment.items():
+        if name == environment or (environment is None and one.labels[names.IS_DEFAULT] == "true"):
+            return one
+    wanted = names.in_environment(blueprint, environment or "")
+    message = f"There is no deployment {names.deployment_name(command, wanted)}."
+    if by_environment and environment is None:
+        message = f"{blueprint} is served by environment, and none was chosen."
+        remedy = f"Pass --env NAME. {suggest('', by_environment)}"
+    elif by_environment:
+        message = f"{blueprint} is not served in the environment '{environment}'."
+        remedy = suggest(environment or "", by_environment)
+    elif blueprint in served:
+        message, remedy = f"{blueprint} is served with no environments.", "Leave out --env."
+    else:
+        remedy = suggest(wanted, served) if served else "Run `phasegate serve` or `register`."
+    raise InputError(Problem("", None, message, remedy))
 
 
 def _check_names(deployment: DeploymentResponse, inputs: Json) -> None:
     known = (deployment.parameter_openapi_schema or {})["properties"]["inputs"]["properties"]
     fixed = json.loads(str(deployment.labels.get(names.FIXED_INPUTS, "{}")))
+    fixed = {*fixed, *json.loads(str(deployment.labels.get(names.ENVIRONMENT_INPUTS, "[]")))}
     if problems := [
         Problem("", None, f"The input '{name}' is fixed for this deployment.", "Leave it out.")
         if name in fixed

@@ -53,13 +53,18 @@ def deploy(
     blueprint: str | Path,
     inputs: dict[str, Any] | None = None,
     allow_data_loss: list[str] | None = None,
+    env: str | None = None,
+    only: list[str] | None = None,
+    prune: bool = False,
 ) -> RunRecord:
     """Deploy a blueprint, or resume its interrupted run."""
-    loaded = load(blueprint, inputs)
+    loaded = load(blueprint, inputs, environment=env)
     return _record_of(
         "deploy",
         partial(run_deploy, loaded),
         allow_data_loss=allow_data_loss or (),
+        only=only or (),
+        prune=prune,
         confirm=partial(refuse_unanswerable, loaded),
     )
 
@@ -69,10 +74,12 @@ def rollback(
     blueprint: str | Path,
     inputs: dict[str, Any] | None = None,
     allow_data_loss: list[str] | None = None,
+    env: str | None = None,
+    force: bool = False,
 ) -> RunRecord:
     """Undo the last deploy that changed something."""
-    engine = partial(run_rollback, load(blueprint, inputs, partial=True))
-    return _record_of("rollback", engine, allow_data_loss=allow_data_loss or ())
+    engine = partial(run_rollback, load(blueprint, inputs, environment=env, partial=True))
+    return _record_of("rollback", engine, allow_data_loss=allow_data_loss or (), force=force)
 
 
 @flow(name="phasegate-destroy", persist_result=False)
@@ -80,23 +87,30 @@ def destroy(
     blueprint: str | Path,
     inputs: dict[str, Any] | None = None,
     allow_data_loss: list[str] | None = None,
+    env: str | None = None,
+    prune: bool = False,
 ) -> RunRecord:
     """Delete a blueprint's stacks, dependents first."""
-    engine = partial(run_destroy, load(blueprint, inputs, partial=True))
-    return _record_of("destroy", engine, allow_data_loss=allow_data_loss or ())
+    engine = partial(run_destroy, load(blueprint, inputs, environment=env, partial=True))
+    return _record_of("destroy", engine, allow_data_loss=allow_data_loss or (), prune=prune)
 
 
 @flow(name="phasegate-recover", persist_result=False)
 def recover(
-    blueprint: str | Path, inputs: dict[str, Any] | None = None, skip: list[str] | None = None
+    blueprint: str | Path,
+    inputs: dict[str, Any] | None = None,
+    skip: list[str] | None = None,
+    env: str | None = None,
 ) -> RunRecord:
     """Continue failed rollbacks, skipping only the `step.Resource` names given."""
-    loaded = load(blueprint, inputs, partial=True)
+    loaded = load(blueprint, inputs, environment=env, partial=True)
     return _record_of("recover", partial(run_recover, loaded, skip=skip or ()))
 
 
 @flow(name="phasegate-rehearse", persist_result=False)
-def rehearse(blueprint: str | Path, inputs: dict[str, Any] | None = None) -> RunRecord:
+def rehearse(
+    blueprint: str | Path, inputs: dict[str, Any] | None = None, env: str | None = None
+) -> RunRecord:
     """Build a throwaway copy, time it against the RTO, and tear it down."""
-    loaded = load_with_rehearsal_inputs(blueprint, inputs)
+    loaded = load_with_rehearsal_inputs(blueprint, inputs, environment=env)
     return _record_of("rehearse", partial(run_rehearse, loaded))

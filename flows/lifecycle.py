@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.suggested_commands import naming_environment
 from phasegate.flows.queue_policy_migration import finish_moves_between_steps
 from phasegate.flows.repairs import settle_repairs
 from phasegate.flows.step import StepOutcome
@@ -56,7 +57,7 @@ def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutc
         state, message = act()
         record.finished = clock.now()
         try:
-            run.enter(state, message)
+            run.enter(state, naming_environment(message, run.blueprint.environment_to_name))
         except Stopped as error:
             run.events.emit("warning", "", f"The end of the run could not be recorded. {error}")
         return record
@@ -70,6 +71,7 @@ def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutc
         events=run.events,
         stop=run.stop,
         sandboxed=run.options.sandboxed,
+        environment=run.blueprint.environment,
     )
     return run.options.host.flow(hosted, command, act_and_record)
 

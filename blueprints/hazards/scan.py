@@ -38,16 +38,20 @@ def scan(
     against: Path | None = None,
     inputs: Mapping[str, object] | None = None,
     skip_others: bool = False,
+    environment: str | None = None,
 ) -> ScanResult:
-    """Checks the paths. `against` is an older version of the only path, for `policy-move`."""
-    now = _StacksInFiles(paths, inputs or {}, skip_others)
+    """Checks the paths. `against` is an older version of the only path, for `policy-move`.
+
+    A blueprint is checked in the named environment, or else in all of its own.
+    """
+    now = _StacksInFiles(paths, inputs or {}, skip_others, environment)
     result = ScanResult(problems=now.problems, checked=len(now.stacks), findings=now.findings)
     for file, stacks in now.stacks.items():
         if file not in now.blueprints:
             result.findings += find_hazards(stacks[0].template)
         result.with_macros += [it.template.file for it in stacks if it.hides_resources]
     if against is not None:
-        before = _StacksInFiles([against], inputs or {}, skip_others)
+        before = _StacksInFiles([against], inputs or {}, skip_others, environment, is_older=True)
         result.problems += before.problems
         if not before.problems and not now.problems:
             result.findings += _policy_moves(before, now, against, result.problems)
@@ -59,12 +63,22 @@ def scan(
 class _StacksInFiles:
     """The stacks that some paths hold, by the file that defines them."""
 
-    def __init__(self, paths: Sequence[Path], inputs: Mapping[str, object], skip: bool) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        inputs: Mapping[str, object],
+        skip: bool,
+        environment: str | None,
+        *,
+        is_older: bool = False,
+    ) -> None:
         self.stacks: dict[str, list[CheckedStack]] = {}
         self.blueprints: set[str] = set()
+        # The blueprints' stacks again, under "" for a blueprint that has no environments.
+        self.by_environment: dict[str, list[CheckedStack]] = {}
         self.findings: list[Finding] = []
         self.problems: list[Problem] = []
-        self._inputs = inputs
+        self._inputs, self._environment, self._is_older = inputs, environment, is_older
         self._seen: set[str] = set()
         for path in paths:
             if os.path.isdir(path):
@@ -83,6 +97,9 @@ class _StacksInFiles:
             self.problems.append(
                 Problem("", None, message, "Name the blueprint, or leave them out.")
             )
+        if environment is not None and not self.blueprints and not self.problems:
+            message = "--env was given, but only a blueprint has environments."
+            self.problems.append(Problem("", None, message, "Name the blueprint, or leave it out."))
 
     def _read_folder(self, folder: Path, may_be_empty: bool) -> None:
         found = [self._read(it, str(it.relative_to(folder)), True) for it in self._walk(folder)]
@@ -129,12 +146,18 @@ class _StacksInFiles:
 
     def _read_blueprint(self, path: Path, key: str) -> None:
         # Imported here, so that checking templates does not wait for Jinja and the models.
+        from phasegate.blueprints.checks.every_environment import attributed, load_each
         from phasegate.blueprints.hazards.steps import blueprint_hazards, stacks_of
-        from phasegate.blueprints.language.loader import load
+        from phasegate.blueprints.language.loader import environment_names
 
-        blueprint = load(path, self._inputs, partial=True)
-        self.findings += blueprint_hazards(blueprint)
-        self.stacks[key] = stacks_of(blueprint)
+        environment = self._environment
+        if self._is_older and environment not in environment_names(path):
+            environment = None  # The older version need not have had it.
+        each = load_each(path, self._inputs, environment)
+        self.findings += attributed({one.environment: blueprint_hazards(one) for one in each})
+        stacks = {one.environment: stacks_of(one) for one in each}
+        self.by_environment |= stacks
+        self.stacks[key] = [stack for some in stacks.values() for stack in some]
         self.blueprints.add(key)
 
 
@@ -146,13 +169,23 @@ def _policy_moves(
         remedy = "Compare two templates, two folders of templates, or two blueprints."
         problems.append(Problem(str(old), None, message, remedy))
         return []
+    if now.blueprints:
+        from phasegate.blueprints.checks.every_environment import attributed
+
+        earlier = before.by_environment
+        return attributed(
+            {
+                name: policy_moves(earlier.get(name, earlier.get("", [])), stacks, queues=False)
+                for name, stacks in now.by_environment.items()
+            }
+        )
     older, newer = (
-        [stack for key in reading.blueprints or reading.stacks for stack in reading.stacks[key]]
+        [stack for stacks in reading.stacks.values() for stack in stacks]
         for reading in (before, now)
     )
-    if not now.blueprints and len(older) == len(newer) == 1:
+    if len(older) == len(newer) == 1:
         older[0].name = newer[0].name
-    return list(policy_moves(older, newer, queues=not now.blueprints))
+    return list(policy_moves(older, newer, queues=True))
 
 
 def _is_blueprint(document: Document, strictly: bool) -> bool:

@@ -52,6 +52,11 @@ class Blueprint:
         """Those that are present, then those that are skipped."""
         return self.steps | self.skipped
 
+    @property
+    def environment_to_name(self) -> str:
+        """What a command must be given as --env, or an empty string if it needs none."""
+        return self.environment if len(self.environments) > 1 else ""
+
     def default_stack(self, step_name: str) -> str:
         """The name that a step's stack has without `stack`, even if there is no such step."""
         step = self.all_steps.get(step_name)

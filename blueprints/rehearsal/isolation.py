@@ -107,6 +107,8 @@ class Isolation:
                 or value == blueprint.declared_inputs[key].default
             ):
                 continue
+            if _is_an_environments_value(blueprint, key, value):
+                continue
             is_passed = any(value in str(one) for one in stack.step.parameters.values())
             is_literal = _has_word(json.dumps(written), value)
             if rendered or (is_passed and not is_literal):
@@ -148,6 +150,14 @@ class Isolation:
             if not self._is_unique(name):
                 finding = f"It imports '{name}', which no stack of the copy exports."
                 yield Breach(stack.name, name, finding, "Pass the value from a step's outputs")
+
+
+def _is_an_environments_value(blueprint: Blueprint, key: str, value: str) -> bool:
+    """Whether a real environment may use it: as its own name, or as its value of the input."""
+    return value in blueprint.environments or any(
+        value == blueprint.source.mapping("environments", name, "inputs").get(key)
+        for name in blueprint.environments
+    )
 
 
 def _has_word(text: str, word: str) -> bool:

@@ -14,6 +14,7 @@ def approve(
     approval: str | None = None,
     /,
     *,
+    env: str | None = None,
     reject: Flag = False,
     comment: str = "",
     json: AsJson = False,
@@ -24,6 +25,8 @@ def approve(
     ----------
     approval
         Its id. A flow run's id or a blueprint's name will do if only one approval waits there.
+    env
+        Consider only the approvals of this environment.
     reject
         Fail the gate.
     comment
@@ -38,7 +41,7 @@ def approve(
     from phasegate.tasks.state.lock import actor
 
     with connected() as api:
-        waiting = approvals.pending(api)
+        waiting = [one for one in approvals.pending(api) if env in (None, one.environment)]
         if approval is None:
             document: dict[str, object] = {"approvals": [one.model_dump() for one in waiting]}
             lines = [*map(approvals.describe, waiting), "Answer with `phasegate approve ID`."]

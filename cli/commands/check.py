@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.cli.options import AsJson, InputPairs, InputsFile, read_inputs
+from phasegate.cli.options import AsJson, EnvOrAll, InputPairs, InputsFile, read_inputs
 from phasegate.cli.output import print_json
 
 Switch = Annotated[bool, Parameter(negative=())]
@@ -20,6 +20,7 @@ def check(
     sarif: Switch = False,
     strict: Switch = False,
     skip_others: Switch = False,
+    env: EnvOrAll = None,
     pairs: InputPairs = None,
     inputs_file: InputsFile = None,
 ) -> int:
@@ -49,7 +50,7 @@ def check(
         message = f"--against compares one path with its older version, but got {len(paths)}."
         raise InputError(Problem("", None, message, "Name one template, folder or blueprint."))
     inputs = read_inputs(pairs, inputs_file) if pairs or inputs_file else {}
-    result = scan(paths or [Path()], against, inputs, skip_others)
+    result = scan(paths or [Path()], against, inputs, skip_others, env)
 
     for problem in result.problems:
         print(problem, file=sys.stderr)

@@ -9,8 +9,11 @@ from phasegate.cli.options import (
     AllowDataLoss,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
+    Only,
+    Prune,
     Yes,
     read_blueprint,
 )
@@ -25,10 +28,13 @@ def deploy(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     yes: Yes = False,
     json: AsJson = False,
+    only: Only = None,
+    prune: Prune = False,
     allow_data_loss: AllowDataLoss = None,
     on_failure: Literal["stop", "rollback"] | None = None,
     sandbox: InSandbox = False,
@@ -41,11 +47,12 @@ def deploy(
     on_failure
         Overrides the blueprint's on_failure.
     """
-    loaded = read_blueprint(blueprint, input, inputs)
+    loaded = read_blueprint(blueprint, input, inputs, env)
     print(f"{loaded.name} is valid. Making the plan.", file=sys.stderr)
     from phasegate.cli.session import open_session
 
     choices: dict[str, Any] = {"allow_data_loss": allow_data_loss or (), "on_failure": on_failure}
+    choices |= {"only": only or (), "prune": prune}
     private = sandbox or scenario is not None
     with open_session(yes=yes or private, as_json=json) as session, ExitStack() as cleanup:
         from phasegate.flows.commands.deploy import deploy as run_deploy

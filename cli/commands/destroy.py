@@ -9,8 +9,10 @@ from phasegate.cli.options import (
     AllowDataLoss,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
+    Prune,
     Yes,
     read_blueprint,
 )
@@ -20,12 +22,14 @@ def destroy(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     yes: Yes = False,
     json: AsJson = False,
     allow_data_loss: AllowDataLoss = None,
     only: Annotated[list[str] | None, Parameter(negative=())] = None,
+    prune: Prune = False,
 ) -> int:
     """Delete the blueprint's stacks, dependents first. Protected stacks are kept.
 
@@ -34,13 +38,14 @@ def destroy(
     only
         Delete just this step's stack. Repeat it for more.
     """
-    loaded = read_blueprint(blueprint, input, inputs, partial=True)
+    loaded = read_blueprint(blueprint, input, inputs, env, partial=True)
     from phasegate.cli.session import open_session
 
     with open_session(yes=yes, as_json=json) as session:
         from phasegate.flows.commands.destroy import destroy as run_destroy
 
+        consent = allow_data_loss or ()
         record = session.run(
-            run_destroy, loaded, only=only or (), allow_data_loss=allow_data_loss or ()
+            run_destroy, loaded, allow_data_loss=consent, only=only or (), prune=prune
         )
         return session.finish(record, "destroy")

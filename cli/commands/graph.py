@@ -6,6 +6,7 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     read_blueprint,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 def graph(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     *,
+    env: Env = None,
     pairs: InputPairs = None,
     inputs_file: InputsFile = None,
     as_json: AsJson = False,
@@ -26,7 +28,7 @@ def graph(
     """Print what waits for what, as a Mermaid flowchart."""
     from phasegate.blueprints.language.graph import mermaid
 
-    loaded = read_blueprint(blueprint, pairs, inputs_file, partial=True)
+    loaded = read_blueprint(blueprint, pairs, inputs_file, env, partial=True)
     needs = {name: loaded.needs(name) for name in loaded.steps}
     chart = mermaid(loaded.steps, needs)
     if as_json:
@@ -34,7 +36,8 @@ def graph(
             name: {"needs": sorted(needs[name]), "upstream": sorted(loaded.upstream(name))}
             for name in loaded.steps
         }
-        print_json({"name": loaded.name, "steps": steps, "mermaid": chart})
+        heading = {"name": loaded.name, "environment": loaded.environment}
+        print_json(heading | {"steps": steps, "skipped": list(loaded.skipped), "mermaid": chart})
     else:
         print(chart)
     return 0

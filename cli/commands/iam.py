@@ -9,6 +9,7 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     read_inputs,
@@ -23,6 +24,7 @@ def iam(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     account: str = "*",
@@ -55,13 +57,13 @@ def iam(
     from phasegate.tasks.iam.policy import permissions
 
     given = read_inputs(input, inputs)
-    deployed = None if only == "rehearse" else load(blueprint, given, partial=True)
+    deployed = None if only == "rehearse" else load(blueprint, given, environment=env, partial=True)
     rehearsed = None
     if only == "rehearse" or (only is None and deployed and deployed.rehearsal):
         # The caller's inputs name the environment to deploy, which is not the rehearsal's.
         own = deployed.rehearsal.inputs if deployed and deployed.rehearsal else {}
         shared = {name: value for name, value in given.items() if name not in own}
-        rehearsed = load_with_rehearsal_inputs(blueprint, shared, partial=True)
+        rehearsed = load_with_rehearsal_inputs(blueprint, shared, environment=env, partial=True)
     needed = permissions(deployed, rehearsed, account=account, region=region)
     if role and role not in needed.policies:
         remedy = suggest(role, filter(None, needed.policies))

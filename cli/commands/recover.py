@@ -9,6 +9,7 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     Yes,
@@ -20,6 +21,7 @@ def recover(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     yes: Yes = False,
@@ -33,7 +35,7 @@ def recover(
     skip
         A step.Resource to leave as it is. It will no longer match its template.
     """
-    loaded = read_blueprint(blueprint, input, inputs, partial=True)
+    loaded = read_blueprint(blueprint, input, inputs, env, partial=True)
     from phasegate.cli.session import open_session
 
     with open_session(yes=yes, as_json=json) as session:

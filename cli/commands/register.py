@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from phasegate.cli.options import AsJson, Blueprints, InputPairs, InputsFile, read_offers
+from phasegate.cli.options import AsJson, Blueprints, EnvOrAll, InputPairs, InputsFile, read_offers
 from phasegate.cli.output import print_json, say, say_aside
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ def register(
     pool: str,
     git: str | None = None,
     branch: str | None = None,
+    env: EnvOrAll = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     json: AsJson = False,
@@ -31,7 +32,7 @@ def register(
     branch
         The branch or tag to clone.
     """
-    offers = read_offers(blueprints, input, inputs)
+    offers = read_offers(blueprints, input, inputs, env)
     from phasegate.deployments import registry
     from phasegate.deployments.connection import connected
     from phasegate.deployments.pools import place_on_pool

@@ -21,6 +21,7 @@ def rehearse(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: str | None = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     yes: Yes = False,
@@ -33,12 +34,15 @@ def rehearse(
 
     Parameters
     ----------
+    env
+        The environment to copy. The default is rehearsal.environment.
     sweep
         Only delete what earlier rehearsals left. One that is still running is spared.
     """
     from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
-    loaded = load_with_rehearsal_inputs(blueprint, read_inputs(input, inputs), partial=sweep)
+    given = read_inputs(input, inputs)
+    loaded = load_with_rehearsal_inputs(blueprint, given, environment=env, partial=sweep)
     from phasegate.cli.session import open_session
 
     private = sandbox or scenario is not None

@@ -10,6 +10,7 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     read_blueprint,
@@ -24,12 +25,19 @@ def render(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     step: Annotated[str | None, Parameter(help="Print only this step's template, exactly.")] = None,
     *,
+    env: Env = None,
     pairs: InputPairs = None,
     inputs_file: InputsFile = None,
     as_json: AsJson = False,
 ) -> int:
     """Print the templates and parameters that would be sent to CloudFormation."""
-    loaded = read_blueprint(blueprint, pairs, inputs_file, partial=True)
+    from phasegate.blueprints.checks.step import missing_step
+
+    loaded = read_blueprint(blueprint, pairs, inputs_file, env, partial=True)
+    if step is not None and step in loaded.skipped:
+        message, _ = missing_step(loaded, step)
+        remedy = "Choose an environment or inputs for which it is true."
+        raise InputError(loaded.problem("steps", step, "when", message=message, remedy=remedy))
     if step is not None and step not in loaded.templates:
         message = f"There is no step '{step}' with a template."
         raise InputError(
@@ -37,7 +45,7 @@ def render(
         )
     steps = {name: _to_send(loaded, name) for name in ([step] if step else loaded.templates)}
     if as_json:
-        print_json({"name": loaded.name, "steps": steps})
+        print_json({"name": loaded.name, "environment": loaded.environment, "steps": steps})
     elif step:
         _print_exactly(steps[step]["template"])
     else:

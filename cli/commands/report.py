@@ -14,6 +14,7 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     read_inputs,
@@ -35,6 +36,7 @@ def report(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     run: str | None = None,
@@ -56,7 +58,7 @@ def report(
     sandbox
         Look among the runs that were made with --sandbox.
     """
-    found = _find_report(blueprint, read_inputs(input, inputs), run, sandbox)
+    found = _find_report(blueprint, read_inputs(input, inputs), env, run, sandbox)
     by_suffix = _BY_SUFFIX.get(output.suffix.lower()) if output else None
     format = format or by_suffix or ("json" if json and not output else "html")
     if json and format != "json" and not output:
@@ -88,11 +90,13 @@ def _render(found: "Report", format: Format) -> str:
     return report_html(found) if format == "html" else report_markdown(found)
 
 
-def _find_report(path: Path, given: dict[str, object], run: str | None, sandbox: bool) -> "Report":
+def _find_report(
+    path: Path, given: dict[str, object], env: str | None, run: str | None, sandbox: bool
+) -> "Report":
     from phasegate.reports import history
     from phasegate.tasks.run.options import Options
 
-    deployed, rehearsed = _load_both_ways(path, given)
+    deployed, rehearsed = _load_both_ways(path, given, env)
     either = deployed or rehearsed
     assert either
     trouble: InputError | None = None
@@ -116,17 +120,20 @@ def _find_report(path: Path, given: dict[str, object], run: str | None, sandbox:
 
 
 def _load_both_ways(
-    path: Path, given: dict[str, object]
+    path: Path, given: dict[str, object], env: str | None
 ) -> tuple["Blueprint | None", "Blueprint | None"]:
     """For a deploy and for a rehearsal. One may lack an input that only the other supplies."""
-    from phasegate.blueprints.language.loader import load
+    from phasegate.blueprints.language.environments import choose_environment
+    from phasegate.blueprints.language.loader import load, read_source
     from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
+    # Otherwise a missing --env would quietly give the rehearsal's environment.
+    choose_environment(read_source(path), env)
     errors = []
 
     def attempt(loader: Callable[..., "Blueprint"]) -> "Blueprint | None":
         try:
-            return loader(path, given, partial=True)
+            return loader(path, given, environment=env, partial=True)
         except InputError as error:
             errors.append(error)
             return None

@@ -10,6 +10,7 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     read_inputs,
@@ -21,6 +22,7 @@ def runs(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     json: AsJson = False,
@@ -37,9 +39,9 @@ def runs(
     from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
     given = read_inputs(input, inputs)
-    deployed, rehearsed = load(blueprint, given, partial=True), None
+    deployed, rehearsed = load(blueprint, given, environment=env, partial=True), None
     with suppress(InputError):  # a fault in the rehearsal's inputs must not hide the deploys
-        rehearsed = load_with_rehearsal_inputs(blueprint, given, partial=True)
+        rehearsed = load_with_rehearsal_inputs(blueprint, given, environment=env, partial=True)
     from phasegate.cli.display import show
     from phasegate.reports.history import real_runs
     from phasegate.reports.text import history_lines

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
-from phasegate.cli.options import Blueprints, InputPairs, InputsFile, read_offers
+from phasegate.cli.options import Blueprints, EnvOrAll, InputPairs, InputsFile, read_offers
 from phasegate.cli.output import say
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 def serve(
     *blueprints: Blueprints,
+    env: EnvOrAll = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     host: str = "127.0.0.1",
@@ -35,7 +36,7 @@ def serve(
     limit
         How many runs may be under way at once, counting those that wait.
     """
-    offers = read_offers(blueprints, input, inputs)
+    offers = read_offers(blueprints, input, inputs, env)
     from phasegate.deployments import runner
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -12,6 +12,7 @@ from phasegate.cli.options import (
     AllowDataLoss,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     read_inputs,
@@ -34,6 +35,7 @@ def simulate(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     from_: Annotated[Path | None, Parameter(name="--from")] = None,
@@ -71,11 +73,11 @@ def simulate(
     from phasegate.simulator.conditions import realistic
 
     given = read_inputs(input, inputs)
-    loaded = load(blueprint, given)
+    loaded = load(blueprint, given, environment=env)
     earlier = None
     if from_ or from_input:
         earlier = _read_earlier(
-            from_ or blueprint, read_pairs(from_input or [], "--from-input"), given
+            from_ or blueprint, read_pairs(from_input or [], "--from-input"), given, loaded
         )
     times, region = realistic(load_scenario(scenario) if scenario else None), default_region()
     forget_aws_settings()
@@ -94,32 +96,34 @@ def simulate(
     return 1 if any(trial.violations for trial in trials) else 0
 
 
-def _read_earlier(path: Path, own: dict[str, object], of_change: dict[str, object]) -> "Blueprint":
+def _read_earlier(
+    path: Path, own: dict[str, object], given: dict[str, object], change: "Blueprint"
+) -> "Blueprint":
     """An input with no --from-input has its default, so that `-i` alone can make the change.
 
     It has the change's value if there is no default, or if it decides which stacks are meant.
     """
-    from phasegate.blueprints.language.loader import declared_inputs, load
+    from phasegate.blueprints.language.inputs import InputValueError, convert
+    from phasegate.blueprints.language.loader import declared_inputs, load, read_source
 
-    def stacks(inputs: dict[str, object]) -> object:
-        return [(one.stack, one.region, one.role_arn) for one in load(path, inputs).steps.values()]
-
-    declared = declared_inputs(path)
-    offered = {name: of_change[name] for name in declared if name in of_change and name not in own}
-    inputs = {
-        name: value for name, value in offered.items() if declared[name].default is None
-    } | own
+    source, declared = read_source(path), declared_inputs(path)
+    # The change may be the one that brings in `environments`.
+    environment = change.environment if source.mapping("environments") else ""
+    preset = source.mapping("environments", environment, "inputs")
+    offered = {name: given[name] for name in declared if name in given and name not in own}
+    required = [name for name in offered if declared[name].default is None and name not in preset]
+    inputs = {name: offered[name] for name in required} | own
     try:
-        usual = stacks(inputs)
+        usual = load(path, inputs, environment=environment or None)
+        deciding = {name for naming in usual.naming.values() for name in naming.used}
+        for name in deciding & offered.keys():
+            with suppress(InputValueError):  # The earlier blueprint may not accept the new value.
+                convert(offered[name], declared[name])
+                inputs[name] = offered[name]
+        return load(path, inputs, environment=environment or None)
     except InputError as error:
         context = Problem("--from", None, "The earlier state cannot be read.", _FROM_INPUTS)
         raise InputError(context, *error.problems) from None
-    for name, value in offered.items():
-        with suppress(InputError):  # The earlier blueprint may not accept the new value.
-            if stacks(inputs | {name: value}) != usual:
-                inputs[name] = value
-                usual = stacks(inputs)
-    return load(path, inputs)
 
 
 def _try_all(proposal: "Proposal", seeds: range) -> "list[Trial]":

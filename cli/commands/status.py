@@ -6,6 +6,7 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     read_blueprint,
@@ -17,12 +18,13 @@ def status(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     json: AsJson = False,
 ) -> int:
     """Show each stack's status and outputs, the lock, and anything left half done."""
-    loaded = read_blueprint(blueprint, input, inputs, partial=True)
+    loaded = read_blueprint(blueprint, input, inputs, env, partial=True)
     from phasegate.cli.display import show
     from phasegate.flows.commands.status import status as run_status
     from phasegate.reports.text import status_lines

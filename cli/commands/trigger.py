@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.cli.options import AsJson, Flag, InputPairs, InputsFile, read_inputs
+from phasegate.cli.options import AsJson, Env, Flag, InputPairs, InputsFile, read_inputs
 from phasegate.cli.output import print_json, say, say_aside
 from phasegate.runtime import chance
 
@@ -16,6 +16,7 @@ def trigger(
     blueprint: str = "blueprint.yaml",
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     flow: Literal["deploy", "rollback", "rehearse"] = "deploy",
@@ -39,16 +40,17 @@ def trigger(
     given = read_inputs(input, inputs)
     if key is not None and not key.strip():
         raise InputError(Problem("--key", None, "It is empty.", "Give a key, or leave it out."))
-    command, name = _target(blueprint, flow)
+    command, name, env = _target(blueprint, flow, env)
     from phasegate.deployments.connection import connected
     from phasegate.deployments.trigger import exit_status, follow, start_run
     from phasegate.flows.hosting import names
 
     key = key or chance.token_hex(8)
     with connected() as api:
-        run = start_run(api, command, name, given, key)
+        run = start_run(api, command, name, given, key, env)
         tell = say_aside if json or wait else say
-        tell(f"{command.capitalize()} of {name}: flow run {run.name} ({run.id}), key {key}")
+        where = f" in {env}" if env else ""
+        tell(f"{command.capitalize()} of {name}{where}: flow run {run.name} ({run.id}), key {key}")
         if wait:
             try:
                 run = follow(api, run.id, say_aside)
@@ -66,14 +68,19 @@ def trigger(
     return exit_status(run)
 
 
-def _target(blueprint: str, flow: str) -> tuple[str, str]:
-    """The command and the blueprint's name."""
+def _target(blueprint: str, flow: str, env: str | None) -> tuple[str, str, str | None]:
+    """The command, the blueprint's name, and the environment if it is known."""
     prefix, _, name = blueprint.partition("/")
     if prefix in ("phasegate-deploy", "phasegate-rollback", "phasegate-rehearse") and name:
-        return prefix.removeprefix("phasegate-"), name
+        return prefix.removeprefix("phasegate-"), name, env
     # No blueprint's name holds a dot or a slash, so a folder of the same name cannot mislead.
     if not any(mark in blueprint for mark in (".", "/", os.sep)):
-        return flow, blueprint
+        return flow, blueprint, env
+    from phasegate.blueprints.language.loader import read_source
+    from phasegate.blueprints.rehearsal.loader import rehearsal_environment
     from phasegate.deployments.offers import read_offer
 
-    return flow, read_offer(Path(blueprint), {}).name
+    if env is None and flow == "rehearse":
+        env = rehearsal_environment(read_source(blueprint))
+    offer = read_offer(Path(blueprint), {}, env)
+    return flow, offer.blueprint_name, offer.environment or None

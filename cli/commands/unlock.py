@@ -7,6 +7,7 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    Env,
     InputPairs,
     InputsFile,
     Yes,
@@ -19,13 +20,14 @@ def unlock(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     /,
     *,
+    env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
     yes: Yes = False,
     json: AsJson = False,
 ) -> int:
     """Take the lock away from its holder. A last resort: a dead run's lock ends by itself."""
-    loaded = read_blueprint(blueprint, input, inputs, partial=True)
+    loaded = read_blueprint(blueprint, input, inputs, env, partial=True)
     from phasegate.cli.prompts import ask
     from phasegate.tasks.run.environment import Environment
     from phasegate.tasks.run.options import Options

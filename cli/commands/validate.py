@@ -6,31 +6,48 @@ from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
+    EnvOrAll,
     InputPairs,
     InputsFile,
-    read_blueprint,
+    read_inputs,
 )
 from phasegate.cli.output import counted, input_flags, print_json
 
 if TYPE_CHECKING:
-    pass
+    from phasegate.blueprints.language.blueprint import Blueprint
 
 
 def validate(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
     *,
+    env: EnvOrAll = None,
     pairs: InputPairs = None,
     inputs_file: InputsFile = None,
     as_json: AsJson = False,
 ) -> int:
     """List every problem in a blueprint and its templates, without calling AWS."""
-    loaded = read_blueprint(blueprint, pairs, inputs_file, partial=True)
-    absent = [name for name in loaded.declared_inputs if name not in loaded.inputs]
+    from phasegate.blueprints.checks.every_environment import load_each
+
+    each = load_each(blueprint, read_inputs(pairs, inputs_file), env)
     if as_json:
-        print_json({"problems": [], "name": loaded.name, "missing_inputs": absent})
+        absent = list(dict.fromkeys(name for one in each for name in _absent_inputs(one)))
+        environments = {
+            one.environment: {"missing_inputs": _absent_inputs(one), "skipped": list(one.skipped)}
+            for one in each
+            if one.environment
+        }
+        document = {"problems": [], "name": each[0].name, "missing_inputs": absent}
+        print_json(document | {"environments": environments})
         return 0
-    steps, stacks = counted(len(loaded.steps), "step"), counted(len(loaded.templates), "stack")
-    print(f"{loaded.source.file} is valid: {steps}, {stacks}.")
-    if absent:
-        print(f"To deploy it, add{input_flags(absent)}. Those values were not checked.")
+    for loaded in each:
+        steps, stacks = counted(len(loaded.steps), "step"), counted(len(loaded.templates), "stack")
+        where = f" in {loaded.environment}" if loaded.environment else ""
+        skipped = f" Skipped: {', '.join(loaded.skipped)}." if loaded.skipped else ""
+        print(f"{loaded.source.file} is valid{where}: {steps}, {stacks}.{skipped}")
+        if absent := _absent_inputs(loaded):
+            print(f"To deploy it, add{input_flags(absent)}. Those values were not checked.")
     return 0
+
+
+def _absent_inputs(blueprint: "Blueprint") -> list[str]:
+    return [name for name in blueprint.declared_inputs if name not in blueprint.inputs]

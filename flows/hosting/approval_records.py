@@ -21,6 +21,7 @@ class Asked(BaseModel):
     flow_run: str
     asked_in: str = ""
     blueprint: str
+    environment: str = ""
     inputs: Json
     step: str
     text: str

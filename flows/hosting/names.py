@@ -3,6 +3,12 @@
 # Labels of a deployment. A run reads them there, since callers can set a flow run's own.
 BLUEPRINT = "phasegate.blueprint"
 FIXED_INPUTS = "phasegate.fixed-inputs"
+# These three are only on the deployments of a blueprint that has `environments`.
+ENVIRONMENT = "phasegate.environment"
+# The names of the inputs that the environment's entry sets.
+ENVIRONMENT_INPUTS = "phasegate.environment-inputs"
+# Whether it is the one that a trigger means if it names no environment.
+IS_DEFAULT = "phasegate.is-default"
 
 # Labels of a flow run.
 LAST_SEEN = "phasegate.last-seen"
@@ -16,6 +22,10 @@ SILENCE_SECONDS = 90
 
 def flow_name(command: str) -> str:
     return f"phasegate-{command}"
+
+
+def in_environment(blueprint: str, environment: str) -> str:
+    return f"{blueprint}-{environment}" if environment else blueprint
 
 
 def deployment_name(command: str, blueprint: str) -> str:

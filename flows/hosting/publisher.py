@@ -13,6 +13,7 @@ from uuid import UUID
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.events import emit_event
 
+from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, this_flow_run
 from phasegate.reports.markdown import plan_markdown, run_markdown
 from phasegate.runtime.threads import new_event, start_thread
@@ -30,8 +31,14 @@ def blueprint_resource(name: str) -> str:
     return f"phasegate.blueprint.{name}"
 
 
-def announce(what: str, blueprint: str, record: RunRecord | None, **details: str) -> None:
-    payload: dict[str, object] = {"blueprint": blueprint, "flow_run": str(this_flow_run())}
+def announce(
+    what: str, blueprint: str, environment: str, record: RunRecord | None, **details: str
+) -> None:
+    payload: dict[str, object] = {
+        "blueprint": blueprint,
+        "environment": environment,
+        "flow_run": str(this_flow_run()),
+    }
     if record:
         payload |= {"run": record.id, "state": record.state, "inputs": record.inputs}
     resource = {
@@ -63,13 +70,14 @@ class Publisher:
         self._progress_id: UUID | None = None
         self._progress = -1
         starting = run.record.model_copy(update={"inputs": dict(run.inputs), "state": "running"})
-        announce("started", run.record.blueprint, starting, command=command)
+        announce("started", run.record.blueprint, run.environment, starting, command=command)
         self._thread = start_thread("artifacts", self._attach_all)
 
     def announce(self, what: str, **details: str) -> None:
         """The event is the top flow run's, even if it comes from a subflow."""
         record = self._run.record
-        self._top_context.copy().run(partial(announce, what, record.blueprint, record, **details))
+        tell = partial(announce, what, record.blueprint, self._run.environment, record, **details)
+        self._top_context.copy().run(tell)
 
     def finish(self, record: RunRecord) -> None:
         for what in closing_events(record, self._command):
@@ -105,7 +113,7 @@ class Publisher:
             self._progress = percent
 
     def _attach(self, what: str, kind: str, data: Any) -> UUID:
-        name = self._run.record.blueprint
+        name = names.in_environment(self._run.record.blueprint, self._run.environment)
         artifact = ArtifactCreate(
             key=re.sub("[^a-z0-9]+", "-", f"{name}-{self._command}-{what}".lower()),
             type=kind,

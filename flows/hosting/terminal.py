@@ -37,6 +37,7 @@ class TerminalHost(Host):
             url = self._embedded.url_when_ready(run.stop)
         endings: list[Ending] = []
         begun = new_event()
+        name = names.in_environment(run.record.blueprint, run.environment)
 
         def engine(host: Host) -> RunRecord:
             begun.set()
@@ -45,7 +46,7 @@ class TerminalHost(Host):
 
         @flow(
             name=names.flow_name(command),
-            flow_run_name=f"{run.record.blueprint}-{run.record.id}",
+            flow_run_name=f"{name}-{run.record.id}",
             persist_result=False,
         )
         def as_flow() -> Any:

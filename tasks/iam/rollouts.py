@@ -23,6 +23,8 @@ _ROLLOUT_READS = [
     "ec2:DescribeTags",
 ]
 _CHANGES = [
+    "autoscaling:CreateOrUpdateTags",
+    "autoscaling:DeleteTags",
     "autoscaling:ResumeProcesses",
     "autoscaling:SetInstanceHealth",
     "autoscaling:SuspendProcesses",

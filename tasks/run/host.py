@@ -47,6 +47,8 @@ class HostedRun:
     events: Events
     stop: Stop
     sandboxed: bool
+    # The chosen entry under `environments`, if there is one.
+    environment: str = ""
 
 
 class Host:

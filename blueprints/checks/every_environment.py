@@ -1,0 +1,48 @@
+"""Loads a blueprint in each of its environments, and says which ones a finding is in."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from phasegate.blueprints.hazards.findings import Finding
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.loader import blueprint_file, environment_names, load
+from phasegate.blueprints.problems import InputError, Problem
+
+Found = TypeVar("Found", Problem, Finding)
+
+
+def load_each(
+    path: Path, inputs: Mapping[str, object], environment: str | None = None
+) -> list[Blueprint]:
+    """In the named environment, or else in all. A required input may be absent."""
+    names = environment_names(path) if environment is None else ()
+    if not names:
+        return [load(path, inputs, environment=environment, partial=True)]
+    blueprints = []
+    problems: dict[str, tuple[Problem, ...]] = dict.fromkeys(names, ())
+    for name in names:
+        try:
+            blueprints.append(load(path, inputs, environment=name, partial=True))
+        except InputError as error:
+            problems[name] = error.problems
+    if found := attributed(problems):
+        own = str(blueprint_file(path))
+        found.sort(key=lambda one: (one.file != own, one.file, one.line or 0))
+        raise InputError(*found)
+    return blueprints
+
+
+def attributed(by_environment: Mapping[str, Iterable[Found]]) -> list[Found]:
+    """Each finding once. One that only some of the environments have names those."""
+    places: dict[Found, dict[str, None]] = {}
+    for name, findings in by_environment.items():
+        for one in findings:
+            places.setdefault(one, {})[name] = None
+    return [
+        one
+        if len(names) == len(by_environment)
+        else replace(one, message=f"In {', '.join(names)}: {one.message}")
+        for one, names in places.items()
+    ]
