@@ -39,7 +39,9 @@ def sub(text):
     return {"Fn::Sub": text}
 
 
-def refused(folder, body, place=HOME, inputs=None, crowded=False, allow=(), **step):
+def refused(
+    folder, body, place=HOME, inputs=None, crowded=False, allow=(), environments=None, **step
+):
     (folder / "t.json").write_text(json.dumps(body))
     step = {"template": "t.json", "parameters": {"Env": "${{ inputs.env }}"}} | step
     step["capabilities"] = ["CAPABILITY_NAMED_IAM"]
@@ -47,6 +49,7 @@ def refused(folder, body, place=HOME, inputs=None, crowded=False, allow=(), **st
         "version": 1,
         "name": "app",
         "inputs": {"env": {"default": "prod"}},
+        "environments": environments,
         "steps": {"a": step},
         "rehearsal": {"inputs": {"env": "drill"}, "allow": list(allow)},
     }
@@ -214,3 +217,16 @@ def test_a_condition_on_a_value_from_ssm_may_hold(tmp_path):
     assert refused(tmp_path, body) == []
     body["Parameters"]["Env"]["Type"] = "AWS::SSM::Parameter::Value<String>"
     assert refused(tmp_path, body) == ["a.It"]
+
+
+@pytest.mark.parametrize(
+    ("environments", "keys"),
+    [
+        ({"live": {}}, []),
+        ({"drill": {}}, ["a.It"]),
+        ({"qa": {"inputs": {"env": "drill"}}}, ["a.It"]),
+    ],
+)
+def test_a_value_that_an_environment_has_sets_no_name_apart(tmp_path, environments, keys):
+    body = template("SQS::Queue", QueueName=sub("orders-${Env}"))
+    assert refused(tmp_path, body, environments=environments) == keys
