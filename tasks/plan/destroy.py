@@ -12,6 +12,7 @@ from phasegate.tasks.plan.removal import (
 from phasegate.tasks.plan.repairs import plan_repairs
 from phasegate.tasks.plan.sharing import Sharing
 from phasegate.tasks.plan.steps import check_only, plan_steps
+from phasegate.tasks.queue_policies.plan import review_policy_deletions
 from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
@@ -27,6 +28,7 @@ def plan_destroy(run: Run) -> Plan:
     keep_what_others_stand_on(steps)
     for step in steps.values():
         ask_for_consent(step)
+    review_policy_deletions(steps)
     return steps.plan
 
 

@@ -68,6 +68,8 @@ class Plan:
     # In a rollback: the kept stacks that get new addresses, and those that others have changed.
     readdressed: set[str] = field(default_factory=set, repr=False)
     overtaken: set[str] = field(default_factory=set, repr=False)
+    # For each queue that is left to a stack outside the run, that stack's name.
+    outside_heirs: dict[str, str] = field(default_factory=dict, repr=False)
     # The steps that are refused because AWS refused a read.
     unread: set[str] = field(default_factory=set, repr=False)
 

@@ -21,6 +21,7 @@ from phasegate.tasks.stacks.facts import Stack, StackEvent
 def keep_what_heirs_wrote(guard: Safeguard) -> None:
     """A pin may write the old document again, over that of a new owner which went first."""
     step, saved = guard.move.step, guard.saved.before_migration
+    guard.keep_what_outsiders_wrote()
     if step.direction is Direction.BACK:
         return
     before_run = originals(step.peers)

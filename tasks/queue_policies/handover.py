@@ -7,7 +7,7 @@ from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.control.waits import tidying_up
 from phasegate.tasks.queue_policies.documents import matches, render, same_policy
 from phasegate.tasks.queue_policies.ownership import Policy, Target, targets_of
-from phasegate.tasks.queue_policies.ownership_index import OwnershipIndex
+from phasegate.tasks.queue_policies.ownership_index import OwnershipIndex, unclaimed
 from phasegate.tasks.queue_policies.recovery import protect_bare_queues
 from phasegate.tasks.queue_policies.saved_policies import SavedPolicies, originals
 from phasegate.tasks.queue_policies.sqs import clear, confirm, enforce, put_back
@@ -75,7 +75,7 @@ def _hand_over_one(
     elif heirs:
         check, text = partial(matches, heirs[0].document), render(heirs[0].document) or ""
     elif may_clear and not (going_back and original is None):
-        clear(step, [queue])
+        clear(step, unclaimed(step, [queue], {queue: original}))
         return
     else:
         step.log.warn(

@@ -53,6 +53,7 @@ def move_for_update(step: StepRun, desired: Desired) -> Move | None:
     if migration.refusal:
         # Without the exports some queues are unknown, which may be all that is wrong.
         raise index.exports_refused or Failure(migration.refusal)
+    _warn_of_outside(index, step)
     if migration.staged or repairs or saved.notes.saved:
         return Move(step, index, migration, repairs)
     return None
@@ -64,7 +65,13 @@ def move_for_deletion(step: StepRun, stack: Stack) -> Move | None:
         return None
     index = OwnershipIndex(step.peers).knowing(step, stack, None)
     migration = plan_removal(index.situation(step))
+    _warn_of_outside(index, step)
     return Move(step, index, migration) if migration.staged else None
+
+
+def _warn_of_outside(index: OwnershipIndex, step: StepRun) -> None:
+    for warning in index.outside_warnings(step):
+        step.warn_unless_planned(warning)
 
 
 def _may_change_policies(step: StepRun, desired: Desired) -> bool:

@@ -1,12 +1,16 @@
 """Who owns which queue across a run's steps, now and once the run is over."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
 from phasegate.blueprints.cfn.types import QUEUE
 from phasegate.blueprints.digraph import reachable
 from phasegate.tasks.control.errors import AwsError
+from phasegate.tasks.queue_policies.documents import matches, same_policy
+from phasegate.tasks.queue_policies.outside_heirs import Ruling, rule_on
 from phasegate.tasks.queue_policies.ownership import (
     Policy,
     Target,
@@ -42,6 +46,8 @@ class OwnershipIndex:
         self._exports: dict[tuple[str, str], dict[str, str]] = {}
         self._live: dict[Target, str | None] = {}
         self.unreadable: dict[Target, AwsError] = {}
+        # By step, what `situation` has decided for each queue that no step of the run wants.
+        self.rulings: dict[str, dict[Target, Ruling]] = defaultdict(dict)
         self.exports_refused: AwsError | None = None
 
     def knowing(
@@ -108,12 +114,45 @@ class OwnershipIndex:
 
     def may_be_secret(self, step: StepRun, queue: Target) -> bool:
         """Whether its live policy may hold a value that this run has never been told."""
-        old = self.deployed(step)
-        owners = [one for one in (old.policies if old else {}).values() if queue in one.targets]
-        owners = owners or self._donors(step, queue)
+        ruling = self.rulings[step.name].get(queue)
+        if ruling and ruling.policy and ruling.policy.secret:
+            return True
+        owners = self._owners(step, queue) or self._donors(step, queue)
         # With no owner left to tell, the next owner's document is the best evidence.
         owners = owners or [one for _, one in self.heirs() if queue in one.targets]
         return any(owner.secret for owner in owners)
+
+    def _owners(self, step: StepRun, queue: Target) -> list[Policy]:
+        old = self.deployed(step)
+        return [one for one in (old.policies if old else {}).values() if queue in one.targets]
+
+    def is_foreign(self, step: StepRun, queue: Target, text: str | None) -> bool:
+        """Whether this is a policy, and not known to be the one that the step's stack wrote."""
+        if not text:
+            return False
+        if owners := self._owners(step, queue):
+            return not any(matches(owner.document, text) for owner in owners)
+        # An unfinished migration has let go of the queue, so only the journal can tell.
+        return not same_policy(SavedPolicies(step).before_run.get(queue) or "", text)
+
+    def _has_foreign_policy(self, step: StepRun, queue: Target) -> bool:
+        # The pin of an interrupted attempt may have written the step's own document over it.
+        saved = SavedPolicies(step).before_migration.get(queue)
+        return any(self.is_foreign(step, queue, one) for one in (self.live(step, queue), saved))
+
+    def _living_on(self, step: StepRun, queues: Queues) -> list[Target]:
+        """Those of the queues that exist, and that no step of the run deletes."""
+        for other in (step, *self.steps.values()):
+            planned = other.planned
+            drops_queue = any(one.type == QUEUE and one.destructive for one in planned.changes)
+            may_delete = planned.action == "delete" or drops_queue
+            if queues and may_delete and other.stack.name and (old := self.deployed(other)):
+                queues -= _doomed(old, self.desired(other))
+        return [
+            queue
+            for queue in sorted(queues)
+            if self.live(step, queue) is not None or queue in self.unreadable
+        ]
 
     def _donors(self, step: StepRun, queue: Target) -> list[Policy]:
         """A queue's owners in other steps. Only one with planned phases can be giving it up."""
@@ -182,13 +221,24 @@ class OwnershipIndex:
         if step.direction is Direction.BACK:
             elsewhere |= remembered
         subscribed, staying = (set(one.of_type(_SUBSCRIPTION) if one else ()) for one in (old, new))
-        return replace(
+        now = replace(
             now,
             wanted_elsewhere=elsewhere - now.claimed,
             attached_later=targets_of(one for heir, one in heirs if self._attaches(heir, step)),
             hidden_heir=bool(self.hiding_places()) or any(self._may_gain(*one) for one in heirs),
             unsubscribes=new is not None and bool(subscribed - staying),
         )
+        at_stake, is_foreign = (
+            self._living_on(step, now.orphaned),
+            partial(self._has_foreign_policy, step),
+        )
+        rulings = self.rulings[step.name] = rule_on(self, step, at_stake, is_foreign)
+        kept = frozenset(queue for queue, ruling in rulings.items() if ruling.keeps_policy)
+        return replace(now, wanted_outside=kept)
+
+    def outside_warnings(self, step: StepRun) -> list[str]:
+        """What the step's last `situation` has found outside the run."""
+        return [one.warning for one in self.rulings[step.name].values() if one.warning]
 
     def _may_gain(self, step: StepRun, policy: Policy) -> bool:
         if not policy.unsure:
@@ -205,12 +255,34 @@ class OwnershipIndex:
         return donor.name in reachable(needs, [heir.name])
 
 
-def _doomed(old: StackPolicies, new: StackPolicies) -> Queues:
-    """The queues that the update certainly deletes."""
-    doomed, staying = set(), new.of_type(QUEUE)
+def unclaimed(
+    step: StepRun, queues: Collection[Target], saved: Mapping[Target, str | None]
+) -> list[Target]:
+    """Those of the queues that phasegate may clear, by a last look at the stacks outside the run.
+
+    `saved` has the policies that the queues are known to have had from the run's own stacks.
+    """
+    index = OwnershipIndex(step.peers)
+
+    def is_foreign(queue: Target) -> bool:
+        live, own = index.live(step, queue), saved.get(queue)
+        return bool(live and own and not same_policy(own, live))
+
+    # A queue that has gone, or has no policy, has nothing to lose.
+    at_stake = [one for one in sorted(queues) if index.live(step, one) or one in index.unreadable]
+    rulings = rule_on(index, step, at_stake, is_foreign)
+    kept = [ruling for ruling in rulings.values() if ruling.keeps_policy]
+    for ruling in kept:
+        step.warn_unless_planned(ruling.warning)
+    return sorted(set(queues) - {ruling.queue for ruling in kept})
+
+
+def _doomed(old: StackPolicies, new: StackPolicies | None) -> Queues:
+    """The queues that the update certainly deletes. With no `new`, the stack is deleted."""
+    doomed, staying = set(), new.of_type(QUEUE) if new else []
     for name in old.of_type(QUEUE):
         address = old.ref(name)
-        if name in staying:
+        if new and name in staying:
             goes = new.ref(name) not in (address, UNKNOWN)
             policy = new.template.resources[name].get("UpdateReplacePolicy")
         else:

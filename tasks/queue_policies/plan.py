@@ -14,7 +14,7 @@ from phasegate.tasks.queue_policies.drift import find_drift, live_statements, wi
 from phasegate.tasks.queue_policies.ownership import Policy, Target, has_policies, hiding_places
 from phasegate.tasks.queue_policies.ownership_index import OwnershipIndex
 from phasegate.tasks.queue_policies.saved_policies import originals
-from phasegate.tasks.queue_policies.stack_policies import StackPolicies
+from phasegate.tasks.queue_policies.stack_policies import StackPolicies, stack_has_queue_policies
 from phasegate.tasks.queue_policies.strategy import (
     Migration,
     Situation,
@@ -79,10 +79,23 @@ def review_policy_rollback(steps: Mapping[str, StepRun]) -> None:
                         index, step, queue, migration, before, after
                     )
                 planned.phases += _phases(now, migration)
+            planned.warnings += index.outside_warnings(step)
             if not deleting:
                 planned.changes = _with_retention(planned.changes, migration)
                 if migration.refusal:
                     planned.warnings.append(migration.refusal)
+
+
+def review_policy_deletions(steps: Mapping[str, StepRun]) -> None:
+    """Add to a destroy's plan which queues outlive it and are left to stacks outside the run."""
+    index = OwnershipIndex(steps)
+    for step in steps.values():
+        with _as_warning(step.planned):
+            if step.planned.action == "delete" and stack_has_queue_policies(
+                step, step.stack.look()
+            ):
+                index.situation(step)
+                step.planned.warnings += index.outside_warnings(step)
 
 
 @contextmanager
@@ -221,15 +234,24 @@ def _before_and_after(
     restored = step.direction is Direction.BACK and originals(step.peers).get(queue)
     unknown = queue in migration.passed_on - migration.cleared and not restored
     unclaimed = "an owner that is not known yet" if unknown else "no owner"
+    ruling = index.rulings[step.name].get(queue)
+    heir = ruling.policy if ruling else None
+    if ruling and heir:
+        unclaimed = f"{heir.name} in the stack {ruling.stack}"
+    elif queue in migration.left:
+        unclaimed = "an owner that is not known"
     yield f"{queue}: {named(old) or 'no owner'} -> {named(new) or unclaimed}"
     if live is None or (len(old) == 1 and matches(old[0][1].document, live)):
         lines = [line for _, policy in old for line in policy.statements]
     else:
-        lines = live_statements(live, secret=any(policy.secret for _, policy in old or new))
+        secret = any(policy.secret for _, policy in old or new) or bool(heir and heir.secret)
+        lines = live_statements(live, secret=secret)
     yield from (f"  before: {line}" for line in lines)
     yield from (f"  after:  {line}" for _, policy in new for line in policy.statements)
     if queue in migration.cleared | migration.dropped:
         yield "  after:  no policy (it is cleared)"
+    elif queue in migration.left:
+        yield "  after:  the same"
     elif restored and not new:
         yield "  after:  the policy that it had before the run"
     elif not new:
@@ -268,6 +290,13 @@ def _warnings(
             f"There is a gap: {queue} has no policy {length[migration.strategy]}. Senders that it "
             "allows are refused, and Deny statements lapse. `handover` leaves no gap."
         )
+    yield from index.outside_warnings(step)
+    for old in (one for one in now.before.values() if one.generated):
+        for queue in sorted(old.targets & migration.left):
+            yield (
+                f"There is a gap: a Transform generates {old.name}, so its removal clears {queue}. "
+                "phasegate puts the policy back as soon as it sees that."
+            )
     chosen = step.spec.queue_policies
     if migration.staged and migration.strategy != chosen and not migration.refusal:
         yield f"`{chosen}` does not fit this change, so `handover` is used."
@@ -313,7 +342,7 @@ def _refusals(
                 f"`ordered` cannot work here: {queue} comes from the step {donors[0]}, and "
                 "DependsOn does not reach there. Use `queue_policies: handover`."
             )
-        if error := index.unreadable.get(queue):
+        if queue not in migration.left and (error := index.unreadable.get(queue)):
             yield f"The policy of {queue} must be saved before it moves. {error}"
 
 

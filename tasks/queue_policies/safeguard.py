@@ -2,13 +2,16 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.control.waits import tidying_up
+from phasegate.tasks.queue_policies.documents import same_policy
 from phasegate.tasks.queue_policies.move import Move
 from phasegate.tasks.queue_policies.ownership import Target
+from phasegate.tasks.queue_policies.ownership_index import unclaimed
 from phasegate.tasks.queue_policies.saved_policies import SavedPolicies, all_saved
-from phasegate.tasks.queue_policies.sqs import clear, put_back
+from phasegate.tasks.queue_policies.sqs import clear, enforce, put_back
 from phasegate.tasks.queue_policies.watch import Watch
 
 
@@ -20,7 +23,12 @@ def save_policies(move: Move) -> "Safeguard":
     index.forget_live()
     for queue in sorted(migration.guarded | move.repairs):
         live = index.live(step, queue)
-        if error := index.unreadable.get(queue):
+        if queue in migration.left:
+            # Nothing is written to it on purpose, so it need not be readable. Its heir may have
+            # written since an interrupted attempt saved it.
+            if index.is_foreign(step, queue, live):
+                saved.notes.saved.pop(queue.address, None)
+        elif error := index.unreadable.get(queue):
             raise Stopped(f"The policy of {queue} cannot be saved, so it was left alone. {error}")
         if live is not None:
             saved.remember(queue, live, may_be_secret=index.may_be_secret(step, queue))
@@ -71,6 +79,7 @@ class Safeguard:
                 yield
             # The watch may have put an old policy back after the last read.
             self._check_none_went_bare("read back")
+            self.keep_what_outsiders_wrote()
         except Failure as error:
             states = self._put_back(only_if_bare=False)
             raise Failure(" ".join([*states, str(error)])) from None
@@ -98,17 +107,31 @@ class Safeguard:
         self._check_none_went_bare(phase)
 
     def _check_none_went_bare(self, phase: str) -> None:
-        if names := ", ".join(map(str, self._watch.surprises)):
+        # A policy that cannot be pinned does clear a queue that is left to an outside heir. The
+        # watch has put that back, and the gap is reported.
+        surprises = [one for one in self._watch.surprises if one not in self._migration.left]
+        if names := ", ".join(map(str, surprises)):
             raise Failure(
                 f"During the phase '{phase}', {names} read as having no policy, which a "
                 "handover should never cause. Look in CloudTrail for who called "
                 "SetQueueAttributes before you deploy again."
             )
 
+    def keep_what_outsiders_wrote(self) -> None:
+        """A pin may write the old document again, and a policy that has no pin clears its queue."""
+        step, index, saved = self._step, self.move.index, self.saved.before_migration
+        index.forget_live()
+        for queue in sorted(self._migration.left):
+            text = saved.get(queue)
+            # If the queue reads as its heir's, that may be a newer document than the saved one.
+            live = index.live(step, queue) or ""
+            if text and (same_policy(text, live) or not index.is_foreign(step, queue, live)):
+                enforce(step, queue, text, partial(same_policy, text))
+
     def clear(self, queues: Collection[Target]) -> None:
         """Clear queues that are meant to end with no policy, and stop protecting them."""
         self._watch.forget(queues)
-        clear(self._step, queues)
+        clear(self._step, unclaimed(self._step, queues, self.saved.before_migration))
         notes = self.saved.notes
         notes.saved = {
             url: text for url, text in notes.saved.items() if self.saved.queue(url) not in queues
@@ -132,7 +155,7 @@ class Safeguard:
 
         def restore(queue: Target) -> str:
             # A queue that is passed on may have its new owner's policy already.
-            cautious = only_if_bare or queue in migration.passed_on
+            cautious = only_if_bare or queue in migration.passed_on or self._is_outsiders(queue)
             exposed = queue in migration.exposed
             return put_back(step, queue, policies[queue], only_if_bare=cautious, exposed=exposed)
 
@@ -140,7 +163,7 @@ class Safeguard:
         fresh = migration.fresh if self._adoption_unfinished and not only_if_bare else frozenset()
         states = {queue: restore(queue) for queue in sorted(policies.keys() - fresh)}
         with suppress(Failure, Stopped):
-            clear(step, fresh)
+            clear(step, unclaimed(step, fresh, {}))
         states |= {queue: restore(queue) for queue in sorted(policies.keys() & fresh)}
         self._watch.look()
         self._report_gaps()
@@ -148,6 +171,15 @@ class Safeguard:
             self.saved.notes.saved = {}
             self.saved.save()
         return [states[queue] for queue in sorted(states)]
+
+    def _is_outsiders(self, queue: Target) -> bool:
+        """Whether a queue that is left to an outside heir has a policy from that heir now."""
+        index = self.move.index
+        index.forget_live()
+        with suppress(Stopped):
+            is_left = queue in self._migration.left
+            return is_left and index.is_foreign(self._step, queue, index.live(self._step, queue))
+        return True
 
     def _report_gaps(self) -> None:
         watch = self._watch

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from phasegate.blueprints.cfn.data import has_dynamic_reference
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import BUCKET, QUEUE, QUEUE_INLINE_POLICY, QUEUE_POLICY, TOPIC
 from phasegate.blueprints.cfn.view import Resolvers, TemplateView
@@ -77,6 +78,10 @@ class StackPolicies(ABC):
     @abstractmethod
     def exists(self, name: str) -> bool | None: ...
 
+    @property
+    def place(self) -> Place:
+        return self.step.place
+
     def imported(self, export: str) -> Any:
         return self.index.exports(self.step).get(export, UNKNOWN)
 
@@ -111,7 +116,7 @@ class StackPolicies(ABC):
 
     def _view(self, parameter: Callable[[str], Any]) -> TemplateView:
         resolvers = Resolvers(self.ref, self._attribute, self.imported)
-        return TemplateView(self.template, self._values(parameter), self.step.place, resolvers)
+        return TemplateView(self.template, self._values(parameter), self.place, resolvers)
 
     @cached_property
     def policies(self) -> dict[str, Policy]:
@@ -150,10 +155,16 @@ class DeployedPolicies(StackPolicies):
     """The policies that a stack has now."""
 
     def __init__(
-        self, index: Neighbours, step: StepRun, stack: Stack, *, still: bool = True
+        self,
+        index: Neighbours,
+        step: StepRun,
+        stack: Stack,
+        *,
+        still: bool = True,
+        template: Template | None = None,
     ) -> None:
         """Unless it is `still`, the stack's own step may change it while it is being read."""
-        super().__init__(index, step, step.stack.template_as_sent(stack))
+        super().__init__(index, step, template or step.stack.template_as_sent(stack))
         self.stack, self._still = stack, still
 
     @cached_property

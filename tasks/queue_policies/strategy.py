@@ -29,6 +29,8 @@ class Situation:
     released: Queues = frozenset()
     # Queues that must have a policy afterwards, and will not get it from this stack.
     wanted_elsewhere: Queues = frozenset()
+    # Queues that keep their policy, since a stack outside the run declares one, or may.
+    wanted_outside: Queues = frozenset()
     # Queues that a later step will attach a policy to, having also chosen detach-attach.
     attached_later: Queues = frozenset()
     # Queues that the update deletes.
@@ -62,6 +64,13 @@ class Situation:
         return old.retained and not old.marked and old.name not in self.after
 
     @property
+    def orphaned(self) -> Queues:
+        """The queues that lose their policy for good, unless a stack outside the run wants them."""
+        going = (old for old in self.before.values() if not self.kept_by_author(old))
+        leaving = self.released.union(*map(self.lost, going))
+        return leaving - self.claimed - self.wanted_elsewhere - self.doomed
+
+    @property
     def claimed(self) -> Queues:
         """The queues that this stack gives a policy afterwards."""
         return targets_of(self.after.values())
@@ -91,6 +100,8 @@ class Migration:
     fresh: Queues = frozenset()
     # Queues that another step takes over, or may.
     passed_on: Queues = frozenset()
+    # Queues that are left, with the policy that they have, to a stack outside the run.
+    left: Queues = frozenset()
     # Queues that end with no owner, and that phasegate must clear.
     cleared: Queues = frozenset()
     # Queues that end with no owner, and that CloudFormation clears in the ordinary way.
@@ -110,7 +121,8 @@ def may_gain(old: Policy | None, new: Policy) -> bool:
 
 def plan_migration(situation: Situation, strategy: Strategy) -> Migration:
     handover = _handover(situation)
-    if not handover.staged:
+    # The other strategies let CloudFormation clear a queue, and an outside heir never writes again.
+    if not handover.staged or handover.left:
         return handover
     if strategy == "detach-attach":
         return _detach_attach(situation, handover)
@@ -145,6 +157,9 @@ def _handover(now: Situation) -> Migration:
         # A rollback would take the added queue off the policy's list again, which clears it.
         if new and takes_over(new):
             return True
+        # A generated policy cannot be pinned. Its queue is given back its policy instead.
+        if lost & now.wanted_outside and not old.generated:
+            return True
         return bool(lost & wanted or (lost and (maybe_heir or now.unsubscribes)))
 
     leaving = [old for old in now.before.values() if must_leave(old)]
@@ -152,18 +167,19 @@ def _handover(now: Situation) -> Migration:
     release = frozenset(old.name for old in leaving)
     adopt = frozenset(name for name, new in now.after.items() if name in release or takes_over(new))
     released = targets_of(old for old in leaving if not now.kept_by_author(old)) | now.released
+    released -= now.wanted_outside
     unclaimed = released - now.claimed - now.doomed
     may_have_unseen_heir = now.hidden_heir or bool(unsure)
     passed_on = unclaimed if may_have_unseen_heir else unclaimed & now.wanted_elsewhere
     adopted = frozenset(q for q in targets_of(now.after[name] for name in adopt) if q.exists)
     # If an earlier migration left its pin on a policy that now goes, CloudFormation clears nothing.
     left_pinned = [old for old in staying if old.marked and old.name not in now.after]
-    cleared = (unclaimed - passed_on) | (targets_of(left_pinned) - now.doomed)
+    cleared = (unclaimed - passed_on) | (targets_of(left_pinned) - now.doomed - now.wanted_outside)
     dropped = frozenset(
         queue
         for old in staying
         if not (now.kept_by_author(old) or old.name in unsure)
-        for queue in now.lost(old) - cleared
+        for queue in now.lost(old) - cleared - now.wanted_outside
     )
     generated = sorted(
         policy.name
@@ -174,10 +190,12 @@ def _handover(now: Situation) -> Migration:
         pin=frozenset(old.name for old in leaving if not old.retained),
         release=release,
         adopt=adopt,
-        guarded=(targets_of(leaving) | released | adopted | cleared) - now.doomed,
+        guarded=(targets_of(leaving) | released | adopted | cleared | now.wanted_outside)
+        - now.doomed,
         released=(released | (adopted - held)) - now.doomed,
         fresh=adopted - held,
         passed_on=passed_on,
+        left=now.wanted_outside,
         cleared=cleared,
         dropped=dropped,
         refusal=_refuse_generated(generated) if generated else "",
