@@ -18,8 +18,8 @@ def release(keeper: LatchKeeper, stamp: Stamp) -> None:
         keeper.wait_for_upstream(stamp)
         if stamp.opens:
             keeper.open(stamp)
-        elif keeper.latches.needs_relaunch(stamp, settled=False):
-            # The resource launches nothing now, but upstream has turned out to change its values.
+        elif keeper.latches.may_need_relaunch(stamp):
+            # The resource launches nothing now, but its values have changed, or may yet.
             boot.publish(lambda now: replace(now, changing_again=now.changing_again | this))
         boot.publish(lambda now: replace(now, waiting=now.waiting - this))
     except Exception as error:

@@ -86,7 +86,7 @@ class LatchKeeper:
             step.log.own_stop.check()
             # This is read first, so that what became ready before the halt still counts.
             is_halted = step.halt.requested
-            points[:] = [point for point in points if not is_ready(step, point)]
+            points[:] = [point for point in points if not is_ready(step, point, name)]
             self.latches.refresh(stamp, settled=False)
             if points:
                 # Looking at a whole step costs no call to AWS, so that is done often.

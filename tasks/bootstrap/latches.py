@@ -68,8 +68,19 @@ class Latches:
 
     def needs_relaunch(self, stamp: Stamp, *, settled: bool) -> bool:
         """Whether a resource holds outdated values, and is of a kind that is then launched anew."""
-        is_renewable = stamp.is_group or is_replaceable(self._template, stamp.name)
-        return is_renewable and bool(self.outdated(stamp, settled=settled))
+        return self._is_renewable(stamp) and bool(self.outdated(stamp, settled=settled))
+
+    def may_need_relaunch(self, stamp: Stamp) -> bool:
+        """The same, while the stack changes. Values from its own resources show only afterwards."""
+        if self.needs_relaunch(stamp, settled=False):
+            return True
+        if not (stamp.unknown and self._is_renewable(stamp)):
+            return False
+        variables = self._variables(stamp, settled=False)
+        return any(variables.get(key) is None for key in stamp.unknown)
+
+    def _is_renewable(self, stamp: Stamp) -> bool:
+        return stamp.is_group or is_replaceable(self._template, stamp.name)
 
     def _variables(self, stamp: Stamp, *, settled: bool) -> Variables:
         inside = None

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from phasegate.blueprints.language.graph import Point, configure_waits
 from phasegate.blueprints.language.roll_owner import RollOwner
+from phasegate.tasks.bootstrap.deadlocks import StepWaits, would_deadlock
 from phasegate.tasks.bootstrap.instance_reports import is_rolled_out
 from phasegate.tasks.rollouts.group_specs import group_specs
 from phasegate.tasks.run.bulletins import BootProgress
@@ -30,7 +31,7 @@ class Awaited:
     # What its step has published.
     progress: BootProgress
     is_in_waiters_stack: bool = False
-    # Whether its step, in turn, waits for something in the waiter's step.
+    # Whether its step's change cannot end until the waiter has configured.
     waits_for_waiter: bool = False
     # Whether the run has created its stack, so that there is nothing to roll.
     is_new: bool = False
@@ -50,9 +51,9 @@ def judge(awaited: Awaited) -> Readiness:
     if name in progress.waiting:
         return Readiness.WAITING
     # A resource that will be changed again is waited for, unless that would be a deadlock: the
-    # change under way may not be able to end until this waiter has signalled.
-    may_deadlock = awaited.is_in_waiters_stack or awaited.waits_for_waiter
-    if name in progress.changing_again and not may_deadlock:
+    # change under way cannot end until this waiter has signalled.
+    is_deadlock = awaited.is_in_waiters_stack or awaited.waits_for_waiter
+    if name in progress.changing_again and not is_deadlock:
         return Readiness.WAITING
     if progress.finished:
         return Readiness.READY
@@ -75,16 +76,23 @@ def judge(awaited: Awaited) -> Readiness:
     return Readiness.WAITING
 
 
-def is_ready(waiter: StepRun, point: Point) -> bool:
+def is_ready(waiter: StepRun, point: Point, resource: str = "") -> bool:
+    """`resource` is the one of `waiter` that waits. With none, the whole step waits to launch."""
     source, name = waiter.peers[point.step], point.resource
     if not name:
         return source.is_ready
     note = BOOT_NOTES.read(source.record).get(name)
+    progress = source.boot.now
+    gives_way = (
+        name in progress.changing_again
+        and source is not waiter
+        and would_deadlock(_waits(waiter), Point(waiter.name, "configure", resource), source.name)
+    )
     awaited = Awaited(
         name,
-        source.boot.now,
+        progress,
         is_in_waiters_stack=source is waiter,
-        waits_for_waiter=not source.blueprint.waits.can_delay(source.name),
+        waits_for_waiter=gives_way,
         is_new=source.record.created,
         noted_generation=note.generation if note else "",
     )
@@ -93,8 +101,40 @@ def is_ready(waiter: StepRun, point: Point) -> bool:
         # Its stack may not finish before the waiter has, so only its events can end this wait.
         source.stack.observers.check_events_arrive()
     if answer is Readiness.ASK_INSTANCES:
-        return is_rolled_out(source, awaited.progress.stamps[name], is_applied=awaited.is_applied)
-    return answer is Readiness.READY
+        ready = is_rolled_out(source, progress.stamps[name], is_applied=awaited.is_applied)
+    else:
+        ready = answer is Readiness.READY
+    if ready and gives_way and resource in waiter.boot.now.latched:
+        waiter.log.warn(
+            f"{resource} configures now, although {describe([point])} may be launched anew "
+            f"afterwards: that cannot begin until {resource} has configured. If the order "
+            "matters, deploy the two changes one at a time."
+        )
+    return ready
+
+
+def _waits(waiter: StepRun) -> dict[str, StepWaits]:
+    """What each step of the blueprint that is not ready waits for at this moment."""
+    blueprint, found = waiter.blueprint, {}
+    for name, step in waiter.peers.items():
+        if step.is_ready or name not in blueprint.steps:
+            continue
+        progress, template = step.boot.now, blueprint.templates.get(name)
+        found[name] = StepWaits(
+            progress,
+            frozenset(blueprint.needs(name)),
+            awaits={one: awaited_points(step, one) for one in step.spec.bootstrap},
+            dependencies={one: template.dependencies(one) for one in template.resources}
+            if template
+            else {},
+            rolled_afterwards=frozenset(
+                group
+                for group, owner in progress.roll_owners.items()
+                if (owner.who == "phasegate" or owner.policy == "refresh")
+                and not step.record.created
+            ),
+        )
+    return found
 
 
 def publish_roll_owners(step: StepRun, desired: Desired) -> None:
