@@ -9,6 +9,7 @@ from typing import Any
 
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.language.model import Input
+from phasegate.blueprints.patterns import MATCH_SECONDS, TooSlowError, first_mismatch
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.blueprints.syntax.documents import parse
 from phasegate.blueprints.syntax.files import read_text
@@ -29,7 +30,7 @@ class InputValueError(ValueError):
 def convert(value: object, declared: Input) -> Any:
     """The value in its declared type, from text or from JSON."""
     if declared.type != "list":
-        return _checked(_typed(_scalar(value), declared.type), declared)
+        return _checked([_typed(_scalar(value), declared.type)], declared)[0]
     if isinstance(value, str) and value.lstrip().startswith("["):
         try:
             value = json.loads(value, parse_float=str, parse_int=str)
@@ -38,7 +39,7 @@ def convert(value: object, declared: Input) -> Any:
     if not isinstance(value, list | tuple):
         text = _scalar(value)
         value = [item.strip() for item in text.split(",")] if text.strip() else []
-    return [_checked(_scalar(item), declared) for item in value]
+    return _checked([_scalar(item) for item in value], declared)
 
 
 def check_choices(declared: Input) -> None:
@@ -72,18 +73,33 @@ def _typed(text: str, kind: str) -> Any:
         return int(word.partition(".")[0])
     if kind == "integer":
         raise InputValueError(f"cannot be {text!r}", "Write a whole number, like 3.")
-    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", word) or math.isinf(float(word)):
+    if not re.fullmatch(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", word) or math.isinf(float(word)):
         raise InputValueError(f"cannot be {text!r}", "Write a number, like 2.5.")
     return float(word)
 
 
-def _checked(value: Any, declared: Input) -> Any:
-    text = as_text(value)
-    if declared.pattern is not None and not re.fullmatch(declared.pattern, text):
-        raise InputValueError(f"cannot be {text!r}", f"All of it must match {declared.pattern}.")
-    if declared.choices and value not in [_typed(one, declared.type) for one in declared.choices]:
-        raise InputValueError(f"cannot be {text!r}", suggest(text, declared.choices))
-    return value
+def _checked(values: list[Any], declared: Input) -> list[Any]:
+    if declared.pattern is not None:
+        _check_pattern(values, declared.pattern)
+    if declared.choices:
+        allowed = {_typed(one, declared.type) for one in declared.choices}
+        for value in values:
+            if value not in allowed:
+                text = as_text(value)
+                raise InputValueError(f"cannot be {text!r}", suggest(text, declared.choices))
+    return values
+
+
+def _check_pattern(values: list[Any], pattern: str) -> None:
+    try:
+        text = first_mismatch(pattern, [as_text(value) for value in values])
+    except TooSlowError:
+        raise InputValueError(
+            f"takes more than {MATCH_SECONDS:g} s to match against {pattern}",
+            "Check the value. If it is right, rewrite the pattern with no repeat inside a repeat.",
+        ) from None
+    if text is not None:
+        raise InputValueError(f"cannot be {text!r}", f"All of it must match {pattern}.")
 
 
 def read_pairs(pairs: Iterable[str], flag: str = "--input") -> dict[str, object]:

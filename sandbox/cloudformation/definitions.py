@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from phasegate.blueprints.cfn.intrinsics import IntrinsicError, expand_for_each
 from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.patterns import TooSlowError, first_mismatch
 from phasegate.blueprints.problems import InputError
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, as_text
@@ -253,6 +254,8 @@ def _broken_constraint(declaration: Json, value: str) -> str | None:
         return "contain at most 4096 bytes"
     listed = kind == "CommaDelimitedList" or kind.startswith("List<")
     items = [part.strip() for part in value.split(",")] if listed else [value]
+    if not _all_match(declaration.get("AllowedPattern"), items):
+        return f"match pattern {declaration['AllowedPattern']}"
     for item in items:
         allowed = declaration.get("AllowedValues", [item])
         # YAML reads an unquoted Yes in the template as a boolean.
@@ -260,10 +263,8 @@ def _broken_constraint(declaration: Json, value: str) -> str | None:
         is_allowed_boolean = spelling in ("true", "false") and spelling in allowed
         if item not in allowed and not is_allowed_boolean:
             return "be one of AllowedValues"
-        if not _matches(declaration.get("AllowedPattern"), item):
-            return f"match pattern {declaration['AllowedPattern']}"
         if kind in ("Number", "List<Number>"):
-            if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", item):
+            if not re.fullmatch(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", item):
                 return "be a number."
             if float(item) < float(declaration.get("MinValue", "-inf")):
                 return f"be a number not less than {declaration['MinValue']}"
@@ -276,11 +277,13 @@ def _broken_constraint(declaration: Json, value: str) -> str | None:
     return None
 
 
-def _matches(pattern: str | None, value: str) -> bool:
+def _all_match(pattern: str | None, items: list[str]) -> bool:
     try:
-        return pattern is None or bool(re.fullmatch(pattern, value))
+        return pattern is None or first_mismatch(pattern, items) is None
     except re.error:
         return True  # Patterns are Java's, and Python cannot read them all.
+    except TooSlowError:
+        return False  # A match that takes so long is all but sure to fail.
 
 
 def _from_ssm(region: Region, name: str) -> str:
