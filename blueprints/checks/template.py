@@ -14,6 +14,7 @@ from phasegate.blueprints.durations import parse_duration, spoken
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.language.values import Late, Secret
+from phasegate.blueprints.patterns import TooSlowError, first_mismatch
 from phasegate.blueprints.problems import Problem, suggest
 
 _LARGEST_TEMPLATE = 1024 * 1024
@@ -69,7 +70,11 @@ def broken_constraint(value: str, declaration: Mapping[str, Any]) -> str:
         return ""
     is_list = kind == "CommaDelimitedList" or kind.startswith("List<")
     items = [item.strip() for item in value.split(",")] if is_list else [value]
-    return next(filter(None, (_broken(item, kind, declaration) for item in items)), "")
+    remedy = next(filter(None, (_broken(item, kind, declaration) for item in items)), "")
+    pattern = declaration.get("AllowedPattern")
+    if not remedy and isinstance(pattern, str) and _breaks_pattern(pattern, items):
+        return f"All of it must match {pattern}."
+    return remedy
 
 
 def _number(value: object) -> float | None:
@@ -92,10 +97,6 @@ def _broken(value: str, kind: str, declaration: Mapping[str, Any]) -> str:
         matches = number in retyped or meant.get(value.lower()) in retyped
         if value not in choices and not matches:
             return suggest(value, choices)
-    if isinstance(pattern := declaration.get("AllowedPattern"), str) and _breaks_pattern(
-        pattern, value
-    ):
-        return f"All of it must match {pattern}."
     if kind == "String":
         return _broken_bounds(len(value), declaration, "Length", " characters long")
     if "Number" in kind and number is not None:
@@ -112,13 +113,15 @@ def _broken_bounds(found: float, declaration: Mapping[str, Any], measure: str, u
     return ""
 
 
-def _breaks_pattern(pattern: str, value: str) -> bool:
-    """Whether the value is sure not to match an AllowedPattern.
+def _breaks_pattern(pattern: str, items: list[str]) -> bool:
+    """Whether one of the items is sure not to match an AllowedPattern.
 
-    The pattern is in Java's syntax. Where Python may read it differently, AWS is left to judge.
+    The pattern is in Java's syntax. Where Python may read it differently, or takes too long, AWS
+    is left to judge.
     """
-    with suppress(re.error, Warning, OverflowError), warnings.catch_warnings(action="error"):
-        return "&&" not in pattern and not re.fullmatch(pattern, value)
+    undecided = (re.error, Warning, OverflowError, RecursionError, TooSlowError)
+    with suppress(*undecided), warnings.catch_warnings(action="error"):
+        return "&&" not in pattern and first_mismatch(pattern, items) is not None
     return False
 
 
