@@ -1,7 +1,6 @@
 """A blueprint as it is offered to callers in one environment, before they have supplied inputs."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,6 +23,7 @@ from phasegate.blueprints.language.loader import (
 from phasegate.blueprints.language.model import Input
 from phasegate.blueprints.language.scope import Scope
 from phasegate.blueprints.language.source import BlueprintSource
+from phasegate.blueprints.patterns import is_linear
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs, rehearsal_environment
 from phasegate.blueprints.rehearsal.model import Schedule
@@ -289,10 +289,9 @@ def _input_schema(name: str, declared: Input) -> dict[str, Any]:
         return schema | {"anyOf": [typed, {"type": "string"}]}
     if declared.choices:
         schema["enum"] = declared.choices
-    if declared.pattern is not None:
-        # A pattern with a flag such as (?i) cannot stand inside a group. The run still checks it.
-        with suppress(re.error):
-            schema["pattern"] = re.compile(f"^(?:{declared.pattern})$").pattern
+    # Prefect's server matches with no time limit. The run checks every pattern, with one.
+    if declared.pattern is not None and is_linear(declared.pattern):
+        schema["pattern"] = f"^(?:{declared.pattern})$"
     return schema | {"type": "string"}
 
 
