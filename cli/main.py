@@ -1,7 +1,6 @@
 """The `phasegate` command: finds the subcommand, and turns errors into exit statuses."""
 
 import gc
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,8 +9,10 @@ from cyclopts import App, CycloptsError, Group
 
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.suggested_commands import environment_in, naming_environment
+from phasegate.cli import streams
 from phasegate.cli.output import print_json
-from phasegate.tasks.control.errors import Failure, Locked, Stopped
+from phasegate.runtime.memory import fit_threads_to_limit
+from phasegate.tasks.control.errors import OUT_OF_MEMORY, Failure, Locked, Stopped
 
 # The commands, as --help groups and describes them. Each one's module is imported when it is used.
 COMMANDS = {
@@ -93,10 +94,8 @@ def run(arguments: Sequence[str]) -> int:
         return _report(1, error, arguments)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except MemoryError:
+        return _report(1, Stopped(OUT_OF_MEMORY), arguments)
 
 
 def _report(status: int, error: Exception, arguments: Sequence[str], **more: object) -> int:
@@ -110,6 +109,10 @@ def _report(status: int, error: Exception, arguments: Sequence[str], **more: obj
 def main() -> None:
     # Garbage collection would take two fifths of Prefect's import time, and free nothing.
     gc.set_threshold(200_000)
+    streams.guard()
+    fit_threads_to_limit()
     status = run(sys.argv[1:])
+    if streams.has_lost(sys.stdout):
+        status = status or 4  # Not 1, which a script would take for a failed deployment.
     gc.freeze()  # This skips the last collection, as Python exits.
     sys.exit(status)

@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 from phasegate.tasks.control.waits import Stop
@@ -17,7 +17,8 @@ def stopping_on_signals() -> Iterator[Stop]:
         if stop.requested and number == signal.SIGINT:
             # This is safe, because every change is in the journal before it is made.
             os._exit(130)
-        os.write(2, b"\nStopping. Ctrl-C again ends it at once.\n")
+        with suppress(OSError):  # The run stops even if nobody can be told.
+            os.write(2, b"\nStopping. Ctrl-C again ends it at once.\n")
         stop.cancel(f"The run was stopped by {signal.Signals(number).name}.")
 
     earlier = {

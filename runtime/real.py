@@ -29,7 +29,10 @@ class RealRuntime:
 
     def start_thread(self, name: str, work: Callable[[], object]) -> threading.Thread:
         thread = threading.Thread(target=copy_context().run, args=(work,), name=name, daemon=True)
-        thread.start()
+        try:
+            thread.start()
+        except RuntimeError as error:  # The system has no room for another thread.
+            raise MemoryError(str(error)) from None
         return thread
 
     def new_event(self) -> threading.Event:

@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 def start_thread(name: str, work: Callable[[], object]) -> Thread:
-    """The thread gets this one's context variables, which tell Prefect its flow run."""
+    """The thread gets this one's context variables, which tell Prefect its flow run.
+
+    Raises MemoryError if the system has no room for it.
+    """
     return CURRENT.get().start_thread(name, work)
 
 

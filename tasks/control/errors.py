@@ -11,6 +11,11 @@ _DENIALS = (
     "SignatureDoesNotMatch",
     "InvalidSignature",
 )
+# What to say of a MemoryError, which a thread that cannot start raises too.
+OUT_OF_MEMORY = (
+    "phasegate ran out of memory or threads. Raise the limits (`ulimit -v`, `ulimit -u`, or the "
+    "container's), or have fewer steps run at once."
+)
 
 
 class Failure(Exception):

@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_event, start_thread
-from phasegate.tasks.control.errors import Stopped
+from phasegate.tasks.control.errors import OUT_OF_MEMORY, Stopped
 from phasegate.tasks.control.waits import Stop
 
 Graph = Mapping[str, Collection[str]]
@@ -30,9 +30,16 @@ def run_graph(
     errors: dict[str, BaseException] = {}
     abandon_at: float | None = None
 
+    def out_of_memory() -> Stopped:
+        # The whole run stops, since a step that has started may be waiting for this one.
+        stop.request(OUT_OF_MEMORY)
+        return Stopped(stop.reason)
+
     def attempt(name: str) -> None:
         try:
             work(name)
+        except MemoryError:
+            results.append((name, out_of_memory()))
         except BaseException as error:
             results.append((name, error))
         else:
@@ -44,8 +51,11 @@ def run_graph(
             if stop.requested:
                 errors[name] = Stopped(stop.reason)
             elif may_start():
-                running.add(name)
-                start_thread(name, partial(attempt, name))
+                try:
+                    start_thread(name, partial(attempt, name))
+                    running.add(name)
+                except MemoryError:
+                    errors[name] = out_of_memory()
         if not running:
             return errors
         if stop.requested:
