@@ -4,7 +4,7 @@ import os
 import traceback
 
 from phasegate.blueprints.problems import InputError
-from phasegate.tasks.control.errors import Failure, Halted, Stopped
+from phasegate.tasks.control.errors import OUT_OF_MEMORY, Failure, Halted, Stopped
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.state.records import RunState, StepState
 
@@ -23,6 +23,8 @@ def state_after(error: BaseException) -> StepState:
 def describe(error: BaseException) -> str:
     if isinstance(error, Failure | InputError | Halted | Stopped):
         return str(error)
+    if isinstance(error, MemoryError):
+        return OUT_OF_MEMORY
     if os.environ.get("PHASEGATE_DEBUG"):
         return "".join(traceback.format_exception(error))
     return f"phasegate itself went wrong ({error!r}). Set PHASEGATE_DEBUG=1 to see where."
