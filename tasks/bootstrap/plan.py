@@ -17,6 +17,7 @@ from phasegate.tasks.bootstrap.generations import (
 )
 from phasegate.tasks.bootstrap.latch_store import LatchStore
 from phasegate.tasks.bootstrap.readiness import awaited_points, describe, publish_roll_owners
+from phasegate.tasks.bootstrap.secrets import review_secrets
 from phasegate.tasks.bootstrap.situation import choose_generations
 from phasegate.tasks.bootstrap.variables import wanted_variables
 from phasegate.tasks.control.errors import AwsError, Failure
@@ -56,6 +57,7 @@ def review_boot(step: StepRun, desired: Desired) -> None:
             _review_stamps(step, planned, boot.stamps)
         except (Failure, AwsError) as error:
             planned.refusals.append(str(error))
+    review_secrets(step)
     if planned.action == "unchanged":
         return
     planned.notes += advice.serial_boots(step.blueprint, step.name)

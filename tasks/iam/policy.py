@@ -16,6 +16,7 @@ from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.blueprints.rehearsal.copy import ANY_COPY, make_copy
+from phasegate.tasks.bootstrap.secrets import secrets_to_review
 from phasegate.tasks.iam import bootstrap, queue_policies, rollouts
 from phasegate.tasks.stacks.uploads import INLINE_LIMIT, default_bucket
 
@@ -234,6 +235,11 @@ def _step_notes(blueprint: Blueprint, name: str) -> Iterator[str]:
         yield f"Step {name}: its service_role is known only later, so narrow iam:PassRole by hand."
     if _stored_secrets(step):
         yield "A secret under a KMS key of your own also needs kms:Decrypt on that key."
+    if secrets_to_review(step):
+        yield (
+            f"Step {name}: only its instances need to read the secrets in 'env', so this policy "
+            "leaves them out. A plan tries to read them to check their form, and goes on if denied."
+        )
 
 
 def _merged(statements: Iterable[Statement]) -> list[Statement]:
