@@ -138,7 +138,7 @@ class Evaluator:
             case "Fn::Split", [str(separator), str() | int() | float() as text] if separator:
                 return as_text(text).split(separator)
             case "Fn::Base64", str() | int() | float():
-                return base64.b64encode(as_text(argument).encode()).decode()
+                return _join(function, "", [base64.b64encode(as_text(argument).encode()).decode()])
             case "Fn::Equals", [left, right]:
                 return _comparable(left) == _comparable(right)
             case "Fn::GetAZs", str() | None:

@@ -1,7 +1,6 @@
 """A CloudFormation template, as CloudFormation would read it."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from phasegate.blueprints.cfn.data import has_dynamic_reference, is_true
+from phasegate.blueprints.cfn.repetition import SUB_VARIABLE as SUB_VARIABLE
+from phasegate.blueprints.cfn.repetition import check_repetition
 from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.syntax.documents import Document, parse, to_data
@@ -16,7 +17,6 @@ from phasegate.blueprints.syntax.files import read_text
 from phasegate.blueprints.syntax.scalars import json_scalar, yaml_scalar
 from phasegate.blueprints.syntax.writer import to_json, to_yaml
 
-SUB_VARIABLE = re.compile(r"\$\{([^{}]*)\}")
 FOR_EACH = "Fn::ForEach::"
 _SECTIONS = ("Parameters", "Resources", "Outputs", "Conditions", "Mappings")
 
@@ -137,6 +137,7 @@ def template_of(document: Document, text: str) -> Template:
         if not isinstance(data.get(section) or {}, dict):
             message, remedy = f"{section} is not a mapping.", "Write each entry as `Name: ...`."
             raise InputError(Problem(document.file, document.line(section), message, remedy))
+    check_repetition(data, document)
     return Template(document.file, text, data, document, document.has_aliases)
 
 
