@@ -1,8 +1,14 @@
 """What is wrong with a user's file, and what they can do about it."""
 
+from bisect import bisect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+
+MOST_PROBLEMS = 100
+# Comparing names is slow, so a typo is compared with only so many, and only if they are short.
+_MOST_COMPARED = 500
+_LONGEST_COMPARED = 255
 
 
 @dataclass(frozen=True)
@@ -31,11 +37,42 @@ class InputError(Exception):
         return "\n".join(str(problem) for problem in self.problems)
 
 
+class Problems(list[Problem]):
+    """Problems, each only once. Adding more than MOST_PROBLEMS raises them as an InputError.
+
+    A remedy takes time to work out, so finding every problem of a huge file could take minutes.
+    """
+
+    def __init__(self, problems: Iterable[Problem] = ()) -> None:
+        super().__init__()
+        self.extend(problems)
+
+    def append(self, problem: Problem) -> None:
+        if problem in self:
+            return
+        if len(self) == MOST_PROBLEMS:
+            message = f"There are more than {MOST_PROBLEMS} problems, so the check ends here."
+            raise InputError(*self, Problem(problem.file, None, message, "Mend these first."))
+        super().append(problem)
+
+    def extend(self, problems: Iterable[Problem]) -> None:
+        for problem in problems:
+            self.append(problem)
+
+    def __iadd__(self, problems: Iterable[Problem]) -> "Problems":  # type: ignore[override,misc]
+        self.extend(problems)
+        return self
+
+
 def suggest(found: str, known: Iterable[str]) -> str:
     """A remedy for a name that is not among the known ones."""
     names = sorted(known)
     by_lower_case = {name.lower(): name for name in names}
-    if close := get_close_matches(found.lower(), by_lower_case, n=1):
+    short = sorted(name for name in by_lower_case if len(name) <= _LONGEST_COMPARED)
+    if len(short) > _MOST_COMPARED:  # Keep its neighbours in the alphabet.
+        first = max(0, bisect(short, found.lower()) - _MOST_COMPARED // 2)
+        short = short[first : first + _MOST_COMPARED]
+    if close := get_close_matches(found.lower(), short, n=1):
         return f"Did you mean '{by_lower_case[close[0]]}'?"
     if not names:
         return "There are none to choose from."

@@ -78,7 +78,8 @@ def _set_aside(
         if error["type"] == "missing":
             misspelt = any(
                 other["type"] == "extra_forbidden"
-                and (*other["loc"][:-1], _intended_key(other)) == error["loc"]
+                and other["loc"][:-1] == error["loc"][:-1]
+                and _intended_key(other) == last
                 for other in errors
             )
             is_unreported = not misspelt and not source.is_faulty(*keys, last)
@@ -158,7 +159,8 @@ def _intended_key(error: ErrorDetails) -> str | None:
     found, known = str(error["loc"][-1]), _known_keys(error["loc"][:-1])
     if (usual := _OTHER_NAMES.get(found.lower().replace("-", "_"))) in known:
         return usual
-    return next((key for key in known if f"'{key}'" in suggest(found, known)), None)
+    advice = suggest(found, known)
+    return next((key for key in known if f"'{key}'" in advice), None)
 
 
 def _name(keys: Keys) -> str:

@@ -20,6 +20,8 @@ class BlueprintSource:
     document: Document
     set_aside: set[Keys] = field(default_factory=set)
     late: dict[Keys, Late] = field(default_factory=dict)
+    _indexed: int = field(default=0, repr=False)
+    _around_faults: set[Keys] = field(default_factory=set, repr=False)
 
     def problem(self, keys: Keys, message: str, remedy: str = "") -> Problem:
         return Problem(self.file, self.document.line(*keys), message, remedy)
@@ -40,7 +42,11 @@ class BlueprintSource:
 
     def is_faulty(self, *keys: str | int) -> bool:
         """Whether this part, or one around or inside it, has been reported already."""
-        return any(keys[: len(other)] == other[: len(keys)] for other in self.set_aside)
+        if self._indexed != len(self.set_aside):  # It only ever grows.
+            self._indexed = len(self.set_aside)
+            self._around_faults = {one[:end] for one in self.set_aside for end in range(len(one))}
+        is_within = any(keys[:end] in self.set_aside for end in range(len(keys) + 1))
+        return is_within or keys in self._around_faults
 
     def sound_part(self, value: Any, keys: Keys = ()) -> Any:
         """A copy of the data without what was set aside."""
