@@ -24,7 +24,7 @@ from phasegate.blueprints.language.model import Input
 from phasegate.blueprints.language.scope import Scope
 from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.patterns import is_linear
-from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.problems import InputError, Problem, Problems, suggest
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs, rehearsal_environment
 from phasegate.blueprints.rehearsal.model import Schedule
 from phasegate.deployments.input_safety import exposures, smuggled_references
@@ -208,7 +208,7 @@ def read_offers(
     Each is offered in the named environment, or else in all of its own.
     """
     offers: list[Offer] = []
-    problems: list[Problem] = []
+    problems = Problems()
     for path in paths:
         names = environment_names(path) if environment is None else ()
         own = [read_offer(path, fixed, name) for name in names or [environment]]

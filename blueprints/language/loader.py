@@ -24,7 +24,7 @@ from phasegate.blueprints.language.naming import default_stack, find_naming
 from phasegate.blueprints.language.renderer import InputNeededError, render_template
 from phasegate.blueprints.language.scope import Scope
 from phasegate.blueprints.language.source import BlueprintSource
-from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.problems import InputError, Problem, Problems
 from phasegate.blueprints.syntax.documents import Keys, parse
 from phasegate.blueprints.syntax.files import read_text
 
@@ -44,7 +44,8 @@ def load(
     path = blueprint_file(path)
     loader = _Loader(read_source(path), environment)
     blueprint = loader.assemble(path, inputs or {}, partial)
-    problems = list(dict.fromkeys([*loader.problems, *find_problems(blueprint)]))
+    problems = loader.problems
+    problems += find_problems(blueprint)
     if problems:
         problems.sort(key=lambda one: (one.file != str(path), one.file, one.line or 0))
         raise InputError(*problems)
@@ -58,7 +59,7 @@ def blueprint_file(path: Path | str) -> Path:
 
 def declared_inputs(path: Path | str) -> dict[str, Input]:
     """What is wrong with them is left for `load` to report."""
-    return _declared_inputs(read_source(path), [])
+    return _declared_inputs(read_source(path), Problems())
 
 
 def environment_names(path: Path | str) -> tuple[str, ...]:
@@ -92,7 +93,7 @@ def read_source(path: Path | str) -> BlueprintSource:
 class _Loader:
     def __init__(self, source: BlueprintSource, environment: str | None) -> None:
         self.source = source
-        self.problems = list(source.document.duplicates)
+        self.problems = Problems(source.document.duplicates)
         self.scope = Scope(source, choose_environment(source, environment), self.problems)
 
     def report(self, keys: Keys, message: str, remedy: str) -> None:
