@@ -106,12 +106,13 @@ def _resource_exists(
     if not (template := blueprint.templates.get(step)):
         return
     fitting = _of_type(template, *types)
+    if logical_id in fitting or (template.has_macros and logical_id not in template.resources):
+        return
     remedy = suggest(logical_id, fitting)
     if logical_id not in template.resources:
-        if not template.has_macros:
-            message = f"Step '{step}' has no resource '{logical_id}' in {template.file}."
-            yield blueprint.problem(*keys, message=message, remedy=remedy)
-    elif logical_id not in fitting:
+        message = f"Step '{step}' has no resource '{logical_id}' in {template.file}."
+        yield blueprint.problem(*keys, message=message, remedy=remedy)
+    else:
         found = template.resources[logical_id].get("Type")
         message = f"'{logical_id}' is of type {found}, not {' or '.join(types)}."
         yield blueprint.problem(*keys, message=message, remedy=remedy)
