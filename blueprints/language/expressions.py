@@ -13,7 +13,7 @@ from phasegate.blueprints.language.jinja import BoundedJinja, budget, reason
 from phasegate.blueprints.language.values import Late, Lookup, Reference
 from phasegate.blueprints.problems import InputError, Problem, suggest
 
-_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_STRING = r"""(?<!\\)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _OPENING = re.compile(r"\$\{\{(?!resolve:)")
 _MISTYPED = re.compile(r"(?:\$\{|\{\{)\s*((?:inputs|steps)\.[\w.-]+)")
 _MISTYPED_ENVIRONMENT = re.compile(r"(?:\$\{|\{\{)\s*(environment\.name)\b")
