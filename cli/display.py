@@ -16,7 +16,7 @@ from phasegate.reports.text import STYLES, plain
 from phasegate.runtime import clock
 from phasegate.tasks.control.events import Event
 
-_COUNTDOWN = re.compile(r"[\d.]+ (?:s|min|h \d+ min) left")
+_COUNTDOWN = re.compile(r"(?<![\d.])[\d.]+ (?:s|min|h \d+ min) left")
 _REPEAT_SECONDS = 60.0
 
 

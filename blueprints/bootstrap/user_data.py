@@ -35,7 +35,7 @@ _GROUP_LATCH_PAUSE = 12_000
 _GAP = r"(?:[ \t]|[\\`][ \t]*\r?\n)+"
 _WORD = r"""(?:"[^"\n]*"|'[^'\n]*'|\$\{\w+\}|\$\([^()\n]*\)|[^\s;&|<>()'"\\`]|\\(?=\S))+"""
 _CFN_INIT = re.compile(rf"""(cfn-init(?:\.exe)?['"]?)((?:{_GAP}{_WORD})+)""")
-_SOURCE_OPTION = re.compile(rf"{_GAP}(--stack|-s|--resource|-r)(?:=|{_GAP})({_WORD})")
+_SOURCE_OPTION = re.compile(rf"(?<![ \t]){_GAP}(--stack|-s|--resource|-r)(?:=|{_GAP})({_WORD})")
 _FIRST_LINE = re.compile(r"\A#![^\n]*\b(?:ba|da|k|z)?sh\b[^\n]*\n")
 
 

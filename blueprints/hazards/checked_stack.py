@@ -1,7 +1,9 @@
 """The stack that the rules of `check` ask their questions of."""
 
+import glob
 import re
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
@@ -70,7 +72,7 @@ class CheckedStack(TemplateView):
         if len(path) > 1 and self.template.source.locate(*path[:2])[0] is None:
             section = self.template.source.data.get(path[0])
             for pattern, written in _loop_entries(section, path[:1]):
-                if re.fullmatch(pattern, str(path[1])):
+                if fnmatchcase(str(path[1]), pattern):
                     return (*written, *path[2:])
         return path
 
@@ -97,4 +99,4 @@ def _loop_entries(section: Any, path: Keys) -> Iterator[tuple[str, Keys]]:
         if key.startswith(FOR_EACH) and isinstance(value, list) and len(value) == 3:
             yield from _loop_entries(value[2], (*path, key, 2))
         elif "{" in key:
-            yield ".*".join(map(re.escape, re.split(r"(?:[$&]\{[^}]*\})+", key))), (*path, key)
+            yield "*".join(map(glob.escape, re.split(r"[$&]\{[^{}]*\}", key))), (*path, key)

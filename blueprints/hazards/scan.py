@@ -19,7 +19,7 @@ _ENDINGS = (".yaml", ".yml", ".json", ".template", ".cfn", ".cform")
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 _TEMPLATE_OR_BLUEPRINT = re.compile(
     rb"""(?m)AWSTemplateFormatVersion|Type["']?\s*:\s*["']?(?:AWS|Custom)::"""
-    rb"""|^\W*version"?: *["']?1\b(?!\.)"""
+    rb"""|^[^\w\n]*version"?: *["']?1\b(?!\.)"""
 )
 
 

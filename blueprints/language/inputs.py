@@ -17,6 +17,7 @@ from phasegate.blueprints.syntax.files import read_text
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 _LONGEST = 65_536
+_MOST_ITEMS = 5_000
 
 
 class InputValueError(ValueError):
@@ -39,6 +40,8 @@ def convert(value: object, declared: Input) -> Any:
     if not isinstance(value, list | tuple):
         text = _scalar(value)
         value = [item.strip() for item in text.split(",")] if text.strip() else []
+    if len(value) > _MOST_ITEMS:
+        raise InputValueError(f"has more than {_MOST_ITEMS:,} items", "Give fewer.")
     return _checked([_scalar(item) for item in value], declared)
 
 

@@ -22,7 +22,11 @@ _CHARACTERS_PER_OPERATION = 100
 # The size of what these filters and methods return grows with a number that they are given.
 _PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice"}
 _PADDING |= {"tojson", "round", "to_bytes"}
-_WIDE_FORMAT = re.compile(r"%(\(\w*\))?[-+ #0.]*(\d{5}|\*|\d+\.(\d{5}|\*))|:[^{}]*(\d{5}|\{)")
+_WIDE_FORMAT = re.compile(
+    r"%(\(\w*\))?[-+ #0.]*(\d{5}|\*|\d+\.(\d{5}|\*))|(?<![^{}])[^{}:]*+:[^{}]*(\d{5}|\{)"
+)
+# The time that the patterns in `urlize` take grows with the square of a word's length, or faster.
+_LONGEST_LINK = 500
 _GROWING = (nodes.Concat, nodes.Filter, nodes.Add, nodes.List, nodes.Tuple, nodes.Dict)
 
 _spent: ContextVar[float] = ContextVar("spent")
@@ -78,6 +82,8 @@ def _check_arguments(name: str, subject: object, arguments: Sequence[object]) ->
         raise SecurityError(f"'{name}' is given a number over 10,000")
     if name in ("format", "format_map") and _WIDE_FORMAT.search(str(subject)):
         raise SecurityError("a format is too wide")
+    if name == "urlize" and any(len(word) > _LONGEST_LINK for word in str(subject).split()):
+        raise SecurityError(f"'urlize' is given a word of more than {_LONGEST_LINK} characters")
     if name in ("replace", "join"):
         _refuse_past(_size(subject) * max(map(_size, arguments), default=0) / 50)
 
@@ -126,7 +132,7 @@ class BoundedJinja(ImmutableSandboxedEnvironment):
         super().__init__(undefined=StrictUndefined, optimized=False, **options)
         # The same files and inputs must give the same deployment.
         del self.globals["lipsum"], self.filters["random"]
-        for name in (_PADDING | {"format", "replace", "join"}) & self.filters.keys():
+        for name in (_PADDING | {"format", "replace", "join", "urlize"}) & self.filters.keys():
             self.filters[name] = _guarded(name, self.filters[name])
         self.filters.update(from_json=_from_json, _charged=_charged, _each_charged=_each_charged)
 

@@ -97,7 +97,7 @@ def _senders(commands: list[ShellCommand], sends: re.Pattern[str]) -> set[ShellC
             if not (sends.search(text) or names.intersection(re.findall(r"[\w-]+", text))):
                 continue
             if command.program in ("", "export", "readonly", "local"):
-                names.update(re.findall(r"(\w+)=", text)[:1])
+                names.update(re.findall(r"\b(\w+)=", text)[:1])
             elif command.program not in ("ln", "chmod", "echo", "which", "[", "test"):
                 found.add(command)
                 if command.function:

@@ -19,7 +19,7 @@ _DEADLINE = re.compile(
     re.I,
 )
 _COMPARES = re.compile(
-    r"-(?:[lg][te]|eq|ne)\b|\(\(.*[<>=]|\b(?:[lg]eq|lss|gtr|equ)\b|[\s\"][=!]?=[\s\"]*[\d$]"
+    r"-(?:[lg][te]|eq|ne)\b|\(\(.{0,200}[<>=]|\b(?:[lg]eq|lss|gtr|equ)\b|[\s\"][=!]?=[\s\"]*[\d$]"
     r"|\[\[[^\]]{0,200}\s[<>]\s",
     re.I,
 )

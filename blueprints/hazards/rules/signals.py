@@ -101,7 +101,7 @@ def _lacks_resource(signal: SignalCall) -> bool:
         call.program == "cfn-signal"
         and call.option("--stack") in OWN_STACK
         and not re.search(r"--res|\$[^?]|[%@]|⟦(?!AWS::)", " ".join(call.words))
-        and not re.search(r"(?m)^\W*--resource", signal.script.code)
+        and not re.search(r"(?m)^[^\w\n]*--resource", signal.script.code)
     )
 
 
