@@ -5,10 +5,7 @@ import os
 import select
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, TextIO
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from typing import Any, TextIO
 
 
 class _Outlet(io.FileIO):
@@ -16,7 +13,7 @@ class _Outlet(io.FileIO):
 
     lost = False
 
-    def write(self, data: "ReadableBuffer", /) -> int:
+    def write(self, data: Any, /) -> int:
         try:
             while not self.lost:
                 try:
