@@ -40,7 +40,7 @@ COMMANDS = {
         "rehearse": "Build, time and tear down a recovery copy.",
         "report": "Write a run as HTML, Markdown or JSON.",
         "iam": "Print the IAM policy that a blueprint needs.",
-        "runs": "List past runs.",
+        "runs": "List past runs, or prune old ones.",
         "unlock": "Take the lock from its holder.",
     },
     "Try it without AWS": {
@@ -51,7 +51,7 @@ COMMANDS = {
 }
 _NEVER_ASK = {
     *COMMANDS["Write a blueprint"],
-    *("plan", "status", "runs", "report", "iam", "simulate", "demo"),
+    *("plan", "status", "report", "iam", "simulate", "demo"),
 }
 
 
@@ -113,6 +113,6 @@ def main() -> None:
     fit_threads_to_limit()
     status = run(sys.argv[1:])
     if streams.has_lost(sys.stdout):
-        status = status or 4  # Not 1, which a script would take for a failed deployment.
+        status = status or 5  # Not 1, which a script would take for a failed deployment.
     gc.freeze()  # This skips the last collection, as Python exits.
     sys.exit(status)

@@ -27,7 +27,7 @@ from functools import partial
 from prefect import flow
 
 from phasegate.tasks.batch import replace_batch
-from phasegate.tasks.control.errors import Failure, Halted, Stopped
+from phasegate.tasks.control.errors import AwsError, Failure, Halted, Stopped
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.launch import StackChange, launch
 from phasegate.tasks.rollouts.group_changes import GroupChanges, left_behind
@@ -238,7 +238,7 @@ def restore_interrupted_batches(step: StepRun) -> None:
         step.log.info(f"{left_behind(name, hold)} Putting that back.")
         try:
             GroupChanges(GroupReader(step, name, hold.group), GroupNote(name=hold.group)).restore()
-        except Failure as error:
+        except (Failure, AwsError) as error:
             # Nothing has changed yet, so there is nothing to roll back either.
             raise Stopped(f"{left_behind(name, hold)} {error}") from None
 

@@ -1,21 +1,27 @@
 """The `runs` command."""
 
+import sys
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
-from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.problems import InputError, Problem
 from phasegate.cli.options import (
     DEFAULT_BLUEPRINT,
     AsJson,
     BlueprintPath,
     Env,
+    Flag,
     InputPairs,
     InputsFile,
+    Yes,
     read_inputs,
 )
-from phasegate.cli.output import print_json
+from phasegate.cli.output import counted, print_json
+
+if TYPE_CHECKING:
+    from phasegate.blueprints.language.blueprint import Blueprint
 
 
 def runs(
@@ -27,6 +33,9 @@ def runs(
     inputs: InputsFile = None,
     json: AsJson = False,
     limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 20,
+    prune: Flag = False,
+    keep: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 50,
+    yes: Yes = False,
 ) -> int:
     """List this environment's runs and the blueprint's rehearsals, newest first.
 
@@ -34,12 +43,18 @@ def runs(
     ----------
     limit
         How many to list.
+    prune
+        Delete this environment's old runs from the journal, apart from what a rollback needs.
+    keep
+        How many of the newest runs --prune keeps.
     """
     from phasegate.blueprints.language.loader import load
     from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
     given = read_inputs(input, inputs)
     deployed, rehearsed = load(blueprint, given, environment=env, partial=True), None
+    if prune:
+        return _prune(deployed, keep, yes=yes, as_json=json)
     with suppress(InputError):  # a fault in the rehearsal's inputs must not hide the deploys
         rehearsed = load_with_rehearsal_inputs(blueprint, given, environment=env, partial=True)
     from phasegate.cli.display import show
@@ -54,4 +69,23 @@ def runs(
         show(history_lines(history, alive))
     else:
         print("No runs are recorded for these stacks in this account and region.")
+    return 0
+
+
+def _prune(blueprint: "Blueprint", keep: int, *, yes: bool, as_json: bool) -> int:
+    from phasegate.cli.prompts import ask
+    from phasegate.flows.commands.runs import prune_runs
+    from phasegate.tasks.run.options import Options
+
+    def confirm(old: list[str]) -> None:
+        question = f"Delete {counted(len(old), 'run')} for good, up to {old[-1]}?"
+        if not (yes or (sys.stdin.isatty() and ask(question, lambda: None))):
+            message = f"Nothing was deleted. {counted(len(old), 'run')} would be."
+            raise InputError(Problem("", None, message, "Pass --yes to go ahead."))
+
+    pruned = prune_runs(blueprint, Options(), keep, confirm)
+    if as_json:
+        print_json({"pruned": pruned})
+    else:
+        print(f"Deleted {counted(len(pruned), 'run')}.")
     return 0

@@ -26,6 +26,7 @@ def status(
     """Show each stack's status and outputs, the lock, and anything left half done."""
     loaded = read_blueprint(blueprint, input, inputs, env, partial=True)
     from phasegate.cli.display import show
+    from phasegate.cli.suggestions import with_env_flag
     from phasegate.flows.commands.status import status as run_status
     from phasegate.reports.text import status_lines
     from phasegate.tasks.run.options import Options
@@ -44,5 +45,5 @@ def status(
             }
         )
     else:
-        show(status_lines(found))
+        show(with_env_flag(status_lines(found), loaded))
     return 0

@@ -34,6 +34,8 @@ class GroupAccount:
     """Its load balancers and target groups, remembered for when it is deleted."""
     lowest: int = 0
     """The fewest that have served since `restart_count`."""
+    asked: int = 0
+    """The desired capacity that an outsider last set, perhaps on top of a surge."""
     _seen: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -70,6 +72,7 @@ class GroupAccount:
             return
         if is_direct:
             self._resize(self.size + growth)
+            self.asked = live["DesiredCapacity"] if growth else self.asked
         for key in ("MinSize", "MaxSize"):
             if key not in self.limits or live[key] != seen[key]:
                 self.limits[key] = live[key]

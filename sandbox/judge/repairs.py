@@ -57,7 +57,7 @@ class Repairs(Invariant):
             if live[key] not in (own, account.declared.get(key)):
                 self.report("resized", f"{account} was left with {key} {live[key]}, not {own}.")
         desired = live["DesiredCapacity"]
-        if account.surge > 0 and desired > max(account.size, live["MinSize"]):
+        if account.surge > 0 and desired > max(account.size, account.asked, live["MinSize"]):
             self.report(
                 "resized", f"{account} was left at a size of {desired}, not {account.size}."
             )

@@ -27,7 +27,8 @@ class Cloud:
         self._budgets: dict[tuple[str, str, str], Budget] = defaultdict(Budget)
         self._places: dict[tuple[str, str | None], Aws] = {}
         self._opening = new_reentrant_lock()
-        self._own_account = ""
+        # The caller's. It is known once any place has been asked for.
+        self.own_account = ""
         self.guard: Callable[[], None] = lambda: None
         try:
             self._sessions: dict[str | None, Session] = {None: open_session(endpoint)}
@@ -60,16 +61,16 @@ class Cloud:
         )
 
     def _identify(self, region: str) -> str:
-        if not self._own_account:
+        if not self.own_account:
             # If the very first call gets no answer, the endpoint is most likely wrong, so it is
             # given fewer attempts.
             unidentified = replace(self._open("", region, None), attempts=8)
             try:
-                self._own_account = unidentified.call("sts", "get_caller_identity")["Account"]
+                self.own_account = unidentified.call("sts", "get_caller_identity")["Account"]
             except (AwsError, Unreachable) as error:
                 message = f"phasegate cannot sign in: {str(error).rstrip('.')}."
                 raise InputError(Problem("AWS settings", None, message, _SIGN_IN)) from None
-        return self._own_account
+        return self.own_account
 
     def endpoint_name(self, aws: Aws) -> str:
         """`aws` for AWS itself. An emulator gets another name, which keeps its journal apart."""

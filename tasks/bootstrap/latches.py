@@ -24,7 +24,7 @@ class Latches:
         if stamp.model and self.store.model(stamp) is None:
             self._step.log.warn(
                 f"The earlier values of {stamp.name} are gone from Parameter Store, or were never "
-                "released. It gets those that the blueprint has now."
+                "released. It gets those of its step as that was last recorded."
             )
         known = {key: one for key, one in self._variables(stamp, settled=True).items() if one}
         self.store.put(stamp.name, stamp.generation, Latch("open", known))

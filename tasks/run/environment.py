@@ -23,10 +23,7 @@ class Environment:
         self.cloud, self._is_copy = Cloud(options.endpoint, options.stop), is_copy
         steps = blueprint.steps
         self._aws = {name: self.cloud.at(one.region, one.role_arn) for name, one in steps.items()}
-        self._caller = next(
-            (self._aws[one].account for one in steps if not steps[one].role_arn), ""
-        )
-        self.blueprint = blueprint.located(self._caller, self.cloud.default_region)
+        self.blueprint = blueprint.located(self.cloud.own_account, self.cloud.default_region)
         self._check_account()
         # By step. Each is `account/region/name`.
         self.places = {
@@ -49,9 +46,10 @@ class Environment:
     def _check_account(self) -> None:
         """A step with a role of its own may be in another account, as a copy may."""
         blueprint, accounts = self.blueprint, {aws.account for aws in self._aws.values()}
-        expected = blueprint.account
-        if expected and self._caller not in ("", expected):
-            found, remedy = f"these credentials are of {self._caller}", "Sign in to that account"
+        expected, caller = blueprint.account, self.cloud.own_account
+        uses_caller = not all(step.role_arn for step in blueprint.steps.values())
+        if expected and uses_caller and caller != expected:
+            found, remedy = f"these credentials are of {caller}", "Sign in to that account"
         elif expected and expected not in accounts and not self._is_copy:
             found, remedy = f"its roles are in {', '.join(sorted(accounts))}", "Correct the roles"
         else:
@@ -92,7 +90,7 @@ class Environment:
             blueprint=blueprint.name,
             name=blueprint.environment,
             inputs={name: as_text(blueprint.inputs[name]) for name in naming},
-            account="" if all(step.role_arn for step in steps) else self._caller,
+            account="" if all(step.role_arn for step in steps) else self.cloud.own_account,
             region="" if all(step.region for step in steps) else self.cloud.default_region or "",
         )
 
@@ -112,6 +110,9 @@ class Environment:
             file=f"{path.parent.name}/{path.name}",
             renamed_from=blueprint.renamed_from,
             declared=blueprint.environments,
+            accounts=tuple(
+                sorted({self.cloud.own_account, *(one.account for one in self._aws.values())})
+            ),
         )
         kind = RehearsalState if self._is_copy else EnvironmentState
         return kind(self._layout, claim, journal_folder(self._scope, blueprint.name))

@@ -80,7 +80,7 @@ def has_started(step: StepRun, operation: Operation) -> bool:
     try:
         events = step.stack.reader.events(operation.stack_id, since=operation.started)
     except AwsError as error:
-        if is_missing(error) or error.denied:
+        if is_missing(error):
             return False
         raise
     return any(event.token == operation.token for event in events)

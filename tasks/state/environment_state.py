@@ -35,7 +35,7 @@ class EnvironmentState:
 
     def _read(self, folder: str) -> EnvironmentRecord:
         self.read_stacks(self.claim.named)
-        found = self._find(folder)
+        found = self._find()
         self.is_new = found is None
         if found:
             return found
@@ -47,7 +47,7 @@ class EnvironmentState:
         migration.fill_stacks(record.key, self._stacks)
         return record
 
-    def _find(self, folder: str) -> EnvironmentRecord | None:
+    def _find(self) -> EnvironmentRecord | None:
         """Its stacks lead to an environment's record, wherever its journal began."""
         claim, stacks = self.claim, self._stacks.values()
         owners = {key: one for stack in stacks for key, one in stack.owners.items()}
@@ -61,8 +61,11 @@ class EnvironmentState:
                 stack.owners.pop(key, None)
         if found := recognise(claim, records):
             return found
-        earlier = self.layout.environments_like(folder, claim.identity)
-        return next((one for one in earlier if is_successor(claim, one)), None)
+        for folder in self.layout.journals(claim.accounts, claim.blueprints):
+            for earlier in self.layout.environments_like(folder, claim.identity):
+                if is_successor(claim, earlier):
+                    return earlier
+        return None
 
     def _records(self, keys: Iterable[str]) -> list[EnvironmentRecord]:
         return list(filter(None, map(self.layout.environment, sorted(keys))))

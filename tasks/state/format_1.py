@@ -12,7 +12,7 @@ from itertools import takewhile
 from phasegate.tasks.state.environment_record import EnvironmentRecord
 from phasegate.tasks.state.identity import Claim, differs_in_inputs
 from phasegate.tasks.state.journal import Journal
-from phasegate.tasks.state.layout import Layout, journal_folder, name_of, rehearsals_key, scope_of
+from phasegate.tasks.state.layout import Layout, name_of, rehearsals_key, scope_of
 from phasegate.tasks.state.notes import MIGRATION_NOTES, ROLL_NOTES
 from phasegate.tasks.state.records import AppliedStep, Identity, RunRecord, StepRecord
 from phasegate.tasks.state.stack_record import Hold, Owner, StackRecord
@@ -51,9 +51,7 @@ class OldUsers:
 
     def __init__(self, layout: Layout, claim: Claim) -> None:
         self._named = claim.named
-        scopes = _scopes(layout, claim)
-        folders = [journal_folder(one, name) for one in scopes for name in layout.blueprints(one)]
-        self._runs = [run.record for run in _old_runs_in(layout, folders)]
+        self._runs = [run.record for run in _old_runs_in(layout, layout.journals(claim.accounts))]
 
     def deploys(self, place: str, apart_from: Collection[str]) -> list[RunRecord]:
         """Those that named the stack and have not been destroyed since, newest first."""
@@ -72,12 +70,6 @@ class OldUsers:
         return found
 
 
-def _scopes(layout: Layout, claim: Claim) -> list[str]:
-    """Format 1 moved the journal whenever a step came or went in an earlier region."""
-    accounts = sorted({place.partition("/")[0] for place in claim.named})
-    return [scope for account in accounts for scope in layout.scopes(account)]
-
-
 def _old_runs_in(layout: Layout, folders: Iterable[str]) -> list[OldRun]:
     found = (run for folder in folders for run in old_runs(layout.journal(folder)))
     return sorted(found, key=lambda run: run.record.id)
@@ -88,12 +80,8 @@ class Migration:
 
     def __init__(self, layout: Layout, claim: Claim) -> None:
         self._claim = claim
-        folders = [
-            journal_folder(scope, name)
-            for scope in _scopes(layout, claim)
-            for name in claim.blueprints
-        ]
-        self._all = _old_runs_in(layout, folders)
+        # Format 1 moved the journal whenever a step came or went in an earlier region.
+        self._all = _old_runs_in(layout, layout.journals(claim.accounts, claim.blueprints))
         self._own = [run for run in self._all if self._is_own(run.record)]
 
     def _is_own(self, run: RunRecord) -> bool:

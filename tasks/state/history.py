@@ -28,7 +28,11 @@ class History:
         return self.journal_of(run_id).run(run_id) if run_id in self.record.runs else None
 
     def with_steps(self, run: RunRecord) -> RunRecord:
-        return run if run.steps else self.journal_of(run.id).with_steps(run)
+        if not run.steps:
+            journal = self.journal_of(run.id)
+            journal.run(run.id)  # This refuses a damaged file, which a resumed run would overwrite.
+            journal.with_steps(run)
+        return run
 
     def runs(self) -> Iterator[RunRecord]:
         """Newest first. Each one beyond the recent ones costs a read."""

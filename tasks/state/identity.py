@@ -11,6 +11,7 @@ from typing import Any
 
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.tasks.state.environment_record import EnvironmentRecord
+from phasegate.tasks.state.layout import scope_of
 from phasegate.tasks.state.records import Identity
 
 
@@ -28,6 +29,8 @@ class Claim:
     renamed_from: str | None = None
     # The names under `environments`.
     declared: tuple[str, ...] = ()
+    # The caller's own, and those of its stacks.
+    accounts: tuple[str, ...] = ()
 
     @property
     def blueprints(self) -> list[str]:
@@ -58,9 +61,24 @@ def has_same_identity(claim: Claim, record: EnvironmentRecord) -> bool:
 
 
 def is_successor(claim: Claim, record: EnvironmentRecord) -> bool:
-    """Whether every step of that environment has been renamed, so that no stack leads to it."""
-    has_default_names = bool(record.named) and record.named == record.named_by_default
-    return has_default_names and claim.file == record.file and claim.identity == record.identity
+    """Whether it is that environment with every stack changed, so that no stack leads to it.
+
+    A file that a script rewrites for each environment looks the same. So the blueprint must tell
+    its environments apart itself, or else its stacks must have default names in the same region.
+    """
+    if not (claim.file == record.file and _is_same_caller(claim.identity, record.identity)):
+        return False
+    if claim.identity.label:
+        return claim.identity.label == record.identity.label
+    is_in_same_region = not {*map(scope_of, record.named)}.isdisjoint(map(scope_of, claim.named))
+    return (
+        not record.identity.label and record.named == record.named_by_default and is_in_same_region
+    )
+
+
+def _is_same_caller(ours: Identity, theirs: Identity) -> bool:
+    callers = (ours.account, theirs.account), (ours.region, theirs.region)
+    return not any(one and other and one != other for one, other in callers)
 
 
 def differs_in_inputs(identity: Identity, others: Mapping[str, Any]) -> bool:
@@ -82,12 +100,11 @@ def _is_sibling(claim: Claim, record: EnvironmentRecord) -> bool:
 
 def _has_grown_or_shrunk(claim: Claim, record: EnvironmentRecord) -> bool:
     ours, theirs = claim.identity, record.identity
-    callers = (ours.account, theirs.account), (ours.region, theirs.region)
     return (
         _is_same_blueprint(claim, record)
         and ours.name == theirs.name
         and (claim.named <= {*record.named} or claim.named >= {*record.named})
-        and not any(one and other and one != other for one, other in callers)
+        and _is_same_caller(ours, theirs)
         and not differs_in_inputs(ours, record.last_inputs)
         and not differs_in_inputs(theirs, claim.inputs)
     )

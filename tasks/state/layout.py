@@ -3,7 +3,7 @@
 Documents point at each other by keys that leave the endpoint out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from phasegate.runtime import chance
@@ -39,7 +39,7 @@ def rehearsals_key(folder: str) -> str:
 
 
 def _stem(identity: Identity) -> str:
-    return f"{digest(f'{identity.label} {identity.account} {identity.region}')[:8]}-"
+    return f"{digest(identity.label)[:8]}-"
 
 
 class Layout:
@@ -49,12 +49,14 @@ class Layout:
     def journal(self, folder: str) -> Journal:
         return Journal(self._store, self._endpoint, folder)
 
-    def scopes(self, account: str) -> list[str]:
-        """The regions of an account in which there is any state."""
-        return [f"{account}/{region}" for region in self._names(account)]
-
-    def blueprints(self, scope: str) -> list[str]:
-        return self._names(f"{scope}/blueprints")
+    def journals(self, accounts: Iterable[str], blueprints: Sequence[str] = ()) -> list[str]:
+        """The folder of these blueprints, or of all, in each region that has any state."""
+        scopes = [f"{account}/{region}" for account in accounts for region in self._names(account)]
+        return [
+            journal_folder(scope, name)
+            for scope in scopes
+            for name in blueprints or self._names(f"{scope}/blueprints")
+        ]
 
     def stack(self, place: str) -> StackRecord | None:
         return self._read(StackRecord, _stack_key(place))
@@ -66,7 +68,7 @@ class Layout:
         return self._read(EnvironmentRecord, key)
 
     def environments_like(self, folder: str, identity: Identity) -> list[EnvironmentRecord]:
-        """Those in a journal that began with that identity."""
+        """Those in a journal that began with the same name and inputs."""
         names = self._names(f"{folder}/environments")
         keys = (
             f"{folder}/environments/{name}" for name in names if name.startswith(_stem(identity))

@@ -48,12 +48,12 @@ def closed_pipe():
 def test_lost_output_gets_one_line_and_a_status_of_its_own(site, line):
     site.blueprint({"a": value("x")})
     status, [said] = ending(start(site, line))
-    assert status == 4
+    assert status == 5
     assert said.startswith("Standard output cannot be written: ")
 
 
 def test_a_closed_pipe_adds_nothing_to_what_is_said(site, closed_pipe):
-    assert ending(start(site, "schema", stdout=closed_pipe)) == (4, [])
+    assert ending(start(site, "schema", stdout=closed_pipe)) == (5, [])
     status, [said] = ending(start(site, "validate --json", stdout=closed_pipe))
     assert status == 2
     assert "no such file" in said
@@ -75,7 +75,7 @@ def test_a_deploy_that_nobody_can_watch_still_stops_and_succeeds(site, prefect_s
         process.communicate()
     assert (process.returncode, site.status().last_run.state) == (1, "stopped")
 
-    assert ending(start(site, "deploy --yes --json >/dev/full 2>&-", api)) == (4, [])
+    assert ending(start(site, "deploy --yes --json >/dev/full 2>&-", api)) == (5, [])
     assert site.status().last_run.state == "succeeded"
     assert values(site) == ["one"] * 3
 

@@ -316,7 +316,7 @@ def test_a_rollback_whose_release_is_gone_does_not_configure_with_nothing(site):
         site.deployed()
     site.box.client("ssm").delete_parameters(Names=list(earlier))
     assert site.rollback().state == "rolled_back"
-    assert list(running(site, "a").values()) == [{"VERSION": "2"}]
+    assert list(running(site, "a").values()) == [{"VERSION": "1"}]
     assert "The earlier values of Group are gone" in site.said()
 
 

@@ -64,8 +64,8 @@ def test_status_reports_what_a_kill_left_and_a_rollback_restores_it(site):
     since = fleets.start(site, fleets.template(2), ROLLOUT)
     before = fleets.images(site)
     # A plan makes and deletes a change set, and the deploy makes and executes one. Then it
-    # suspends processes and raises the sizes.
-    assert run_and_kill(site, 5, "after", inputs={"image": BAD})
+    # suspends processes and raises the sizes, and marks the group before each.
+    assert run_and_kill(site, 7, "after", inputs={"image": BAD})
     assert fleets.settings(site)[:3] == (2, 3, 3)
     warning = site.status().steps[0].warnings[0]
     assert "AZRebalance, AlarmNotification, ScheduledActions suspended" in warning

@@ -2,18 +2,21 @@
 
 import pytest
 
-from phasegate.flows import lifecycle, step
+from phasegate.flows import lifecycle, removal, step
 from phasegate.flows.commands import deploy, destroy, rollback
 from phasegate.runtime import clock
 from phasegate.simulator.histories.design import Design
-from phasegate.simulator.histories.events import Edit, History, Outsider, Run
+from phasegate.simulator.histories.events import Edit, History, Outsider, Pause, Run
 from phasegate.simulator.histories.player import play
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.bootstrap import keeper
+from phasegate.tasks.plan.sharing import Sharing
 from phasegate.tasks.rollouts import arithmetic
-from phasegate.tasks.run.environment import Environment
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.run.roster import Roster
 from phasegate.tasks.run.secrets import Secrets
-from phasegate.tasks.stacks import diff
+from phasegate.tasks.stacks import diff, imprints
+from phasegate.tasks.state import environment_state
 
 FIRST, SECOND = Run("deploy", "prod", 1), Run("deploy", "prod", 2)
 ROLLBACK, DESTROY = Run("rollback", "prod"), Run("destroy", "prod", consent=True)
@@ -94,14 +97,35 @@ BREAKS = {
         [FIRST, SECOND],
     ),
     "environment/foreign-stack": (
-        replacing(Environment, "foreign_inputs", lambda *_: ""),
+        replacing(environment_state, "recognise", lambda _, records: next(iter(records), None)),
         NO_GROUP | {"shared": True},
-        [FIRST, SECOND, Run("deploy", "staging", 1), ROLLBACK],
+        [FIRST, Run("deploy", "staging", 1, prune=True)],
+    ),
+    "environment/shared-stack": (
+        replacing(Sharing, "deployed_since", lambda *_: ""),
+        NO_GROUP | {"shared": True},
+        [FIRST, Edit("shared_value", "b"), SECOND, Run("deploy", "staging", 1), ROLLBACK],
+    ),
+    "data/foreign-work": (
+        replacing(imprints, "differences", lambda *_: iter(())),
+        NO_GROUP,
+        [FIRST, SECOND, Outsider("prod", "tags the stacks"), Pause(600), ROLLBACK],
+    ),
+    "data/unasked": (
+        replacing(Options, "prune", property(lambda _: True, lambda *_: None)),
+        {"extra": "here"},
+        [FIRST, Edit("extra", "none"), SECOND],
+    ),
+    "repairs/mark": (skipping("delete_tags"), {}, [FIRST, SECOND]),
+    "verdict/forgotten": (
+        replacing(Roster, "add_dropped", lambda *_: None),
+        {"extra": "here"},
+        [FIRST, Edit("extra", "none"), SECOND],
     ),
     "secret/leak": (
         replacing(Secrets, "hide", lambda *_: None),
-        NO_GROUP | {"database": True, "password": "kept"},
-        [FIRST],
+        {"database": True, "password": "passed on openly"},
+        [FIRST, SECOND],
     ),
     "verdict/not-deployed": (
         replacing(deploy, "judge", lambda *_: ("succeeded", "")),
@@ -114,7 +138,7 @@ BREAKS = {
         [FIRST, SECOND, ROLLBACK],
     ),
     "verdict/not-destroyed": (
-        replacing(destroy, "delete_step", lambda *_: ("deleted", "")),
+        replacing(removal, "delete_step", lambda *_: ("deleted", "")),
         NO_GROUP,
         [FIRST, DESTROY],
     ),

@@ -28,7 +28,7 @@ def tiers(stage, **rehearsal):
 
 
 def production(stage):
-    journal = {path: path.read_bytes() for path in stage.home.glob("*/*/*/blueprints/*/*/*.json")}
+    journal = {path: path.read_bytes() for path in stage.home.glob("*/*/*/blueprints/*/runs/*.json")}
     return stage.stacks(), stage.stored(), journal
 
 
