@@ -124,7 +124,8 @@ class Case:
     def dropped_by(self, command: Command) -> list[StackPlace]:
         """The live stacks that the environment has deployed, and that the command does not name.
 
-        Only the journal can know of them. A blueprint of another name may be another blueprint.
+        Only the journal can know of them. A blueprint of another name may be another blueprint, and
+        a shared stack may have been left to its other users.
         """
         places = set()
         for change in self.all_changes():
@@ -134,7 +135,8 @@ class Case:
                 is_there = change.stack is self.stack_at(place)
                 if is_ours and is_there and deploy.blueprint.name == command.blueprint.name:
                     places.add(place)
-        return sorted(places - command.steps.keys())
+        others = [one for one in self.commands.values() if one.environment != command.environment]
+        return sorted(places.difference(command.steps, *(one.steps for one in others)))
 
     def commands_of(self, run: str) -> list[Command]:
         """Those that have worked in one run's record, oldest first."""

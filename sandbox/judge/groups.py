@@ -70,8 +70,8 @@ class GroupAccount:
         if cause and is_direct and cause.caller == "client":
             self.surge += growth
             return
-        if is_direct:
-            self._resize(self.size + growth)
+        if cause and is_direct:
+            self._resize(max(self.size + growth, cause.params.get("MinSize", 0)))
             self.asked = live["DesiredCapacity"] if growth else self.asked
         for key in ("MinSize", "MaxSize"):
             if key not in self.limits or live[key] != seen[key]:

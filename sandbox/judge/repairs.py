@@ -54,7 +54,9 @@ class Repairs(Invariant):
             self.report("mark", f"{account} was left with the tag {_HOLD_TAG}.")
         live = account.live
         for key, own in account.limits.items():
-            if live[key] not in (own, account.declared.get(key)):
+            # Someone may raise MinSize past the group's own MaxSize, while a surge has made room.
+            needed = max(own, account.size) if key == "MaxSize" else own
+            if live[key] not in (own, needed, account.declared.get(key)):
                 self.report("resized", f"{account} was left with {key} {live[key]}, not {own}.")
         desired = live["DesiredCapacity"]
         if account.surge > 0 and desired > max(account.size, account.asked, live["MinSize"]):

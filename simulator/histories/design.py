@@ -35,8 +35,9 @@ class Design:
     database_image: Literal["1", "2", "3"] = "1"
     # Whether `db` has a table, and the table's name. A new name replaces it.
     table: Literal["none", "first", "second"] = "none"
-    # Whether `db` takes a password, and whether `web` is given an output that holds it.
-    password: Literal["none", "kept", "passed on"] = "none"
+    # Whether `db` takes a password, and whether `web` is given an output that holds it: in a NoEcho
+    # parameter, or openly, in one that it gives back as an output.
+    password: Literal["none", "kept", "passed on", "passed on openly"] = "none"
 
     # The step `web`: a group behind a load balancer, whose image is the release.
     web: bool = True

@@ -105,7 +105,7 @@ def _web(design: Design) -> Json:
         step["bootstrap"] = {"Group": bootstrap}
     elif design.database:
         parameters["Database"] = _ADDRESS
-    if design.database and design.password == "passed on":
+    if design.database and design.password.startswith("passed on"):
         parameters["Url"] = "${{ steps.db.outputs.Url }}"
     rollouts = {
         "rollout": {"batches": [1, "100%"], "signal": True},

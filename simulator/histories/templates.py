@@ -70,8 +70,11 @@ def web(design: Design, parameters: list[str]) -> Json:
         },
     )
     forward = {"Type": "forward", "TargetGroupArn": _ref("Targets")}
+    is_open = "Url" in parameters and design.password == "passed on openly"
+    hidden = () if is_open else ("Url",)
     return {
-        "Parameters": {name: _SECRET if name == "Url" else _TEXT for name in parameters},
+        "Parameters": {name: _SECRET if name in hidden else _TEXT for name in parameters},
+        "Outputs": {"Echo": {"Value": _ref("Url" if is_open else "Image")}},
         "Resources": {
             "Launch": _resource("EC2::LaunchTemplate", LaunchTemplateData=launch),
             "Targets": _resource("ElasticLoadBalancingV2::TargetGroup", Port=80),

@@ -37,11 +37,17 @@ def note_before_deletion(step: StepRun, stack: Stack) -> None:
     for name in current_generations(stack):
         note_latch(step, name, retained=is_retained(template, name))
     step.journal.save()
+    with step.journal.editing_stack() as stored:
+        stored.has_latches = True
 
 
 def delete_latches(step: StepRun) -> None:
     """A group that its DeletionPolicy retained can still launch, so it keeps its latches."""
     notes = BOOT_NOTES.read(step.record)
-    if notes or (step.spec.bootstrap and (step.is_dropped or step.blueprint.generated(step.name))):
+    is_generated = (
+        step.spec.bootstrap and not step.is_dropped and step.blueprint.generated(step.name)
+    )
+    if notes or is_generated or step.journal.stack.has_latches:
         retained = [name for name, note in notes.items() if note.retained]
         LatchStore(step.aws, step.stack.name).remove_all(apart_from=retained)
+        step.journal.stack.has_latches = False

@@ -62,6 +62,8 @@ class LatchKeeper:
             note_latch(step, stamp.name, **asdict(stamp), inside=inside)
         if latched:
             step.journal.save()
+            with step.journal.editing_stack() as stored:
+                stored.has_latches = True
         for stamp in stamps:
             self.latches.refresh(stamp, settled=False)
             if stamp.opens:

@@ -66,7 +66,7 @@ def review_boot(step: StepRun, desired: Desired) -> None:
     if not step.spec.bootstrap and current_generations(step.stack.look()):
         planned.warnings.append(
             f"Its releases under {latch_path(step.stack.name)} in Parameter Store are "
-            "kept for a rollback. Delete them once you no longer need one."
+            "kept for a rollback, and go when the stack does."
         )
 
 

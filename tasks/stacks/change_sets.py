@@ -11,6 +11,7 @@ from phasegate.runtime import chance
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import AwsError, Failure, Stopped
 from phasegate.tasks.control.waits import Pending, poll_interval, tidying_up
+from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import Change, is_retained, read_change
@@ -252,7 +253,12 @@ def discard_leftovers(step: StepRun) -> None:
         found = _unexecuted(step, stack) if stack else {}
         owed[:] = [name for name in owed if name in found]
         for name in list(owed):
-            discard(step, found[name])
+            # One that is still being computed cannot be deleted.
+            with suppress(StackMoved):
+                reply = _await_creation(step, found[name])
+                # On the way back, nothing will use the empty stack that a first one made.
+                keeps = stack if step.direction is Direction.FORWARD else None
+                abandon(step, ChangeSet(found[name], reply["StackId"], []), keeps)
 
 
 def was_executed(step: StepRun, change_set_id: str) -> bool:

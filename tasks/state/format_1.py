@@ -13,7 +13,7 @@ from phasegate.tasks.state.environment_record import EnvironmentRecord
 from phasegate.tasks.state.identity import Claim, differs_in_inputs
 from phasegate.tasks.state.journal import Journal
 from phasegate.tasks.state.layout import Layout, name_of, rehearsals_key, scope_of
-from phasegate.tasks.state.notes import MIGRATION_NOTES, ROLL_NOTES
+from phasegate.tasks.state.notes import BOOT_NOTES, MIGRATION_NOTES, ROLL_NOTES
 from phasegate.tasks.state.records import AppliedStep, Identity, RunRecord, StepRecord
 from phasegate.tasks.state.stack_record import Hold, Owner, StackRecord
 
@@ -176,4 +176,5 @@ def _take_state(
         stack.operation, stack.journal = step.operation.model_copy(), journal.folder
         stack.stack_id, stack.left_at = step.operation.stack_id, step.left_at
         stack.ended = step.finished or 0.0
+    stack.has_latches |= BOOT_NOTES.are_in(step)
     stack.note_launches(ROLL_NOTES.read(step))

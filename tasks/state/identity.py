@@ -51,8 +51,11 @@ def recognise(claim: Claim, records: Iterable[EnvironmentRecord]) -> Environment
 
 
 def has_same_identity(claim: Claim, record: EnvironmentRecord) -> bool:
-    ours = claim.identity.model_copy(update={"blueprint": record.identity.blueprint})
-    if not (_is_same_blueprint(claim, record) and ours == record.identity):
+    ours, theirs = claim.identity, record.identity
+    has_same_caller = (ours.account, ours.region) == (theirs.account, theirs.region)
+    if not (
+        _is_same_blueprint(claim, record) and has_same_caller and _is_called_the_same(ours, theirs)
+    ):
         return False
     # Two files of one name that each spell out stacks of their own, such as prod.yaml and
     # staging.yaml, are two environments. One file that has been edited is one.
@@ -68,12 +71,18 @@ def is_successor(claim: Claim, record: EnvironmentRecord) -> bool:
     """
     if not (claim.file == record.file and _is_same_caller(claim.identity, record.identity)):
         return False
-    if claim.identity.label:
-        return claim.identity.label == record.identity.label
+    if not _is_called_the_same(claim.identity, record.identity):
+        return False
     is_in_same_region = not {*map(scope_of, record.named)}.isdisjoint(map(scope_of, claim.named))
-    return (
-        not record.identity.label and record.named == record.named_by_default and is_in_same_region
-    )
+    has_default_names = record.named == record.named_by_default
+    return bool(claim.identity.label) or (has_default_names and is_in_same_region)
+
+
+def _is_called_the_same(ours: Identity, theirs: Identity) -> bool:
+    """A blueprint may go over from telling its environments apart by an input to naming them."""
+    if bool(ours.name) != bool(theirs.name):
+        return ours.values == theirs.values
+    return (ours.name, ours.inputs) == (theirs.name, theirs.inputs)
 
 
 def _is_same_caller(ours: Identity, theirs: Identity) -> bool:
@@ -102,7 +111,7 @@ def _has_grown_or_shrunk(claim: Claim, record: EnvironmentRecord) -> bool:
     ours, theirs = claim.identity, record.identity
     return (
         _is_same_blueprint(claim, record)
-        and ours.name == theirs.name
+        and (ours.name == theirs.name or _is_called_the_same(ours, theirs))
         and (claim.named <= {*record.named} or claim.named >= {*record.named})
         and _is_same_caller(ours, theirs)
         and not differs_in_inputs(ours, record.last_inputs)

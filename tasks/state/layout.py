@@ -39,7 +39,7 @@ def rehearsals_key(folder: str) -> str:
 
 
 def _stem(identity: Identity) -> str:
-    return f"{digest(identity.label)[:8]}-"
+    return f"{digest(str(identity.values))[:8]}-"
 
 
 class Layout:
@@ -68,7 +68,7 @@ class Layout:
         return self._read(EnvironmentRecord, key)
 
     def environments_like(self, folder: str, identity: Identity) -> list[EnvironmentRecord]:
-        """Those in a journal that began with the same name and inputs."""
+        """Those in a journal that began with the same values."""
         names = self._names(f"{folder}/environments")
         keys = (
             f"{folder}/environments/{name}" for name in names if name.startswith(_stem(identity))

@@ -86,6 +86,11 @@ class Identity(Record):
         pairs = (f"{key}={value}" for key, value in self.inputs.items() if value != self.name)
         return ", ".join(filter(None, [self.name, *pairs]))
 
+    @property
+    def values(self) -> list[str]:
+        """They stay the same when `-i env=prod` becomes `--env prod`."""
+        return sorted({self.name, *self.inputs.values()} - {""})
+
     def __str__(self) -> str:
         return titled(self.blueprint, self.label)
 

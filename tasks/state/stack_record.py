@@ -85,6 +85,8 @@ class StackRecord(Record):
     left_at: str = ""
     ended: float = 0.0
     repairs: Repairs = Field(default_factory=Repairs)
+    # Whether any version of it has had latches. They are kept for rollbacks until it is deleted.
+    has_latches: bool = False
     # For each group, what its instances were launched from. CloudFormation deletes a launch
     # configuration that it replaces, and then nothing else can tell.
     launched: dict[str, dict[str, str]] = Field(default_factory=dict)

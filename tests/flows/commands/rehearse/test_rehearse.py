@@ -28,7 +28,9 @@ def tiers(stage, **rehearsal):
 
 
 def production(stage):
-    journal = {path: path.read_bytes() for path in stage.home.glob("*/*/*/blueprints/*/runs/*.json")}
+    journal = {
+        path: path.read_bytes() for path in stage.home.glob("*/*/*/blueprints/*/runs/*.json")
+    }
     return stage.stacks(), stage.stored(), journal
 
 
