@@ -1,5 +1,6 @@
 """A Site in virtual time: the same engine and sandbox, on one thread, with no real waiting."""
 
+import shutil
 from contextlib import ExitStack
 from functools import partial
 
@@ -13,7 +14,7 @@ from phasegate.simulator.processes import EngineProcess, Killed
 from phasegate.simulator.sessions import DirectSession
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.state.stores import FolderStore
-from support.site import QUICK, Site
+from support.site import QUICK, Site, eventually
 from support.victim import ENGINES
 
 
@@ -22,6 +23,9 @@ class VirtualSite(Site):
 
     One that is made inside another shares its runtime, and has a sandbox of its own.
     """
+
+    # The caller's own.
+    region = "us-east-1"
 
     def __init__(self, folder, **scenario):
         self._cleanup = ExitStack()
@@ -38,7 +42,7 @@ class VirtualSite(Site):
         self._cleanup.__exit__(*error)
 
     def options(self, **choices):
-        sessions = partial(DirectSession, self.box, "us-east-1", "", Tripwire(None, print))
+        sessions = partial(DirectSession, self.box, self.region, "", Tripwire(None, print))
         return super().options(**{"endpoint": Endpoint(self.box.url, sessions=sessions)} | choices)
 
     def start(
@@ -55,6 +59,21 @@ class VirtualSite(Site):
         blueprint = load(self.path, inputs, environment=env)
         process.start(partial(ENGINES[command], blueprint), machine)
         return process
+
+    def kill_when(self, look, command="deploy", inputs=None, **choices):
+        """Run a command until `look` gives a true value, and kill it there."""
+        process = self.start(command, inputs, **choices)
+        eventually(lambda: process.outcome.done() or look(), seconds=7200)
+        assert not process.outcome.done(), f"It ended too soon: {process.outcome.result().message}"
+        process.kill()
+
+    def kill_in_update(self, step, **more):
+        """Kill a deploy while CloudFormation updates that step's stack, which then goes on."""
+        with self.box.hold("Thing", stack=f"app-{step}", during="update"):
+            self.kill_when(lambda: self.state_of(step) == "UPDATE_IN_PROGRESS", **more)
+
+    def lose_state(self):
+        shutil.rmtree(self.home)
 
     def interrupt(self, interruption, command="deploy", inputs=None, env=None, **choices):
         """Run a command to its end or its death. False if it never came to the interruption."""
