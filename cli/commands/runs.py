@@ -23,6 +23,8 @@ from phasegate.cli.output import counted, print_json
 if TYPE_CHECKING:
     from phasegate.blueprints.language.blueprint import Blueprint
 
+_KEPT_RUNS = 50
+
 
 def runs(
     blueprint: BlueprintPath = DEFAULT_BLUEPRINT,
@@ -34,7 +36,7 @@ def runs(
     json: AsJson = False,
     limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 20,
     prune: Flag = False,
-    keep: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 50,
+    keep: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
     yes: Yes = False,
 ) -> int:
     """List this environment's runs and the blueprint's rehearsals, newest first.
@@ -46,15 +48,18 @@ def runs(
     prune
         Delete this environment's old runs from the journal, apart from what a rollback needs.
     keep
-        How many of the newest runs --prune keeps.
+        How many of the newest runs --prune keeps. The default is 50.
     """
+    if keep is not None and not prune:
+        remedy = "Add --prune to delete older runs, or use --limit to list fewer."
+        raise InputError(Problem("--keep", None, "It is only for --prune.", remedy))
     from phasegate.blueprints.language.loader import load
     from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
     given = read_inputs(input, inputs)
     deployed, rehearsed = load(blueprint, given, environment=env, partial=True), None
     if prune:
-        return _prune(deployed, keep, yes=yes, as_json=json)
+        return _prune(deployed, keep or _KEPT_RUNS, yes=yes, as_json=json)
     with suppress(InputError):  # a fault in the rehearsal's inputs must not hide the deploys
         rehearsed = load_with_rehearsal_inputs(blueprint, given, environment=env, partial=True)
     from phasegate.cli.display import show
@@ -78,10 +83,15 @@ def _prune(blueprint: "Blueprint", keep: int, *, yes: bool, as_json: bool) -> in
     from phasegate.tasks.run.options import Options
 
     def confirm(old: list[str]) -> None:
-        question = f"Delete {counted(len(old), 'run')} for good, up to {old[-1]}?"
-        if not (yes or (sys.stdin.isatty() and ask(question, lambda: None))):
-            message = f"Nothing was deleted. {counted(len(old), 'run')} would be."
-            raise InputError(Problem("", None, message, "Pass --yes to go ahead."))
+        if yes:
+            return
+        doomed = counted(len(old), "run")
+        if not sys.stdin.isatty():
+            message = f"It would delete {doomed}, and there is no terminal to ask on."
+            remedy = "Nothing was deleted. Pass --yes to go ahead without asking."
+            raise InputError(Problem("--prune", None, message, remedy))
+        if not ask(f"Delete {doomed} for good, up to {old[-1]}?", lambda: None):
+            raise InputError(Problem("", None, "Declined. Nothing was deleted."))
 
     pruned = prune_runs(blueprint, Options(), keep, confirm)
     if as_json:
