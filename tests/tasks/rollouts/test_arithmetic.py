@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from phasegate.blueprints.language.rollout import Rollout, count_of
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import Instance
+from phasegate.tasks.state.notes import Surge
 
 SIZES = st.one_of(st.integers(1, 40).map(str), st.integers(1, 100).map("{}%".format))
 
@@ -118,3 +119,50 @@ def test_idle_old_instances_go_first_and_then_those_of_the_fullest_zone():
     members = [Instance(f"i-{n}", zone) for n, zone in enumerate("aabbbb")]
     old, serving = {"i-0", "i-1", "i-2"}, {f"i-{n}" for n in (0, 2, 3, 4, 5)}
     assert arithmetic.after_surge(members, 4, old, serving, set()) == ["i-1", "i-2"]
+
+
+def surge_of(minimum, maximum, size, raised_to):
+    sizes = {"minimum": minimum, "maximum": maximum, "size": size, "raised_to": raised_to}
+    return Surge(**sizes, present=["i-0", "i-1"], retiring=["i-0"])
+
+
+# For a batch of two, phasegate sets these groups' limits to 4 and 6, and to 4 and 10.
+TIGHT, ROOMY = (2, 5, 4, 6), (2, 10, 4, 6)
+
+
+@pytest.mark.parametrize(
+    ("surge", "limits", "expected"),
+    [
+        pytest.param(TIGHT, (4, 6), TIGHT, id="as raised"),
+        pytest.param(ROOMY, (4, 10), ROOMY, id="as raised, with room"),
+        pytest.param(TIGHT, (2, 5), TIGHT, id="not raised yet"),
+        pytest.param(TIGHT, (3, 6), (3, 5, 4, 6), id="a lower minimum"),
+        pytest.param(TIGHT, (5, 6), (5, 5, 5, 6), id="a higher minimum"),
+        pytest.param(TIGHT, (4, 20), (2, 20, 4, 6), id="a higher maximum"),
+        pytest.param(ROOMY, (4, 6), (2, 6, 4, 6), id="a lower maximum"),
+        pytest.param(TIGHT, (8, 12), (8, 12, 8, 6), id="both above the batch"),
+    ],
+)
+def test_a_limit_that_someone_else_set_stays(surge, limits, expected):
+    assert arithmetic.with_others_limits(surge_of(*surge), *limits) == surge_of(*expected)
+
+
+@pytest.mark.parametrize(
+    ("surge", "sizes", "expected"),
+    [
+        pytest.param(TIGHT, (4, 6, 6), TIGHT, id="as raised"),
+        pytest.param(TIGHT, (2, 5, 4), TIGHT, id="not raised yet"),
+        pytest.param(ROOMY, (4, 10, 5), ROOMY, id="one fewer"),
+        pytest.param(ROOMY, (4, 10, 9), (2, 10, 7, 9), id="three more"),
+        pytest.param(TIGHT, (4, 9, 9), (2, 9, 7, 9), id="three more, and room for them"),
+        pytest.param(TIGHT, (4, 20, 6), (2, 20, 4, 6), id="only room"),
+        pytest.param(TIGHT, (5, 6, 6), (5, 5, 5, 7), id="a higher minimum"),
+        pytest.param(ROOMY, (8, 10, 8), (8, 10, 8, 10), id="a minimum above the batch"),
+        pytest.param(ROOMY, (5, 10, 10), (5, 10, 8, 10), id="more than the new minimum"),
+    ],
+)
+def test_the_batch_comes_on_top_of_what_someone_else_adds(surge, sizes, expected):
+    kept = arithmetic.with_others_sizes(surge_of(*surge), *sizes)
+    assert kept == surge_of(*expected)
+    raised = kept.size, max(kept.maximum, kept.raised_to), kept.raised_to
+    assert arithmetic.with_others_sizes(kept, *raised) == kept
