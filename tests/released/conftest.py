@@ -1,6 +1,7 @@
 """Golden files and stored journals are never edited or regenerated. See `support.released`."""
 
 import inspect
+import re
 import threading
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -37,6 +38,16 @@ def released(tmp_path_factory):
             return programs[commit]
 
         yield program_of
+
+
+@pytest.fixture
+def with_shared_templates():
+    """Adds to a store's keys where format 1 kept each template, with no environment's folder.
+
+    Only a step's record leads to a template, and a release reads no record of a later format.
+    """
+    own = re.compile("/templates/[^/]+/[0-9a-f]{64}$")
+    return lambda keys: [*keys, *(own.sub("/templates/<digest>", key) for key in keys)]
 
 
 @pytest.fixture(scope="session")

@@ -14,10 +14,16 @@ MAY_GAIN = ("state on disk",)
 
 
 @pytest.mark.parametrize(("release", "trace"), cases("aws"))
-def test_a_deploy_leaves_what_the_release_left(side_by_side, today, release, trace):
+def test_a_deploy_leaves_what_the_release_left(
+    side_by_side, today, with_shared_templates, release, trace
+):
     seen = side_by_side(lambda site, trace: TRACES[trace](today, site))
     expected = golden(release, "aws")[trace]
+    if trace == "fingerprint":
+        # Format 2 appends a digest of the scripts, and compares an older run's without it.
+        seen = seen.partition("-")[0]
     if trace in MAY_GAIN:
+        seen = seen | {"keys": with_shared_templates(seen["keys"])}
         assert lost(expected, seen) == []
     else:
         assert seen == expected

@@ -7,6 +7,8 @@ import pytest
 from pydantic import BaseModel
 
 from phasegate.flows import InputError
+from phasegate.tasks.state.layout import Layout
+from phasegate.tasks.state.stores import FolderStore
 from support.released import internals, samples
 from support.released.comparison import JOURNALS
 
@@ -39,8 +41,20 @@ def records(folder):
         read = {step.name: step for step in run.steps}
         assert sorted(step.name for step in run.steps) == sorted(one["name"] for one in steps)
         pairs += [(run, document), *((read[one["name"]], one) for one in steps)]
-    assert len(pairs) == len(list(folder.rglob("*.json")))
+    assert len(pairs) + len(stored(folder, "environments/*")) == len(stored(folder, "**/*.json"))
     return pairs
+
+
+def lasting_records(folder, home):
+    """Each environment and each stack as today's code finds it, with the JSON of its file."""
+    scope = folder.parents[1]
+    place = stored(folder, "runs/*.json")[0]["stacks"][0]
+    shutil.copytree(scope, home / "aws" / place.rpartition("/")[0])
+    layout = Layout(FolderStore(home), "aws")
+    return [
+        *((layout.environment(one["key"]), one) for one in stored(folder, "environments/*.json")),
+        *((layout.stack(one["place"]), one) for one in stored(scope, "stacks/*.json")),
+    ]
 
 
 def unknown_fields(value, path=""):
@@ -99,6 +113,15 @@ def test_every_record_reads_back_to_the_same_json(folder):
     for record, document in records(folder):
         assert without_gains(record.model_dump(mode="json"), document) == document
         assert without_gains(internals.written_back(record), document["notes"]) == document["notes"]
+
+
+@pytest.mark.parametrize("name", [name for name in FOLDERS if not name.startswith("format-1")])
+def test_every_environment_and_stack_is_found_and_reads_back(tmp_path, name):
+    pairs = lasting_records(FOLDERS[name], tmp_path)
+    assert pairs
+    for record, document in pairs:
+        assert unknown_fields(record) == []
+        assert without_gains(record.model_dump(mode="json"), document) == document
 
 
 @each_journal

@@ -59,9 +59,13 @@ def test_a_json_document_has_its_released_fields(service, release, document):
 
 
 @each("subject", "prefect")
-def test_there_is_at_least_what_the_release_had(service, release, subject):
+def test_there_is_at_least_what_the_release_had(service, with_shared_templates, release, subject):
+    def look():
+        seen = service.look(subject)
+        return with_shared_templates(seen) if subject == "state in S3" else seen
+
     expected, give_up_at = golden(release, "prefect")[subject], time.monotonic() + DELIVERY_SECONDS
-    while (losses := lost(expected, service.look(subject))) and service.may_grow(subject):
+    while (losses := lost(expected, look())) and service.may_grow(subject):
         if time.monotonic() > give_up_at:
             break
         time.sleep(0.5)
