@@ -161,7 +161,9 @@ def _take_repairs(stack: StackRecord, step: StepRecord, run: RunRecord) -> None:
         # The earliest hold has the group's own settings. A later one found those changed.
         if hold.owed:
             stack.repairs.holds.setdefault(name, hold)
-    if MIGRATION_NOTES.are_in(step):
+    # Another environment may have migrated, and moved a shared stack's queues since.
+    last, began = stack.operation, step.operation.started if step.operation else run.started
+    if MIGRATION_NOTES.are_in(step) and not (last and last.started > began):
         stack.repairs.queues = MIGRATION_NOTES.read(step).unsettled()
 
 

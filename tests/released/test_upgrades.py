@@ -270,6 +270,71 @@ def test_a_run_that_was_killed_is_finished(side_by_side, released, release, kill
     side_by_side(lambda site, release, kill: KILLS[kill](released(release), site))
 
 
+def undo(site):
+    run = killed_run(site)
+    record = site.rollback()
+    assert (record.id, record.state) == (run, "rolled_back"), record.message
+    assert site.pending_change_sets() == []
+
+
+def undo_a_roll(program, site):
+    interruptions.in_a_roll(program, site, [TERMINATE])
+    since = time.time()
+    undo(site)
+    assert_group_is_at_rest(site, OLD, (2, 2, 2, []))
+    assert fleets.lowest(site, since) == 2
+
+
+def undo_cloudformations_roll(program, site):
+    interruptions.in_cloudformations_roll(program, site)
+    undo(site)
+    assert_group_is_at_rest(site, OLD)
+    assert_gates_are_open(site, web="Group")
+
+
+def undo_a_handover(program, site):
+    interruptions.in_a_migration(program, site, update_with("PhasegateReleasedQueues"))
+    undo(site)
+    Queues().assert_is_undone(site, since=0)
+
+
+def undo_a_detachment(program, site):
+    interruptions.in_a_migration(program, site, [EXECUTE], "detach-attach")
+    eventually(lambda: policies(site) == [None, None])
+    undo(site)
+    assert policies(site) == ["sqs:Old"] * 2
+    assert deployed_text(site, "queues").splitlines() == traces.executed_templates(site)[0]
+
+
+def undo_a_first_deploy(program, site):
+    interruptions.at_a_closed_gate(program, site)
+    undo(site)
+    assert (site.stack("db"), site.stack("web"), traces.stored_releases(site)) == (None, None, {})
+
+
+def undo_the_rest(program, site):
+    interruptions.as_a_run_rolls_back(program, site)
+    undo(site)
+    assert_group_is_at_rest(site, OLD)
+    assert site.parameters("config")["Image"] == OLD
+
+
+UNDOINGS = {
+    "a roll": undo_a_roll,
+    "a roll by CloudFormation": undo_cloudformations_roll,
+    "a handover": undo_a_handover,
+    "a detachment": undo_a_detachment,
+    "a closed gate": undo_a_first_deploy,
+    "a rollback": undo_the_rest,
+}
+
+
+@each_release
+@pytest.mark.parametrize("kill", UNDOINGS)
+def test_a_run_that_was_killed_is_rolled_back(side_by_side, released, release, kill):
+    side_by_side(lambda site, release, kill: UNDOINGS[kill](released(release), site))
+
+
 WAYS_BACK = {
     "a roll": (interruptions.as_a_roll_goes_back, "failed"),
     "a whole run": (interruptions.as_a_run_rolls_back, "rolled_back"),
