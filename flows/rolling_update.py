@@ -33,6 +33,7 @@ from phasegate.tasks.launch import StackChange, launch
 from phasegate.tasks.rollouts.group_changes import GroupChanges, left_behind
 from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
+from phasegate.tasks.rollouts.live_limits import keep_raised_minimums
 from phasegate.tasks.rollouts.live_size import keep_live_sizes
 from phasegate.tasks.rollouts.plan import has_groups
 from phasegate.tasks.rollouts.roll import Roll
@@ -157,7 +158,7 @@ def _roll_to_earlier_state(update: StackUpdate, earlier: Desired) -> Stack:
     """Restore the stack, and then its instances: for a rollback, or after a failed roll."""
     step, stack = update.step, update.step.stack.look()
     if not (stack and is_unchanged(step, earlier, stack)):
-        earlier = keep_live_sizes(step, earlier)
+        earlier = keep_raised_minimums(step, keep_live_sizes(step, earlier))
     specs = group_specs(step, earlier)
     update.note_versions_brought(specs)
     update.drop_refreshes()

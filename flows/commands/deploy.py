@@ -4,11 +4,13 @@ from functools import partial
 
 from phasegate.blueprints.digraph import reverse
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.problems import InputError
 from phasegate.flows.commands.rollback import finish_rollback, roll_back
 from phasegate.flows.lifecycle import confirmed_plan, perform_resumably, run_steps
 from phasegate.flows.locks import locked
 from phasegate.flows.removal import remove_step
 from phasegate.flows.step import StepOutcome, deploy_step, skip_step
+from phasegate.tasks.control.errors import Locked
 from phasegate.tasks.plan.deploy import plan_deploy
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.fingerprint import is_same_release
@@ -36,7 +38,15 @@ def deploy(blueprint: Blueprint, options: Options) -> RunRecord:
             record.state != "rolled_back" or is_same_release(record.fingerprint, run.fingerprint)
         ):
             return record
-    return deploy(blueprint, options)
+    try:
+        return deploy(blueprint, options)
+    except (InputError, Locked) as error:
+        if record is None:
+            raise
+        # A refusal would say that nothing was changed, and the rollback has changed things.
+        note = f"The interrupted rollback of {record.id} is finished. The deploy did not start:"
+        run.events.emit("warning", "", message := f"{note}\n{error}")
+        return record.model_copy(update={"message": message})
 
 
 def _deploy(run: Run, plan: Plan) -> RunOutcome:

@@ -90,7 +90,7 @@ class Command:
     def read_record(self, key: str, data: bytes) -> None:
         """Take note of something that it stored. docs/operating.md has the journal's layout."""
         folders = key.split("/")
-        if folders[-2] == "runs":
+        if folders[-2] == "runs" and folders[-1] != "~format.json":
             run = json.loads(data)
             self.run = run["id"]
             self.states.append(run["state"])

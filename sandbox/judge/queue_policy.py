@@ -25,15 +25,15 @@ class QueuePolicy(Invariant):
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         self._covered: set[str] = set()
-        self._covered_at_start: dict[Command, set[str]] = {}
+        # By run. A deploy that first finishes a rollback works in two.
+        self._covered_at_start: dict[str, set[str]] = {}
         self._cleared_by: dict[str, Command] = {}
-
-    def on_start(self, command: Command) -> None:
-        self._covered_at_start[command] = set(self._covered)
 
     def on_call(self, call: Call) -> None:
         url = call.params.get("QueueUrl", "")
         policy = call.params.get("Attributes", {}).get("Policy") if url else None
+        if url and (actor := self.case.actor):
+            self._covered_at_start.setdefault(actor.run, set(self._covered))
         if policy:
             self._written(url)
         elif call.action == "DeleteQueue":
@@ -59,9 +59,8 @@ class QueuePolicy(Invariant):
         if actor.kind != "deploy" or _allows_a_gap(actor):
             return
         # Going back may take off a policy that the same run has added.
-        first = self.case.commands_of(actor.run)[0]
         is_wanted = any(url in self._wanted(actor, step) for step in actor.places)
-        if is_wanted and url in self._covered_at_start[first]:
+        if is_wanted and url in self._covered_at_start[actor.run]:
             self.report(
                 "gap",
                 f"The policy of the queue {_name(url)} was cleared, though the blueprint has one.",

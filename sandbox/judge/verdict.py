@@ -28,10 +28,13 @@ class Verdict(Invariant):
         # The variables that each instance with generated bootstrap has configured with.
         self._variables: dict[str, dict[str, str]] = {}
         self._last_failure = 0.0
+        self._terminated_at: dict[str, float] = {}
 
     def on_moment(self, moment: Moment) -> None:
         if moment.what == "configuring" and moment.detail:
             self._variables[moment.physical_id] = json.loads(moment.detail)
+        if moment.what == "terminated":
+            self._terminated_at[moment.physical_id] = moment.time
         if moment.what.endswith("_FAILED") and not moment.detail.endswith("cancelled"):
             self._last_failure = moment.time
 
@@ -59,7 +62,9 @@ class Verdict(Invariant):
             case _, "rolled_back" if command.run:
                 yield from self._check_right_run(command)
                 yield from self._check_restored(command)
-                yield from self._check_addresses(command)
+                # Going back cannot mend an address that was dead before the run.
+                began = self.case.commands_of(command.run)[0].started
+                yield from self._check_addresses(command, since=began)
         if command.has_deployed and command.reported in ("failed", "rolled_back"):
             yield from self._check_something_failed(command)
 
@@ -141,11 +146,12 @@ class Verdict(Invariant):
                     (name, value) for name, value in wanted if any(references(written[name]))
                 )
 
-    def _check_addresses(self, command: Command) -> Iterator[Finding]:
+    def _check_addresses(self, command: Command, since: float = 0.0) -> Iterator[Finding]:
         """Nothing is left pointing at an instance that has been replaced."""
         for place in self._undisturbed(command).values():
             instances = instances_in(self.case.cloud.region(place.account, place.region)).values()
-            dead = {one.private_ip for one in instances if one.state == "terminated"}
+            ended = self._terminated_at
+            dead = {one.private_ip for one in instances if ended.get(one.id, -1.0) >= since}
             for holder, value in self._values_in_use(command, place):
                 if value in dead:
                     yield "dead-address", f"{holder} holds the address of a terminated instance"

@@ -49,9 +49,11 @@ def _comparable(resource: Json) -> Json:
     """Without what CloudFormation sees no change in, so that it may keep its earlier value."""
     kept = {key: part for key, part in resource.items() if key not in _UNSEEN}
     if resource.get("Type") == GROUP:
-        # For a group that has scaled, phasegate moves DesiredCapacity into Metadata.
-        kept["Properties"] = (kept.get("Properties") or {}) | {"DesiredCapacity": None}
-        kept["Metadata"] = (kept.get("Metadata") or {}) | {"PhasegateOmittedDesiredCapacity": None}
+        # To keep a group's live sizes, phasegate moves the template's own into Metadata.
+        metadata: Json = dict(kept.get("Metadata") or {}, PhasegateOmittedDesiredCapacity=None)
+        limits = metadata.pop("PhasegateReplacedLimits", None) or {}
+        kept["Properties"] = (kept.get("Properties") or {}) | limits | {"DesiredCapacity": None}
+        kept["Metadata"] = metadata
     return kept
 
 

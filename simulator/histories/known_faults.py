@@ -11,14 +11,11 @@ from phasegate.simulator.histories.events import Edit, History, Outsider, Run
 from phasegate.simulator.histories.player import Result
 
 Trait = Callable[[History], bool]
+_POLICIES = ("signalling policy", "supervised policy", "replacing policy", "refresh policy")
 
 
 def _runs(history: History) -> list[Run]:
     return [event for event in history.events if isinstance(event, Run)]
-
-
-def _has(*kinds: type) -> Trait:
-    return lambda history: any(isinstance(event, kinds) for event in history.events)
 
 
 def _ran(*kinds: str) -> Trait:
@@ -43,14 +40,6 @@ def _either(*traits: Trait) -> Trait:
     return lambda history: any(trait(history) for trait in traits)
 
 
-def _interrupted(history: History) -> bool:
-    return any(run.interruption for run in _runs(history))
-
-
-def _refused_a_read(history: History) -> bool:
-    return any(run.trouble == "a refused read" for run in _runs(history))
-
-
 def _had_a_failing_image(history: History) -> bool:
     return any(run.failing for run in _runs(history))
 
@@ -58,11 +47,6 @@ def _had_a_failing_image(history: History) -> bool:
 def _resized_by_another(history: History) -> bool:
     resizing = ("scales the group out", "scales the group in", "raises the group's MinSize")
     return any(isinstance(one, Outsider) and one.meddling in resizing for one in history.events)
-
-
-def _shares_a_stack(history: History) -> bool:
-    environments = {run.environment for run in _runs(history)}
-    return len(environments) > 1 and _chose("shared", True)(history)
 
 
 @dataclass(frozen=True)
@@ -81,6 +65,16 @@ KNOWN_FAULTS = [
         "The way back loses capacity if the sizes or the UpdatePolicy were edited",
         ("capacity/below-floor",),
         (_edited("roll", "size"), _either(_had_a_failing_image, _ran("rollback"))),
+    ),
+    KnownFault(
+        "CloudFormation sets a group that someone has resized back to its template's size",
+        ("capacity/below-floor",),
+        (_resized_by_another, _either(_chose("roll", *_POLICIES), _chose("fixed_capacity", True))),
+    ),
+    KnownFault(
+        "A roll by CloudFormation that follows a failed one loses capacity",
+        ("capacity/below-floor",),
+        (_had_a_failing_image, _chose("roll", *_POLICIES)),
     ),
 ]
 

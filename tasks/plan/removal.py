@@ -42,7 +42,7 @@ def plan_dropped(step: StepRun, sharing: Sharing) -> None:
     planned, stack, options = step.planned, step.stack.look(), step.options
     if stack is None:
         planned.action = "absent"
-    elif step.name in options.only or options.prune:
+    elif step.name in options.only if options.only else options.prune:
         planned.notes.append(f"{_why_dropped(step)}.")
         plan_removal(step, stack, sharing)
     else:

@@ -79,7 +79,9 @@ class Sharing:
                 return "other environments are in other regions or accounts, and may use it"
             if varying.in_name - shared_by:
                 spec = run.blueprint.steps.get(name) or run.blueprint.skipped[name]
-                for stack in self._live_stacks(run.roster.reader(spec)):
+                # The step may have had another region when the other environment was deployed.
+                readers = (run.roster.reader(spec), step.stack.reader)
+                for stack in (one for reader in readers for one in self._live_stacks(reader)):
                     is_others = stack not in own | {spec.stack} and not copy_id_in(stack)
                     if is_others and fnmatchcase(stack, varying.pattern):
                         return f"{stack} looks like another environment's, which may use it"

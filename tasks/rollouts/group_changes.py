@@ -207,6 +207,8 @@ class GroupChanges:
                 with suppress(GroupGone):
                     self._restore_sizes(self._end_surge(hold.surge), hold.surge)
                 hold.surge = None
+                # From here on, a larger size is someone else's, even if a kill comes next.
+                self.save()
         except AwsError:
             self._resume()  # Whatever else is refused, the group must be able to scale.
             raise

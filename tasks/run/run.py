@@ -146,15 +146,15 @@ class Run:
     def save(self) -> None:
         if self._may_write():
             with self._saving:
-                self.record_environment(self.record)
+                self.record_environment()
                 self.state.history.save(self.record)
 
-    def record_environment(self, first: RunRecord | None = None) -> None:
+    def record_environment(self) -> None:
         """Whichever command first records an environment, its stacks must lead back to it."""
         if not self.state.has_begun:
             if self.state.is_new:
                 self.take_stacks()
-            self.state.begin(first)
+            self.state.begin()
 
     def save_step(self, step: StepRecord) -> None:
         if self._may_write():

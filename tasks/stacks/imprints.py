@@ -62,8 +62,9 @@ def others_changes(step: StepRun, stack: Stack) -> list[str]:
         return []
     if record.left_as:
         return list(differences(record.left_as, now))
-    # Format 1 recorded only the revision.
-    return ["it has been updated"] if record.left_at and not stack.busy else []
+    # Format 1 recorded only the revision, and did not clear it when the next operation began.
+    is_known = record.left_at and not (record.in_flight or stack.busy)
+    return ["it has been updated"] if is_known else []
 
 
 def overtaken_refusal(stack: str, changes: Sequence[str], who: str = "Someone else") -> str:

@@ -4,12 +4,16 @@ The run knows only today's secrets. A stack may hold an earlier one, from before
 a step that has gone. So which of its values are secret is recorded by name.
 """
 
+import re
+
 from phasegate.tasks.run.secret_flow import secrecy_of
 from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.state.records import Secrecy
+
+_URL_WITH_PASSWORD = re.compile(r"://[^\s:/@]*:[^\s/@]+@")
 
 
 def secrecy_to_be(step: StepRun, desired: Desired) -> Secrecy:
@@ -26,9 +30,9 @@ def hide_secrets(step: StepRun, stack: Stack) -> Secrecy:
     """Have the stack's secret values masked wherever they turn up. Returns their names."""
     stored = step.journal.stack
     secrecy = stored.present_secrecy
-    # With no record, the blueprint says which parameters are likely to have been given a secret.
     has_record = bool(stored.applied and stored.applied.spec)
-    secrecy |= Secrecy(parameters=[] if has_record else list(step.given_secrets))
+    if not has_record:
+        secrecy |= Secrecy(parameters=_likely_secrets(step, stack))
     # Someone else may have deployed another template since.
     is_as_recorded = has_record and stored.left_at == stack.revision
     may_reveal = secrecy.parameters or MASK in stack.parameters.values()
@@ -41,3 +45,9 @@ def hide_secrets(step: StepRun, stack: Stack) -> Secrecy:
             if value != MASK and not is_known:
                 step.secrets.hide(value)
     return secrecy
+
+
+def _likely_secrets(step: StepRun, stack: Stack) -> list[str]:
+    """With no record, the blueprint tells. A value whose source has gone is judged by its form."""
+    urls = [name for name, value in stack.parameters.items() if _URL_WITH_PASSWORD.search(value)]
+    return [*step.given_secrets, *urls]

@@ -9,7 +9,6 @@ from phasegate.tasks.state.format_1 import Migration, rehearsal_index
 from phasegate.tasks.state.history import History
 from phasegate.tasks.state.identity import Claim, has_same_identity, is_successor, recognise
 from phasegate.tasks.state.layout import Layout, new_environment_key, rehearsals_key
-from phasegate.tasks.state.records import RunRecord
 from phasegate.tasks.state.stack_record import Owner, StackRecord
 
 # So many records are read or written at once. A call to S3 takes tens of milliseconds.
@@ -61,7 +60,7 @@ class EnvironmentState:
                 stack.owners.pop(key, None)
         if found := recognise(claim, records):
             return found
-        for folder in self.layout.journals(claim.accounts, claim.blueprints):
+        for folder in self.layout.journals(self.layout.accounts(), claim.blueprints):
             for earlier in self.layout.environments_like(folder, claim.identity):
                 if is_successor(claim, earlier):
                     return earlier
@@ -123,20 +122,20 @@ class EnvironmentState:
             self.layout.save_stack(record)
             self._stored[record.place] = record.model_copy(deep=True)
 
-    def begin(self, run: RunRecord | None) -> None:
+    def begin(self) -> None:
         """Write what the environment's record relies on, before that is written."""
         if self.is_new:
-            self._shut_out_earlier_releases(run)
+            self._shut_out_earlier_releases()
         self.has_begun = True
         places = self.claim.named.union(self.unnamed) & self._stacks.keys()
         changed = (place for place in places if self._stacks[place] != self._stored.get(place))
         _for_each(changed, lambda place: self.save_stack(self._stacks[place]))
 
-    def _shut_out_earlier_releases(self, run: RunRecord | None) -> None:
-        """They read the newest run first, and refuse one in a later format."""
+    def _shut_out_earlier_releases(self) -> None:
+        """Their runs would be missing from the index."""
         history = self.history
-        for newest in filter(None, [next(history.runs(), None), run]):
-            history.journal_of(newest.id).save_run(newest)
+        for folder in sorted({history.record.folder, *history.record.journals.values()}):
+            self.layout.journal(folder).shut_out_earlier_releases()
         # With this index in place, listing the rehearsals never has to read the whole journal.
         if not self.layout.environment(rehearsals_key(history.record.folder)):
             index = rehearsal_index(history.home, self.claim.identity.blueprint)
@@ -156,7 +155,7 @@ class RehearsalState(EnvironmentState):
     def save_stack(self, record: StackRecord) -> None:
         pass
 
-    def begin(self, run: RunRecord | None) -> None:
+    def begin(self) -> None:
         self.has_begun = True
 
 

@@ -58,10 +58,13 @@ class Journal:
         return run
 
     def save_run(self, run: RunRecord) -> None:
-        """Earlier releases refuse the folder from now on, since they would miss later runs."""
         run.format = FORMAT
         document = run.model_dump_json(exclude={"steps"}, indent=1)
         self.store.write(f"{self._root}/runs/{run.id}.json", document.encode())
+
+    def shut_out_earlier_releases(self) -> None:
+        """They read the last file of `runs` first, and refuse one that is in a later format."""
+        self.store.write(f"{self._root}/runs/~format.json", f'{{"format": {FORMAT}}}'.encode())
 
     def save_step(self, run: RunRecord, step: StepRecord) -> None:
         # A resumed run may give a step another stack, and the first must not be forgotten.

@@ -49,6 +49,10 @@ class Layout:
     def journal(self, folder: str) -> Journal:
         return Journal(self._store, self._endpoint, folder)
 
+    def accounts(self) -> list[str]:
+        """Those that have any state."""
+        return self._store.names(self._endpoint)
+
     def journals(self, accounts: Iterable[str], blueprints: Sequence[str] = ()) -> list[str]:
         """The folder of these blueprints, or of all, in each region that has any state."""
         scopes = [f"{account}/{region}" for account in accounts for region in self._names(account)]

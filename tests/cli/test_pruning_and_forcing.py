@@ -72,7 +72,7 @@ def deploy_versions(site, *versions):
 
 
 def stored_runs(site):
-    return sorted(file.stem for file in site.home.rglob("runs/*.json"))
+    return sorted(file.stem for file in site.home.rglob("runs/[0-9]*.json"))
 
 
 def test_runs_prune_keeps_the_newest_and_what_a_rollback_needs(site, cli):

@@ -7,8 +7,6 @@ import pytest
 from pydantic import BaseModel
 
 from phasegate.flows import InputError
-from phasegate.tasks.state.layout import Layout
-from phasegate.tasks.state.stores import FolderStore
 from support.released import internals, samples
 from support.released.comparison import JOURNALS
 
@@ -34,9 +32,9 @@ def read_runs(folder):
 def records(folder):
     """Each run and each step as today's code reads it, with the JSON of its file."""
     runs = {run.id: run for run in read_runs(folder)}
-    assert sorted(runs) == [one["id"] for one in stored(folder, "runs/*.json")] != []
+    assert sorted(runs) == [one["id"] for one in stored(folder, "runs/[0-9]*.json")] != []
     pairs = []
-    for document in stored(folder, "runs/*.json"):
+    for document in stored(folder, "runs/[0-9]*.json"):
         run, steps = runs[document["id"]], stored(folder, f"steps/{document['id']}/*.json")
         read = {step.name: step for step in run.steps}
         assert sorted(step.name for step in run.steps) == sorted(one["name"] for one in steps)
@@ -48,9 +46,9 @@ def records(folder):
 def lasting_records(folder, home):
     """Each environment and each stack as today's code finds it, with the JSON of its file."""
     scope = folder.parents[1]
-    place = stored(folder, "runs/*.json")[0]["stacks"][0]
+    place = stored(folder, "runs/[0-9]*.json")[0]["stacks"][0]
     shutil.copytree(scope, home / "aws" / place.rpartition("/")[0])
-    layout = Layout(FolderStore(home), "aws")
+    layout = internals.Layout(internals.FolderStore(home), "aws")
     return [
         *((layout.environment(one["key"]), one) for one in stored(folder, "environments/*.json")),
         *((layout.stack(one["place"]), one) for one in stored(scope, "stacks/*.json")),
@@ -99,7 +97,7 @@ def report(today, site):
 
 @pytest.mark.parametrize("number", range(1, internals.FORMAT + 1))
 def test_each_format_has_a_journal(number):
-    assert number in [run["format"] for run in stored(JOURNALS, "**/runs/*.json")]
+    assert number in [run["format"] for run in stored(JOURNALS, "**/runs/[0-9]*.json")]
 
 
 @each_journal
@@ -135,7 +133,7 @@ def test_every_saved_template_opens(folder):
 
 @each_journal
 def test_the_last_run_can_be_reported(report, folder):
-    run = stored(folder, "runs/*.json")[-1]
+    run = stored(folder, "runs/[0-9]*.json")[-1]
     steps = stored(folder, f"steps/{run['id']}/*.json")
     shown = json.loads(report(folder, run["id"], "--json"))
     assert (shown["id"], shown["state"], shown["message"]) == (

@@ -196,7 +196,7 @@ def test_a_rollback_undoes_the_releases_last_deploy(side_by_side, released, rele
 
 def killed_run(site):
     """The id of the newest run, from the name of its file."""
-    return max(site.home.rglob("runs/*.json")).stem
+    return max(site.home.rglob("runs/[0-9]*.json")).stem
 
 
 def finish(site, **inputs):

@@ -8,16 +8,9 @@ from phasegate.simulator.histories.player import play
 
 # A seed that shows each known fault. `make histories` lists others, should one stop showing it.
 FOUND = {
-    "Environments that share a stack are not told apart": 125,
-    "A batch that was interrupted is forgotten": 248,
-    "An interrupted run's change set can stay": 41,
-    "A new name or region hides the earlier runs": 525,
-    "A rollback reads the past through today's blueprint": 130,
-    "A password that was rotated is not masked": 461,
-    "A rollback deletes what someone else has changed": 290,
-    "A refused read fails a run": 148,
-    "A roll goes wrong when someone else resizes the group": 197,
-    "The way back loses capacity if the sizes or the UpdatePolicy were edited": 455,
+    "The way back loses capacity if the sizes or the UpdatePolicy were edited": 47,
+    "CloudFormation sets a group that someone has resized back to its template's size": 453,
+    "A roll by CloudFormation that follows a failed one loses capacity": 428,
 }
 
 

@@ -55,7 +55,7 @@ def test_a_deploy_that_rolls_back_killed_anywhere(tmp_path):
 
     def check(site, record, since):
         assert record.state == "rolled_back", record.message
-        runs = [json.loads(path.read_text()) for path in site.home.glob("**/runs/*.json")]
+        runs = [json.loads(path.read_text()) for path in site.home.glob("**/runs/[0-9]*.json")]
         rounds.append(sum(run["state"] == "rolled_back" for run in runs))
         assert operations_by_stack(site, since) == dict.fromkeys(["app-a", "app-b"], 2 * rounds[-1])
         assert (values(site, "a"), site.stack("b")) == (["one"], None)

@@ -134,6 +134,19 @@ def test_with_no_journal_aws_shows_that_a_shared_stack_is_in_use(site, pair):
     assert site.cloudformation.describe_stacks()["Stacks"] == []
 
 
+def test_other_environments_are_looked_for_beside_the_shared_stack_too(site):
+    def write(**place):
+        own = value("v1", stack="app-${{ inputs.env }}", **place)
+        site.blueprint({"net": value("one", stack="app-net"), "web": own}, inputs={"env": {}})
+
+    write()
+    site.deployed({"env": "staging"})
+    site.lose_state()
+    write(region="eu-west-1")
+    site.destroy({"env": "prod"})
+    assert values(site, ["net"]) == ["one"]
+
+
 def test_another_blueprint_keeps_the_stack_that_it_shares(site):
     def write(name, *steps):
         site.blueprint({one: value("v1", stack=f"app-{one}") for one in steps}, name=name)
@@ -181,6 +194,15 @@ def test_a_new_region_keeps_the_history(site):
     assert site.rollback().id == second.id
     assert values(site, ["us"]) == ["v1"]
     assert site.box.client("cloudformation", "eu-west-1").describe_stacks()["Stacks"] == []
+
+
+def test_a_move_out_of_another_account_keeps_the_history(site):
+    role = "arn:aws:iam::222222222222:role/deployer"
+    for place in ({"role_arn": role}, {"region": "eu-west-1"}):
+        site.blueprint({"a": value("v1", **place)}, environments={"prod": {}})
+        record = site.deployed(env="prod")
+    kept = [(one.account, one.region) for one in record.steps if one.state == "kept"]
+    assert kept == [("222222222222", "us-east-1")]
 
 
 RENAMES = {

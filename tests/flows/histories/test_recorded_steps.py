@@ -113,6 +113,17 @@ def test_a_password_that_is_passed_on_and_rotated_is_in_no_record(site, lost):
     passwords.assert_none_shows()
 
 
+def test_a_url_with_a_password_is_masked_when_its_source_and_the_journal_are_gone(site):
+    passwords = Passwords(site)
+    passwords.write("db", "web")
+    site.deployed(passwords.rotated())
+    site.lose_state()
+    other = {"template": LOGIN, "parameters": {"Password": "${{ inputs.password }}", "Value": "x"}}
+    site.blueprint({"web": value("none"), "other": other}, inputs={"password": {}})
+    site.deployed(passwords.rotated())
+    passwords.assert_none_shows()
+
+
 @pytest.mark.parametrize("steps", [("db", "web"), ("db", "x")], ids=["kept", "dropped"])
 @pytest.mark.parametrize("given", [False, True], ids=["no input", "rotated"])
 def test_a_rollback_after_a_kill_shows_no_password(site, steps, given):
@@ -156,6 +167,18 @@ def test_a_mended_script_is_deployed_after_an_interrupted_rollback(site):
     )
     site.deployed()
     assert launches() not in (first, broken)
+
+
+def test_a_deploy_that_has_finished_a_rollback_does_not_say_that_nothing_changed(site):
+    for version in ("v1", "v2"):
+        site.blueprint({"a": value(version), "b": value(version, after=["a"])})
+        site.deployed()
+    with site.box.hold("Thing", stack="app-b", during="update"):
+        site.kill_when(lambda: site.state_of("b") == "UPDATE_IN_PROGRESS", "rollback")
+    site.blueprint({"a": value("v3"), "b": value("v3")})
+    record = site.deploy(only=["nope"])
+    assert (record.state, values(site, "ab")) == ("rolled_back", ["v1", "v1"])
+    assert "The deploy did not start" in record.message
 
 
 def by_hand(site, step, **request):

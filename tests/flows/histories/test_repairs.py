@@ -4,6 +4,7 @@ import pytest
 
 from phasegate.flows import InputError
 from phasegate.runtime import clock
+from phasegate.sandbox.faults import is_read
 from phasegate.simulator.interruptions import Interruption
 from support import fleets, tiers
 from support.fleets import BAD, NEW, OLD
@@ -205,11 +206,42 @@ def test_a_minimum_that_someone_raised_after_the_kill_is_kept(site, action, imag
     began = clock.now()
     assert getattr(site, action)({"image": NEW}).went_well(action)
     minimum, _, desired, suspended = fleets.settings(site)
-    # A rollback updates the group, and CloudFormation then sets MinSize as the template has it.
-    if action == "deploy":
-        assert (minimum, desired) == (3, 3)
+    assert (minimum, desired) == (3, 3)
     assert (suspended, set(fleets.running(site)), fleets.lowest(site, since)) == ([], {image}, 2)
     assert clock.now() - began < 300
+
+
+def test_a_kept_minimum_survives_a_killed_rollback_and_lasts_until_the_next_deploy(site):
+    since = fleets.start(site, fleets.template(2), ROLLOUT)
+    site.deployed({"image": NEW})
+    fleets.change(site, "update_auto_scaling_group", MinSize=3, MaxSize=3)
+    site.kill_when(lambda: OLD in fleets.running(site), "rollback")
+    assert site.rollback().state == "rolled_back"
+    assert (fleets.settings(site), fleets.running(site)) == ((3, 3, 3, []), [OLD] * 3)
+    assert fleets.lowest(site, since) == 2
+    assert "shrinks Group from 3 instances to 2" in " ".join(site.plan().steps["web"].warnings)
+
+
+def test_a_minimum_that_the_run_raised_is_rolled_back(site):
+    fleets.start(site, fleets.template(2), ROLLOUT)
+    fleets.write(site, fleets.template(3), ROLLOUT)
+    site.deployed({"image": NEW})
+    assert site.rollback().state == "rolled_back"
+    assert fleets.settings(site) == AT_REST
+
+
+def test_a_scale_out_after_the_sizes_were_put_back_is_not_taken_for_the_batch(site):
+    fleets.start(site, fleets.template(2, MaxSize="6"), ROLLOUT)
+    earlier = len(site.calls())
+    site.deployed({"image": NEW})
+    changes = [one.action for one in site.calls()[earlier:] if not is_read(one.action)]
+    assert site.interrupt(
+        Interruption("kill", "before", "change", changes.index("ResumeProcesses"))
+    )
+    fleets.change(site, "set_desired_capacity", DesiredCapacity=3)
+    since = fleets.settled(site)
+    site.deployed()
+    assert (fleets.running(site), fleets.lowest(site, since)) == ([OLD] * 3, 3)
 
 
 def test_a_minimum_that_someone_raises_in_mid_batch_is_kept(site):

@@ -52,6 +52,16 @@ def test_pruning_goes_last_and_dependents_first(site):
     assert site.when("c", "DELETE_COMPLETE") <= site.when("b", "DELETE_IN_PROGRESS")
 
 
+def test_only_limits_what_is_pruned(site):
+    deploy(site, {name: value("x") for name in "abc"})
+    deploy(site, {"a": value("x")}, prune=True, only=["a"])
+    assert live(site) == ["a", "b", "c"]
+    site.deployed(prune=True, only=["b"])
+    assert live(site) == ["a", "c"]
+    site.destroy(prune=True, only=["a"])
+    assert live(site) == ["c"]
+
+
 def test_nothing_is_pruned_if_the_deploy_fails(site):
     deploy(site, {"a": value("v1"), "b": value("v1")})
     site.blueprint({"a": value("v2", ready=[FAILING_GATE])}, on_failure="rollback")
@@ -73,7 +83,7 @@ def test_a_prune_needs_consent_and_respects_protect(site):
     steps = {"a": value("x"), "base": value("x"), "data": {"template": TABLE}}
     deploy(site, steps | {"safe": value("x", protect=True, after=["base"])})
     site.blueprint({"a": value("x")})
-    with pytest.raises(InputError, match="--allow-data-loss data.Table"):
+    with pytest.raises(InputError, match=r"--allow-data-loss data\.Table"):
         site.deploy(prune=True)
     assert live(site) == ["a", "base", "data", "safe"]
     site.deployed(prune=True, allow_data_loss=["data.Table"])

@@ -2,10 +2,19 @@
 
 from phasegate.tasks.state import notes
 from phasegate.tasks.state.journal import Journal
+from phasegate.tasks.state.layout import Layout
 from phasegate.tasks.state.records import FORMAT
 from phasegate.tasks.state.stores import FolderStore
 
-__all__ = ["FORMAT", "open_journal", "rollout_notes", "typed_notes", "written_back"]
+__all__ = [
+    "FORMAT",
+    "FolderStore",
+    "Layout",
+    "open_journal",
+    "rollout_notes",
+    "typed_notes",
+    "written_back",
+]
 
 _KINDS = {kind.key: kind for kind in vars(notes).values() if isinstance(kind, notes.Notes)}
 rollout_notes = notes.ROLL_NOTES.read

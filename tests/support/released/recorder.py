@@ -124,7 +124,7 @@ def record(release, scratch):
         text = content if isinstance(content, str) else as_json(content) + "\n"
         (drafts / "golden" / name).write_bytes(text.encode())
     check_is_anonymous(drafts, scratch)
-    number = json.loads(next(drafts.rglob("runs/*.json")).read_text())["format"]
+    number = json.loads(next(drafts.rglob("runs/[0-9]*.json")).read_text())["format"]
     shutil.copytree(drafts / "golden", GOLDEN / release)
     shutil.copytree(drafts / "journals", JOURNALS / f"format-{number}" / release)
 

@@ -84,7 +84,8 @@ def test_of_two_racing_processes_exactly_one_proceeds(site, state):
 @pytest.mark.real_time  # A virtual process keeps its journal in a folder, never in S3.
 def test_a_killed_run_is_resumed_from_s3_on_another_machine(site, state, tmp_path):
     site.blueprint(chain("one"), **state)
-    assert run_and_kill(site, 6 if state else 1, "after")
+    # Writes to S3 count among the calls, and several come before the first stack is made.
+    assert run_and_kill(site, 12 if state else 1, "after")
     record = site.deployed(home=tmp_path / "elsewhere" if state else site.home)
     assert record.attempts == 2
     assert len(site.operations()) == 3
@@ -145,7 +146,7 @@ def test_a_run_that_is_unlocked_changes_nothing_more(site):
 def test_a_damaged_or_newer_journal_is_named_and_left_alone(site, folder):
     site.blueprint(chain("one"))
     assert run_and_kill(site, 1, "after")
-    path = next(path for path in site.home.rglob("*.json") if folder in path.parts[-3:])
+    path = min(path for path in site.home.rglob("*.json") if folder in path.parts[-3:])
     newer = json.dumps(json.loads(path.read_text()) | {"format": 99})
     for content, said in (
         (path.read_text()[:40], "damaged"),

@@ -29,7 +29,7 @@ def tiers(stage, **rehearsal):
 
 def production(stage):
     journal = {
-        path: path.read_bytes() for path in stage.home.glob("*/*/*/blueprints/*/runs/*.json")
+        path: path.read_bytes() for path in stage.home.glob("*/*/*/blueprints/*/runs/[0-9]*.json")
     }
     return stage.stacks(), stage.stored(), journal
 
@@ -159,7 +159,7 @@ def test_a_declined_rehearsal_changes_and_records_nothing(stage):
     with pytest.raises(InputError):
         stage.rehearse(confirm=decline)
     assert stage.stacks() == {}
-    assert not list(stage.home.glob("**/runs/*.json"))
+    assert not list(stage.home.glob("**/runs/[0-9]*.json"))
 
 
 @pytest.mark.real_time
