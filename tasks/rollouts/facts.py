@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 
 # The tag that marks a group while a batch has it suspended or raised.
 HOLD_TAG = "phasegate:held"
+# These processes would change the group's size, or choose instances to terminate, in mid-batch.
+INTERFERING = ("AlarmNotification", "AZRebalance", "ScheduledActions")
 
 
 class LaunchSource(NamedTuple):

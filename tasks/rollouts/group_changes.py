@@ -10,14 +10,12 @@ from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import AwsError, Unreachable
 from phasegate.tasks.control.waits import Pending
 from phasegate.tasks.rollouts import arithmetic
-from phasegate.tasks.rollouts.facts import Group
+from phasegate.tasks.rollouts.facts import INTERFERING, Group
 from phasegate.tasks.rollouts.group_reader import GroupGone, GroupReader, chunks
 from phasegate.tasks.rollouts.marks import mark_text, write_mark
 from phasegate.tasks.state.notes import GroupNote, Surge
 from phasegate.tasks.state.stack_record import Hold
 
-# These would change the group's size, or choose instances to terminate, in mid-batch.
-_INTERFERING = ("AlarmNotification", "AZRebalance", "ScheduledActions")
 _BUSY = ("ScalingActivityInProgress", "ResourceContention")
 _TERMINATED_AT_ONCE = 100
 _PATIENCE = 600.0
@@ -83,7 +81,7 @@ class GroupChanges:
         return "it shows no new version yet"
 
     def suspend(self, group: Group) -> None:
-        wanted = set(_INTERFERING)
+        wanted = set(INTERFERING)
         if group.checks_application:
             # Otherwise the group would replace a bad batch with another, again and again.
             wanted.add("HealthCheck")

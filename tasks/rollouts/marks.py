@@ -5,7 +5,7 @@ A later release may find one, so the text only ever gains keys.
 """
 
 from phasegate.tasks.control.errors import AwsError
-from phasegate.tasks.rollouts.facts import HOLD_TAG, Group
+from phasegate.tasks.rollouts.facts import HOLD_TAG, INTERFERING, Group
 from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.state.notes import Surge
 from phasegate.tasks.state.stack_record import Hold
@@ -29,7 +29,8 @@ def read_mark(reader: GroupReader, group: Group) -> Hold | None:
     words = {key: value for key, _, value in (one.partition("=") for one in group.mark.split())}
     if "run" not in words:
         return None
-    suspended = sorted(group.suspended.intersection(words.get("suspended", "").split("+")))
+    # They count even if they have been resumed, since the mark itself is still to be removed.
+    suspended = sorted({*INTERFERING, "HealthCheck"} & {*words.get("suspended", "").split("+")})
     hold = Hold(group=group.name, run=words["run"], suspended=suspended)
     if all(words.get(word, "").isdecimal() for word in (*_SIZES, "had")):
         sizes = {name: int(words[word]) for word, name in _SIZES.items()}

@@ -45,8 +45,8 @@ def kill_after_write(today, site, number, method="deploy", inputs=None):
     today.start(site, "python", script, method, number, json.dumps(inputs)).output(-signal.SIGKILL)
 
 
-# The release's last run, the new run, the index of rehearsals, two stacks, the run and the record.
-WRITES = 7
+# The format's file, the index of rehearsals, two stacks, the run and the record.
+WRITES = 6
 
 
 @pytest.mark.parametrize("number", range(1, WRITES + 1))

@@ -39,7 +39,8 @@ def records(folder):
         read = {step.name: step for step in run.steps}
         assert sorted(step.name for step in run.steps) == sorted(one["name"] for one in steps)
         pairs += [(run, document), *((read[one["name"]], one) for one in steps)]
-    assert len(pairs) + len(stored(folder, "environments/*")) == len(stored(folder, "**/*.json"))
+    others = stored(folder, "environments/*") + stored(folder, "runs/~format.json")
+    assert len(pairs) + len(others) == len(stored(folder, "**/*.json"))
     return pairs
 
 

@@ -115,6 +115,6 @@ def test_pruning_leaves_no_file_of_the_old_runs(site, write):
         last = site.deployed(PROD)
     prune(site, keep=1)
     [journal] = site.home.glob("*/*/*/blueprints/app")
-    assert [path.stem for path in journal.glob("[rs]*/*")] == [last.id] * 2
+    assert [path.stem for path in journal.glob("[rs]*/[0-9]*")] == [last.id] * 2
     kept = "".join(path.read_text() for path in journal.glob("templates/*/*"))
     assert [f"Description: v{number}" in kept for number in "1234"] == [False, False, True, True]
