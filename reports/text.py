@@ -151,7 +151,8 @@ def status_lines(status: Status) -> Iterator[Text]:
     if run := status.last_run:
         yield plain(f"Last run: {run.kind} {run.id}, {state_of(run, bool(status.holders))}.")
         if run.unfinished and not status.holders:
-            yield plain(f"Run `phasegate {run.kind}` again to finish it.", "yellow")
+            again = f"Run `phasegate {run.kind}` again, with the same arguments, to finish it."
+            yield plain(again, "yellow")
 
 
 def state_of(run: RunRecord, alive: bool) -> str:

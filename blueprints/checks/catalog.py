@@ -23,6 +23,7 @@ BLUEPRINT_CHECKS: list[Callable[[Blueprint], Iterable[Problem]]] = [
     blueprint_checks.order_of_skipped_steps,
     environment_checks.names,
     environment_checks.distinct_default_stacks,
+    environment_checks.compared_names,
     environment_checks.rehearsal_environment,
     blueprint_checks.one_step_per_stack,
     blueprint_checks.state_url,

@@ -9,6 +9,11 @@ from phasegate.blueprints.language.naming import default_stack
 from phasegate.blueprints.problems import Problem, suggest
 
 _NAME = re.compile(r"[A-Za-z0-9]+(-[A-Za-z0-9]+)*")
+_QUOTED = re.compile(r"""['"]([\w-]+)['"]""")
+# What `environment.name` is compared with: one quoted name, or a list of them.
+_COMPARISON = re.compile(
+    r"""environment\.name ?(?:[!=]= ?(?=['"])|(?:not )?in (?=\[))(\[[\w'", -]*\]|['"][\w-]+['"])"""
+)
 
 
 def is_environment_name(name: str) -> bool:
@@ -44,6 +49,17 @@ def distinct_default_stacks(blueprint: Blueprint) -> Iterator[Problem]:
                 )
                 remedy = "Rename one of them, or give it a 'stack'."
                 yield blueprint.problem("steps", name, message=message, remedy=remedy)
+
+
+def compared_names(blueprint: Blueprint) -> Iterator[Problem]:
+    """A typo there would skip the step everywhere, and --prune would then delete its stack."""
+    for step in blueprint.all_steps if blueprint.environments else ():
+        when = str(blueprint.source.mapping("steps", step).get("when", ""))
+        for name in _QUOTED.findall(" ".join(_COMPARISON.findall(when))):
+            if name not in blueprint.environments:
+                message = f"'when' compares with '{name}', and there is no such environment."
+                remedy = suggest(name, blueprint.environments)
+                yield blueprint.problem("steps", step, "when", message=message, remedy=remedy)
 
 
 def rehearsal_environment(blueprint: Blueprint) -> Iterator[Problem]:

@@ -44,6 +44,8 @@ class Blueprint:
     naming: dict[str, Naming] = field(default_factory=dict, repr=False)
     # The steps that `when` leaves out. They are in neither `steps` nor `templates`.
     skipped: dict[str, Step] = field(default_factory=dict, repr=False)
+    # Those of their templates that can be read. They only tell which values are NoEcho.
+    skipped_templates: dict[str, Template] = field(default_factory=dict, repr=False)
     # Where a step with no role or no region is. Only `located` knows.
     caller: graph.Location = field(default=graph.Location(), repr=False)
 

@@ -1,5 +1,6 @@
 """Loads a blueprint file with its inputs, and checks it."""
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -138,7 +139,16 @@ class _Loader:
             account=entry.account,
             naming=find_naming(source, scope, with_stacks),
             skipped=skipped,
+            skipped_templates=self.read_skipped_templates(path.parent, skipped),
         )
+
+    def read_skipped_templates(
+        self, folder: Path, steps: Mapping[str, Step]
+    ) -> dict[str, Template]:
+        """One that cannot be read is no mistake, since it may be the very reason for the `when`."""
+        quiet = copy.copy(self)
+        quiet.problems = Problems()
+        return quiet.read_templates(folder, steps)
 
     def split_steps(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The steps that are present and those that are skipped, as written but without `when`."""

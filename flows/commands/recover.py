@@ -42,7 +42,8 @@ def _recover(run: Run, plan: Plan, skip: Collection[str]) -> RunOutcome:
     stuck = {name: () for name, planned in plan.steps.items() if planned.action == "recover"}
     state, message = judge(run_steps(steps, stuck, partial(_recover_step, skip)), run.stop)
     if not (stuck or message):
-        message = "No stack needed recovering."
+        repaired = [phase for planned in plan.steps.values() for phase in planned.phases]
+        message = "\n".join(["No stack needed recovering.", *repaired])
     return state, message
 
 

@@ -48,7 +48,13 @@ def _last_change(run: Run) -> RunRecord:
         return earlier
     message = "No recorded deploy has changed these stacks, so there is nothing to roll back."
     remedy = "Check the environment, the inputs and the region, or see `phasegate runs`."
-    if not history.record.runs:
+    if destroy := next((one for one in history.record.recent[::-1] if one.kind == "destroy"), None):
+        message = (
+            f"No deploy has changed these stacks since a destroy ({destroy.id}), and a rollback "
+            "does not reach past one."
+        )
+        remedy = "Deploy the earlier version."
+    elif not run.blueprint.state:
         remedy += (
             " A rollback needs the journal of the deploy, which only `state: s3://…` shares between"
             " machines. Without it, deploy the earlier version."

@@ -40,7 +40,7 @@ from phasegate.tasks.stacks.stuck import explain_stuck
 def plan_deploy(run: Run, command: str = "deploy") -> Plan:
     steps = Steps.for_planning(run, Goal.DEPLOY, command)
     plan = steps.plan
-    check_only(run.options.only, steps if run.options.prune else run.blueprint.steps)
+    check_only(steps, steps if run.options.prune else run.blueprint.steps)
     plan_repairs(steps)
     try:
         plan_steps(steps, steps.upstream, partial(_plan_any_step, Sharing(steps)))
@@ -83,6 +83,8 @@ def _plan_any_step(sharing: Sharing, step: StepRun) -> None:
         plan_dropped(step, sharing)
     elif step.is_chosen:
         _plan_step(step)
+        if step.planned.action == "update" and (users := sharing.users(step)):
+            step.planned.warnings.append(f"It is also used by {users}.")
     else:
         _plan_skip(step)
 

@@ -22,7 +22,7 @@ from phasegate.tasks.run.steps import Steps
 def plan_destroy(run: Run) -> Plan:
     """With `--only`, every other step's stack is kept."""
     steps = Steps.for_planning(run, Goal.DESTROY, "destroy")
-    check_only(run.options.only, steps)
+    check_only(steps, steps)
     plan_repairs(steps)
     plan_steps(steps, {}, partial(_plan_step, Sharing(steps)))
     keep_what_others_stand_on(steps)

@@ -18,16 +18,20 @@ def plan_removal(step: StepRun, stack: Stack, sharing: Sharing) -> None:
     planned.action = "keep"
     # Naming a stack with --only settles a suspicion. Nothing overrules the record.
     is_named = step.name in step.options.only
-    if users := sharing.users(step):
-        planned.warnings.append(f"It is also used by {users}, and goes when its last user does.")
-        planned.lets_go = True
-    elif step.spec.protect:
+    if step.spec.protect:
+        # It stays an owner, so that one without `protect` cannot delete the stack either.
         planned.warnings.append("It has `protect: true`.")
+    elif users := sharing.users(step):
+        planned.warnings.append(
+            f"It is also used by {users}, and goes when its last user does. A user that is no "
+            "longer in any blueprint must be put back, and destroyed."
+        )
+        planned.lets_go = True
     elif stack.termination_protection:
         planned.warnings.append("It has termination protection.")
     elif not is_named and (why := sharing.suspected_users(step)):
         planned.warnings.append(
-            f"The journal does not know all of its users, and {why}. If nothing uses it, delete it "
+            f"The journal may not know all of its users, and {why}. If nothing uses it, delete it "
             f"with `phasegate destroy --only {step.name}`."
         )
         planned.lets_go = True

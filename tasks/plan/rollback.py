@@ -144,6 +144,13 @@ def _review_step(sharing: Sharing, downstream: Collection[str], step: StepRun) -
             planned.notes.append(_NEW_ADDRESSES)
         else:
             planned.warnings.append("It may go on holding the address of something now gone.")
+    if planned.action == "restore":
+        planned.warnings += [
+            f"It gets back the values that {name} gave before the run, though {name} is not "
+            "rolled back. Deploy the earlier version to give it the present ones."
+            for name in sorted({one.step for one in references(step.spec.parameters)})
+            if step.peers[name].planned.action == "keep" and step.peers[name].record.before
+        ]
 
 
 def _refuse_if_overtaken(step: StepRun, stack: Stack, sharing: Sharing) -> None:

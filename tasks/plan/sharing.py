@@ -1,5 +1,6 @@
 """Who else uses a stack, so that it is never deleted or rolled back from under them."""
 
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -28,10 +29,10 @@ class Sharing:
         return " and ".join(str(one.identity) for one in others)
 
     def suspected_users(self, step: StepRun) -> str:
-        """A stack that is older than its record may have users that the record does not list."""
-        if step.journal.stack.knows_all_owners:
-            return ""
-        if runs := self._old_users.deploys(step.record.place, self._indexed_runs(step)):
+        """The record lists no user from before its time, and none that has another journal."""
+        if not step.journal.stack.knows_all_owners and (
+            runs := self._old_users.deploys(step.record.place, self._indexed_runs(step))
+        ):
             return f"the run {runs[0].id} of {runs[0].blueprint} deployed on it"
         return self._other_environment(step) if self._is_common(step) else ""
 
@@ -69,25 +70,29 @@ class Sharing:
         return self._steps.run.environment.is_common(step.name)
 
     def _other_environment(self, step: StepRun) -> str:
-        """With no record to ask, AWS shows whether another environment's own stacks are there."""
+        """AWS shows whether another environment's own stacks are there."""
         run = self._steps.run
         naming = run.blueprint.naming
         shared_by = naming[step.name].used if step.name in naming else frozenset()
         own = {name_of(place) for place in run.roster.names}
         for name, varying in naming.items():
-            if varying.in_place - shared_by:
+            if varying.in_place - shared_by and not step.journal.stack.knows_all_owners:
                 return "other environments are in other regions or accounts, and may use it"
             if varying.in_name - shared_by:
                 spec = run.blueprint.steps.get(name) or run.blueprint.skipped[name]
                 # The step may have had another region when the other environment was deployed.
-                readers = (run.roster.reader(spec), step.stack.reader)
-                for stack in (one for reader in readers for one in self._live_stacks(reader)):
-                    is_others = stack not in own | {spec.stack} and not copy_id_in(stack)
-                    if is_others and fnmatchcase(stack, varying.pattern):
-                        return f"{stack} looks like another environment's, which may use it"
+                for reader in (run.roster.reader(spec), step.stack.reader):
+                    for stack in self._unrecorded_stacks(reader, varying.pattern):
+                        if stack not in own | {spec.stack}:
+                            return f"{stack} looks like another environment's, which may use it"
         return ""
 
-    def _live_stacks(self, reader: StackReader) -> list[str]:
+    def _unrecorded_stacks(self, reader: StackReader, pattern: str) -> Iterator[str]:
+        """The live stacks with such a name whose environments cannot speak for themselves."""
         if reader not in self._listings:
             self._listings[reader] = reader.live_names()
-        return self._listings[reader]
+        for name in self._listings[reader]:
+            if fnmatchcase(name, pattern) and not copy_id_in(name):
+                place = f"{reader.aws.account}/{reader.aws.region}/{name}"
+                if not self._state.stack(place).users(apart_from=self._state.key):
+                    yield name

@@ -1,6 +1,6 @@
 """What all plans share: going over the steps in parallel, and masking secrets."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.tasks.control.errors import Failure, RefusedRead
@@ -36,11 +36,16 @@ def plan_steps(steps: Steps, order: Graph, plan_step: Callable[[StepRun], None])
         steps.plan.steps[name].refusals.append(reason)
 
 
-def check_only(only: Iterable[str], steps: Collection[str]) -> None:
-    for name in only:
-        if name not in steps:
-            message = f"There is no step '{name}' in this environment."
-            raise InputError(Problem("--only", None, message, suggest(name, steps)))
+def check_only(steps: Steps, allowed: Collection[str]) -> None:
+    for name in steps.run.options.only:
+        if name in allowed:
+            continue
+        message, remedy = f"There is no step '{name}' in this environment.", suggest(name, allowed)
+        if name in steps.run.blueprint.skipped:
+            remedy = "Its `when` is false here."
+        if name in steps:
+            remedy = "It has been dropped. Add --prune to delete its stack."
+        raise InputError(Problem("--only", None, message, remedy))
 
 
 def scrub_plan(plan: Plan, secrets: Secrets) -> None:

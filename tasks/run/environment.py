@@ -11,6 +11,7 @@ from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.environment_state import EnvironmentState, RehearsalState
 from phasegate.tasks.state.identity import Claim
+from phasegate.tasks.state.journal import digest
 from phasegate.tasks.state.layout import Layout, journal_folder
 from phasegate.tasks.state.lock import LockTable
 from phasegate.tasks.state.records import Identity
@@ -108,6 +109,7 @@ class Environment:
                 if blueprint.steps[name].stack == blueprint.default_stack(name)
             ),
             file=f"{path.parent.name}/{path.name}",
+            path=digest(str(path))[:16],
             renamed_from=blueprint.renamed_from,
             declared=blueprint.environments,
             accounts=tuple(

@@ -53,9 +53,10 @@ class Run:
         self._saving = new_lock()
 
     def _hide_no_echo_values(self) -> None:
-        for name, template in self.blueprint.templates.items():
+        blueprint = self.blueprint
+        for name, template in (blueprint.templates | blueprint.skipped_templates).items():
             for parameter in template.no_echo_parameters:
-                value = self.blueprint.steps[name].parameters.get(parameter)
+                value = blueprint.all_steps[name].parameters.get(parameter)
                 if isinstance(value, str) and not isinstance(value, Late):
                     self.secrets.hide(value)
 

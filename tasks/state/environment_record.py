@@ -20,8 +20,9 @@ class EnvironmentRecord(Record):
     identity: Identity
     # The names that the blueprint has said it was renamed from.
     former_names: list[str] = Field(default_factory=list)
-    # The blueprint's file, with its folder's name.
+    # The blueprint's file, with its folder's name, and a digest of its whole path.
     file: str = ""
+    path: str = ""
     # The stacks that its last deploy named, and those of them that had their default names.
     named: list[str] = Field(default_factory=list)
     named_by_default: list[str] = Field(default_factory=list)

@@ -112,7 +112,8 @@ class EnvironmentState:
             since = earlier.since if earlier and earlier.uses else owner.since
             self.stack(place).owners[self.key] = owner.model_copy(update={"since": since})
         record.former_names = sorted({*record.former_names, *claim.blueprints[1:]})
-        record.identity, record.file, record.dropped = claim.identity, claim.file, sorted(dropped)
+        record.identity, record.dropped = claim.identity, sorted(dropped)
+        record.file, record.path = claim.file, claim.path
         record.named, record.named_by_default = sorted(claim.named), sorted(claim.named_by_default)
 
     def save_stack(self, record: StackRecord) -> None:

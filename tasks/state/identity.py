@@ -25,7 +25,9 @@ class Claim:
     # The places of its stacks, and those of them that have their default names.
     named: frozenset[str]
     named_by_default: frozenset[str]
+    # The blueprint's file with its folder's name, and a digest of its whole path.
     file: str
+    path: str
     renamed_from: str | None = None
     # The names under `environments`.
     declared: tuple[str, ...] = ()
@@ -57,10 +59,15 @@ def has_same_identity(claim: Claim, record: EnvironmentRecord) -> bool:
         _is_same_blueprint(claim, record) and has_same_caller and _is_called_the_same(ours, theirs)
     ):
         return False
-    # Two files of one name that each spell out stacks of their own, such as prod.yaml and
-    # staging.yaml, are two environments. One file that has been edited is one.
-    only_theirs = {*record.named} - claim.named - {*record.named_by_default}
-    return claim.file == record.file or not (only_theirs and claim.named - {*record.named})
+    only_ours, only_theirs = claim.named - {*record.named}, {*record.named} - claim.named
+    if claim.path == record.path or not (only_ours and only_theirs):
+        return True
+    # Each has stacks of its own. That is one blueprint which has moved and been edited, or else
+    # two of one name, such as prod.yaml and staging.yaml, or us.yaml and eu.yaml.
+    if ours.label and claim.file == record.file:
+        return True
+    is_in_same_region = _share_a_region(only_ours, only_theirs)
+    return is_in_same_region and bool(ours.label or only_theirs <= {*record.named_by_default})
 
 
 def is_successor(claim: Claim, record: EnvironmentRecord) -> bool:
@@ -73,9 +80,13 @@ def is_successor(claim: Claim, record: EnvironmentRecord) -> bool:
         return False
     if not _is_called_the_same(claim.identity, record.identity):
         return False
-    is_in_same_region = not {*map(scope_of, record.named)}.isdisjoint(map(scope_of, claim.named))
+    is_in_same_region = _share_a_region(claim.named, record.named)
     has_default_names = record.named == record.named_by_default
     return bool(claim.identity.label) or (has_default_names and is_in_same_region)
+
+
+def _share_a_region(ours: Iterable[str], theirs: Iterable[str]) -> bool:
+    return not {*map(scope_of, ours)}.isdisjoint(map(scope_of, theirs))
 
 
 def _is_called_the_same(ours: Identity, theirs: Identity) -> bool:

@@ -134,6 +134,53 @@ def test_with_no_journal_aws_shows_that_a_shared_stack_is_in_use(site, pair):
     assert site.cloudformation.describe_stacks()["Stacks"] == []
 
 
+def test_an_environment_with_another_journal_keeps_the_shared_stack(site, pair, tmp_path):
+    pair.deploy("staging", "v1")
+    site.deployed(**pair.of("prod"), home=tmp_path / "ci")
+    assert "app-prod looks like another environment's" in pair.destroy("staging").message
+    assert (site.stack("staging"), values(site, ["net"])) == (None, ["one"])
+
+
+def test_one_owners_protect_holds_against_the_other(site):
+    owners = {"app": {"protect": True}, "other": {}}
+    for action in (site.deployed, site.destroy):
+        for name, protect in owners.items():
+            net = value("one", stack="app-net", **protect)
+            site.blueprint({"net": net, "own": value("x")}, name=name)
+            action()
+    assert values(site, ["net"]) == ["one"]
+
+
+def test_a_plan_says_who_else_uses_a_stack_that_it_changes(site, pair):
+    pair.deploy("staging", "v1")
+    pair.write("v1", shared="two")
+    assert "also used by app (" in site.plan(**pair.of("prod")).steps["net"].warnings[0]
+
+
+def test_a_rollback_warns_of_earlier_values_from_a_shared_stack_that_stays(site):
+    def deploy(environment, shared):
+        web = value("${{ steps.net.outputs.Value }}", stack="app-${{ inputs.env }}")
+        site.blueprint({"net": value(shared, stack="app-net"), "web": web}, inputs={"env": {}})
+        site.deployed({"env": environment})
+
+    deploy("prod", "one")
+    deploy("prod", "two")
+    deploy("staging", "two")
+    record = site.rollback({"env": "prod"})
+    assert values(site, ["net", "prod"]) == ["two", "one"]
+    assert any("though net is not rolled back" in one.text for one in record.remarks)
+
+
+def test_two_files_that_differ_in_their_region_are_two_environments(site):
+    for region in ("us-east-1", "eu-west-1"):
+        steps = {"dns": value("x", region="us-east-1"), "web": value("v1", region=region)}
+        site.path = site.folder / "blueprint.yaml"
+        site.blueprint(steps)
+        site.path = site.path.rename(site.folder / f"{region}.yaml")
+        site.deployed(prune=True)
+    assert values(site, ["web"]) == ["v1"]
+
+
 def test_other_environments_are_looked_for_beside_the_shared_stack_too(site):
     def write(**place):
         own = value("v1", stack="app-${{ inputs.env }}", **place)

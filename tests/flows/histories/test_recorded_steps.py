@@ -113,6 +113,14 @@ def test_a_password_that_is_passed_on_and_rotated_is_in_no_record(site, lost):
     passwords.assert_none_shows()
 
 
+def test_the_password_of_a_skipped_step_is_in_no_record(site):
+    passwords = Passwords(site)
+    db = {"template": LOGIN, "parameters": {"Password": "${{ inputs.password }}", "Value": "v1"}}
+    site.blueprint({"db": db | {"when": False}, "x": value("x")}, inputs={"password": {}})
+    site.deployed(passwords.rotated())
+    passwords.assert_none_shows()
+
+
 def test_a_url_with_a_password_is_masked_when_its_source_and_the_journal_are_gone(site):
     passwords = Passwords(site)
     passwords.write("db", "web")
@@ -179,6 +187,15 @@ def test_a_deploy_that_has_finished_a_rollback_does_not_say_that_nothing_changed
     record = site.deploy(only=["nope"])
     assert (record.state, values(site, "ab")) == ("rolled_back", ["v1", "v1"])
     assert "The deploy did not start" in record.message
+
+
+def test_a_rollback_says_that_it_does_not_reach_past_a_destroy(site):
+    site.blueprint({"a": value("v1"), "b": value("v1")})
+    site.deployed()
+    site.destroy(only=["b"])
+    with pytest.raises(InputError, match="since a destroy"):
+        site.rollback()
+    assert values(site, ["a"]) == ["v1"]
 
 
 def by_hand(site, step, **request):

@@ -205,3 +205,14 @@ def test_pruning_the_old_holder_of_a_policy_leaves_the_new_one(site):
         ["New"],
         set(),
     )
+
+
+@pytest.mark.parametrize("test", ["== 'prdo'", '!="prdo"', "not in ['prod', 'prdo']"])
+def test_a_mistyped_environment_in_when_prunes_nothing(site, test):
+    top = {"environments": {"prod": {}}}
+    steps = {name: value("x", stack=f"app-{name}") for name in "ab"}
+    deploy(site, steps, top)
+    steps["b"]["when"] = "${{ environment.name " + test + " }}"
+    with pytest.raises(InputError, match=r"compares with 'prdo'.*Did you mean 'prod'"):
+        deploy(site, steps, top, prune=True)
+    assert live(site) == ["a", "b"]

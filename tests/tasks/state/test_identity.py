@@ -20,12 +20,13 @@ def by_default(named):
     return [place for place in named if "/app-" in place]
 
 
-def claim(stacks, *, scope="111111111111/us-east-1", file=FILE, given=None, **more):
+def claim(stacks, *, scope="111111111111/us-east-1", file=FILE, checkout="", given=None, **more):
     """`inputs` are those that name stacks, and `given` are the others."""
     own = {key: more.pop(key) for key in ("renamed_from", "declared") if key in more}
     identity, named = Identity(**{"blueprint": "app"} | CALLER | more), places(stacks, scope)
     inputs = identity.inputs | (given or {})
-    return Claim(identity, inputs, frozenset(named), frozenset(by_default(named)), file, **own)
+    defaults, path = frozenset(by_default(named)), f"{checkout}/{file}"
+    return Claim(identity, inputs, frozenset(named), defaults, file, path, **own)
 
 
 def record(stacks, *, key="it", current="", given=None, former_names=(), **identity):
@@ -36,6 +37,7 @@ def record(stacks, *, key="it", current="", given=None, former_names=(), **ident
         identity=identity,
         former_names=list(former_names),
         file=FILE,
+        path=f"/{FILE}",
         named=named,
         named_by_default=by_default(named),
         recent=[RunRecord(id="1", kind="deploy", blueprint="app", inputs=inputs, started=0)],
@@ -58,6 +60,10 @@ THE_SAME = {
     "an input has become an environment": (
         record("net prod", inputs=PROD),
         claim("net api", name="prod", declared=("prod", "staging")),
+    ),
+    "a named environment has another stack in another build's folder": (
+        record("net web", name="prod"),
+        claim("net api", name="prod", file="build-2/blueprint.yaml"),
     ),
     "the blueprint is renamed": (record("net web"), claim("net web", blueprint="shop")),
     "the blueprint says that it is renamed, and has other stacks": (
@@ -117,6 +123,10 @@ ANOTHER = {
     "another file spells out a stack of its own": (
         record("net prod"),
         claim("net staging", file="shop/staging.yaml"),
+    ),
+    "a folder of the same name elsewhere spells out a stack of its own": (
+        record("net prod"),
+        claim("net staging", checkout="staging"),
     ),
     "a new step's name uses an input that had another value": (
         record("net", given=STAGING),
