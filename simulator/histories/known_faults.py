@@ -69,7 +69,10 @@ KNOWN_FAULTS = [
     KnownFault(
         "CloudFormation sets a group that someone has resized back to its template's size",
         ("capacity/below-floor",),
-        (_resized_by_another, _either(_chose("roll", *_POLICIES), _chose("fixed_capacity", True))),
+        (
+            _resized_by_another,
+            _either(_chose("roll", *_POLICIES), _chose("fixed_capacity", True), _edited("size")),
+        ),
     ),
     KnownFault(
         "A roll by CloudFormation that follows a failed one loses capacity",
