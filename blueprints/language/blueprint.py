@@ -1,5 +1,6 @@
 """A blueprint that has been loaded: inputs filled in, defaults merged, templates read."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from phasegate.blueprints.language.model import Input, Step
 from phasegate.blueprints.language.naming import Naming, default_stack
 from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.step_view import step_view
-from phasegate.blueprints.language.values import Reference
+from phasegate.blueprints.language.values import Late, Reference
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.rehearsal.model import Rehearsal
 
@@ -44,8 +45,8 @@ class Blueprint:
     naming: dict[str, Naming] = field(default_factory=dict, repr=False)
     # The steps that `when` leaves out. They are in neither `steps` nor `templates`.
     skipped: dict[str, Step] = field(default_factory=dict, repr=False)
-    # Those of their templates that can be read. They only tell which values are NoEcho.
-    skipped_templates: dict[str, Template] = field(default_factory=dict, repr=False)
+    # What they give to NoEcho parameters. That is masked even though it is not sent.
+    skipped_secrets: tuple[str, ...] = field(default=(), repr=False)
     # Where a step with no role or no region is. Only `located` knows.
     caller: graph.Location = field(default=graph.Location(), repr=False)
 
@@ -146,3 +147,12 @@ class Blueprint:
     @cached_property
     def _to_send(self) -> dict[str, Template]:
         return {}
+
+
+def no_echo_values(steps: Mapping[str, Step], templates: Mapping[str, Template]) -> Iterator[str]:
+    """What the steps give to NoEcho parameters, as far as that is known before a run."""
+    for name, template in templates.items():
+        for parameter in sorted(template.no_echo_parameters):
+            value = steps[name].parameters.get(parameter)
+            if isinstance(value, str) and not isinstance(value, Late):
+                yield value

@@ -9,7 +9,7 @@ from typing import Any
 from phasegate.blueprints.cfn.template import Template, read_template
 from phasegate.blueprints.checks.catalog import find_problems
 from phasegate.blueprints.checks.step import suggest_file
-from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint, no_echo_values
 from phasegate.blueprints.language.conditions import is_skipped, read_skipped
 from phasegate.blueprints.language.environments import choose_environment
 from phasegate.blueprints.language.evaluation import Evaluation
@@ -139,16 +139,14 @@ class _Loader:
             account=entry.account,
             naming=find_naming(source, scope, with_stacks),
             skipped=skipped,
-            skipped_templates=self.read_skipped_templates(path.parent, skipped),
+            skipped_secrets=self.skipped_secrets(path.parent, skipped),
         )
 
-    def read_skipped_templates(
-        self, folder: Path, steps: Mapping[str, Step]
-    ) -> dict[str, Template]:
-        """One that cannot be read is no mistake, since it may be the very reason for the `when`."""
+    def skipped_secrets(self, folder: Path, steps: Mapping[str, Step]) -> tuple[str, ...]:
+        """A template that cannot be read is no mistake. It may be the reason for the `when`."""
         quiet = copy.copy(self)
         quiet.problems = Problems()
-        return quiet.read_templates(folder, steps)
+        return tuple(no_echo_values(steps, quiet.read_templates(folder, steps)))
 
     def split_steps(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The steps that are present and those that are skipped, as written but without `when`."""

@@ -84,7 +84,6 @@ def make_copy(blueprint: Blueprint, copy: str) -> Blueprint:
         account=None if rehearsal.role_arn else blueprint.account,
         # A skipped step names a stack of the original.
         skipped={},
-        skipped_templates={},
         naming={name: one for name, one in blueprint.naming.items() if name in steps},
     )
 

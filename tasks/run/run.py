@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.values import Late
+from phasegate.blueprints.language.blueprint import Blueprint, no_echo_values
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_lock
@@ -33,7 +32,11 @@ class Run:
         self.environment = Environment(blueprint, options, is_copy=kind == "rehearse")
         self.blueprint, self.cloud = self.environment.blueprint, self.environment.cloud
         self.secrets = Secrets(make_up_missing=options.sandboxed)
-        self._hide_no_echo_values()
+        for value in (
+            *no_echo_values(blueprint.steps, blueprint.templates),
+            *blueprint.skipped_secrets,
+        ):
+            self.secrets.hide(value)
         self.events = Events(self.secrets.scrub, [self._remember, *options.listeners])
         self.uploads = Uploads()
         self.roster = Roster(self.environment)
@@ -51,14 +54,6 @@ class Run:
         self._lease: Lease | None = None
         self._recording = False
         self._saving = new_lock()
-
-    def _hide_no_echo_values(self) -> None:
-        blueprint = self.blueprint
-        for name, template in (blueprint.templates | blueprint.skipped_templates).items():
-            for parameter in template.no_echo_parameters:
-                value = blueprint.all_steps[name].parameters.get(parameter)
-                if isinstance(value, str) and not isinstance(value, Late):
-                    self.secrets.hide(value)
 
     @property
     def state(self) -> EnvironmentState:

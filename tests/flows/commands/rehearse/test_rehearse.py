@@ -187,3 +187,12 @@ def test_the_demo_leaves_production_alone_and_no_copy_behind(site, prefect_serve
     assert ran.returncode == int(note["rto_missed"])  # that depends on the machine's speed
     assert told["stacks"]["us-east-1"]
     assert (told["stacks"]["eu-west-1"], told["production_operations"]) == ([], 0)
+
+
+def test_the_password_of_a_skipped_step_is_in_no_record_of_a_rehearsal(stage):
+    login = QUEUE | {"Parameters": {"Password": {"Type": "String", "NoEcho": True}}}
+    db = {"template": login, "parameters": {"Password": "${{ inputs.password }}"}, "when": False}
+    stage.blueprint({"db": db, "a": value("x")}, inputs={"password": {"default": "correct-horse"}})
+    assert stage.rehearse().state == "succeeded"
+    stored = [path.read_text() for path in stage.home.rglob("*.json")]
+    assert stored and "correct-horse" not in "".join(stored)
