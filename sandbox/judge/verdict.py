@@ -63,10 +63,12 @@ class Verdict(Invariant):
                 yield from self._check_right_run(command)
                 yield from self._check_restored(command)
                 # Going back cannot mend an address that was dead before the run.
-                began = self.case.commands_of(command.run)[0].started
-                yield from self._check_addresses(command, since=began)
+                yield from self._check_addresses(command, since=self._run_began(command))
         if command.has_deployed and command.reported in ("failed", "rolled_back"):
             yield from self._check_something_failed(command)
+
+    def _run_began(self, command: Command) -> float:
+        return self.case.commands_of(command.run)[0].started
 
     def _undisturbed(self, command: Command) -> dict[str, StackPlace]:
         """The steps that the command was asked to work on, and that nobody else has touched."""
@@ -95,7 +97,7 @@ class Verdict(Invariant):
 
     def _check_right_run(self, command: Command) -> Iterator[Finding]:
         """A rollback undoes the environment's last deploy that changed something."""
-        began = self.case.commands_of(command.run)[0].started
+        began = self._run_began(command)
         for change in self.case.all_changes():
             deploy = change.command if change.forward and change.run != command.run else None
             is_ours = deploy and deploy.environment == command.environment

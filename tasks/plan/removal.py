@@ -46,7 +46,7 @@ def plan_dropped(step: StepRun, sharing: Sharing) -> None:
     planned, stack, options = step.planned, step.stack.look(), step.options
     if stack is None:
         planned.action = "absent"
-    elif step.name in options.only if options.only else options.prune:
+    elif step.is_chosen and (options.only or options.prune):
         planned.notes.append(f"{_why_dropped(step)}.")
         plan_removal(step, stack, sharing)
     else:

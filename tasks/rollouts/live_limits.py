@@ -9,14 +9,13 @@ from dataclasses import replace
 
 from phasegate.blueprints.cfn.data import dig
 from phasegate.blueprints.cfn.template import Template
-from phasegate.blueprints.cfn.update_policy import read_group
-from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
 from phasegate.tasks.rollouts.live_groups import find_group
+from phasegate.tasks.rollouts.live_size import deployed_group, own_copy
 from phasegate.tasks.run.step_run import StepRun
-from phasegate.tasks.stacks.desired import Desired, deployed_values
+from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.facts import Stack
 
 # In a group's Metadata: the template's own MinSize and MaxSize, which live ones have replaced.
@@ -44,7 +43,7 @@ def _group_with_raised_minimum(step: StepRun, stack: Stack, spec: GroupSpec) -> 
     deployed, own = step.stack.template(stack), spec.declared.minimum
     if own is None or spec.name not in deployed.resources:
         return None
-    declared = read_group(TemplateView(deployed, deployed_values(deployed, stack)), spec.name)
+    declared = deployed_group(deployed, stack, spec.name)
     # A MinSize that the run itself has edited is the run's to undo.
     was_kept = dig(deployed.resources, spec.name, "Metadata", _REPLACED) is not None
     live = find_group(step, spec.name) if was_kept or declared.minimum == own else None
@@ -63,8 +62,7 @@ def _group_with_raised_minimum(step: StepRun, stack: Stack, spec: GroupSpec) -> 
 
 def _with_limits(template: Template, spec: GroupSpec, live: Group) -> Template:
     data = copy.deepcopy(template.data)
-    # Copied once more, since groups can share a section through a YAML anchor.
-    group = data["Resources"][spec.name] = copy.deepcopy(data["Resources"][spec.name])
+    group = own_copy(data, spec.name)
     properties = group["Properties"]
     own = {key: properties[key] for key in _LIMITS if key in properties}
     group["Metadata"] = {_REPLACED: own} | (group.get("Metadata") or {})

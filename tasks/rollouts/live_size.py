@@ -3,7 +3,9 @@
 import copy
 from dataclasses import replace
 
-from phasegate.blueprints.cfn.update_policy import read_group
+from phasegate.blueprints.cfn.data import Json
+from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.update_policy import DeclaredGroup, read_group
 from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
 from phasegate.tasks.rollouts.live_groups import find_group
@@ -42,11 +44,23 @@ def keep_live_sizes(step: StepRun, desired: Desired) -> Desired:
         return desired
     data = copy.deepcopy(desired.template.data)
     for spec in scaled:
-        # Copied one by one, since groups can share a section through a YAML anchor.
-        group = data["Resources"][spec.name] = copy.deepcopy(data["Resources"][spec.name])
+        group = own_copy(data, spec.name)
         del group["Properties"]["DesiredCapacity"]
         group["Metadata"] = (group.get("Metadata") or {}) | {OMITTED: str(spec.declared.desired)}
     return replace(desired, template=desired.template.rewritten(data))
+
+
+def own_copy(data: Json, name: str) -> Json:
+    """A group of a template's data, safe to edit. Groups can share a section by a YAML anchor."""
+    group: Json = copy.deepcopy(data["Resources"][name])
+    data["Resources"][name] = group
+    return group
+
+
+def deployed_group(deployed: Template, stack: Stack, name: str) -> DeclaredGroup:
+    # The view has no place. With one, a size that depends on the region would start to be left
+    # out, and so an upgrade of phasegate could update a stack.
+    return read_group(TemplateView(deployed, deployed_values(deployed, stack)), name)
 
 
 def omitted_size(desired: Desired, name: str) -> str | None:
@@ -59,12 +73,7 @@ def _would_be_reset(step: StepRun, stack: Stack, spec: GroupSpec) -> bool:
     metadata = deployed.resources.get(spec.name, {}).get("Metadata")
     if isinstance(metadata, dict) and OMITTED in metadata:
         return str(metadata[OMITTED]) == str(size)
-    # The view has no place. With one, a size that depends on the region would start to be left
-    # out, and so an upgrade of phasegate could update a stack.
-    if (
-        read_group(TemplateView(deployed, deployed_values(deployed, stack)), spec.name).desired
-        != size
-    ):
+    if deployed_group(deployed, stack, spec.name).desired != size:
         return False
     live = find_group(step, spec.name)
     if live is None:

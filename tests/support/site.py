@@ -171,6 +171,19 @@ class Site:
         )
         return reply["StackResourceDetail"]["PhysicalResourceId"]
 
+    def put_alarm(self, name):
+        """A CloudWatch alarm that is not firing."""
+        self.box.client("cloudwatch").put_metric_alarm(
+            AlarmName=name,
+            Namespace="App",
+            MetricName="Errors",
+            Statistic="Sum",
+            Period=60,
+            EvaluationPeriods=1,
+            Threshold=1,
+            ComparisonOperator="GreaterThanThreshold",
+        )
+
     def pending_change_sets(self):
         cloudformation = self.cloudformation
         return [

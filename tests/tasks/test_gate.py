@@ -93,16 +93,7 @@ def test_a_queue_gate_waits_for_policy_and_depth(site):
 
 def test_a_bake_lasts_its_duration_and_an_alarm_cuts_it_short(site):
     cloudwatch = site.box.client("cloudwatch")
-    cloudwatch.put_metric_alarm(
-        AlarmName="errors",
-        Namespace="App",
-        MetricName="Errors",
-        Statistic="Sum",
-        Period=60,
-        EvaluationPeriods=1,
-        Threshold=1,
-        ComparisonOperator="GreaterThanThreshold",
-    )
+    site.put_alarm("errors")
     gated(site, {"bake": {"duration": "1h", "alarms": ["errors"]}})
     run = site.start_deploy()
     eventually(lambda: "60 min left" in site.said() or "1 h 0 min left" in site.said())

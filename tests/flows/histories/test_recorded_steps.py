@@ -163,16 +163,7 @@ def test_a_mended_script_is_deployed_after_an_interrupted_rollback(site):
     site.kill_when(lambda: "rolling back" in site.said())
     broken = launches()
     write("echo mended\n", ready=[alarm])
-    site.box.client("cloudwatch").put_metric_alarm(
-        AlarmName="broken",
-        EvaluationPeriods=1,
-        ComparisonOperator="GreaterThanThreshold",
-        Namespace="app",
-        MetricName="errors",
-        Period=60,
-        Statistic="Sum",
-        Threshold=1,
-    )
+    site.put_alarm("broken")
     site.deployed()
     assert launches() not in (first, broken)
 

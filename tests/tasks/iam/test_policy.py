@@ -160,16 +160,7 @@ def test_state_secrets_big_templates_gates_and_roles_are_covered_exactly(site):
     client("sqs").create_queue(QueueName="orders")
     client("ssm").put_parameter(Name="/app/word", Value="hunter22", Type="SecureString")
     client("secretsmanager").create_secret(Name="app/db", SecretString='{"key": "hunter33"}')
-    client("cloudwatch").put_metric_alarm(
-        AlarmName="errors",
-        EvaluationPeriods=1,
-        ComparisonOperator="GreaterThanThreshold",
-        MetricName="m",
-        Namespace="n",
-        Period=60,
-        Statistic="Sum",
-        Threshold=1,
-    )
+    site.put_alarm("errors")
     site.deployed()
     site.plan()
     assert site.destroy(allow_data_loss=["all"]).state == "succeeded"
