@@ -43,6 +43,7 @@ class _Exposure(Enum):
     DATA_LOSS = "what may lose its data"
     FILE = "a file"
     JINJA = "a file or a secret in this template"
+    LOOKUP = "what is looked up"
     REHEARSAL_REACH = "what a rehearsal may reach"
     ROLE = "a role"
     SECRET = "a secret"
@@ -123,6 +124,12 @@ def _exposure_at(keys: Keys, text: str, templates: Mapping[str, Template]) -> _E
             return _Exposure.SECRET
         case ("steps", _, "run", _, "env", _, "secret"):
             return _Exposure.SECRET
+        case ("steps", _, "parameters", _, "file") | ("steps", _, "run", _, "env", _, "file"):
+            return _Exposure.FILE
+        case ("steps", _, "parameters", _, "ssm" | "output", *_):
+            return _Exposure.LOOKUP
+        case ("steps", _, "run", _, "env", _, "ssm" | "output", *_):
+            return _Exposure.LOOKUP
         case ("steps", _, "run", _, "undo", int()):
             return _Exposure.COMMAND
         case ("steps", *_, int(), "command", int()) | ("steps", *_, "command", "run", int()):

@@ -10,7 +10,7 @@ import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -25,8 +25,10 @@ from phasegate.sandbox.wire import AwsError, Json, not_modelled
 
 T = TypeVar("T")
 Handler = Callable[["Region", Json], Json]
+Preparation = Callable[["Region"], None]
 MODELLED = {"cloudformation", "autoscaling", "elb", "elbv2", "sts"}
 _HANDLERS: dict[tuple[str, str], Handler] = {}
+_PREPARATIONS: dict[str, Preparation] = {}
 _CAUSE: ContextVar[Call | None] = ContextVar("cause", default=None)
 
 
@@ -38,6 +40,11 @@ def action(service: str, name: str) -> Callable[[Handler], Handler]:
         return handler
 
     return register
+
+
+def before_calls(service: str) -> Callable[[Preparation], Preparation]:
+    """Prepare a region before each call to a service there."""
+    return lambda prepare: _PREPARATIONS.setdefault(service, prepare)
 
 
 class Cloud:
@@ -110,7 +117,6 @@ class Region:
         self.cloud, self.account, self.name = cloud, account, name
         self.tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         """The modelled services' state. Each table has one typed accessor, such as `groups_in`."""
-        self._preloaded: set[tuple[str, str, str]] = set()
 
     def arn(self, service: str, resource: str) -> str:
         return f"arn:aws:{service}:{self.name}:{self.account}:{resource}"
@@ -136,6 +142,8 @@ class Region:
 
     def answer(self, service: str, name: str, params: Json) -> Json | None:
         """The sandbox's own answer, or None where moto is to give it."""
+        if prepare := _PREPARATIONS.get(service):
+            prepare(self)
         if handler := _HANDLERS.get((service, name)):
             return handler(self, params)
         if service in MODELLED:
@@ -145,36 +153,9 @@ class Region:
             raise not_modelled(service, "Subscribe, other than for a queue")
         if (service, name) == ("ssm", "PutParameter"):
             check_tier(self.tables["advanced parameters"], params)
-        if service in ("ssm", "secretsmanager"):
-            self._preload(service)
+        if service == "ssm":
             return self._public_parameters(name, params)
         return None
-
-    def _preload(self, service: str) -> None:
-        """Put the scenario's `existing` values into moto, each one once."""
-        if self.account != self.cloud.account:
-            return
-        existing = self.cloud.scenario.existing
-        if service == "ssm":
-            kinds = {"String": existing.parameters, "SecureString": existing.secure_parameters}
-        else:
-            kinds = {"secret": existing.secrets}
-        for kind, values in kinds.items():
-            for name, value in values.items():
-                if (kind, name, value) not in self._preloaded:
-                    self._preloaded.add((kind, name, value))
-                    self._put_existing(kind, name, value)
-
-    def _put_existing(self, kind: str, name: str, value: str) -> None:
-        def put(service: str, name: str, **params: Any) -> None:
-            self.cloud.moto.call(self.account, self.name, service, name, params)
-
-        if kind == "secret":
-            with suppress(AwsError):  # An earlier scenario may have made it.
-                put("secretsmanager", "CreateSecret", Name=name)
-            put("secretsmanager", "PutSecretValue", SecretId=name, SecretString=value)
-        else:
-            put("ssm", "PutParameter", Name=name, Value=value, Type=kind, Overwrite=True)
 
     def _public_parameters(self, name: str, params: Json) -> Json | None:
         """AWS's public parameters nearly all name images, so each gets a made-up one."""

@@ -1,6 +1,6 @@
 """What an API call meets, however it arrived: its caller's identity, any fault, then its handler.
 
-The modules that are imported but not used register their `@action` handlers.
+The modules that are imported but not used register their handlers.
 """
 
 import logging
@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 from phasegate.runtime import clock
+from phasegate.sandbox import existing  # noqa: F401
 from phasegate.sandbox.cloud import MODELLED, Cloud
 from phasegate.sandbox.cloudformation import api, change_sets, drift, queries, signals  # noqa: F401
 from phasegate.sandbox.faults import error_for, expired, is_read

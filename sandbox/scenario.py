@@ -1,10 +1,22 @@
 """How long things take in the sandbox, what is there already, and what goes wrong."""
 
+import os
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from phasegate.blueprints.durations import Duration
 from phasegate.blueprints.language.values import Model
@@ -93,6 +105,34 @@ class Fault(Model):
         return self
 
 
+class LocalFiles(Model):
+    file: Path
+    """A file, or a folder with all that is in it. It is relative to the scenario."""
+
+    @field_validator("file")
+    @classmethod
+    def _exists(cls, file: Path, info: ValidationInfo) -> Path:
+        if not os.path.exists(found := (info.context or Path()) / file):
+            raise ValueError(f"There is nothing at {found}. Give a path from this file's folder.")
+        return found.absolute()
+
+
+def _as_content(value: object, info: ValidationInfo) -> str | LocalFiles:
+    return (
+        value if isinstance(value, str) else LocalFiles.model_validate(value, context=info.context)
+    )
+
+
+def _as_bucket_address(address: str) -> str:
+    if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?", address):
+        raise ValueError("Write it like s3://bucket/key, or s3://bucket/prefix/ for a folder.")
+    return address
+
+
+Address = Annotated[str, AfterValidator(_as_bucket_address)]
+Content = Annotated[str | LocalFiles, PlainValidator(_as_content)]
+
+
 class Existing(Model):
     """What the sandbox's own account holds beforehand, in every region."""
 
@@ -100,6 +140,10 @@ class Existing(Model):
     secure_parameters: dict[str, str] = Field(default={})
     secrets: dict[str, str] = Field(default={})
     exports: dict[str, str] = Field(default={})
+    outputs: dict[str, dict[str, str]] = Field(default={})
+    """By the name of a stack, which has nothing else."""
+    objects: dict[Address, Content] = Field(default={})
+    """In S3: a text, or `{file: path}`."""
 
 
 class Scenario(Model):
@@ -137,7 +181,8 @@ def load_scenario(path: Path | str) -> Scenario:
     document = parse(read_text(Path(path)), str(path))
     problems = list(document.duplicates)
     try:
-        scenario = Scenario.model_validate({} if document.data is None else document.data)
+        data = {} if document.data is None else document.data
+        scenario = Scenario.model_validate(data, context=Path(path).parent)
     except ValidationError as invalid:
         for error in invalid.errors():
             problems.append(Problem(str(path), document.line(*error["loc"]), *_explain(error)))
@@ -155,13 +200,14 @@ def _explain(error: Any) -> tuple[str, str]:
             "faults": Fault,
             "existing": Existing,
         }
-        owner = sections.get(place[0], Scenario)
+        owner = LocalFiles if "objects" in place[:-1] else sections.get(place[0], Scenario)
         return f"Unknown key '{place[-1]}'.", suggest(str(place[-1]), owner.model_fields)
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{where} cannot be '{error['input']}'.", suggest(str(error["input"]), choices)
     if error["type"] == "missing":
-        return f"{where} is missing.", f"Choose from: {', '.join(get_args(FaultKind))}."
+        kinds = f"Choose from: {', '.join(get_args(FaultKind))}."
+        return f"{where} is missing.", kinds if place[-1] == "kind" else "Add it."
     if error["type"] == "value_error":
         return f"{where}: {error['ctx']['error']}", ""
     if error["type"] in ("model_type", "dict_type"):

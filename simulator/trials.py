@@ -117,7 +117,7 @@ def _try(
 ) -> Trial:
     scenario = proposal.scenario.model_copy(update={"seed": proposal.scenario.seed + seed})
     with open_world(seed, scenario, proposal.region, check) as world:
-        _set_up(world, proposal)
+        proposal = _set_up(world, proposal)
         before = {one: one.restart_count() for one in world.judge.case.groups.values() if one.group}
         first, began = len(world.executions), clock.now()
         world.box.scenario = _disturbed(scenario, disturbance, images)
@@ -160,9 +160,11 @@ def _serving(before: Mapping[GroupAccount, int]) -> list[Serving]:
     ]
 
 
-def _set_up(world: World, proposal: Proposal) -> None:
+def _set_up(world: World, proposal: Proposal) -> Proposal:
     """Make the earlier state, free of faults. What goes wrong on the way is not the change's."""
     world.box.scenario = world.box.scenario.model_copy(update={"faults": []})
+    earlier = proposal.earlier and world.look_up(proposal.earlier)
+    proposal = replace(proposal, blueprint=world.look_up(proposal.blueprint), earlier=earlier)
     for blueprint in filter(None, (proposal.earlier, proposal.blueprint)):
         make_outside_resources(world.box, blueprint, world.region)
     if proposal.earlier:
@@ -172,6 +174,7 @@ def _set_up(world: World, proposal: Proposal) -> None:
             raise InputError(Problem("--from", None, message, OUTSIDE_HINT))
         clock.sleep(_SETTLING_SECONDS)
         world.judge.case.forgive()
+    return proposal
 
 
 def _disturbed(scenario: Scenario, disturbance: Disturbance, images: Sequence[str]) -> Scenario:

@@ -49,6 +49,10 @@ def unmodelled(blueprint: Blueprint, stand_ins: Collection[StandIn]) -> Iterator
     values = (value for step in blueprint.steps.values() for value in step.parameters.values())
     if secrets := sorted({value.secret for value in values if isinstance(value, Secret)}):
         yield f"These secrets are made up unless the simulation has them: {', '.join(secrets)}."
+    if lookups := sorted(
+        {str(one) for step in blueprint.steps.values() for _, one in step.unread()}
+    ):
+        yield f"These are made up unless the simulation has them: {', '.join(lookups)}."
     if types := sorted({one.type for one in stand_ins}):
         yield f"These types are inert stand-ins, which only take time: {', '.join(types)}."
     if any(template.of_type(INSTANCE) for template in blueprint.templates.values()):

@@ -30,9 +30,11 @@ from phasegate.sandbox.virtual import VirtualSandbox
 from phasegate.simulator.interruptions import Interruption
 from phasegate.simulator.processes import EngineProcess, Killed
 from phasegate.simulator.stores import MemoryStore
+from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.control.errors import Locked, Stopped
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.host import Host, Question
+from phasegate.tasks.run.lookups import look_up
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.records import RunRecord
 from phasegate.tasks.state.saved_plan import SavedPlan
@@ -64,6 +66,8 @@ class Invocation:
     is_undisturbed: bool = False
     # Whether actions are shown to the judge, which knows only those of drawn projects.
     runs_actions: bool = False
+    # The blueprint with the values that its lookups should give, for the judge.
+    looked_up: Blueprint | None = None
     # If it is still running after so many seconds, it counts as hung.
     patience: float = 14 * 24 * 3600.0
 
@@ -115,7 +119,7 @@ class World:
             name,
             asked.kind,
             asked.environment,
-            asked.blueprint,
+            asked.looked_up or asked.blueprint,
             self.box.account,
             self.region,
             asked.consent,
@@ -169,6 +173,17 @@ class World:
             process.start(
                 lambda one: answer(blueprint, one, step, is_done=is_done), "here"
             ).result()
+
+    def look_up(self, blueprint: Blueprint) -> Blueprint:
+        """With its lookups read, so that the judge knows the values too."""
+        process: EngineProcess[Blueprint] = EngineProcess(
+            self._runtime, self.box, self.store, Options(sandboxed=True), region=self.region
+        )
+
+        def read(options: Options) -> Blueprint:
+            return look_up(blueprint, Cloud(options.endpoint, options.stop), make_up_missing=True)
+
+        return process.start(read, "here").result()
 
     def _show_plan(self, command: Command, plan: Plan) -> None:
         document = plan.document()

@@ -139,6 +139,8 @@ def _fault(blueprint: Blueprint, reference: Reference) -> tuple[str, str] | None
             return None
         message = f"Step '{step}' has no template, so it has no {reference.kind}."
         return message, "To wait for it, use 'after'."
+    if reference.kind == "stack":
+        return None
     known = template.outputs if reference.kind == "outputs" else template.resources
     if name not in known and not template.has_macros:
         message = f"Step '{step}' has no {reference.kind[:-1]} '{name}' in {template.file}."

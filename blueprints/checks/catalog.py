@@ -10,6 +10,7 @@ from phasegate.blueprints.checks import actions as action_checks
 from phasegate.blueprints.checks import blueprint as blueprint_checks
 from phasegate.blueprints.checks import bootstrap as bootstrap_checks
 from phasegate.blueprints.checks import environments as environment_checks
+from phasegate.blueprints.checks import lookups as lookup_checks
 from phasegate.blueprints.checks import rehearsal as rehearsal_checks
 from phasegate.blueprints.checks import rollout as rollout_checks
 from phasegate.blueprints.checks import schedules as schedule_checks
@@ -47,6 +48,8 @@ STEP_CHECKS: list[Callable[[Blueprint, str], Iterable[Problem]]] = [
     bootstrap_checks.problems,
     step_checks.gate_resources,
     action_checks.problems,
+    lookup_checks.hosted_template,
+    lookup_checks.sources,
 ]
 
 # For every step whose template could be read.

@@ -15,7 +15,10 @@ Fault = tuple[Keys, str, str]
 
 def problems(blueprint: Blueprint, step: str) -> Iterator[Problem]:
     for name, rollout in blueprint.steps[step].rollout.items():
-        group = read_group(blueprint.view(step), name)
+        # In a nested template that is not local, only the plan can read the group.
+        if not (view := blueprint.holder_of(step, name)):
+            continue
+        group = read_group(view, name.rpartition(".")[2])
         for keys, message, remedy in faults(name, rollout, group):
             place = ("steps", step, "rollout", name, *keys)
             yield blueprint.problem(*place, message=message, remedy=remedy)
@@ -31,8 +34,9 @@ def faults(name: str, rollout: Rollout, group: DeclaredGroup) -> Iterator[Fault]
     policy = POLICY_NAMES[group.policy]
     why = f"CloudFormation rolls {name}, as its template has {policy}, and cannot be paused."
     if rollout.take_over:
-        # The policy is still there only if a loop or a macro makes the group.
-        message = f"phasegate cannot take {policy} out of {name}, which is not written out."
+        # The policy is still there only if a loop, a macro or a nested stack makes the group.
+        message = f"phasegate cannot take {policy} out of {name}, which is not written out "
+        message += "in the step's own template."
         yield ("take_over",), message, "Remove the policy from the template."
         return
     remedy = "Remove it, or set `take_over: true` so that phasegate rolls the group."

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from phasegate.blueprints.cfn.types import (
     INSTANCE,
     LOG_ALARM,
     TARGET_GROUP,
+    TEMPLATE_PROPERTIES,
 )
 from phasegate.blueprints.gates.base import Gate
 from phasegate.blueprints.language.blueprint import Blueprint
@@ -46,13 +47,20 @@ def _setting(blueprint: Blueprint, name: str, *keys: str) -> Keys:
     return blueprint.source.where_set(name, blueprint.environment, *keys)
 
 
+def malformed(model: object, keys: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """A message and a remedy for each of these settings that does not have its form."""
+    found = {}
+    for key in keys:
+        value, (pattern, example) = getattr(model, key), _FORMS[key]
+        if value is not None and not isinstance(value, Late) and not re.fullmatch(pattern, value):
+            found[key] = f"'{key}' cannot be '{value}'.", f"Write it like {example}."
+    return found
+
+
 def settings(blueprint: Blueprint, name: str) -> Iterator[Problem]:
     step = blueprint.steps[name]
-    for key, (pattern, example) in _FORMS.items():
-        value = getattr(step, key)
-        if value is not None and not isinstance(value, Late) and not re.fullmatch(pattern, value):
-            message, remedy = f"'{key}' cannot be '{value}'.", f"Write it like {example}."
-            yield blueprint.problem(*_setting(blueprint, name, key), message=message, remedy=remedy)
+    for key, (message, remedy) in malformed(step, _FORMS).items():
+        yield blueprint.problem(*_setting(blueprint, name, key), message=message, remedy=remedy)
     for key, value in step.tags.items():
         fits = isinstance(value, Late) or 0 < len(value) <= 256
         if not fits or not 0 < len(key) <= 128 or key.lower().startswith("aws:"):
@@ -112,6 +120,16 @@ def _resource_exists(
         message = f"Step '{step}' has no template, so it has no resource '{logical_id}'."
         yield blueprint.problem(*keys, message=message, remedy="Name the step that has it.")
     if not (template := blueprint.templates.get(step)):
+        return
+    nested, _, inner = logical_id.rpartition(".")
+    if nested and keys[2] != "bootstrap":
+        yield from _resource_exists(blueprint, keys, step, nested, *TEMPLATE_PROPERTIES)
+        if not (holder := blueprint.holder_of(step, logical_id)):
+            return
+        template, logical_id = holder.template, inner
+    elif nested:
+        message = "phasegate generates no bootstrap inside a nested stack."
+        yield blueprint.problem(*keys, message=message, remedy="Make its template a step.")
         return
     fitting = _of_type(template, *types)
     if logical_id in fitting or (template.has_macros and logical_id not in template.resources):

@@ -9,6 +9,7 @@ from typing import Any
 
 from phasegate.blueprints.cfn.data import has_dynamic_reference
 from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.nesting import view_inside
 from phasegate.blueprints.cfn.template import FOR_EACH, Template, as_list
 from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.hazards.findings import Finding, Severity, finding
@@ -34,11 +35,24 @@ class CheckedStack(TemplateView):
         self.given = parameters or {}
         self._checks_every_resource = parameters is None
         self._dependencies: dict[str, set[str]] = {}
-        # Not isinstance: a value from another step is a subclass of str that holds an expression.
-        known = {key: value if type(value) is str else UNKNOWN for key, value in self.given.items()}
+        # The stack that nests this one and the logical id there, and those that it nests.
+        self.parent: tuple[CheckedStack, str] | None = None
+        self.children: dict[str, CheckedStack] = {}
+        known = {key: value if _is_plain(value) else UNKNOWN for key, value in self.given.items()}
         # A finding may quote a value, so a secret one is never looked at.
         known |= dict.fromkeys(template.no_echo_parameters, UNKNOWN)
         super().__init__(TemplateView(template, known).expanded.template, known)
+
+    def nest(self, logical_id: str, child: Template) -> "CheckedStack":
+        values = view_inside(self, logical_id, child).values
+        stack = CheckedStack(child, values, f"{self.name}.{logical_id}", self.region)
+        stack.parent, self.children[logical_id] = (self, logical_id), stack
+        return stack
+
+    def family(self) -> Iterator["CheckedStack"]:
+        yield self
+        for child in self.children.values():
+            yield from child.family()
 
     @cached_property
     def types(self) -> dict[str, str]:
@@ -91,6 +105,11 @@ class CheckedStack(TemplateView):
                 case {"Metadata": {"phasegate": {"ignore": rules}}} if rule in as_list(rules):
                     return True
         return False
+
+
+def _is_plain(value: object) -> bool:
+    """A value from another step is a subclass of str too. It holds an expression."""
+    return isinstance(value, str) and not hasattr(value, "references")
 
 
 def _loop_entries(section: Any, path: Keys) -> Iterator[tuple[str, Keys]]:

@@ -24,6 +24,7 @@ def as_text(result: ScanResult) -> str:
         f"{file}: a transform may add resources that were not checked."
         for file in result.with_macros
     ]
+    lines += [f"{address}: it is in S3, and was not checked." for address in result.unread]
     counts = Counter(it.severity for it in result.findings)
     tally = [_counted(counts[name], name) for name in ("error", "warning", "note") if counts[name]]
     summary = f"{', '.join(tally) or 'No hazards'} in {_counted(result.checked, 'file')}."
@@ -40,7 +41,7 @@ def as_json(result: ScanResult) -> dict[str, Any]:
     document = {"findings": [asdict(it) for it in result.findings]}
     if result.problems:
         document["problems"] = [asdict(it) for it in result.problems]
-    return document
+    return document | ({"unread_templates": result.unread} if result.unread else {})
 
 
 def as_sarif(result: ScanResult) -> dict[str, Any]:

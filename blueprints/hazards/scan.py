@@ -31,6 +31,8 @@ class ScanResult:
     checked: int = 0
     with_macros: list[str] = field(default_factory=list)
     """Templates whose transforms may add resources that were not seen."""
+    unread: list[str] = field(default_factory=list)
+    """The addresses of steps' templates that are in S3."""
 
 
 def scan(
@@ -50,6 +52,7 @@ def scan(
         if file not in now.blueprints:
             result.findings += find_hazards(stacks[0].template)
         result.with_macros += [it.template.file for it in stacks if it.hides_resources]
+    result.unread = sorted(now.unread)
     if against is not None:
         before = _StacksInFiles([against], inputs or {}, skip_others, environment, is_older=True)
         result.problems += before.problems
@@ -78,6 +81,7 @@ class _StacksInFiles:
         self.by_environment: dict[str, list[CheckedStack]] = {}
         self.findings: list[Finding] = []
         self.problems: list[Problem] = []
+        self.unread: set[str] = set()
         self._inputs, self._environment, self._is_older = inputs, environment, is_older
         self._seen: set[str] = set()
         for path in paths:
@@ -157,6 +161,9 @@ class _StacksInFiles:
         self.findings += attributed({one.environment: blueprint_hazards(one) for one in each})
         stacks = {one.environment: stacks_of(one) for one in each}
         self.by_environment |= stacks
+        self.unread |= {
+            str(one.steps[name].template) for one in each for name in one.unread_templates
+        }
         self.stacks[key] = [stack for some in stacks.values() for stack in some]
         self.blueprints.add(key)
 

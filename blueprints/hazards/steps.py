@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from phasegate.blueprints.cfn.update_policy import ROLLING_UPDATE
-from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.located_text import LocatedText, rows
@@ -22,17 +21,27 @@ _BY_ROLLOUT = ("signal-before-healthy",)
 
 
 def stacks_of(blueprint: Blueprint) -> list[CheckedStack]:
-    return [
-        CheckedStack(blueprint.template_to_send(name), step.parameters, name, step.region or "")
-        for name, step in blueprint.steps.items()
-        if name in blueprint.templates
-    ]
+    """Those of the steps, and their nested stacks whose templates are local."""
+    return [one for name in blueprint.templates for one in _step_stack(blueprint, name).family()]
+
+
+def _step_stack(blueprint: Blueprint, name: str) -> CheckedStack:
+    step, package = blueprint.steps[name], blueprint.package(name)
+    stack = CheckedStack(package.template, step.parameters, name, step.region or "")
+    _nest(stack, package)
+    return stack
+
+
+def _nest(stack: CheckedStack, package: Package) -> None:
+    for name, child in package.nested_in(stack).items():
+        if stack.may_exist(name):
+            _nest(stack.nest(name, child.template), child)
 
 
 def blueprint_hazards(blueprint: Blueprint) -> list[Finding]:
     stacks = stacks_of(blueprint)
     findings = list(policy_conflicts(stacks))
-    for stack in stacks:
+    for stack in (one for one in stacks if not one.parent):
         step = blueprint.steps[stack.name]
         findings += [found for found in stack_hazards(stack) if not _remedied(found, step, stack)]
         findings += [
@@ -40,17 +49,8 @@ def blueprint_hazards(blueprint: Blueprint) -> list[Finding]:
             for found in _script_hazards(blueprint, step)
             if not stack.ignores(found.rule, found.resource)
         ]
-        findings += dict.fromkeys(
-            _nested_hazards(blueprint.package(stack.name), stack, stack.region)
-        )
-    return in_order(findings)
-
-
-def _nested_hazards(package: Package, view: TemplateView, region: str) -> Iterator[Finding]:
-    for name, child, inner in package.views_inside(view):
-        stack = CheckedStack(child.template, inner.values, name, region)
-        yield from stack_hazards(stack)
-        yield from _nested_hazards(child, stack, region)
+    nested = (found for one in stacks if one.parent for found in stack_hazards(one))
+    return in_order([*findings, *dict.fromkeys(nested)])
 
 
 def _remedied(found: Finding, step: Step, stack: CheckedStack) -> bool:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from pydantic import Field, field_validator
 
 from phasegate.blueprints.durations import Timeout
+from phasegate.blueprints.language.lookups import Given
 from phasegate.blueprints.language.values import Model, Secret, Text, as_arguments
 
 
@@ -15,7 +16,7 @@ class Action(Model):
     """The program and its arguments. There is no shell."""
     name: str | None = Field(default=None, pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")
     """What it is remembered by. Without one, an edited command is another action."""
-    env: dict[str, Text | Secret] = Field(default_factory=dict)
+    env: dict[str, Given] = Field(default_factory=dict)
     once_per: Text | None = None
     """It is skipped if it has succeeded for this value in this environment."""
     idempotent: bool = False

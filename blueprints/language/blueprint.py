@@ -19,6 +19,7 @@ from phasegate.blueprints.language.action import Action
 from phasegate.blueprints.language.attributes import add_attribute_outputs, wanted_attributes
 from phasegate.blueprints.language.drift import DriftSettings
 from phasegate.blueprints.language.expressions import read
+from phasegate.blueprints.language.lookups import LookedUp
 from phasegate.blueprints.language.model import Input, Step
 from phasegate.blueprints.language.naming import Naming, default_stack
 from phasegate.blueprints.language.source import BlueprintSource
@@ -57,6 +58,8 @@ class Blueprint:
     skipped: dict[str, Step] = field(default_factory=dict, repr=False)
     # What they give to NoEcho parameters. That is masked even though it is not sent.
     skipped_secrets: tuple[str, ...] = field(default=(), repr=False)
+    # By step, the lookups that have been read. Their values stand in `steps` as plain ones.
+    looked_up: dict[str, list[LookedUp]] = field(default_factory=dict, repr=False)
     # Where a step with no role or no region is. Only `located` knows.
     caller: graph.Location = field(default=graph.Location(), repr=False)
 
@@ -64,6 +67,12 @@ class Blueprint:
     def all_steps(self) -> dict[str, Step]:
         """Those that are present, then those that are skipped."""
         return self.steps | self.skipped
+
+    @property
+    def unread_templates(self) -> list[str]:
+        """The steps whose templates are in S3. Only a plan, a deploy and a rehearsal read those."""
+        steps = self.steps.items()
+        return [name for name, one in steps if one.hosted_template and name not in self.templates]
 
     @property
     def environment_to_name(self) -> str:
@@ -141,6 +150,11 @@ class Blueprint:
         """The step's template as the user wrote it, with the values that are known before a run."""
         return step_view(self.steps[step], self.templates[step])
 
+    def holder_of(self, step: str, path: str) -> TemplateView | None:
+        """The template that has a resource, such as `Nested.Group`. None if it is not local."""
+        view = self.view(step)
+        return self.package(step).holder_of(view, path) if "." in path else view
+
     def template_to_send(self, step: str, edition: int = CURRENT_EDITION) -> Template:
         """The user's template, byte for byte unless the blueprint needs a change in it."""
         if (step, edition) not in self._to_send:
@@ -177,9 +191,11 @@ class Blueprint:
         return self.package(step)
 
     def files_of(self, step: str) -> list[Content]:
-        """The step's template and scripts, and what its package holds."""
+        """The step's template, scripts and looked-up files, and what its package holds."""
         spec, folder = self.steps[step], self.path.parent
-        own = [self._reader.content(folder / one) for one in (spec.template, *spec.scripts) if one]
+        paths = [None if spec.hosted_template else spec.template, *spec.scripts]
+        paths += [one.lookup.file for one in self.looked_up.get(step, ())]
+        own = [self._reader.content(folder / path) for path in paths if path]
         return list(dict.fromkeys([*own, *self.package(step).contents]))
 
     def actions(self, step: str) -> list[tuple[str, Action]]:
@@ -200,6 +216,8 @@ class Blueprint:
 
     def generated(self, step: str) -> dict[str, Bootstrap]:
         entries = self.steps[step].bootstrap
+        if step not in self.templates:  # It is in S3, and any entry may be a generated one.
+            return entries
         return generated_entries(entries, self.template_to_send(step)) if entries else {}
 
     @cached_property

@@ -10,7 +10,7 @@ from typing import Any, cast
 from jinja2 import StrictUndefined, Undefined, nodes
 
 from phasegate.blueprints.language.jinja import BoundedJinja, budget, reason
-from phasegate.blueprints.language.values import Absent, Late, Lookup, Reference
+from phasegate.blueprints.language.values import Absent, Late, Reference, Resolver
 from phasegate.blueprints.problems import InputError, Problem, suggest
 
 _STRING = r"""(?<!\\)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -24,7 +24,10 @@ _LINK = re.compile(r"""\.(\w+(?:-\w+)*)(?![\w(]|-\w)|\[\s*['"]([^'"]+)['"]\s*\]"
 _NAMES = re.compile(
     rf"{_STRING}|(?<![\w.])(?P<root>steps|inputs)\b(?P<links>(?:{_LINK.pattern})*)", re.DOTALL
 )
-_FORMS = "Write steps.STEP.outputs.NAME, steps.STEP.resources.NAME.id or ….NAME.ATTRIBUTE."
+_FORMS = (
+    "Write steps.STEP.outputs.NAME, steps.STEP.stack, steps.STEP.resources.NAME.id or "
+    "….NAME.ATTRIBUTE."
+)
 
 NO_ENVIRONMENTS = "Add 'environments' to the blueprint, or use an input."
 
@@ -68,7 +71,7 @@ class _Found:
     """An expression's references. One is looked up only if the expression comes to it."""
 
     references: tuple[Reference, ...]
-    lookup: Lookup
+    lookup: Resolver
 
     def __getitem__(self, index: int) -> str | Undefined:
         try:
@@ -97,7 +100,7 @@ class _Expression:
     inputs: tuple[str, ...]
     environment: str
 
-    def text(self, inputs: Mapping[str, Any], lookup: Lookup, locate: Locate) -> str:
+    def text(self, inputs: Mapping[str, Any], lookup: Resolver, locate: Locate) -> str:
         found = _Found(self.references, lookup)
         try:
             with budget():
@@ -160,7 +163,7 @@ def evaluate(
     references = tuple(dict.fromkeys(one for part in expressions for one in part.references))
     absent = tuple(name for part in expressions for name in part.inputs if name not in inputs)
 
-    def fill(lookup: Lookup) -> str:
+    def fill(lookup: Resolver) -> str:
         if absent:
             remedy = f"Pass -i {absent[0]}=VALUE."
             raise InputError(locate(f"The input '{absent[0]}' was not given.", remedy))
@@ -277,6 +280,8 @@ def _reference(written: str, links: list[str]) -> Reference:
     match links:
         case [step, "outputs", name]:
             return Reference(step, "outputs", name)
+        case [step, "stack"]:
+            return Reference(step, "stack")
         case [step, "resources", name, *attribute] if attribute:
             return Reference(step, "resources", name, ".".join(attribute))
     raise _ExpressionError(

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from phasegate.blueprints.language.blueprint import Blueprint, no_echo_values
 from phasegate.blueprints.language.conditions import is_skipped, read_skipped
 from phasegate.blueprints.language.environments import choose_environment
 from phasegate.blueprints.language.evaluation import Evaluation
+from phasegate.blueprints.language.lookups import LookedUp, with_found
 from phasegate.blueprints.language.model import (
     BlueprintFile,
     EnvironmentEntry,
@@ -26,9 +28,11 @@ from phasegate.blueprints.language.renderer import InputNeededError, render_temp
 from phasegate.blueprints.language.roll_owner import LOST_SIGNALS, losing_signals, taken_over
 from phasegate.blueprints.language.scope import Scope
 from phasegate.blueprints.language.source import BlueprintSource
+from phasegate.blueprints.language.stack_names import name_stacks
+from phasegate.blueprints.language.values import Late, references
 from phasegate.blueprints.problems import InputError, Problem, Problems
 from phasegate.blueprints.syntax.documents import Keys, parse
-from phasegate.blueprints.syntax.files import read_text
+from phasegate.blueprints.syntax.files import read_script, read_text
 
 
 def load(
@@ -46,12 +50,75 @@ def load(
     path = blueprint_file(path)
     loader = _Loader(read_source(path), environment)
     blueprint = loader.assemble(path, inputs or {}, partial)
-    problems = loader.problems
+    return _checked(
+        _with_values(blueprint, _read_files(blueprint, loader.problems)), loader.problems
+    )
+
+
+def with_hosted_templates(blueprint: Blueprint, hosted: Mapping[str, Template]) -> Blueprint:
+    """The blueprint with the templates that were read from S3, by step. It is checked again."""
+    if not hosted:
+        return blueprint
+    templates, problems = dict(blueprint.templates), Problems()
+    for name, template in hosted.items():
+        templates[name] = _for_step(
+            blueprint.source, name, blueprint.steps[name], template, problems
+        )
+    in_order = {name: templates[name] for name in blueprint.steps if name in templates}
+    return _checked(replace(blueprint, templates=in_order), problems)
+
+
+def with_lookups(blueprint: Blueprint, found: Mapping[str, list[LookedUp]]) -> Blueprint:
+    """The blueprint with the values that were read, by step. It is checked again."""
+    return _checked(_with_values(blueprint, found), Problems()) if found else blueprint
+
+
+def _checked(blueprint: Blueprint, problems: list[Problem]) -> Blueprint:
     problems += find_problems(blueprint)
     if problems:
-        problems.sort(key=lambda one: (one.file != str(path), one.file, one.line or 0))
+        own = blueprint.source.file
+        problems.sort(key=lambda one: (one.file != own, one.file, one.line or 0))
         raise InputError(*problems)
     return blueprint
+
+
+def _with_values(blueprint: Blueprint, found: Mapping[str, list[LookedUp]]) -> Blueprint:
+    steps, looked_up = dict(blueprint.steps), dict(blueprint.looked_up)
+    for name, values in found.items():
+        steps[name] = with_found(steps[name], values)
+        looked_up[name] = [*looked_up.get(name, ()), *values]
+    return replace(blueprint, steps=steps, looked_up=looked_up)
+
+
+def _read_files(blueprint: Blueprint, problems: list[Problem]) -> dict[str, list[LookedUp]]:
+    """A file's last line end is no part of its value, since editors add one unasked."""
+    found: dict[str, list[LookedUp]] = {}
+    for name, step in blueprint.steps.items():
+        for keys, lookup in step.unread():
+            if not lookup.file or isinstance(lookup.file, Late):
+                continue
+            if not os.path.isfile(file := Path(blueprint.source.file).parent / lookup.file):
+                message, remedy = f"There is no file at {file}.", suggest_file(file)
+                problems.append(
+                    blueprint.problem("steps", name, *keys, message=message, remedy=remedy)
+                )
+                continue
+            try:
+                text = read_script(file).rstrip("\n")
+                found.setdefault(name, []).append(LookedUp(keys, lookup, text))
+            except InputError as error:
+                problems += error.problems
+    return found
+
+
+def _for_step(
+    source: BlueprintSource, name: str, step: Step, template: Template, problems: list[Problem]
+) -> Template:
+    for group in losing_signals(template, step.rollout, step.bootstrap):
+        problems.append(
+            source.problem(("steps", name, "rollout", group, "take_over"), *LOST_SIGNALS)
+        )
+    return taken_over(template, step.rollout)
 
 
 def blueprint_file(path: Path | str) -> Path:
@@ -116,6 +183,8 @@ class _Loader:
             name: _with_defaults(name, file.steps.get(name, Step()), file, scope.environment)
             for name in present
         }
+        if any(one.kind == "stack" for one in references(list(source.late.values()))):
+            steps = name_stacks(steps)
         skipped = {
             name: _with_defaults(name, step, file, scope.environment)
             for name, step in read_skipped(source, scope, left_out, problems).items()
@@ -169,14 +238,12 @@ class _Loader:
         by_file: dict[Path, Template | None] = {}
         templates = {}
         for name, step in steps.items():
-            if step.template is not None:
+            if step.template is not None and not step.hosted_template:
                 file = folder / step.template
                 if file not in by_file:
                     by_file[file] = self.read_one(file, ("steps", name, "template"))
                 if template := by_file[file]:
-                    templates[name] = taken_over(template, step.rollout)
-                    for group in losing_signals(template, step.rollout, step.bootstrap):
-                        self.report(("steps", name, "rollout", group, "take_over"), *LOST_SIGNALS)
+                    templates[name] = _for_step(self.source, name, step, template, self.problems)
         return templates
 
     def read_one(self, file: Path, keys: Keys) -> Template | None:

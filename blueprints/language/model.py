@@ -1,7 +1,7 @@
 """The shape of a blueprint file. The docstrings become the help in `phasegate schema`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -13,9 +13,12 @@ from phasegate.blueprints.durations import Timeout
 from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.action import Action
 from phasegate.blueprints.language.drift import DriftSettings
+from phasegate.blueprints.language.lookups import Given, Lookup, Unread
 from phasegate.blueprints.language.rollout import Rollout
-from phasegate.blueprints.language.values import Model, Reference, Secret, Text, references
+from phasegate.blueprints.language.values import Model, Reference, Text, references
 from phasegate.blueprints.rehearsal.model import Rehearsal
+from phasegate.blueprints.s3_addresses import is_address
+from phasegate.blueprints.syntax.documents import Keys
 
 
 class Input(Model):
@@ -100,10 +103,10 @@ class Step(Settings):
     """An optional stack, then actions, then gates."""
 
     template: str | None = None
-    """Relative to the blueprint. A `.j2` file is rendered with Jinja first."""
+    """A path from the blueprint, or an address in S3. A `.j2` file is rendered with Jinja first."""
     stack: str = ""
     """The stack's name. The default is `<name>-<step>`, or `<name>-<environment>-<step>`."""
-    parameters: dict[str, Text | Secret] = Field(default_factory=dict)
+    parameters: dict[str, Given] = Field(default_factory=dict)
     after: list[str] = Field(default_factory=list)
     """Steps that must be ready first, beside those that this one refers to."""
     allow_data_loss: list[str] = Field(default_factory=list)
@@ -131,6 +134,26 @@ class Step(Settings):
         """The paths of its bootstrap scripts."""
         files = (file for one in self.bootstrap.values() for file in (one.boot, one.configure))
         return [file for file in files if file]
+
+    @property
+    def hosted_template(self) -> str | None:
+        return self.template if self.template and is_address(self.template) else None
+
+    def unread(self) -> Iterator[tuple[Keys, Lookup]]:
+        """The lookups that have no value yet, each with its place in the step."""
+        sections: dict[Keys, Mapping[str, object]] = {("parameters",): self.parameters}
+        sections |= {("run", index, "env"): one.env for index, one in enumerate(self.run)}
+        for keys, section in sections.items():
+            for name, value in section.items():
+                if isinstance(value, Unread):
+                    yield (*keys, name), value.lookup
+
+    def as_reader_of(self, lookup: Lookup) -> "Step":
+        """The step with the region and the role in which that is read."""
+        if not (wanted := lookup.output):
+            return self
+        own = {"region": wanted.region or self.region, "role_arn": wanted.role_arn or self.role_arn}
+        return self.model_copy(update=own)
 
     def references_outside_bootstrap(self) -> Iterator[Reference]:
         return references(vars(self) | {"bootstrap": None})

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from phasegate.blueprints.language.expressions import Unsupplied
+from phasegate.blueprints.language.lookups import Lookup, Unread
 from phasegate.blueprints.language.model import BlueprintFile
 from phasegate.blueprints.language.source import BlueprintSource
-from phasegate.blueprints.language.values import Late, lates
+from phasegate.blueprints.language.values import Late, Secret, lates
 from phasegate.blueprints.problems import Problem, suggest
 from phasegate.blueprints.syntax.documents import Keys
 
@@ -52,6 +54,9 @@ def fit(data: dict[str, Any], source: BlueprintSource, problems: list[Problem]) 
     # Only a Text field keeps a Late. Any other field turns it into a plain string, and so would
     # use the unevaluated expression as its value.
     kept = {id(late) for late in lates(fitted)}
+    # Only a deploy reads a lookup, so another command may lack an input that one uses.
+    lookups = [one.lookup for one in lates(fitted) if isinstance(one, Unread)]
+    kept |= {id(late) for late in lates(lookups) if not late.references}
     misplaced = [
         keys
         for keys, late in source.late.items()
@@ -149,10 +154,15 @@ def _models(annotation: Any, depth: int = 0) -> Iterator[tuple[type[BaseModel], 
 def _known_keys(location: Sequence[str | int]) -> list[str]:
     model: type[BaseModel] = BlueprintFile
     keys = [key for key in location if not _is_branch(key)]
-    while keys and (field := model.model_fields.get(str(keys[0]))):
+    while keys and (field := _fields(model).get(str(keys[0]))):
         model, depth = next(_models(field.annotation), (model, 0))
         keys = keys[1 + depth :]
-    return list(model.model_fields)
+    return list(_fields(model))
+
+
+def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    """A lookup is written in the same way as a secret, and the types show only the secret."""
+    return model.model_fields | (Lookup.model_fields if model is Secret else {})
 
 
 def _intended_key(error: ErrorDetails) -> str | None:

@@ -8,13 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from phasegate.blueprints.cfn.capabilities import needed_capability
+from phasegate.blueprints.cfn.cross_stack import import_names, stack_outputs
+from phasegate.blueprints.cfn.data import dig
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import GROUP, LISTENER
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.packaging.reader import PackageReader
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+# Stands for a stack's name while imports are compared with exports.
+_PARENT = "<parent>"
 _BALANCERS = {
     "TargetGroupARNs": ("target_health", "group"),
     "LoadBalancerNames": ("instance_health", "load_balancer"),
@@ -73,8 +79,8 @@ class Scaffold:
 
     def _value(self, step: str, key: str, declaration: Mapping[str, Any]) -> str | None:
         is_no_echo = key in self._templates[step].no_echo_parameters
-        if not is_no_echo and (output := self._matching_output(step, key)):
-            return f"${{{{ {output} }}}}"
+        if not is_no_echo and (reference := self._from_another_step(step, key)):
+            return f"${{{{ {reference} }}}}"
         if "Default" in declaration:
             return None
         if is_no_echo:
@@ -84,24 +90,43 @@ class Scaffold:
             return f'{{secret: "env:{variable}"}}'
         return f"${{{{ inputs.{self._input(key, declaration)} }}}}"
 
-    def _matching_output(self, step: str, key: str) -> str | None:
-        """A reference to another step's output that is named like the parameter.
+    def _from_another_step(self, step: str, key: str) -> str | None:
+        """A reference to the stack that the parameter names, or to an output named like it.
 
-        There is none if several steps have such an output, or if using it would make a cycle.
+        There is none if several steps would fit, or if using it would make a cycle.
         """
-        offers = [
-            (other, name)
+        offers = [(other, "stack") for other in self._parents(step, key)] or [
+            (other, f"outputs.{name}")
             for other, template in self._templates.items()
             for name in template.outputs
             if other != step and name.lower() == key.lower() and _is_own_output(template, name)
         ]
         if len(offers) != 1:
             return None
-        [(other, name)] = offers
+        [(other, value)] = offers
         if step in reachable(self._needs, [other]):
             return None
         self._needs[step].add(other)
-        return f"steps.{other}.outputs.{name}"
+        return f"steps.{other}.{value}"
+
+    def _parents(self, step: str, key: str) -> Iterator[str]:
+        """The steps that give all that a template reads from the stack that `key` names."""
+        view = TemplateView(self._templates[step], {key: _PARENT})
+        names = (view.value(use.node) for use in import_names(view))
+        imports = {name for name in names if isinstance(name, str) and _PARENT in name}
+        outputs = {one.output for one in stack_outputs(view) if one.stack == _PARENT}
+        for other, template in self._templates.items() if imports or outputs else ():
+            parent = TemplateView(template, place=Place(stack=_PARENT))
+            # Even under a condition that is false by default, since the user may set it.
+            exports = [
+                parent.value(dig(one, "Export", "Name")) for one in template.outputs.values()
+            ]
+            if (
+                other != step
+                and all(one in exports for one in imports)
+                and outputs <= {*template.outputs}
+            ):
+                yield other
 
     def _input(self, key: str, declaration: Mapping[str, Any]) -> str:
         """Declares an input for a parameter, and gives its name.

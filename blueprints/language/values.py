@@ -29,8 +29,8 @@ class Reference:
     """A value from a step, such as `steps.db.outputs.Address` or `steps.db.resources.Server.id`."""
 
     step: str
-    kind: Literal["outputs", "resources"]
-    name: str
+    kind: Literal["outputs", "resources", "stack"]
+    name: str = ""
     attribute: str = ""
 
     def __str__(self) -> str:
@@ -38,32 +38,32 @@ class Reference:
 
     @property
     def output(self) -> str | None:
-        """The stack output that holds the value, or None for a physical id.
+        """The stack output that holds the value, or None for a physical id or a name.
 
         No API reads a resource's attributes, so each one that is asked for gains an output.
         """
         if self.kind == "outputs":
             return self.name
-        if self.attribute == "id":
+        if self.kind == "stack" or self.attribute == "id":
             return None
         return f"Phasegate{self.name}{self.attribute.replace('.', '')}"
 
 
 class Absent(Exception):
-    """A Lookup raises this for a value that its step does not have. `default` stands in for it."""
+    """A Resolver raises this for a value that its step lacks. `default` stands in for it."""
 
 
-Lookup = Callable[[Reference], str]
+Resolver = Callable[[Reference], str]
 
 
 class Late(str):
     """A value known only once other steps have run. As text, it is the expression as written."""
 
     references: tuple[Reference, ...]
-    fill: Callable[[Lookup], str]
+    fill: Callable[[Resolver], str]
 
     def __new__(
-        cls, source: str, references: tuple[Reference, ...], fill: Callable[[Lookup], str]
+        cls, source: str, references: tuple[Reference, ...], fill: Callable[[Resolver], str]
     ) -> Self:
         late = super().__new__(cls, source)
         late.references, late.fill = references, fill
@@ -73,18 +73,27 @@ class Late(str):
         return self
 
 
-def fill(value: T, lookup: Lookup) -> T:
-    """A copy of a value, model, list or mapping, with every Late in it worked out."""
-    filled: Any = value
-    if isinstance(value, Late):
-        filled = value.fill(lookup)
-    elif isinstance(value, BaseModel):
-        filled = value.model_copy(update={name: fill(part, lookup) for name, part in value})
-    elif isinstance(value, Mapping):
-        filled = {key: fill(part, lookup) for key, part in value.items()}
-    elif isinstance(value, list):
-        filled = [fill(part, lookup) for part in value]
-    return cast(T, filled)
+def fill(value: T, lookup: Resolver) -> T:
+    """A value, model, list or mapping, with every Late in it worked out."""
+    return with_texts(value, lambda text: text.fill(lookup) if isinstance(text, Late) else text)
+
+
+def with_texts(value: T, change: Callable[[str], str]) -> T:
+    """A value, model, list or mapping with each text in it changed. The rest is not copied."""
+    if isinstance(value, str):
+        return cast(T, change(value))
+    parts: Mapping[Any, Any] = {}
+    if isinstance(value, BaseModel | Mapping | list):
+        parts = dict(enumerate(value) if isinstance(value, list) else value)
+    changed = {
+        key: new for key, old in parts.items() if (new := with_texts(old, change)) is not old
+    }
+    if not changed:
+        return value
+    if isinstance(value, BaseModel):
+        return cast(T, value.model_copy(update=changed))
+    whole = {**parts, **changed}
+    return cast(T, list(whole.values()) if isinstance(value, list) else whole)
 
 
 def lates(value: object) -> Iterator[Late]:
@@ -111,7 +120,8 @@ def _text(value: object) -> str:
         if isinstance(value, dict):
             raise ValueError(
                 "Expected one value, found a mapping or a tag. Put JSON in quotes. "
-                "For another stack's value, write ${{ steps.STEP.outputs.NAME }}."
+                "For another stack's value, write ${{ steps.STEP.outputs.NAME }}. A parameter "
+                "also takes a lookup (output, ssm or file), or a secret."
             )
         found = "a list" if isinstance(value, list) else "nothing"
         raise ValueError(f'Expected one value, found {found}. Write "" for an empty one.')

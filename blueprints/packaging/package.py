@@ -3,12 +3,12 @@
 import copy
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from phasegate.blueprints.cfn.data import dig, is_intrinsic
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN
+from phasegate.blueprints.cfn.data import dig
+from phasegate.blueprints.cfn.nesting import view_inside
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import NESTED_STACK, TEMPLATE_PROPERTIES
 from phasegate.blueprints.cfn.view import TemplateView
@@ -16,7 +16,6 @@ from phasegate.blueprints.packaging.content import Content
 from phasegate.blueprints.packaging.properties import Location
 from phasegate.blueprints.problems import Problem
 from phasegate.blueprints.syntax.documents import Keys
-from phasegate.blueprints.syntax.scalars import as_text
 
 KEY_PREFIX = "phasegate/artifacts/"
 
@@ -85,6 +84,14 @@ class Package:
             if isinstance(address, str) and address in self._children
         }
 
+    def sent_to(self, url: object) -> Template | None:
+        """The nested template that has been packaged for this URL."""
+        return self._sent.get(url) if isinstance(url, str) else None
+
+    @cached_property
+    def _sent(self) -> dict[str, Template]:
+        return {}
+
     @cached_property
     def _children(self) -> dict[str, "Package"]:
         """By each address that they go by: the path, and their URLs once they are packaged."""
@@ -118,9 +125,15 @@ class Package:
         """
         for name, child in self.nested_in(view).items():
             if view.expanded.may_exist(name):
-                values = _passed((valued or view).expanded, name, child.template)
-                place = replace(view.place, stack=None)
-                yield name, child, TemplateView(child.template, values, place)
+                yield name, child, view_inside(valued or view, name, child.template)
+
+    def holder_of(self, view: TemplateView, path: str) -> TemplateView | None:
+        """The template that has `Nested.Resource`. None unless all on the way to it is local."""
+        name, _, rest = path.partition(".")
+        if not rest:
+            return view
+        child = self.nested_in(view).get(name)
+        return child.holder_of(view_inside(view, name, child.template), rest) if child else None
 
     def in_bucket(self, bucket: Bucket) -> Packaged:
         """With nothing local in it, the template stays byte for byte."""
@@ -139,7 +152,7 @@ class Package:
                 text = inner.template.text
                 key = f"{KEY_PREFIX}{hashlib.sha256(text.encode()).hexdigest()}.template"
                 url = values[part.location.keys] = f"{bucket.endpoint}/{bucket.name}/{key}"
-                self._children[url] = part.nested
+                self._children[url], self._sent[url] = part.nested, inner.template
             else:
                 key = KEY_PREFIX + part.content.name
                 values[part.location.keys] = form.address(f"s3://{bucket.name}/{key}")
@@ -164,15 +177,3 @@ def _with(data: dict[str, Any], values: Mapping[Keys, Any]) -> dict[str, Any]:
             node = node[key]
         node[keys[-1]] = value
     return data
-
-
-def _passed(view: TemplateView, name: str, child: Template) -> dict[str, Any]:
-    given = dig(view.template.resources, name, "Properties", "Parameters") or {}
-    if not isinstance(given, dict) or is_intrinsic(given):
-        return dict.fromkeys(child.parameters, UNKNOWN)
-    values = {key: view.value(node) for key, node in given.items()}
-    return {
-        key: as_text(value) if isinstance(value, str | int | float) else UNKNOWN
-        for key, value in values.items()
-        if value is not None
-    }

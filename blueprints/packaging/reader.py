@@ -15,6 +15,7 @@ from phasegate.blueprints.packaging.content import Content
 from phasegate.blueprints.packaging.package import Package, Part
 from phasegate.blueprints.packaging.properties import S3_URL, Location, locations
 from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.s3_addresses import is_address
 
 _DEEPEST = 50
 # One operation changes at most 2,500 resources of a stack and its nested stacks.
@@ -57,6 +58,9 @@ class PackageReader:
             return InputError(Problem(template.file, line, said, remedy))
 
         form, written = location.form, location.written
+        if is_address(template.file):
+            remedy = "Package the template before it is uploaded, or keep it beside its files."
+            raise refusal("and a template in S3 has no local files.", remedy)
         path = location.path_from(template)
         if not written.strip():
             raise refusal("which is empty.", "Give a path, or '.' for the template's folder.")

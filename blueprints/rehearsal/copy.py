@@ -8,6 +8,7 @@ from typing import Self
 from phasegate.blueprints.arns import account_in
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.stack_names import with_stack_names
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.rehearsal.model import Rehearsal
 from phasegate.runtime import chance
@@ -75,7 +76,8 @@ def make_copy(blueprint: Blueprint, copy: str) -> Blueprint:
             "after": sorted(blueprint.needs(name)),
             "ready": [entry for entry in step.ready if not entry.approval],
         }
-        steps[name] = step.model_copy(update=changes | _place(step, rehearsal))
+        renamed = step.model_copy(update=changes | _place(step, rehearsal))
+        steps[name] = with_stack_names(renamed, names)
     return replace(
         blueprint,
         steps=steps,

@@ -76,6 +76,8 @@ class Isolation:
             found += self._outputs_read(stack)
         for name, step in self._copy.steps.items():
             found += _step_reaches(name, step)
+            looked_up = (one.lookup.output for one in self._copy.looked_up.get(name, ()))
+            found += [_outside_output(name, one.stack) for one in looked_up if one]
         allowed = self._copy.rehearsal.allow if self._copy.rehearsal else []
         return [one for one in dict.fromkeys(found) if one.key not in allowed]
 
@@ -174,9 +176,13 @@ class Isolation:
         for one in stack.outputs_read():
             there = one.account or here.account, one.region or here.region, one.stack
             if there not in copies and OWN not in one.stack:
-                finding = f"It reads an output of the stack {one.stack}, which is not in the copy."
-                remedy = "Pass the stack's name as a parameter, or the value from a step's outputs"
-                yield Breach(stack.name, one.stack, finding, remedy)
+                yield _outside_output(stack.name, one.stack)
+
+
+def _outside_output(step: str, stack: str) -> Breach:
+    finding = f"It reads an output of the stack {stack}, which is not in the copy."
+    remedy = "Pass the stack's name as a parameter, or the value from a step's outputs"
+    return Breach(step, stack, finding, remedy)
 
 
 def _is_an_environments_value(blueprint: Blueprint, key: str, value: str) -> bool:

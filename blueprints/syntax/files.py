@@ -22,8 +22,8 @@ _MARKS = (
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     """The file's text, without a byte order mark and with its line ends as they are."""
 
-    def refuse(message: str, remedy: str, line: int | None = None) -> InputError:
-        return InputError(Problem(str(path), line, message, remedy))
+    def refuse(message: str, remedy: str) -> InputError:
+        return InputError(Problem(str(path), None, message, remedy))
 
     try:
         with path.open("rb") as file:
@@ -37,6 +37,12 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         raise refuse(f"Cannot read it: {reason}.", "Check the path and its permissions.") from None
     if len(content) > limit:
         raise refuse(f"The file is larger than {limit >> 20} MB.", "Split it up.")
+    return decoded(content, str(path))
+
+
+def decoded(content: bytes, file: str) -> str:
+    def refuse(message: str, remedy: str, line: int) -> InputError:
+        return InputError(Problem(file, line, message, remedy))
 
     encoding = _encoding(content)
     try:

@@ -38,6 +38,12 @@ def render(
         message, _ = missing_step(loaded, step)
         remedy = "Choose an environment or inputs for which it is true."
         raise InputError(loaded.problem("steps", step, "when", message=message, remedy=remedy))
+    for name in (one for one in loaded.unread_templates if step in (None, one)):
+        message = f"The template of {name} is in S3, and this command does not call AWS."
+        problem = loaded.problem("steps", name, "template", message=message, remedy="See `plan`.")
+        if step:
+            raise InputError(problem)
+        print(problem, file=sys.stderr)
     if step is not None and step not in loaded.templates:
         message = f"There is no step '{step}' with a template."
         raise InputError(

@@ -38,15 +38,21 @@ def validate(
             if one.environment
         }
         document = {"problems": [], "name": each[0].name, "missing_inputs": absent}
-        print_json(document | {"environments": environments})
+        unread = list(dict.fromkeys(name for one in each for name in one.unread_templates))
+        print_json(document | {"environments": environments, "unread_templates": unread})
         return 0
     for loaded in each:
-        steps, stacks = counted(len(loaded.steps), "step"), counted(len(loaded.templates), "stack")
+        steps, stacks = (
+            counted(len(loaded.steps), "step"),
+            counted(len(loaded.naming.keys() & loaded.steps), "stack"),
+        )
         where = f" in {loaded.environment}" if loaded.environment else ""
         skipped = f" Skipped: {', '.join(loaded.skipped)}." if loaded.skipped else ""
         print(f"{loaded.source.file} is valid{where}: {steps}, {stacks}.{skipped}")
         if absent := _absent_inputs(loaded):
             print(f"To deploy it, add{input_flags(absent)}. Those values were not checked.")
+        for name in loaded.unread_templates:
+            print(f"The template of {name} is in S3, and was not checked. A plan reads it.")
         for name in loaded.templates:
             if kept := ", ".join(loaded.kept_secrets(name)):
                 print(f"The step {name} leaves out {kept}, so its stack must exist already.")

@@ -13,6 +13,7 @@ from phasegate.flows.step import StepOutcome, deploy_step, skip_step
 from phasegate.tasks.control.errors import Locked
 from phasegate.tasks.plan.basis import check_files_and_place
 from phasegate.tasks.plan.deploy import plan_deploy
+from phasegate.tasks.plan.lookups import recorded_lookups
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.fingerprint import is_same_release
 from phasegate.tasks.run.mode import Goal
@@ -29,6 +30,7 @@ def deploy(blueprint: Blueprint, options: Options) -> RunRecord:
     """Raises InputError or Locked if nothing was changed. Otherwise the record says how it went."""
     with locked(blueprint, options, "deploy", "deploy") as run:
         run.take_up(run.state.history.unfinished("deploy"))
+        run.look_up()
         if options.saved_plan:
             check_files_and_place(run, options.saved_plan)
         if run.record.state != "rolling_back":
@@ -112,5 +114,7 @@ def _begin(steps: Steps) -> None:
         SAVED_PLAN.write(record, saved.id if saved else "")
     for name, step in steps.items():
         step.record.state, step.record.upstream = "pending", sorted(steps.upstream[name])
+        if step.is_chosen and not step.is_dropped:
+            step.record.lookups = recorded_lookups(step)
     run.take_stacks()
     run.enter("running", message)

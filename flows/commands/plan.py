@@ -45,6 +45,7 @@ def _planned(blueprint: Blueprint, options: Options) -> Iterator[Steps]:
     run = Run(blueprint, options)
     with run.sanitised():
         run.take_up(run.state.history.unfinished("deploy"))
+        run.look_up()
         try:
             steps = planned_steps(run)
         finally:

@@ -45,6 +45,7 @@ def rehearse(blueprint: Blueprint, options: Options) -> RunRecord:
     """Raises InputError if nothing was changed. Otherwise the record says how it went."""
     copy = new_copy_id()
     with _as_copy(blueprint, options, copy) as run:
+        run.look_up()
         REHEARSAL_NOTES.write(run.record, _first_notes(run, blueprint, copy))
         found = find_leftovers(run)
         plan = confirmed_plan(run, partial(plan_rehearsal, run, blueprint, copy, found))

@@ -7,19 +7,18 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from phasegate.blueprints.cfn.data import dig
 from phasegate.blueprints.cfn.intrinsics import IntrinsicError, expand_for_each
 from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.blueprints.patterns import TooSlowError, first_mismatch
 from phasegate.blueprints.problems import InputError
 from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.cloudformation import serverless
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, as_text
 from phasegate.sandbox.cloudformation.service_roles import check_service_role
 from phasegate.sandbox.wire import AwsError, Json
 
 _LANGUAGE_EXTENSIONS = "AWS::LanguageExtensions"
-_SERVERLESS_ADDRESSES = ("CodeUri", "ContentUri", "DefinitionUri")
-_TRANSFORMS = (_LANGUAGE_EXTENSIONS, "AWS::Serverless-2016-10-31")
+_TRANSFORMS = (_LANGUAGE_EXTENSIONS, serverless.SERVERLESS)
 _TYPE = re.compile(r"(?!AWS::Cloudformation)(\w+::\w+::\w+(::MODULE)?|Custom::[\w@-]+)")
 _IAM_NAMES = {
     "AWS::IAM::Role": "RoleName",
@@ -168,7 +167,7 @@ def define(
         for name, declaration in original.parameters.items()
         if str(declaration.get("Type")).startswith("AWS::SSM::Parameter::Value")
     }
-    template = _transformed_template(original, parameters | resolved)
+    template = _transformed_template(region, original, parameters | resolved)
     capabilities = params.get("Capabilities", [])
     needed = needed_capability(template)
     if needed and not {needed[0], "CAPABILITY_NAMED_IAM"} & set(capabilities):
@@ -215,7 +214,9 @@ def _capability_error(capability: str) -> AwsError:
     return AwsError(f"Requires capabilities : [{capability}]", "InsufficientCapabilitiesException")
 
 
-def _transformed_template(template: Template, parameters: dict[str, str]) -> Template:
+def _transformed_template(
+    region: Region, template: Template, parameters: dict[str, str]
+) -> Template:
     if not template.has_macros:
         return template
     for name in template.transforms:
@@ -226,21 +227,16 @@ def _transformed_template(template: Template, parameters: dict[str, str]) -> Tem
             template = expand_for_each(template, parameters)
         except (IntrinsicError, InputError) as error:
             raise AwsError(f"Transform {_LANGUAGE_EXTENSIONS} failed with: {error}") from None
-    _check_structure(template)
-    _check_serverless_addresses(template)
+    is_serverless = serverless.SERVERLESS in template.transforms
+    if is_serverless:
+        template = serverless.expanded(template, parameters, region.name)
+    try:
+        _check_structure(template)
+    except AwsError as error:
+        if is_serverless and not serverless.can_expand():
+            raise AwsError(f"{error}. {serverless.NOT_EXPANDED}") from None
+        raise
     return template
-
-
-def _check_serverless_addresses(template: Template) -> None:
-    for name, resource in template.resources.items():
-        for key in _SERVERLESS_ADDRESSES if "::Serverless::" in resource["Type"] else ():
-            address = dig(resource, "Properties", key)
-            if isinstance(address, str) and not address.startswith("s3://"):
-                raise AwsError(
-                    f"Transform {_TRANSFORMS[1]} failed with: Invalid Serverless Application "
-                    f"Specification document. Resource with id [{name}] is invalid. '{key}' is "
-                    "not a valid S3 Uri of the form 's3://bucket/key'."
-                )
 
 
 def _parameters(

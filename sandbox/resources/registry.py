@@ -3,6 +3,7 @@
 The modules that are imported but not used register their providers with `@provides`.
 """
 
+import hashlib
 import re
 from typing import Any
 
@@ -18,27 +19,9 @@ from phasegate.sandbox.resources import (  # noqa: F401
     scheduled_actions,
     waits,
 )
+from phasegate.sandbox.resources.identifiers import shaped_arn, shaped_id
 from phasegate.sandbox.resources.provider import PROVIDERS, Job, Provider
 
-_ID_PREFIXES = {
-    "SecurityGroup": "sg",
-    "InternetGateway": "igw",
-    "RouteTable": "rtb",
-    "Volume": "vol",
-    "VPCEndpoint": "vpce",
-    "VPCPeeringConnection": "pcx",
-    "VPNGateway": "vgw",
-    "CustomerGateway": "cgw",
-    "EgressOnlyInternetGateway": "eigw",
-    "TransitGateway": "tgw",
-    "NatGateway": "nat",
-    "NetworkAcl": "acl",
-    "NetworkInterface": "eni",
-    "PrefixList": "pl",
-    "FileSystem": "fs",
-    "MountTarget": "fsmt",
-    "AccessPoint": "fsap",
-}
 # The properties that take an address in S3 as a mapping, where an unpackaged template has a path.
 _CODE = {"AWS::Lambda::Function": "Code", "AWS::Lambda::LayerVersion": "Content"}
 _LISTS = ("Ipv6CidrBlocks", "Addresses", "NameServers", "DnsEntries", "NetworkInterfaceIds")
@@ -54,21 +37,20 @@ class StandInProvider(Provider):
                 f"Properties validation failed for resource {resource.logical_id} with message: "
                 f"#/{key}: expected type: JSONObject, found: String"
             )
-        if resource.type.startswith(("AWS::EC2::", "AWS::EFS::")):
-            job.created(f"{_ID_PREFIXES.get(kind, kind.lower())}-{cloud.new_id()}")
-        else:
-            job.created(job.name(f"{kind}Identifier" if kind.startswith("DB") else f"{kind}Name"))
+        name = job.name(f"{kind}Identifier" if kind.startswith("DB") else f"{kind}Name")
+        job.created(shaped_id(job.region, resource.type, name))
 
     def attribute(self, region: Region, resource: Resource, name: str) -> Any:
         """A value is made up from the physical id, so that it changes only with a replacement."""
         identity = resource.physical_id
-        *_, service, kind = resource.type.lower().split("::")
         if name in resource.properties:
             return resource.properties[name]
         if name.endswith("Arn"):
-            if service == "iam":
-                return f"arn:aws:iam::{region.account}:{kind}/{identity}"
-            return region.arn(service, f"{kind}/{identity}")
+            return shaped_arn(region, resource.type, identity)
+        if name == "AllocationId":
+            return f"eipalloc-{hashlib.sha256(identity.encode()).hexdigest()[:17]}"
+        if name == "Name" and identity.startswith("arn:"):
+            return re.split("[:/]", identity)[-1]
         if name.endswith("Port"):
             return resource.properties.get("Port", "5432")
         if name.endswith(_LISTS):

@@ -93,6 +93,9 @@ class Design:
     # where an action runs once for each release: in that step, or in the step `migrate` after it.
     code: Literal["none", "alone", "with an action", "before an action"] = "none"
 
+    # Whether `web` looks its image up in SSM, where the release has been put, or is given it.
+    image_in_ssm: bool = False
+
     def __str__(self) -> str:
         chosen = [f"{key}={getattr(self, key)}" for key in unusual_choices(self)]
         return ", ".join(chosen) or "the plainest"

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.loader import load, with_lookups
+from phasegate.blueprints.language.lookups import LookedUp
 from phasegate.runtime import clock
 from phasegate.sandbox.judge.case import Violation
 from phasegate.sandbox.judge.commands import Command
@@ -28,11 +29,18 @@ from phasegate.simulator.histories.events import (
     Trouble,
 )
 from phasegate.simulator.histories.outsiders import meddle
-from phasegate.simulator.histories.project import OTHER_ACCOUNT, PASSWORD_PARAMETER, write_project
+from phasegate.simulator.histories.project import (
+    OTHER_ACCOUNT,
+    PASSWORD_PARAMETER,
+    image_parameter,
+    write_project,
+)
 from phasegate.simulator.world import Execution, Invocation, World, open_world
 
 # No timeout in a drawn project comes near this.
 _PATIENCE = 12 * 3600.0
+# Those of the deploys and of the rehearsals.
+_REGIONS = ("us-east-1", "us-west-2")
 _INTERRUPTED = re.compile(r"'(undo )?migration \(for (\S+)\)' was interrupted.*--step (\w+)")
 _BAD_IMAGES = {f"ami-bad-{how}": Behaviour(fail=how) for how in get_args(Failing)}
 _TROUBLES: dict[Trouble | None, dict[str, Any]] = {
@@ -137,7 +145,7 @@ class _Player:
         self._passwords += 1
         password, box = f"correct-horse-{self._passwords}", self._world.box
         box.cloud.secrets.add(password)
-        for region in ("us-east-1", "us-west-2"):
+        for region in _REGIONS:
             box.client("ssm", region, self._account).put_parameter(
                 Name=PASSWORD_PARAMETER, Value=password, Type="SecureString", Overwrite=True
             )
@@ -149,6 +157,21 @@ class _Player:
         if design.named_environments:
             return load(path, inputs, environment=environment, partial=not image)
         return load(path, inputs | {"env": environment}, partial=not image)
+
+    def _publish(self, blueprint: Blueprint, environment: str, image: str) -> Blueprint:
+        """Put an image where `web` looks it up. Returns the blueprint as it should then be read."""
+        for execution in self._world.executions:  # Each must have read its own.
+            while not (execution.command.states or execution.judged.wait(1)):
+                pass
+        for region in _REGIONS:
+            self._world.box.client("ssm", region, self._account).put_parameter(
+                Name=image_parameter(environment), Value=image, Type="String", Overwrite=True
+            )
+        found = {
+            name: [LookedUp(keys, lookup, image) for keys, lookup in step.unread()]
+            for name, step in blueprint.steps.items()
+        }
+        return with_lookups(blueprint, found)
 
     def _answer(self, command: Command) -> None:
         """A user who is told of an interrupted action looks, and says truly how it ended."""
@@ -164,6 +187,8 @@ class _Player:
             self._new_password()
         image = f"ami-bad-{run.failing}" if run.failing else f"ami-{run.release}"
         blueprint = self._load(run.environment, image if run.release else "")
+        is_published = design.image_in_ssm and run.release
+        looked_up = self._publish(blueprint, run.environment, image) if is_published else None
         is_alone = all(one.judged.done() for one in world.executions)
         is_calm = not (run.trouble or run.failing or run.interruption or run.overlap)
         asked = Invocation(
@@ -179,6 +204,7 @@ class _Player:
             interruption=run.interruption,
             machine="elsewhere" if run.elsewhere else "here",
             runs_actions=True,
+            looked_up=looked_up,
             patience=_PATIENCE,
         )
         if run.saved_plan == "new":

@@ -51,6 +51,10 @@ def write_project(design: Design, folder: Path, release: str = "") -> Path:
     return folder / "blueprint.json"
 
 
+def image_parameter(environment: str) -> str:
+    return f"/app/{environment}/image"
+
+
 def _write_code(design: Design, folder: Path, release: str) -> dict[str, Json]:
     (folder / "src").mkdir()
     (folder / "src" / "main.py").write_text(f"RELEASE = {release!r}\n")
@@ -122,7 +126,9 @@ def _database(design: Design) -> Json:
 
 
 def _web(design: Design) -> Json:
-    parameters = {"Image": "${{ inputs.image }}"}
+    parameters: Json = {"Image": "${{ inputs.image }}"}
+    if design.image_in_ssm:
+        parameters["Image"] = {"ssm": image_parameter(f"${{{{ {_environment(design)} }}}}")}
     step: Json = {"protect": design.protect}
     if design.bootstrap:
         bootstrap: Json = _SCRIPTS | {"wait_for_health": True}

@@ -15,11 +15,13 @@ from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.iam import Statement, actions_of, allow, allow_secret, policy_document
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.lookups import Lookup
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.step_view import step_values, step_view
 from phasegate.blueprints.language.values import Late, Secret
-from phasegate.blueprints.packaging.package import KEY_PREFIX, Package, default_bucket
+from phasegate.blueprints.packaging.package import KEY_PREFIX, default_bucket
 from phasegate.blueprints.rehearsal.copy import ANY_COPY, make_copy
+from phasegate.blueprints.s3_addresses import s3_object
 from phasegate.tasks.actions.ledger import blueprint_folder
 from phasegate.tasks.bootstrap.secrets import secrets_to_review
 from phasegate.tasks.iam import bootstrap, drift, queue_policies, rollouts
@@ -77,13 +79,18 @@ def permissions(
             if step.stack and blueprint is not copy:
                 notes[step.role_arn].append(drift.NOTE)
             needed[None] += _state(blueprint.state, place)
-            if role := step.role_arn:
+            roles = [step.role_arn]
+            for _, lookup in step.unread():
+                reader = step.as_reader_of(lookup)
+                needed[reader.role_arn] += _lookup(lookup, _place(reader, account, region))
+                roles.append(reader.role_arn)
+            for role in filter(None, roles):
                 needed[None].append(allow(["sts:AssumeRole"], role))
                 notes[None].append(f"{role} needs a policy of its own. Print it with --role.")
     documents = {role: policy_document(_merged(statements)) for role, statements in needed.items()}
-    for role, document in documents.items():
+    for identity, document in documents.items():
         if (size := len(json.dumps(document, separators=(",", ":")))) > _LONGEST_POLICY:
-            notes[role].append(
+            notes[identity].append(
                 f"It has {size:,} characters, and a managed policy holds {_LONGEST_POLICY:,}. "
                 "Split its statements over several, or replace stack names with a common prefix."
             )
@@ -111,27 +118,41 @@ def _step(blueprint: Blueprint, name: str, place: Place, *, is_copy: bool) -> It
     yield from _actions(blueprint, step, place, is_copy=is_copy)
     if not step.stack:
         return
-    template = blueprint.template_to_send(name)
-    yield from _stack(step, template, place, is_copy=is_copy)
-    for one in blueprint.package(name).family:
-        yield from _transforms(one.template, place)
+    yield from _stack(step, blueprint.templates.get(name), place, is_copy=is_copy)
     yield allow(["cloudformation:ListStacks"], "*")
     stack_count = sum(1 for other in blueprint.steps.values() if other.stack)
     # A rehearsal finds leftover copies by their tags, which only a listing by DescribeStacks has.
     if is_copy or stack_count >= _LISTED_FROM:
         yield allow(["cloudformation:DescribeStacks"], "*")
-    if "Export" in template.text or "ImportValue" in template.text:
-        yield allow(["cloudformation:ListExports"], "*")
     if not is_copy:  # The deployed template may have an export that this one has dropped.
         yield allow(["cloudformation:ListImports"], "*")
-    if template.of_type(*IDENTIFIED_BY):
-        yield allow(["cloudformation:GetResource"], "*")
     if is_copy and blueprint.generated(name):
         yield allow(["ssm:DescribeParameters"], "*")
-    yield from _outputs_read(step, template, place)
-    yield from _upload(step, blueprint.package(name), place)
     for secret in _stored_secrets(step):
         yield _secret(secret, place)
+    if hosted := s3_object(step.hosted_template or ""):
+        action = "s3:GetObjectVersion" if hosted.version else "s3:GetObject"
+        yield allow([action], place.arn("s3", f"{hosted.bucket}/{hosted.key}"))
+        yield allow(["cloudformation:ListExports"], "*")
+        yield from _upload(step, place, has_artifacts=False)
+    else:
+        yield from _template(blueprint, name, place)
+
+
+def _template(blueprint: Blueprint, name: str, place: Place) -> Iterator[Statement]:
+    step, package = blueprint.steps[name], blueprint.package(name)
+    template = package.template
+    for one in package.family:
+        yield from _transforms(one.template, place)
+    if "Export" in template.text or "ImportValue" in template.text:
+        yield allow(["cloudformation:ListExports"], "*")
+    if template.of_type(*IDENTIFIED_BY):
+        yield allow(["cloudformation:GetResource"], "*")
+    yield from _outputs_read(step, template, place)
+    # A path that leads nowhere yet is a build's output, most likely.
+    has_artifacts = bool(package.parts or package.problems)
+    if step.template_bucket or has_artifacts or len(template.text.encode()) > INLINE_LIMIT:
+        yield from _upload(step, place, has_artifacts=has_artifacts)
     partition, account, region = place.partition or "*", place.account or "*", place.region or "*"
     for pattern in (bootstrap, rollouts, queue_policies):
         yield from pattern.statements(
@@ -139,7 +160,22 @@ def _step(blueprint: Blueprint, name: str, place: Place, *, is_copy: bool) -> It
         )
 
 
-def _stack(step: Step, template: Template, place: Place, *, is_copy: bool) -> Iterator[Statement]:
+def _lookup(lookup: Lookup, place: Place) -> Iterator[Statement]:
+    """Where a name needs an input that was not given, any name is allowed."""
+    if lookup.output:
+        stack = "*" if isinstance(lookup.output.stack, Late) else lookup.output.stack
+        yield allow(["cloudformation:DescribeStacks"], _stack_arn(place, stack))
+    elif lookup.ssm:
+        name = "*" if isinstance(lookup.ssm, Late) else lookup.ssm
+        # AWS's public parameters belong to no account.
+        owner = replace(place, account=None) if name.startswith("/aws/service/") else place
+        yield _secret(Secret(secret=f"ssm:{name}"), owner)
+
+
+def _stack(
+    step: Step, template: Template | None, place: Place, *, is_copy: bool
+) -> Iterator[Statement]:
+    """`template` is None if it is in S3."""
     stack = _stack_arn(place, step.stack)
     yield allow([*_READ_STACK, *_READ_CHANGE_SET, *_CHANGE_STACK], stack)
     if not is_copy:  # A rehearsal's copy is never updated, or checked for drift.
@@ -148,7 +184,7 @@ def _stack(step: Step, template: Template, place: Place, *, is_copy: bool) -> It
     # A call that names a change set by its ARN may be authorised against that ARN, not the stack's.
     change_sets = place.arn("cloudformation", "changeSet/phasegate-*")
     yield allow(_READ_CHANGE_SET, change_sets)
-    if template.has_nested_stacks or template.has_macros:
+    if template is None or template.has_nested_stacks or template.has_macros:
         nested = _stack_arn(place, f"{step.stack}-*")
         yield allow([*_READ_STACK, *_READ_CHANGE_SET], nested)
         if not is_copy:
@@ -188,21 +224,14 @@ def _outputs_read(step: Step, template: Template, place: Place) -> Iterator[Stat
             yield allow(["sts:AssumeRole"], wanted.role_arn)
 
 
-def _upload(step: Step, package: Package, place: Place) -> Iterator[Statement]:
-    # A path that leads nowhere yet is a build's output, most likely.
-    has_artifacts = bool(package.parts or package.problems)
-    if step.template_bucket or has_artifacts or len(package.template.text.encode()) > INLINE_LIMIT:
-        name = step.template_bucket or default_bucket(place.account or "*", place.region or "*")
-        bucket = place.arn("s3", name)
-        # CloudFormation reads the uploaded template with the caller's permissions.
-        objects = f"{bucket}/phasegate/templates/*"
-        yield allow(_USE_OBJECTS, objects)
-        if has_artifacts:
-            yield allow(actions_of("s3", "GetObject", "PutObject"), f"{bucket}/{KEY_PREFIX}*")
-        if step.template_bucket:
-            yield allow(["s3:GetBucketLocation"], bucket)
-        else:
-            yield allow(_OWN_BUCKET, bucket)
+def _upload(step: Step, place: Place, *, has_artifacts: bool) -> Iterator[Statement]:
+    name = step.template_bucket or default_bucket(place.account or "*", place.region or "*")
+    bucket = place.arn("s3", name)
+    # CloudFormation reads the uploaded template with the caller's permissions.
+    yield allow(_USE_OBJECTS, f"{bucket}/phasegate/templates/*")
+    if has_artifacts:
+        yield allow(actions_of("s3", "GetObject", "PutObject"), f"{bucket}/{KEY_PREFIX}*")
+    yield allow(["s3:GetBucketLocation"] if step.template_bucket else _OWN_BUCKET, bucket)
 
 
 def _state(url: str | None, place: Place) -> Iterator[Statement]:
@@ -271,7 +300,13 @@ def _step_notes(blueprint: Blueprint, name: str) -> Iterator[str]:
     step = blueprint.steps[name]
     if step.run:
         yield f"Step {name}: its actions run as this identity. Also allow what they do."
-    if not step.stack:
+    if step.hosted_template:
+        yield (
+            f"Step {name}: its template is in S3, and was not read. This policy lacks what its "
+            "resources, macros, bootstrap, rolls and queue policies need. For those, run this on "
+            "a blueprint with a local copy."
+        )
+    if name not in blueprint.templates:
         return
     template = blueprint.template_to_send(name)
     package = blueprint.package(name)

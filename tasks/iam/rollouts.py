@@ -43,6 +43,7 @@ def statements(
     if template is None or not (settings.rollout or template.of_type(GROUP)):
         return []
     view, generated = blueprint.view(step), blueprint.generated(step)
+    nested = [name for name in settings.rollout if "." in name]
     owners = {
         name: roll_owner(view, name, settings.rollout.get(name), generated.get(name))
         for name in (*settings.rollout, *generated)
@@ -58,7 +59,9 @@ def statements(
     # A schedule is held back during CloudFormation's roll, with a batch's own calls.
     if template.of_type(SCHEDULED_ACTION):
         rolled |= {name for name in groups if "UpdatePolicy" in template.resources[name]}
-    if any(dig(template.resources, name, "Properties", "TrafficSources") for name in groups):
+    if nested or any(
+        dig(template.resources, name, "Properties", "TrafficSources") for name in groups
+    ):
         lattice = [allow(["vpc-lattice:ListTargets"], place.arn("vpc-lattice", "targetgroup/*"))]
     if not rolled:
         return [allow(_READS, "*"), *lattice]
@@ -71,6 +74,9 @@ def statements(
     if any(one.rollout and (one.policy or one.rollout.take_over) for one in owners.values()):
         stack = place.arn("cloudformation", f"stack/{settings.stack}/*")
         needed.append(allow(["cloudformation:SignalResource"], stack))
+    if nested:  # Whether it has an UpdatePolicy may be hidden in S3.
+        stacks = place.arn("cloudformation", f"stack/{settings.stack}-*/*")
+        needed.append(allow(["cloudformation:SignalResource"], stacks))
     return needed
 
 
@@ -79,7 +85,7 @@ def _name_pattern(template: Template, group: str, stack: str) -> str:
     chosen = dig(template.resources, group, "Properties", "AutoScalingGroupName")
     if isinstance(chosen, str):
         return chosen
-    if chosen:
+    if chosen or "." in group:
         return "*"
     # A name that CloudFormation generates starts with the stack's name, which it may shorten.
     return f"{stack[:50]}*"

@@ -14,8 +14,8 @@ from phasegate.blueprints.language.values import Secret
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.syntax.files import read_text
 from phasegate.tasks.plan.forecast import view_to_be
+from phasegate.tasks.plan.inflow_reader import InflowReader
 from phasegate.tasks.plan.inflows import foresee, inflows
-from phasegate.tasks.plan.lookups import Lookups
 from phasegate.tasks.plan.model import IDLE, StepPlan
 from phasegate.tasks.plan.steps import each_step
 from phasegate.tasks.run.run import Run
@@ -23,6 +23,7 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.stacks.facts import next_move
 from phasegate.tasks.stacks.imprints import others_changes
+from phasegate.tasks.stacks.nested_templates import hosted_text
 from phasegate.tasks.state.journal import digest
 from phasegate.tasks.state.notes import SAVED_PLAN
 from phasegate.tasks.state.saved_plan import MAKE_A_NEW_ONE, Basis, SavedPlan, ShownStep, sealed
@@ -30,24 +31,31 @@ from phasegate.tasks.state.saved_plan import MAKE_A_NEW_ONE, Basis, SavedPlan, S
 
 def read_basis(steps: Steps, salt: str) -> Basis:
     """Call it once the steps are planned."""
-    basis, lookups, seal = (
+    basis, reader, seal = (
         _local_basis(steps.run, salt, steps.plan.secret_inputs),
-        Lookups(),
+        InflowReader(),
         cache(partial(sealed, salt=salt)),
     )
     changing = [one for one in steps.values() if one.planned.action not in IDLE]
 
     def read(step: StepRun) -> None:
+        looked_up = step.blueprint.looked_up.get(step.name, ()) if step.is_chosen else ()
+        values = {str(one.lookup).removeprefix("the "): one.value for one in looked_up}
+        values |= read_stack(step)
+        if known := {name: one for name, one in values.items() if one is not UNKNOWN}:
+            basis.lookups[step.name] = {name: seal(json.dumps(one)) for name, one in known.items()}
+
+    def read_stack(step: StepRun) -> dict[str, Any]:
         if not step.stack.name or (step.is_dropped and step.planned.action != "delete"):
-            return
+            return {}
         stack, desired = step.stack.look(), step.plan.desired.get(step.name)
         # A first change set leaves an empty stack, which is as good as none.
         exists = stack and next_move(stack) != "create"
         basis.stacks[step.name] = f"{stack.id} {stack.revision}" if stack and exists else ""
         if desired is None or not step.is_chosen:
-            return
+            return {}
         wanted = inflows(step, desired, stack)
-        values = {str(one): lookups.value(step, one) for one in wanted}
+        values = {str(one): reader.value(step, one) for one in wanted}
         values |= {
             f"secret {one.secret}": desired.parameters[name]
             for name, one in step.spec.parameters.items()
@@ -59,11 +67,10 @@ def read_basis(steps: Steps, salt: str) -> Basis:
             f"template of the nested stack {name}": text
             for name in view.of_type(NESTED_STACK)
             if name not in local
-            if (text := lookups.nested_template(step, view, name)) is not None
+            if (text := hosted_text(step, view, name)) is not None
         }
-        known = {name: one for name, one in values.items() if one is not UNKNOWN}
-        basis.lookups[step.name] = {name: seal(json.dumps(one)) for name, one in known.items()}
         basis.altered += [str(one.inflow) for one in foresee(wanted, changing)]
+        return values
 
     for name, refusal in each_step(steps, {}, read).items():
         raise InputError(Problem(f"step {name}", None, refusal))
@@ -99,7 +106,8 @@ def _files(blueprint: Blueprint, secret: set[str], salt: str) -> Iterator[tuple[
             text = blueprint.templates[name].text.replace("\r\n", "\n")
             # A rendered template may hold a secret input, which a plain digest would let one guess.
             is_rendered = secret and step.template.lower().endswith(".j2")
-            yield PurePath(step.template).as_posix(), sealed(text, salt) if is_rendered else text
+            file = step.hosted_template or PurePath(step.template).as_posix()
+            yield file, sealed(text, salt) if is_rendered else text
             yield from _packaged_files(blueprint, name)
         for script in step.scripts:
             yield PurePath(script).as_posix(), read_text(blueprint.path.parent / script)

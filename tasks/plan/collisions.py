@@ -14,8 +14,8 @@ from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.control.errors import AwsError, Unreachable
 from phasegate.tasks.plan.forecast import view_as_deployed, view_to_be
+from phasegate.tasks.plan.inflow_reader import InflowReader
 from phasegate.tasks.plan.inflows import earlier_steps
-from phasegate.tasks.plan.lookups import Lookups
 from phasegate.tasks.plan.model import IDLE
 from phasegate.tasks.plan.steps import plan_steps
 from phasegate.tasks.run.bulletins import Shared
@@ -55,7 +55,7 @@ class _Use:
         return f"{self.step.name}.{self.change.resource}"
 
 
-def review_collisions(steps: Steps, lookups: Lookups) -> None:
+def review_collisions(steps: Steps, outside: InflowReader) -> None:
     """Call it once every step is planned. CloudFormation creates before it deletes."""
     claims: dict[_Name, list[_Use]] = defaultdict(list)
     own: dict[str, list[tuple[_Name, _Use]]] = defaultdict(list)
@@ -81,7 +81,7 @@ def review_collisions(steps: Steps, lookups: Lookups) -> None:
 
     plan_steps(steps, {}, collect)
     plan_steps(steps, {}, review)
-    _review_new_exports(changing, lookups)
+    _review_new_exports(changing, outside)
 
 
 def _names(step: StepRun) -> Iterator[tuple[Change, _Name | None, _Name | None]]:
@@ -197,7 +197,7 @@ def _look_for(aws: Aws, name: _Name) -> bool:
     return True
 
 
-def _review_new_exports(changing: list[StepRun], lookups: Lookups) -> None:
+def _review_new_exports(changing: list[StepRun], outside: InflowReader) -> None:
     claimed: dict[Shared, StepRun] = {}
     for step in changing:
         desired, stack = step.plan.desired.get(step.name), step.stack.look()
@@ -210,7 +210,7 @@ def _review_new_exports(changing: list[StepRun], lookups: Lookups) -> None:
                 continue
             shared = Shared("export", step.aws.account, step.aws.region, name)
             rival = claimed.setdefault(shared, step)
-            owner = (lookups.exports(step) or {}).get(name, (rival.stack.name, ""))[0]
+            owner = (outside.exports(step) or {}).get(name, (rival.stack.name, ""))[0]
             if owner != step.stack.name and not _is_freed(step, shared):
                 step.planned.refuse(
                     "name-taken",

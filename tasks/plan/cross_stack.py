@@ -11,6 +11,7 @@ from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.problems import did_you_mean
 from phasegate.tasks.control.errors import AwsError
+from phasegate.tasks.plan.inflow_reader import InflowReader
 from phasegate.tasks.plan.inflows import (
     Foreseen,
     Inflow,
@@ -19,7 +20,6 @@ from phasegate.tasks.plan.inflows import (
     inflows,
     nested_inflows,
 )
-from phasegate.tasks.plan.lookups import Lookups
 from phasegate.tasks.plan.model import IDLE
 from phasegate.tasks.plan.supposition import merged, with_dependents
 from phasegate.tasks.run.bulletins import Shared
@@ -33,7 +33,7 @@ from phasegate.tasks.stacks.snapshot import present_state, previous_state
 
 
 def review_inflows(
-    steps: Steps, lookups: Lookups, nested: Mapping[str, Mapping[str, Nested]]
+    steps: Steps, outside: InflowReader, nested: Mapping[str, Mapping[str, Nested]]
 ) -> None:
     """Call it once every step is planned. A new stack's change set would notice none of this."""
     changing = [one for one in steps.values() if one.planned.action not in IDLE]
@@ -49,7 +49,7 @@ def review_inflows(
         coming = {one.inflow: one for one in foresee(wanted, earlier)}
         racing = {one.inflow: one for one in foresee(wanted, others) if one.inflow not in coming}
         for inflow in wanted if step.planned.action not in IDLE else ():
-            _review_inflow(steps, step, inflow, coming.get(inflow) or racing.get(inflow), lookups)
+            _review_inflow(steps, step, inflow, coming.get(inflow) or racing.get(inflow), outside)
         # An export that is imported already cannot change under its importer.
         _warn_of_races(
             step, desired, [one for one in racing.values() if one.inflow.shared.kind != "export"]
@@ -72,7 +72,11 @@ def _review_nested(
 
 
 def _review_inflow(
-    steps: Steps, step: StepRun, inflow: Inflow, foreseen: Foreseen | None, lookups: Lookups
+    steps: Steps,
+    step: StepRun,
+    inflow: Inflow,
+    foreseen: Foreseen | None,
+    outside: InflowReader,
 ) -> None:
     planned, about = step.planned, [inflow.written]
     if foreseen and foreseen.value is None and inflow.is_certain:
@@ -82,17 +86,17 @@ def _review_inflow(
             "or stop reading it.",
             about=about,
         )
-    elif not foreseen and inflow.is_certain and lookups.value(step, inflow) is None:
+    elif not foreseen and inflow.is_certain and outside.value(step, inflow) is None:
         is_certain = not (
             step.plan.desired[step.name].template.has_macros
             or _waits_for_others(steps, step.name)
             or _may_be_made_unseen(steps, step, inflow)
         )
-        message = _missing(steps, step, inflow, lookups)
+        message = _missing(steps, step, inflow, outside)
         planned.add("refusal" if is_certain else "warning", "missing-value", message, about=about)
 
 
-def _missing(steps: Steps, step: StepRun, inflow: Inflow, lookups: Lookups) -> str:
+def _missing(steps: Steps, step: StepRun, inflow: Inflow, outside: InflowReader) -> str:
     if wanted := inflow.output:
         try:
             stack = step.stack.reader.describe(wanted.stack)
@@ -111,7 +115,7 @@ def _missing(steps: Steps, step: StepRun, inflow: Inflow, lookups: Lookups) -> s
             f"No SSM parameter named {inflow.written} is in {step.aws.region}, and no earlier "
             "step shows one. Store it first, or correct the name."
         )
-    known = {*(lookups.exports(step) or ()), *_offered(steps, inflow.shared)}
+    known = {*(outside.exports(step) or ()), *_offered(steps, inflow.shared)}
     return (
         f"No export named {inflow.written} is in {step.aws.region}, and no step of this run "
         f"shows one. {did_you_mean(inflow.written, known) or 'Deploy its stack first.'}"

@@ -24,9 +24,10 @@ from phasegate.tasks.plan.cross_stack import review_inflows
 from phasegate.tasks.plan.desired_state import desired_state
 from phasegate.tasks.plan.exports import review_exports
 from phasegate.tasks.plan.forecast import as_it_is, forecast, view_to_be
+from phasegate.tasks.plan.inflow_reader import InflowReader
 from phasegate.tasks.plan.inflows import Foreseen, earlier_steps, foresee, inflows, with_foresight
 from phasegate.tasks.plan.irreversible import review_irreversible
-from phasegate.tasks.plan.lookups import Lookups
+from phasegate.tasks.plan.lookups import plan_lookups
 from phasegate.tasks.plan.model import IDLE, Plan, StepPlan
 from phasegate.tasks.plan.new_nested import look_inside
 from phasegate.tasks.plan.removal import ask_for_consent, keep_what_others_stand_on, plan_dropped
@@ -36,6 +37,7 @@ from phasegate.tasks.plan.sharing import Sharing
 from phasegate.tasks.plan.steps import check_only, each_step, plan_steps
 from phasegate.tasks.plan.update import UpdatePlanner
 from phasegate.tasks.plan.values import add_values
+from phasegate.tasks.queue_policies.nested_moves import review_nested_moves
 from phasegate.tasks.queue_policies.ownership import has_queue_policies
 from phasegate.tasks.queue_policies.plan import review_policies
 from phasegate.tasks.rollouts.plan import review_rolls
@@ -48,6 +50,7 @@ from phasegate.tasks.stacks.artifacts import bucket_of, check_bucket, store_docu
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import estimate_changes
 from phasegate.tasks.stacks.facts import next_move
+from phasegate.tasks.stacks.nested_templates import hosted_text
 from phasegate.tasks.stacks.nesting import Nested, read_nested
 from phasegate.tasks.stacks.stuck import explain_stuck
 
@@ -56,7 +59,7 @@ from phasegate.tasks.stacks.stuck import explain_stuck
 class _Reads:
     """What planning reads, and the plan must not keep, since it may hold secrets."""
 
-    lookups: Lookups = field(default_factory=Lookups)
+    outside: InflowReader = field(default_factory=InflowReader)
     # By step.
     described: dict[str, Described] = field(default_factory=dict)
     nested: dict[str, dict[str, Nested]] = field(default_factory=dict)
@@ -78,14 +81,15 @@ def planned_steps(run: Run, command: str = "deploy") -> Steps:
     plan_steps(steps, steps.upstream, partial(_plan_any_step, Sharing(steps), reads))
     keep_what_others_stand_on(steps)
     each_step(steps, {}, partial(_read_nested, reads))
-    review_inflows(steps, reads.lookups, reads.nested)
+    review_inflows(steps, reads.outside, reads.nested)
     for name, desired in plan.desired.items():
         if steps[name].is_chosen:
             review_boot(steps[name], desired)
             review_rolls(steps[name], desired)
     review_policies(steps)
+    review_nested_moves(steps, reads.nested)
     plan_steps(steps, {}, _review_with_others)
-    review_collisions(steps, reads.lookups)
+    review_collisions(steps, reads.outside)
     _add_values(steps, reads)
     _add_findings(run.blueprint, plan)
     if run.resumed:
@@ -123,6 +127,7 @@ def _plan_any_step(sharing: Sharing, reads: _Reads, step: StepRun) -> None:
     if step.is_dropped:
         plan_dropped(step, sharing)
     elif step.is_chosen:
+        plan_lookups(step)
         _plan_step(reads, step)
         plan_actions(step)
         if step.planned.action == "update" and (users := sharing.users(step)):
@@ -195,7 +200,7 @@ def _plan_step(reads: _Reads, step: StepRun) -> None:
     described = Described({}, {})
     if stack and stack.deployed:
         store_documents(step)
-        planner = UpdatePlanner(step, desired, stack, reads.lookups)
+        planner = UpdatePlanner(step, desired, stack, reads.outside)
         planner.plan(foreseen)
         described = planner.described
     else:
@@ -261,7 +266,7 @@ def _add_values(steps: Steps, reads: _Reads) -> None:
     def add(step: StepRun) -> None:
         if step.stack.name and step.planned.action not in IDLE:
             described = reads.described.get(step.name, Described({}, {}))
-            add_values(step, described, reads.lookups, trail)
+            add_values(step, described, reads.outside, trail)
 
     plan_steps(steps, {}, add)
 
@@ -276,7 +281,7 @@ def _read_nested(reads: _Reads, step: StepRun) -> None:
         found = _local(step.blueprint.package(step.name), view) | found
         for name in (one for one in view.of_type(NESTED_STACK) if one not in found):
             with suppress(InputError):
-                if text := reads.lookups.nested_template(step, view, name):
+                if text := hosted_text(step, view, name):
                     found[name] = Nested(None, parse_template(text))
     reads.nested[step.name] = found
 

@@ -1,84 +1,48 @@
-"""Reading today's value of what a template takes from outside itself."""
+"""What a plan says of a step's lookups, and what the record keeps of them."""
 
-import re
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
-from urllib.parse import unquote
-
-from phasegate.blueprints.cfn.intrinsics import UNKNOWN
-from phasegate.blueprints.cfn.sketch import sure_value
-from phasegate.blueprints.cfn.view import TemplateView
-from phasegate.runtime.threads import new_lock
-from phasegate.tasks.control.errors import AwsError
-from phasegate.tasks.plan.inflows import Inflow
-from phasegate.tasks.run.bulletins import Shared
+from phasegate.blueprints.language.lookups import LookedUp
+from phasegate.tasks.plan.value_diff import looks_secret
+from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.run.step_run import StepRun
-
-# The bucket is in the host or in the path.
-_S3_OBJECT = re.compile(
-    r"https://(?:([^/]+)\.s3[.-][^/]+|s3[.-][^/]+/([^/]+))/([^?]+)(?:\?versionId=(.+))?"
-)
+from phasegate.tasks.state.journal import digest
+from phasegate.tasks.state.records import LookupRecord
 
 
-@dataclass
-class Lookups:
-    """One plan's reads. A value is None if it is not there, and UNKNOWN if it cannot be read.
+def recorded_lookups(step: StepRun) -> list[LookupRecord]:
+    """With no secret among them. A file, and a template, are told by their digests."""
+    found = [
+        LookupRecord(name=one.name, source=str(one.lookup), value=_shown(step, one))
+        for one in step.blueprint.looked_up.get(step.name, ())
+    ]
+    if address := step.spec.hosted_template:
+        text = step.blueprint.templates[step.name].text
+        found.append(LookupRecord(name="The template", source=address, value=_digest(text)))
+    return found
 
-    A step's service role may be able to read what the caller cannot, so that is no refusal.
-    """
 
-    _values: dict[Shared, Any] = field(default_factory=dict)
-    _exports: dict[tuple[str, str], dict[str, tuple[str, str]] | None] = field(default_factory=dict)
-    _listing: Any = field(default_factory=new_lock)
+def plan_lookups(step: StepRun) -> None:
+    earlier = {(one.name, one.source): one.value for one in step.record.lookups}
+    for one in recorded_lookups(step):
+        step.planned.note(
+            "lookup", f"{one.name} is {one.value}, from {one.source}.", about=[one.name]
+        )
+        if (was := earlier.get((one.name, one.source), one.value)) != one.value:
+            message = f"{one.name} was {was} when the run that is resumed began, and has changed."
+            step.planned.warn("lookup", message, about=[one.name])
+    for found in step.blueprint.looked_up.get(step.name, ()):
+        if found.doubt:
+            step.planned.warn("lookup", f"{found.name}: {found.doubt}", about=[found.name])
 
-    def value(self, step: StepRun, inflow: Inflow) -> Any:
-        if inflow.shared not in self._values:
-            value = UNKNOWN
-            with suppress(AwsError):
-                value = self._read(step, inflow)
-            self._values[inflow.shared] = value
-        return self._values[inflow.shared]
 
-    def exports(self, step: StepRun) -> dict[str, tuple[str, str]] | None:
-        """Each export in the step's region, with its stack's name and its value."""
-        place = step.aws.account, step.aws.region
-        with self._listing:
-            if place not in self._exports:
-                self._exports[place] = None
-                with suppress(AwsError):
-                    listed = step.aws.items("cloudformation", "list_exports", "Exports")
-                    self._exports[place] = {
-                        one["Name"]: (one["ExportingStackId"].split("/")[-2], one["Value"])
-                        for one in listed
-                    }
-        return self._exports[place]
+def _shown(step: StepRun, found: LookedUp) -> str:
+    template = step.blueprint.templates.get(step.name)
+    is_no_echo = (
+        found.keys[0] == "parameters" and template and found.name in template.no_echo_parameters
+    )
+    if is_no_echo or looks_secret(found.name, found.value) or step.secrets.found_in(found.value):
+        return MASK
+    return _digest(found.value) if found.lookup.file else found.value
 
-    def nested_template(self, step: StepRun, view: TemplateView, name: str) -> str | None:
-        """The text at a nested stack's TemplateURL. None if it cannot be read."""
-        url = sure_value(view, view.find(name, "Properties", "TemplateURL").node)
-        if not (found := _S3_OBJECT.fullmatch(str(url))):
-            return None
-        where = {"Bucket": found[1] or found[2], "Key": unquote(found[3])}
-        where |= {"VersionId": unquote(found[4])} if found[4] else {}
-        with suppress(AwsError):
-            body: bytes = step.aws.call("s3", "get_object", **where)["Body"]
-            return body.decode("utf-8-sig", "replace")
-        return None
 
-    def _read(self, step: StepRun, inflow: Inflow) -> Any:
-        shared, wanted = inflow.shared, inflow.output
-        if wanted:
-            if (shared.account, shared.region) != (step.aws.account, step.aws.region):
-                return UNKNOWN
-            stack = step.stack.reader.describe(wanted.stack) if wanted.output else UNKNOWN
-            return stack if stack in (None, UNKNOWN) else stack.outputs.get(wanted.output)
-        if shared.kind == "export":
-            exports = self.exports(step)
-            return UNKNOWN if exports is None else exports.get(shared.name, (None, None))[1]
-        # Not GetParameter: this is the call that CloudFormation needs to be allowed.
-        found = step.aws.call("ssm", "get_parameters", Names=[inflow.written])["Parameters"]
-        if not found:
-            return None
-        is_secure = found[0].get("Type") == "SecureString"
-        return f"(version {found[0].get('Version')})" if is_secure else found[0]["Value"]
+def _digest(text: str) -> str:
+    return f"sha256:{digest(text)[:12]}"

@@ -13,7 +13,7 @@ Code = Literal[
     # The run, and a stack as a whole.
     "error", "locked", "resumes", "made-up", "out-of-reach", "repair", "busy", "estimated",
     "failed-create", "rollback-disabled", "omitted-parameter", "service-role", "unseen-nested",
-    "packaged", "private-files", "retyped", "upstream-missing", "misplaced-rename",
+    "lookup", "packaged", "private-files", "retyped", "upstream-missing", "misplaced-rename",
     # Actions.
     "action", "action-done", "action-interrupted", "action-in-doubt", "no-undo", "no-program",
     # Data, and deleting stacks.

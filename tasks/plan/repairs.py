@@ -93,7 +93,7 @@ def _find_marks(step: StepRun, *, is_known: bool) -> None:
     """A group is held only for a batch or for its schedule, perhaps in another version."""
     template, holds = step.blueprint.templates.get(step.name), step.journal.stack.repairs.holds
     names = {*step.spec.rollout, *step.spec.bootstrap}
-    groups = set(template.of_type(GROUP)) if template else set(step.spec.rollout)
+    groups = {*step.spec.rollout, *(template.of_type(GROUP) if template else ())}
     names |= groups if template and template.of_type(SCHEDULED_ACTION) else set()
     for name in sorted(groups & names if is_known else groups):
         with suppress(AwsError):  # The plan of the group itself reports a read that is refused.

@@ -8,8 +8,8 @@ from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.language.values import references
 from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.plan.contexts import Described, read_values
+from phasegate.tasks.plan.inflow_reader import InflowReader
 from phasegate.tasks.plan.inflows import Foreseen, earlier_steps, inflows
-from phasegate.tasks.plan.lookups import Lookups
 from phasegate.tasks.plan.supposition import is_exact, merged, supposed, undecided, with_dependents
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.change_set_reader import ChangeSetFailed
@@ -21,8 +21,15 @@ from phasegate.tasks.stacks.facts import Stack
 
 
 class UpdatePlanner:
-    def __init__(self, step: StepRun, desired: Desired, stack: Stack, lookups: Lookups) -> None:
-        self._step, self._desired, self._stack, self._lookups = step, desired, stack, lookups
+    def __init__(
+        self, step: StepRun, desired: Desired, stack: Stack, outside: InflowReader
+    ) -> None:
+        self._step, self._desired, self._stack, self._outside = (
+            step,
+            desired,
+            stack,
+            outside,
+        )
         self._planned, self._doubt = step.planned, ""
         # The values in the last change set that was made.
         self.described = Described({}, {})
@@ -107,7 +114,7 @@ class UpdatePlanner:
             for name, value in step.spec.parameters.items()
         )
         wanted = inflows(step, desired, self._stack) if earlier else []
-        is_missing = any(self._lookups.value(step, one) is None for one in wanted)
+        is_missing = any(self._outside.value(step, one) is None for one in wanted)
         return is_checked or is_missing or bool(earlier and "No export named" in str(error))
 
     def _completed(

@@ -10,8 +10,8 @@ from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.tasks.plan.access import widenings
 from phasegate.tasks.plan.contexts import Described, Sides, sides_of
 from phasegate.tasks.plan.forecast import view_as_deployed, view_to_be
+from phasegate.tasks.plan.inflow_reader import InflowReader
 from phasegate.tasks.plan.inflows import earlier_steps, foresee, inflows
-from phasegate.tasks.plan.lookups import Lookups
 from phasegate.tasks.plan.secret_trail import SecretTrail
 from phasegate.tasks.plan.shown_stack import ShownStack
 from phasegate.tasks.plan.supposition import KNOWN_LATER
@@ -25,7 +25,9 @@ from phasegate.tasks.stacks.facts import Stack
 _NEW_GENERATION = "(new generation)"
 
 
-def add_values(step: StepRun, described: Described, lookups: Lookups, trail: SecretTrail) -> None:
+def add_values(
+    step: StepRun, described: Described, outside: InflowReader, trail: SecretTrail
+) -> None:
     planned, desired, stack = step.planned, step.plan.desired.get(step.name), step.stack.look()
     live = stack if stack and stack.deployed else None
     deployed, to_be = trail.uses(step.name)
@@ -33,7 +35,7 @@ def add_values(step: StepRun, described: Described, lookups: Lookups, trail: Sec
     if live and deployed:
         old = ShownStack(_knowing(view_as_deployed(step, live), live.resolved), deployed)
     if desired and to_be:
-        view = _knowing(view_to_be(step, desired, live), _resolved(step, desired, live, lookups))
+        view = _knowing(view_to_be(step, desired, live), _resolved(step, desired, live, outside))
         new = ShownStack(view, to_be, dict.fromkeys(desired.later, KNOWN_LATER))
     if not (old or new):
         return
@@ -50,14 +52,14 @@ def add_values(step: StepRun, described: Described, lookups: Lookups, trail: Sec
 
 
 def _resolved(
-    step: StepRun, desired: Desired, stack: Stack | None, lookups: Lookups
+    step: StepRun, desired: Desired, stack: Stack | None, outside: InflowReader
 ) -> dict[str, Any]:
     """What the template's SSM parameters will come to."""
     wanted = inflows(step, desired, stack)
     foreseen = foresee(wanted, earlier_steps(step) if wanted else [])
     coming = {one.inflow: one.value for one in foreseen}
     return {
-        one.used_as: coming[one] if one in coming else lookups.value(step, one)
+        one.used_as: coming[one] if one in coming else outside.value(step, one)
         for one in wanted
         if one.used_as in desired.template.ssm_parameters
     }

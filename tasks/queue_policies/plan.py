@@ -177,7 +177,13 @@ def _other_moves(target: Target, before: Owners, heir: tuple[StepRun, Policy]) -
 def _say_what_is_hidden(index: OwnershipIndex, step: StepRun, any_queue_policy: bool) -> None:
     template, side = step.plan.desired[step.name].template, index.desired(step)
     if side and step.planned.action != "unchanged" and (any_queue_policy or "SQS" in template.text):
-        places = list(hiding_places(side.template))
+        package = step.blueprint.package(step.name)
+        local = [
+            f"the nested stack {name}"
+            for name, child in package.nested.items()
+            if not any(one.has_hosted_stacks or one.template.has_macros for one in child.family)
+        ]
+        places = [one for one in hiding_places(side.template) if one not in local]
         if "AWS::Serverless-2016-10-31" in template.transforms:
             places = list(dict.fromkeys([*places, "a Transform"]))
         if places:

@@ -68,7 +68,8 @@ def plan_sweep(run: Run, leftovers: list[Leftover]) -> Plan:
 
 
 def _breaches(run: Run, original: Blueprint, copy: str, found: Leftovers) -> list[Breach]:
-    placements = {name: _placement(run, original, name, found) for name in original.templates}
+    stacks = run.blueprint.templates
+    placements = {name: _placement(run, original, name, found) for name in stacks}
     isolation = Isolation(run.blueprint, copy, placements)
     doomed = {stack for one in found.copies if not one.running for stack in one.stack_ids}
     exports: dict[Place, set[str]] = {}

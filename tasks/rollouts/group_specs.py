@@ -14,6 +14,7 @@ from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.language.graph import configure_waits
 from phasegate.blueprints.language.roll_owner import RollOwner, roll_owner
 from phasegate.blueprints.language.rollout import Rollout
+from phasegate.tasks.rollouts.nested_groups import holder_view, own_name
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.desired import Desired
 
@@ -31,6 +32,10 @@ class GroupSpec:
     @property
     def rollout(self) -> Rollout | None:
         return self.owner.rollout
+
+    @property
+    def is_nested(self) -> bool:
+        return "." in self.name
 
     @property
     def expects_signal(self) -> bool:
@@ -55,19 +60,26 @@ def view_of(step: StepRun, template: Template, values: Mapping[str, Any]) -> Tem
     return TemplateView(template, values, replace(step.place, partition=None))
 
 
+def wanted_view(step: StepRun, desired: Desired) -> TemplateView:
+    return view_of(step, desired.template, desired.values(step.stack.look())).expanded
+
+
 def group_specs(step: StepRun, desired: Desired) -> list[GroupSpec]:
     """In the order in which they are rolled."""
     rollouts = step.spec.rollout
     if not (rollouts or desired.template.of_type(GROUP)):
         return []
-    view = view_of(step, desired.template, desired.values(step.stack.look())).expanded
+    whole = wanted_view(step, desired)
     generated = generated_entries(step.spec.bootstrap, desired.template)
     found = []
-    for name in _in_rolling_order(step.name, [*rollouts, *view.template.of_type(GROUP)], generated):
+    for name in _in_rolling_order(
+        step.name, [*rollouts, *whole.template.of_type(GROUP)], generated
+    ):
+        view, own = holder_view(step, whole, name), own_name(name)
         # A group that the template does not show may come from a macro.
-        if name not in view.template.resources or view.may_exist(name):
-            owner = roll_owner(view, name, rollouts.get(name), generated.get(name))
-            found.append(GroupSpec(name, read_group(view, name), owner, generated.get(name)))
+        if view and (own not in view.template.resources or view.may_exist(own)):
+            owner = roll_owner(view, own, rollouts.get(name), generated.get(name))
+            found.append(GroupSpec(name, read_group(view, own), owner, generated.get(name)))
     return found
 
 

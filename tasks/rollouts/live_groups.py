@@ -20,7 +20,7 @@ _NEEDED_PROCESSES = {"Launch", "Terminate", "AddToLoadBalancer"}
 def find_group(step: StepRun, logical_id: str) -> tuple[GroupReader, Group] | None:
     """The live group, if the stack has one."""
     stack = step.stack.look()
-    resource = step.stack.resources().get(logical_id) if stack and stack.deployed else None
+    resource = step.stack.resource(logical_id) if stack and stack.deployed else None
     if resource and resource.physical_id:
         reader = GroupReader(step, logical_id, resource.physical_id)
         with suppress(GroupGone):
@@ -32,7 +32,7 @@ def find_after_update(step: StepRun, logical_id: str) -> tuple[GroupReader, Grou
     """Like `find_group`. A stale listing of the stack may name a group that has been replaced."""
 
     def names_missing_group(live: tuple[GroupReader, Group] | None) -> str:
-        is_missing = live is None and logical_id in step.stack.resources()
+        is_missing = live is None and step.stack.resource(logical_id) is not None
         return "the stack names a group that is gone" if is_missing else ""
 
     live = read_until(

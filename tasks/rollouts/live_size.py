@@ -15,9 +15,10 @@ from phasegate.tasks.rollouts.capacity import size_after
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_edits import GroupEdit, WrittenGroup, edited, read_written
 from phasegate.tasks.rollouts.group_reader import GroupReader
-from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs, view_of
+from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs, view_of, wanted_view
 from phasegate.tasks.rollouts.launches import SIGNALS_STACK
 from phasegate.tasks.rollouts.live_groups import find_group
+from phasegate.tasks.rollouts.nested_groups import NestedGroup
 from phasegate.tasks.rollouts.relaunch import launch_sources, may_change, may_move
 from phasegate.tasks.rollouts.routes import Passage
 from phasegate.tasks.rollouts.ssm_sizes import deployed_sizes, wanted_sizes
@@ -72,12 +73,10 @@ class LiveGroups:
         """For a plan, which has a change set to say whether the update changes the group."""
         if is_changed and spec.name in self.passages:
             return self.passages[spec.name]
-        passage = self._passage(spec, self._without_surge(spec.name, live))
+        passage = self._passage(spec, without_surge(self._step, spec.name, live))
         if is_changed:
             return passage
-        as_it_is = replace(spec.declared, minimum=live.minimum, maximum=live.maximum, desired=None)
-        unchanged = WrittenGroup(as_it_is, as_it_is, GroupEdit())
-        return replace(passage, deployed=unchanged, wanted=unchanged, moves=False)
+        return passage.unchanged(spec.declared, live)
 
     def _passage(self, spec: GroupSpec, live: Group) -> Passage:
         name, old, new = spec.name, self._deployed, self._wanted
@@ -173,17 +172,11 @@ class LiveGroups:
             or may_change(self._deployed.template, self._wanted.template, self._moving, name)
         )
 
-    def _without_surge(self, name: str, group: Group) -> Group:
-        hold = self._step.journal.stack.repairs.holds.get(name)
-        if hold and (surge := hold.surge):
-            return replace(group, minimum=surge.minimum, maximum=surge.maximum, desired=surge.size)
-        return group
-
     def _own_sizes(self, name: str, reader: GroupReader, group: Group) -> Group:
         """The group with its own sizes, and not those of a batch, under way or just ended."""
         step, sent = self._step, self._written(name)[0].sent
         run = ROLL_NOTES.read(step.record).sizes.get(name)
-        if (own := self._without_surge(name, group)) is not group:
+        if (own := without_surge(step, name, group)) is not group:
             return own
 
         def is_raised(group: Group) -> str:
@@ -197,6 +190,22 @@ class LiveGroups:
             expected = [Expectation(is_raised, Lag.GROUP)]
             group = read_until(step.wait, name, reader.look, expected, timeout=timeout)
         return group
+
+
+def nested_passage(step: StepRun, desired: Desired, path: str) -> Passage | None:
+    """None unless the group is live, and would stay."""
+    live = find_group(step, path)
+    nested = NestedGroup.find(step, wanted_view(step, desired), path) if live else None
+    return (
+        nested.passage(without_surge(step, path, live[1]), step, path) if nested and live else None
+    )
+
+
+def without_surge(step: StepRun, name: str, group: Group) -> Group:
+    hold = step.journal.stack.repairs.holds.get(name)
+    if hold and (surge := hold.surge):
+        return replace(group, minimum=surge.minimum, maximum=surge.maximum, desired=surge.size)
+    return group
 
 
 def _has_outside_values(template: Template) -> bool:

@@ -17,26 +17,39 @@ from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_changes import left_behind
 from phasegate.tasks.rollouts.group_edits import GroupEdit, groups_in_transit
 from phasegate.tasks.rollouts.group_reader import GroupReader
-from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
+from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs, wanted_view
 from phasegate.tasks.rollouts.live_groups import (
     balancer_cautions,
     cautions,
     find_group,
     what_is_checked,
 )
-from phasegate.tasks.rollouts.live_size import LiveGroups, in_transit, undo_own_sizes
+from phasegate.tasks.rollouts.live_size import (
+    LiveGroups,
+    in_transit,
+    nested_passage,
+    undo_own_sizes,
+)
 from phasegate.tasks.rollouts.native.plan import (
     lowest_or_warn,
     moves_under_policy,
     plan_cloudformations_roll,
     schedule_warnings,
 )
+from phasegate.tasks.rollouts.nested_groups import (
+    UnreadTemplate,
+    cautions_on_the_way_back,
+    holder_view,
+    own_name,
+    shrinking_by_rollback,
+    unasked_shrinking,
+)
 from phasegate.tasks.rollouts.quiet_state import quiet_state, with_values_of_before
 from phasegate.tasks.rollouts.refusals import refusals, size_refusals
 from phasegate.tasks.rollouts.relaunch import launch_resources, launch_sources, relaunches
 from phasegate.tasks.rollouts.routes import Passage
 from phasegate.tasks.rollouts.schedule import made_up
-from phasegate.tasks.rollouts.unrolled import unrolled
+from phasegate.tasks.rollouts.unrolled import shrinking_nested_groups, unrolled
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.desired import Desired
@@ -57,9 +70,12 @@ def review_rolls(step: StepRun, desired: Desired) -> None:
     if has_groups(step, desired):
         try:
             _review_groups(step, planned, desired)
-        except (Failure, AwsError) as error:
+        except (Failure, AwsError, UnreadTemplate) as error:
             planned.refuse("error", str(error))
+            return
     planned.warn("not-rolled", *unrolled(step, desired, planned.changes))
+    for path, text in shrinking_nested_groups(step, desired, planned.changes):
+        planned.add("refusal" if path in step.spec.rollout else "warning", "group-size", text)
 
 
 def roll_warnings(step: StepRun, stack: Stack) -> list[str]:
@@ -99,6 +115,9 @@ def review_way_back(step: StepRun, earlier: Desired) -> None:
         is_rolled = passage and passage.moves and spec.owner.who != "nobody"
         if is_rolled:
             step.plan.rolling.add(step.name)
+        if spec.is_nested and (nested := nested_passage(step, sent, spec.name)):
+            step.plan.rolling.add(step.name)
+            planned.warn("group-size", *shrinking_by_rollback(spec.name, nested))
         phase = f"Instances of {spec.name} that are not on the earlier version are replaced"
         if passage and at_rest and (live := find_group(step, spec.name)):
             capacity = prediction.predict_rollback(
@@ -180,15 +199,23 @@ def _review_groups(step: StepRun, planned: StepPlan, desired: Desired) -> None:
     for spec in group_specs(step, desired):
         change = changes.get(spec.name)
         # An estimate names what uses a value that is known later, and not what uses that in turn.
-        if doubtful and not change and doubtful & launch_resources(desired.template, spec.name):
+        sources = {spec.name.partition(".")[0]}
+        if (
+            doubtful
+            and not change
+            and doubtful & (sources | launch_resources(desired.template, spec.name))
+        ):
             change = Change("may modify", spec.name, GROUP)
             planned.changes.append(change)
         if change and change.action == "add":
             planned.refuse("cannot-roll", *refusals(spec, None, moves=False))
         elif (change or spec.rollout) and (live := find_group(step, spec.name)):
-            passage = (
-                groups.passage(spec, live[1], is_changed=change is not None) if groups else None
-            )
+            passage = None
+            if spec.is_nested and (passage := nested_passage(step, desired, spec.name)):
+                passage = passage if change else passage.unchanged(spec.declared, passage.live)
+                planned.warn("roll-caution", *cautions_on_the_way_back(spec.name, passage))
+            elif groups and not spec.is_nested:
+                passage = groups.passage(spec, live[1], is_changed=change is not None)
             if passage:
                 preparation = preparations.get(spec.name, GroupEdit())
                 _review_group(step, desired, spec, live, change, passage, preparation)
@@ -212,12 +239,13 @@ def _review_group(
     elif spec.has_batches:
         outdated = len(reader.outdated(group))
     if moves and (spec.rollout or policy):
-        planned.limit_rollback("launch-source", *_no_way_back(desired, name))
+        planned.limit_rollback("launch-source", *_no_way_back(step, desired, name))
     # CloudFormation also rolls for a new placement, and for instances that are outdated already.
     if change and policy and (outdated or moves_under_policy(change, policy, group)):
         moves, outdated = True, len(group.members)
     if change:
-        planned.warn("group-size", *prediction.size_warnings(name, passage))
+        if not any(unasked_shrinking(name, passage) if spec.is_nested else ()):
+            planned.warn("group-size", *prediction.size_warnings(name, passage))
         planned.refuse("group-size", *([] if desired.later else size_refusals(name, passage)))
     if change or outdated:
         planned.refuse("cannot-roll", *refusals(spec, live, moves=moves))
@@ -260,9 +288,14 @@ def _review_group(
         step.plan.rolling.add(step.name)
 
 
-def _no_way_back(desired: Desired, name: str) -> list[str]:
-    template = desired.template
-    sources = launch_sources(template, name)
+def _no_way_back(step: StepRun, desired: Desired, name: str) -> list[str]:
+    template, outermost = desired.template, name.partition(".")[0]
+    if outermost == name:
+        sources = launch_sources(template, name)
+    else:  # Any of what its nested stack is passed may reach it.
+        holder = holder_view(step, wanted_view(step, desired), name)
+        inside = launch_sources(holder.template, own_name(name)) if holder else []
+        sources = [template.resources[outermost], *inside]
     used = {one for one, _ in mentions(sources)}
     hidden = {one for one in template.no_echo_parameters if desired.parameters.get(one) is not None}
     causes = [f"the SSM parameter {one}" for one in sorted(used & template.ssm_parameters)]

@@ -60,6 +60,8 @@ def _in_cloudformations_rollback(passage: Passage, preparation: GroupEdit) -> in
 
 def _going_back(passage: Passage) -> int | None:
     """The update has succeeded, and is then undone."""
+    if not passage.is_editable:
+        return _going_back_as_written(passage)
     sent = passage.wanted.sent
     minimum, maximum = sent.minimum or 0, sent.maximum or passage.live.maximum
     live = replace(passage.live, desired=passage.size, minimum=minimum, maximum=maximum)
@@ -71,6 +73,16 @@ def _going_back(passage: Passage) -> int | None:
     edit = routes.transit(back)
     lowest = _in_transit(back, edit.applied_to(earlier.sent), edit)
     return _least(0, lowest, back.size)
+
+
+def _going_back_as_written(passage: Passage) -> int | None:
+    earlier = passage.deployed.sent
+    size = size_after(earlier, passage.size)
+    if size < passage.size:
+        return None  # Auto Scaling chooses which instances go, and they may be those that serve.
+    if earlier.policy:
+        return passage.lowest(earlier, size) if passage.moves else size
+    return lowest_in_batches(passage.rollout, size, size)
 
 
 def _in_transit(back: Passage, group: DeclaredGroup, edit: GroupEdit) -> int | None:

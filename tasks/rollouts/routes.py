@@ -49,6 +49,8 @@ class Passage:
     # Whether the instances of each template are known to signal CloudFormation.
     deployed_signals: bool
     wanted_signals: bool
+    # False for a group in a nested stack, whose templates are sent as they are written.
+    is_editable: bool = True
 
     @property
     def is_replaced(self) -> bool:
@@ -104,22 +106,37 @@ class Passage:
             wanted_signals=self.deployed_signals,
         )
 
+    def unchanged(self, group: DeclaredGroup, live: Group) -> "Passage":
+        """For a group that the update leaves alone, and so sets no size of."""
+        as_it_is = replace(group, minimum=live.minimum, maximum=live.maximum, desired=None)
+        written = WrittenGroup(as_it_is, as_it_is, GroupEdit())
+        return replace(self, deployed=written, wanted=written, moves=False)
+
     def lowest(self, group: DeclaredGroup, size: int) -> int | None:
         """The fewest that serve while the group's UpdatePolicy replaces `size` instances."""
         return lowest_under_policy(group, size) if waits_for_instances(group, self.startup) else 0
 
 
-def sizes_going_forward(passage: Passage) -> GroupEdit:
+def size_asked_for(passage: Passage) -> int:
+    """A size that its author did not edit is not a wish."""
     before, after = passage.deployed.own, passage.wanted.own
     asked = replace(
         after,
         desired=None if after.desired == before.desired else after.desired,
         maximum=None if after.maximum == before.maximum else after.maximum,
     )
-    edit = _to_end_at(passage, size_after(asked, passage.live.desired))
+    return size_after(asked, passage.live.desired)
+
+
+def sizes_going_forward(passage: Passage) -> GroupEdit:
+    before, after = passage.deployed.own, passage.wanted.own
+    edit = _to_end_at(passage, size_asked_for(passage))
     # Something outside the template may scale the group while the update is on its way to it.
     has_batches = passage.rollout and passage.moves and not (after.policy or passage.is_replaced)
-    is_unedited = asked.desired is None and asked.maximum is None
+    is_unedited = after.desired in (None, before.desired) and after.maximum in (
+        None,
+        before.maximum,
+    )
     if has_batches and is_unedited and after.desired == passage.live.desired:
         return replace(edit, omits_size=True)
     return edit

@@ -8,13 +8,14 @@ from phasegate.tasks.launch import StackChange
 from phasegate.tasks.rollouts.capacity import peak_under_policy
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_reader import GroupReader
-from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
+from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs, wanted_view
 from phasegate.tasks.rollouts.live_groups import find_after_update, find_group
-from phasegate.tasks.rollouts.live_size import LiveGroups
+from phasegate.tasks.rollouts.live_size import LiveGroups, nested_passage
 from phasegate.tasks.rollouts.native.events import RollEvents
 from phasegate.tasks.rollouts.native.held_schedule import hold_schedule
 from phasegate.tasks.rollouts.native.refresh import await_rest, follow_refresh, latest_refresh_id
 from phasegate.tasks.rollouts.native.supervisor import Supervisor, warning_of_stops
+from phasegate.tasks.rollouts.nested_groups import NestedGroup
 from phasegate.tasks.rollouts.prediction import describe_preparation
 from phasegate.tasks.rollouts.quiet_updates import finish_failed_quiet_update, update_quietly
 from phasegate.tasks.rollouts.refusals import refusals, size_refusals
@@ -88,9 +89,10 @@ class StackUpdate:
         finish_failed_quiet_update(step)
         desired, stack = state(), step.stack.look()
         groups = LiveGroups.of(step, desired)
+        going_forward = direction is Direction.FORWARD
+        self._prepare_nested_groups(desired, going_forward=going_forward)
         if not (groups and stack) or is_unchanged(step, desired, stack):
             return desired
-        going_forward = direction is Direction.FORWARD
         if going_forward:
             self._refuse(groups.passages, group_specs(step, desired))
         has_waited = going_forward and self._await_starting_instances(groups.passages)
@@ -109,6 +111,19 @@ class StackUpdate:
         if going_forward:
             self._note_sizes(groups.passages, is_resumed=has_changed_stack)
         return desired
+
+    def _prepare_nested_groups(self, desired: Desired, *, going_forward: bool) -> None:
+        """As far as that takes no edit of their templates."""
+        step = self.step
+        paths = [
+            name for name in step.spec.rollout if "." in name and step.name in step.plan.rolling
+        ]
+        passages = {path: one for path in paths if (one := nested_passage(step, desired, path))}
+        for path, passage in passages.items():
+            hold_schedule(step, path, passage)
+        if going_forward and passages:
+            self._refuse(passages, group_specs(step, desired))
+            self._await_starting_instances(passages)
 
     def _await_starting_instances(self, passages: Mapping[str, Passage]) -> bool:
         waited = [
@@ -173,8 +188,12 @@ class StackUpdate:
             return
         reader, group = live
         going_forward = direction is Direction.FORWARD
-        moving = changed_parameters(desired, stack)
-        moves = may_relaunch(step.stack.template(stack), desired.template, moving, spec.name)
+        if spec.is_nested:
+            nested = NestedGroup.find(step, wanted_view(step, desired), spec.name)
+            moves = bool(nested and nested.may_relaunch)
+        else:
+            moving = changed_parameters(desired, stack)
+            moves = may_relaunch(step.stack.template(stack), desired.template, moving, spec.name)
         if is_refreshed:
             owed = RefreshNote(
                 after=latest_refresh_id(reader), expected=moves and bool(group.members)
@@ -253,7 +272,7 @@ class StackUpdate:
             return next((one.objection for one in supervisors.values() if one.objection), "")
 
         with (
-            step.stack.observers.listening(listeners),
+            step.stack.observers.listening(listeners, supervisors),
             warning_of_stops(step, supervisors.values()),
         ):
             watches = {

@@ -10,9 +10,11 @@ from pydantic import BaseModel, ValidationError
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.expressions import evaluate
 from phasegate.blueprints.language.model import Step
+from phasegate.blueprints.language.stack_names import with_stack_names
 from phasegate.blueprints.language.values import Late, Reference, Secret, references
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.tasks.run.secrets import Secrets
+from phasegate.tasks.state.layout import name_of
 from phasegate.tasks.state.records import AppliedStep, damaged
 
 # The key under which an expression is stored. No key of a blueprint can be spelt like this.
@@ -86,12 +88,13 @@ def read_step(applied: AppliedStep, name: str, names: Mapping[str, str]) -> Step
     """
     now = {old: names[place] for old, place in applied.upstream.items() if place in names}
     now[applied.step] = name
+    stacks = {step: name_of(place) for place, step in names.items()}
 
     def revive(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
         if _EXPRESSION in value:
-            return _expression(value[_EXPRESSION], applied, now)
+            return with_stack_names(_expression(value[_EXPRESSION], applied, now), stacks)
         return {key: part for key in value if (part := revive(value[key])) is not None}
 
     try:

@@ -15,6 +15,7 @@ from phasegate.tasks.control.errors import AwsError, Failure, Stopped
 from phasegate.tasks.control.events import Event, Events
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.fingerprint import fingerprint
+from phasegate.tasks.run.lookups import look_up
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.roster import Roster
 from phasegate.tasks.run.secrets import Secrets
@@ -38,11 +39,7 @@ class Run:
         self.environment = Environment(blueprint, options, is_copy=kind == "rehearse")
         self.blueprint, self.cloud = self.environment.blueprint, self.environment.cloud
         self.secrets = Secrets(make_up_missing=options.sandboxed)
-        for value in (
-            *no_echo_values(blueprint.steps, blueprint.templates),
-            *blueprint.skipped_secrets,
-        ):
-            self.secrets.hide(value)
+        self._hide_secrets()
         self.events = Events(self.secrets.scrub, [self._remember, *options.listeners])
         self.uploads = Uploads()
         self.written_entries: dict[str, dict[str, str]] = defaultdict(dict)
@@ -61,6 +58,21 @@ class Run:
         self._lease: Lease | None = None
         self._recording = False
         self._saving = new_lock()
+
+    def _hide_secrets(self) -> None:
+        blueprint = self.blueprint
+        given = no_echo_values(blueprint.steps, blueprint.templates)
+        for value in (*given, *blueprint.skipped_secrets):
+            self.secrets.hide(value)
+
+    def look_up(self) -> None:
+        """Read the lookups, and the templates in S3. Only what deploys the blueprint needs them."""
+        cloud, options = self.cloud, self.options
+        read = look_up(self.blueprint, cloud, options.only, make_up_missing=options.sandboxed)
+        if read is not self.blueprint:
+            located = read.located(cloud.own_account, cloud.default_region)
+            self.blueprint = self.environment.blueprint = located
+            self._hide_secrets()
 
     @property
     def state(self) -> EnvironmentState:

@@ -38,18 +38,19 @@ class StepSurroundings:
         return self._aws.call(service, operation, **parameters)
 
     def resource(self, logical_id: str) -> Mapping[str, Any]:
+        nested, _, name = logical_id.rpartition(".")
         detail: Mapping[str, Any] = self.read(
             "cloudformation",
             "describe_stack_resource",
-            StackName=self._step.stack.name,
-            LogicalResourceId=logical_id,
+            StackName=self.physical_id(nested) if nested else self._step.stack.name,
+            LogicalResourceId=name,
         )["StackResourceDetail"]
         return detail
 
     def physical_id(self, name: str) -> str:
-        if not (self._step.stack.name and name.isalnum()):
+        if not (self._step.stack.name and name.replace(".", "").isalnum()):
             return name
-        resource = self._step.stack.resources().get(name)
+        resource = self._step.stack.resource(name)
         return resource.physical_id if resource else name
 
     def fetch(self, url: str, headers: Mapping[str, str]) -> tuple[int, str]:

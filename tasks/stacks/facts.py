@@ -166,6 +166,7 @@ class StackEvent(StackResource):
     time: float
     token: str
     of_stack_itself: bool
+    stack_id: str = ""
 
     @classmethod
     def from_reply(cls, event: Mapping[str, Any]) -> Self:
@@ -175,6 +176,7 @@ class StackEvent(StackResource):
             time=event["Timestamp"].timestamp(),
             token=event.get("ClientRequestToken", ""),
             of_stack_itself=event.get("PhysicalResourceId") == event["StackId"],
+            stack_id=event["StackId"],
         )
 
     @property

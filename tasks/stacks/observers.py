@@ -1,6 +1,6 @@
 """How a step's other threads take part in the stack operation that its main thread follows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from phasegate.runtime import clock
@@ -17,18 +17,22 @@ class Observers:
     def __init__(self) -> None:
         # Each is told every event of a stack operation, from the thread that follows it.
         self.listeners: list[Listener] = []
+        # The resources of nested stacks, as `Nested.Resource`, whose events they need too.
+        self.nested_paths: list[str] = []
         self._cancel_reason = ""
         # Since when each read of the events has been refused, and why.
         self._refused: tuple[float, str] | None = None
 
     @contextmanager
-    def listening(self, listeners: Sequence[Listener]) -> Iterator[None]:
+    def listening(self, listeners: Sequence[Listener], paths: Iterable[str] = ()) -> Iterator[None]:
         """A cancel that is requested too late for this operation does not reach the next one."""
         self.listeners += listeners
+        before, self.nested_paths = self.nested_paths, [*self.nested_paths, *paths]
         try:
             yield
         finally:
             self.listeners = [one for one in self.listeners if one not in listeners]
+            self.nested_paths = before
             self.take_cancel()
 
     def note_read(self, refusal: AwsError | None) -> None:

@@ -21,6 +21,7 @@ from phasegate.tasks.stacks.events import (
     outcome_of,
 )
 from phasegate.tasks.stacks.facts import Stack, StackEvent
+from phasegate.tasks.stacks.nested_events import NestedEvents
 from phasegate.tasks.stacks.outputs import shown_outputs
 from phasegate.tasks.stacks.repeats import was_accepted_before
 from phasegate.tasks.state.records import OVERTAKEN, Operation
@@ -153,6 +154,7 @@ class _Follower:
         # All of the stack's events since the operation began, and the operation's own among them.
         self._log: list[StackEvent] = []
         self._events: list[StackEvent] = []
+        self._nested = NestedEvents(step.stack.reader, step.stack.observers.nested_paths)
         self._cancelled = self._cause_told = False
         self.stack: Stack | None = None
 
@@ -212,6 +214,9 @@ class _Follower:
                 after=self._log[-1].id if self._log else "",
                 attempts=attempts,
             )
+            told, self._events = len(self._events), events_of(self._operation.token, self._log)
+            if self._events:
+                self._nested.read(self._events[told:], self._events[0].time)
         except AwsError as error:
             self._step.stack.observers.note_read(error)
         except Unreachable:
@@ -219,8 +224,7 @@ class _Follower:
         else:
             self._step.stack.observers.note_read(None)
         self._read_at = clock.monotonic()
-        told, self._events = len(self._events), events_of(self._operation.token, self._log)
-        for event in self._events[told:]:
+        for event in self._nested.untold():
             for listener in self._step.stack.observers.listeners:
                 listener(event)
 

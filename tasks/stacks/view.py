@@ -1,6 +1,7 @@
 """A step's stack as it was last read."""
 
 from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.runtime import clock
 from phasegate.tasks.aws.consistency import Expectation, Lag, Wait, read_until
 from phasegate.tasks.run.step_journal import StepJournal
@@ -23,7 +24,10 @@ class StackView:
         self.observers = Observers()
         self._journal, self._wait = journal, wait
         self._seen: tuple[float, Stack | None] | None = None
-        self._resources: dict[str, StackResource] | None = None
+        # By the name or the id of the stack, or of one that it nests.
+        self._resources: dict[str, dict[str, StackResource]] = {}
+        # Those that were read from S3.
+        self.nested_templates: dict[str, Template] = {}
 
     def look(self) -> Stack | None:
         """The stack, as read moments ago unless something has happened since."""
@@ -74,14 +78,27 @@ class StackView:
 
     def forget(self) -> None:
         """Have the next look read the stack and its resources afresh."""
-        self._seen = self._resources = None
+        self._seen, self._resources = None, {}
 
     def resources(self) -> dict[str, StackResource]:
         """The stack's resources, cached until it next changes."""
-        resources = self._resources
-        if resources is None:
-            resources = self._resources = self.reader.resources(self.name)
-        return resources
+        return self._resources_of(self.name)
+
+    def resource(self, path: str) -> StackResource | None:
+        """One of those, or `Nested.Resource`."""
+        first, *others = path.split(".")
+        found = self.resources().get(first)
+        for name in others:
+            if not (found and found.type == NESTED_STACK and found.physical_id):
+                return None
+            found = self._resources_of(found.physical_id).get(name)
+        return found
+
+    def _resources_of(self, stack: str) -> dict[str, StackResource]:
+        known = self._resources  # Another thread may forget them meanwhile.
+        if stack not in known:
+            known[stack] = self.reader.resources(stack)
+        return known[stack]
 
     def template(self, stack: Stack) -> Template:
         """As GetTemplate returns it, with a question mark for each character outside ASCII."""

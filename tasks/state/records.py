@@ -153,6 +153,14 @@ class Snapshot(Record):
     applied: AppliedStep | None = None
 
 
+class LookupRecord(Record):
+    """What a lookup gave, or a template in S3 held, when the run read it."""
+
+    name: str
+    source: str
+    value: str
+
+
 class Operation(Record):
     """A stack operation, written down before it is asked for."""
 
@@ -198,6 +206,7 @@ class StepRecord(Record):
     started: float | None = None
     finished: float | None = None
     outputs: dict[str, str] = Field(default_factory=dict)
+    lookups: list[LookupRecord] = Field(default_factory=list)
     spans: list[Span] = Field(default_factory=list)
     samples: list[Sample] = Field(default_factory=list)
     # The id of the stack that the run changed. Another stack may have the same name by now.

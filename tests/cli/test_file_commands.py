@@ -6,6 +6,8 @@ import pytest
 import yaml
 from cyclopts import App
 
+from phasegate.blueprints.hazards.formats import as_text
+from phasegate.blueprints.hazards.scan import scan
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.language.schema import json_schema
 from phasegate.blueprints.problems import InputError
@@ -130,6 +132,39 @@ def test_init_wires_templates_together(project, run):
     assert web.parameters["DBPassword"].secret == "env:DB_PASSWORD"
     assert web.capabilities == ["CAPABILITY_IAM"]
     assert web.ready[0].gate.load_balancer == "Balancer"
+
+
+def test_init_wires_a_parameter_that_names_a_parent_stack(project, run):
+    for name, export in (("vpc", "VPC"), ("alerts", "Topic")):
+        project.write(
+            f"{name}.yaml",
+            "Resources: {R: {Type: X}}\n"
+            f"Outputs: {{Id: {{Value: x, Export: {{Name: !Sub '${{AWS::StackName}}-{export}'}}}}}}",
+        )
+    project.write(
+        "app.yaml",
+        """\
+        Parameters: {ParentVpc: {Type: String}, ParentZone: {Type: String}}
+        Resources:
+          R:
+            Type: X
+            Properties:
+              Vpc: {Fn::ImportValue: !Sub '${ParentVpc}-VPC'}
+              Zone: {Fn::ImportValue: !Join ['-', [!Ref ParentZone, Zone]]}
+        """,
+    )
+    run("init", "app.yaml", "vpc.yaml", "alerts.yaml", "--name", "shop")
+    blueprint = load(".", {"ParentZone": "dns"})
+    assert blueprint.steps["app"].parameters == {"ParentVpc": "shop-vpc", "ParentZone": "dns"}
+    assert blueprint.needs("app") == {"vpc"}
+
+
+def test_commands_that_call_no_aws_say_that_a_template_in_s3_was_not_read(project, run):
+    project.write("blueprint.yaml", "version: 1\nname: a\nsteps: {b: {template: 's3://bucket/t'}}")
+    assert "1 step, 1 stack.\nThe template of b is in S3, and was not checked" in run("validate")
+    assert "s3://bucket/t: it is in S3, and was not checked." in as_text(scan([Path()]))
+    with pytest.raises(InputError, match="is in S3, and this command does not call AWS"):
+        run("render", "--step", "b")
 
 
 def test_init_never_wires_a_cycle(project, run):

@@ -143,6 +143,18 @@ def test_a_caller_cannot_choose_a_path_to_upload(write, tmp_path, code):
             read_offers([path], {})[0].blueprint_for("deploy", {"x": ".."})
 
 
+@pytest.mark.parametrize(
+    "lookup", [{"file": X}, {"ssm": f"/app/{X}"}, {"output": {"stack": X, "name": "Id"}}]
+)
+def test_a_caller_cannot_choose_what_is_looked_up(write, lookup):
+    for step in (
+        fed("plain.yaml.j2", lookup),
+        {"run": [{"command": ["./up.sh"], "env": {"VALUE": lookup}}]},
+    ):
+        with pytest.raises(InputError, match="lets callers choose"):
+            read_offers([write(step, {"pattern": "[a-z]+"})], {})
+
+
 def test_an_input_cannot_feed_a_no_echo_parameter(write):
     path = write(fed("hidden.yaml") | {"stack": f"app-{X}"}, {})
     with pytest.raises(InputError, match="stores inputs in clear"):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from phasegate.blueprints.cfn.data import dig
 from phasegate.blueprints.cfn.types import RESOURCE_POLICIES, SERVERLESS_FUNCTION
 from phasegate.blueprints.cfn.view import Found
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
@@ -20,6 +21,7 @@ _OWN_ADDRESS = re.compile(
 )
 _SHARED = ("AWS::Region", "AWS::AccountId", "AWS::Partition", "AWS::URLSuffix")
 _MAX_HOPS = 10
+_KEEP_OR_IMPORT = "Keep the logical id, or retain the policy and import it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +61,43 @@ def policy_conflicts(stacks: Sequence[CheckedStack]) -> Iterator[Finding]:
             yield writer.stack.report("policy-conflict", "error", writer.name, writer.line, message)
 
 
+@dataclass(frozen=True)
+class PolicyMove:
+    kind: str
+    giver: PolicyWriter
+    taker: PolicyWriter
+    outcome: str
+    severity: Severity
+
+    def __str__(self) -> str:
+        taker = self.taker
+        return (
+            f"The policy of {self.kind} {taker.label} moves from {self.giver.called(taker)} to "
+            f"{taker.name}, and {self.outcome}."
+        )
+
+
 def policy_moves(
     old: Sequence[CheckedStack], new: Sequence[CheckedStack], queues: bool = True
 ) -> Iterator[Finding]:
-    """Finds policies that an update moves to another resource. Stacks are matched by name.
+    """`queues` is False where phasegate migrates those policies, other than a nested stack's."""
+    for move in moves_between(old, new):
+        if move.kind != "queue" or queues or move.giver.stack.parent:
+            taker = move.taker
+            fix = _KEEP_OR_IMPORT if move.kind == "bucket" else ""
+            yield taker.stack.report(
+                "policy-move", move.severity, taker.name, taker.line, str(move), fix
+            )
 
-    `queues` is False where phasegate will migrate the policies of queues itself.
-    """
+
+def moves_between(old: Sequence[CheckedStack], new: Sequence[CheckedStack]) -> Iterator[PolicyMove]:
+    """Finds policies that an update moves to another resource. Stacks are matched by name."""
     before, by_name = _writers(old), {stack.name: stack for stack in new}
     for slot, writers in _writers(new).items():
         kind = slot[0]
         staying = {(writer.stack.name, writer.name) for writer in writers}
         taker = next((it for it in writers if it.stack.exists(it.name) is not False), None)
-        if taker is None or (kind == "queue" and not queues):
+        if taker is None or taker.stack.ignores("policy-move", taker.name):
             continue
         for giver in before.get(slot, []):
             if (giver.stack.name, giver.name) in staying or giver.stack.exists(giver.name) is False:
@@ -91,17 +117,7 @@ def policy_moves(
                 outcome = f"the {kind} has no policy between the two writes, or after a rollback"
             else:
                 outcome = f"the update of {giver.name} can clear what {taker.name} has just written"
-            message = (
-                f"The policy of {kind} {taker.label} moves from {giver.called(taker)} to "
-                f"{taker.name}, and {outcome}."
-            )
-            fix = ""
-            if kind == "bucket":
-                fix = "Keep the logical id, or retain the policy and import it"
-            if not taker.stack.ignores("policy-move", taker.name):
-                yield taker.stack.report(
-                    "policy-move", severity, taker.name, taker.line, message, fix
-                )
+            yield PolicyMove(kind, giver, taker, outcome, severity)
 
 
 def _coexist(one: PolicyWriter, other: PolicyWriter) -> bool:
@@ -161,7 +177,7 @@ def _identity(text: str, stack: CheckedStack, stacks: Sequence[CheckedStack], ho
         name, _, attribute = match[1].partition(".")
         if match[1] in _SHARED or hops > _MAX_HOPS:
             return match[0]
-        if origin := _origin(match[1], stack, stacks):
+        if origin := _through_nesting(match[1], stack) or _origin(match[1], stack, stacks):
             owner, behind = origin[0], text_of(*origin, ()).value
             if behind and OPAQUE not in behind:
                 return _identity(behind, owner, stacks, hops + 1)
@@ -177,6 +193,17 @@ def _identity(text: str, stack: CheckedStack, stacks: Sequence[CheckedStack], ho
         return f"⟦{stack.name}/{match[1]}⟧"
 
     return PLACEHOLDER.sub(resolve, _OWN_ADDRESS.sub("", text))
+
+
+def _through_nesting(name: str, stack: CheckedStack) -> tuple[CheckedStack, Any] | None:
+    """The stack and the expression behind a nested stack's parameter, or behind its output."""
+    nested, _, output = name.partition(".Outputs.")
+    if output and (child := stack.children.get(nested)):
+        return child, dig(child.template.outputs, output, "Value")
+    if stack.parent and name in stack.template.parameters:
+        parent, logical_id = stack.parent
+        return parent, parent.find(logical_id, "Properties", "Parameters", name).node
+    return None
 
 
 def _origin(

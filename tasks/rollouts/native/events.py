@@ -27,6 +27,8 @@ class RollEvents:
         self._announced = False
         # The group's physical name, while CloudFormation is updating or creating it.
         self.group = ""
+        # The stack that holds it, which may be a nested one.
+        self.stack_id = ""
         self.rolling_back = False
         self.signalled: set[str] = set()
         self.batches = 0
@@ -40,7 +42,7 @@ class RollEvents:
         if event.of_stack_itself or event.logical_id != self._name or "DELETE" in event.status:
             return
         busy = event.status.endswith("_IN_PROGRESS")
-        self.group = event.physical_id if busy else ""
+        self.stack_id, self.group = event.stack_id, event.physical_id if busy else ""
         if not busy:
             self._end_batch(event, "done" if event.status.endswith("_COMPLETE") else "failed")
         elif signal := _SIGNAL.match(event.reason):

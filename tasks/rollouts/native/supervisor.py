@@ -29,6 +29,7 @@ from phasegate.tasks.rollouts.group_specs import GroupSpec
 from phasegate.tasks.rollouts.native.events import RollEvents
 from phasegate.tasks.rollouts.native.held_schedule import held_group
 from phasegate.tasks.rollouts.native.refresh import describe_refresh
+from phasegate.tasks.rollouts.nested_groups import own_name
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.stops import stop_step, with_warning
@@ -224,8 +225,8 @@ class Supervisor:
             self._step.aws.call(
                 "cloudformation",
                 "signal_resource",
-                StackName=self._step.stack.name,
-                LogicalResourceId=self._spec.name,
+                StackName=self._events.stack_id if self._spec.is_nested else self._step.stack.name,
+                LogicalResourceId=own_name(self._spec.name),
                 UniqueId=instance.id,
                 Status=status,
             )

@@ -136,7 +136,9 @@ SAM = {"Transform": "AWS::Serverless-2016-10-31"}
 def subscriber(**more):
     through = {"QueueArn": {"Fn::GetAtt": ["A", "Arn"]}, "QueueUrl": {"Ref": "A"}, **more}
     event = {"Type": "SNS", "Properties": {"Topic": "t", "SqsSubscription": through}}
-    return {"Type": "AWS::Serverless::Function", "Properties": {"Events": {"E": event}}}
+    code = {"InlineCode": "pass", "Handler": "index.go", "Runtime": "python3.13"}
+    properties = code | {"Role": "arn:aws:iam::123456789012:role/work", "Events": {"E": event}}
+    return {"Type": "AWS::Serverless::Function", "Properties": properties}
 
 
 GENERATED = {"Worker": subscriber()}
@@ -153,7 +155,7 @@ SAM_MOVES = {
 def test_the_move_of_a_policy_that_sam_generates_is_refused(site, name):
     before, after, names = SAM_MOVES[name]
     naively(site, template("A", SAM, **before))
-    overwrite(site, "a", json.dumps(document("Old")))  # The sandbox does not expand SAM.
+    overwrite(site, "a", json.dumps(document("Old")))
     one_step(site, template("A", SAM, **after))
     since = clock.now()
     with pytest.raises(InputError, match=f"A Transform generates {names}"):

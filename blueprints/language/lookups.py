@@ -1,0 +1,95 @@
+"""Lookups: values that are read once, before a run, and are plain values from then on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BeforeValidator, model_validator
+
+from phasegate.blueprints.language.values import Late, Model, Resolver, Secret, Text, with_texts
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.syntax.documents import Keys
+
+T = TypeVar("T")
+
+
+class OutsideOutput(Model):
+    """An output of a stack that is no step of this blueprint."""
+
+    stack: Text
+    name: Text
+    region: Text | None = None
+    """The default is the step's."""
+    role_arn: Text | None = None
+    """The default is the step's."""
+
+
+class Lookup(Model):
+    """A value that is read once, shown in the plan and recorded."""
+
+    output: OutsideOutput | None = None
+    ssm: Text | None = None
+    """The name or ARN of an SSM parameter that is no SecureString. `:3` after it is a version."""
+    file: Text | None = None
+    """A text file, relative to the blueprint."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(bool(source) for _, source in self) != 1:
+            raise ValueError(f"A lookup names one of: {', '.join(Lookup.model_fields)}.")
+        return self
+
+    def __str__(self) -> str:
+        if self.output:
+            where = f" in {self.output.region}" if self.output.region else ""
+            return f"the output {self.output.name} of the stack {self.output.stack}{where}"
+        return f"the SSM parameter {self.ssm}" if self.ssm else f"the file {self.file}"
+
+
+class Unread(Late):
+    """Stands where a lookup's value will be. To all that works offline, it is not known yet."""
+
+    lookup: Lookup
+
+    def __new__(cls, lookup: Lookup) -> Self:
+        def refuse(_: Resolver) -> str:
+            raise InputError(Problem("", None, f"This command does not read {lookup}."))
+
+        unread = super().__new__(cls, f"({lookup})", (), refuse)
+        unread.lookup = lookup
+        return unread
+
+
+@dataclass(frozen=True)
+class LookedUp:
+    """What one lookup gave."""
+
+    # Where it stands in its step, such as ("parameters", "ImageId").
+    keys: Keys
+    lookup: Lookup
+    value: str
+    # Why the value may not be the one that is meant.
+    doubt: str = ""
+
+    @property
+    def name(self) -> str:
+        return str(self.keys[-1])
+
+
+def with_found(value: T, found: Iterable[LookedUp]) -> T:
+    """A copy of a step, or of any part of one, with these values in place of their lookups."""
+    values = {one.lookup: one.value for one in found}
+    return with_texts(
+        value, lambda text: values.get(text.lookup, text) if isinstance(text, Unread) else text
+    )
+
+
+def _as_unread(value: Any) -> Any:
+    is_lookup = isinstance(value, dict) and value.keys() & Lookup.model_fields.keys()
+    return Unread(Lookup.model_validate(value)) if is_lookup else value
+
+
+# What a stack's parameter or an action's variable may be given.
+Given = Annotated[
+    Text | Secret, BeforeValidator(_as_unread, json_schema_input_type=Text | Secret | Lookup)
+]

@@ -1,0 +1,155 @@
+"""Reading a blueprint's lookups, and its templates in S3, before anything is planned."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from phasegate.blueprints.cfn.template import LARGEST_TEMPLATE, Template, parse_template
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.loader import with_hosted_templates, with_lookups
+from phasegate.blueprints.language.lookups import LookedUp, Lookup
+from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.s3_addresses import S3Object, s3_object
+from phasegate.blueprints.stand_in_values import made_up_value
+from phasegate.blueprints.syntax.documents import Keys
+from phasegate.blueprints.syntax.files import decoded
+from phasegate.tasks.aws.client import Aws
+from phasegate.tasks.aws.cloud import Cloud
+from phasegate.tasks.control.errors import AwsError
+from phasegate.tasks.stacks.facts import Stack
+from phasegate.tasks.stacks.reader import StackReader
+
+_PERMISSIONS = "`phasegate iam` lists the permissions."
+_MADE_UP = "The sandbox does not have it, so it is made up. A scenario's `existing` can give it."
+
+
+class _Unreadable(Exception):
+    """The arguments are the reason and a remedy."""
+
+
+class _NotThere(_Unreadable):
+    pass
+
+
+def look_up(
+    blueprint: Blueprint, cloud: Cloud, only: Collection[str] = (), *, make_up_missing: bool = False
+) -> Blueprint:
+    """The blueprint with what was read. It raises InputError with all that cannot be.
+
+    With `only`, another step's lookup that fails is left unread.
+    """
+    reader = _Reader(cloud, make_up_missing=make_up_missing)
+    blueprint = with_hosted_templates(blueprint, reader.templates(blueprint))
+    found: dict[str, list[LookedUp]] = {}
+    problems: list[Problem] = []
+    for name, step in blueprint.steps.items():
+        for keys, lookup in step.unread():
+            try:
+                found.setdefault(name, []).append(reader.value(blueprint, name, keys, lookup))
+            except _Unreadable as error:
+                reason, remedy = error.args
+                if name in (only or [name]):
+                    message = f"{keys[-1]} is looked up in {lookup}, {reason}."
+                    at = ("steps", name, *keys)
+                    problems.append(blueprint.problem(*at, message=message, remedy=remedy))
+    if problems:
+        raise InputError(*problems)
+    return with_lookups(blueprint, found)
+
+
+class _Reader:
+    """It reads each thing once, so that all steps which name it get the same value."""
+
+    def __init__(self, cloud: Cloud, *, make_up_missing: bool) -> None:
+        self._cloud, self._make_up_missing = cloud, make_up_missing
+        self._answers: dict[tuple[str, str, str, object], Any] = {}
+
+    def _once(self, read: Callable[[Aws, Any], Any], aws: Aws, what: object) -> Any:
+        key = (read.__name__, aws.account, aws.region, what)
+        if key not in self._answers:
+            try:
+                self._answers[key] = read(aws, what)
+            except AwsError as error:
+                raise _Unreadable(f"and {str(error).rstrip('.')}", _PERMISSIONS) from None
+        return self._answers[key]
+
+    def templates(self, blueprint: Blueprint) -> dict[str, Template]:
+        texts: dict[str, Template] = {}
+        for name in blueprint.unread_templates:
+            step = blueprint.steps[name]
+            address = str(step.template)
+            if address not in texts:
+                try:
+                    aws = self._cloud.at(step.region, step.role_arn)
+                    body = self._once(_download, aws, s3_object(address))
+                except _Unreadable as error:
+                    reason, remedy = error.args
+                    if self._make_up_missing:
+                        remedy = "Give it to the sandbox under `existing.objects` in a --scenario."
+                    message, at = f"The template is {address}, {reason}.", ("steps", name)
+                    problem = blueprint.problem(*at, "template", message=message, remedy=remedy)
+                    raise InputError(problem) from None
+                texts[address] = parse_template(decoded(body, address), address)
+        steps = blueprint.steps
+        return {name: texts[str(steps[name].template)] for name in blueprint.unread_templates}
+
+    def value(self, blueprint: Blueprint, name: str, keys: Keys, lookup: Lookup) -> LookedUp:
+        step = blueprint.steps[name].as_reader_of(lookup)
+        try:
+            return LookedUp(
+                keys, lookup, *self._read(self._cloud.at(step.region, step.role_arn), lookup)
+            )
+        except _NotThere:
+            if not self._make_up_missing:
+                raise
+        declared = blueprint.templates[name].parameters if keys[0] == "parameters" else {}
+        return LookedUp(keys, lookup, made_up_value(declared.get(str(keys[-1]), {})), _MADE_UP)
+
+    def _read(self, aws: Aws, lookup: Lookup) -> tuple[str, str]:
+        """The value, and any doubt about it."""
+        where = f"in {aws.region} of the account {aws.account}"
+        if wanted := lookup.output:
+            stack: Stack | None = self._once(_describe, aws, wanted.stack)
+            if stack is None:
+                raise _NotThere(f"and there is no such stack {where}", "Deploy it first.")
+            if wanted.name not in stack.outputs:
+                reason = f"which has no such output, and is {stack.status}"
+                raise _Unreadable(reason, suggest(wanted.name, stack.outputs))
+            doubt = f"That stack is {stack.status}, so the value may be about to change."
+            return stack.outputs[wanted.name], doubt if stack.busy else ""
+        found = self._once(_parameter, aws, lookup.ssm)
+        if found is None:
+            raise _NotThere(f"which is not there {where}", "Store it, or correct the name.")
+        if found["Type"] == "SecureString":
+            remedy = f"Write {{secret: 'ssm:{lookup.ssm}'}}, which is never shown or stored."
+            raise _Unreadable("which is a SecureString", remedy)
+        return found["Value"], ""
+
+
+def _describe(aws: Aws, stack: str) -> Stack | None:
+    return StackReader(aws).describe(stack)
+
+
+def _parameter(aws: Aws, name: str) -> dict[str, Any] | None:
+    try:
+        found: dict[str, Any] = aws.call("ssm", "get_parameter", Name=name)["Parameter"]
+    except AwsError as error:
+        if error.code in ("ParameterNotFound", "ParameterVersionNotFound"):
+            return None
+        raise
+    return found
+
+
+def _download(aws: Aws, where: S3Object) -> bytes:
+    try:
+        # One byte more than a template may have, so that a huge object is not fetched.
+        reply = aws.call("s3", "get_object", Range=f"bytes=0-{LARGEST_TEMPLATE}", **where.request)
+    except AwsError as error:
+        if error.code in ("NoSuchKey", "NoSuchBucket", "NoSuchVersion"):
+            raise _NotThere("which is not there", "Upload it, or correct the address.") from None
+        if error.code == "InvalidRange":
+            raise _Unreadable("which is empty", "Upload it again.") from None
+        raise
+    body: bytes = reply["Body"]
+    if len(body) > LARGEST_TEMPLATE:
+        raise _Unreadable("which is over CloudFormation's 1 MB", "Split it.")
+    return body
