@@ -1,6 +1,7 @@
 """Lengths of time, as users write them and as phasegate prints them."""
 
 import re
+import time
 from datetime import timedelta
 from typing import Annotated
 
@@ -42,13 +43,21 @@ def _parse_timeout(value: object) -> timedelta:
 
 
 def spoken(seconds: float) -> str:
-    """A length of time for people to read: `0.4 s`, `42 s`, `11 min`, `2 h 5 min`."""
+    """A length of time for people to read: `0.4 s`, `42 s`, `2 min 28 s`, `11 min`, `2 h 5 min`."""
     if seconds < 10:
         return f"{max(seconds, 0):.1f} s"
     if seconds < 120:
         return f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s" if rest else f"{minutes} min"
     hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+    return f"{hours} h {minutes} min"
+
+
+def timestamp(moment: float) -> str:
+    """A time for people to read, which means the same wherever they are."""
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment))
 
 
 _SCHEMA = WithJsonSchema({"type": ["string", "number"], "examples": ["PT15M", "15m", 900]})

@@ -9,6 +9,8 @@ MOST_PROBLEMS = 100
 # Comparing names is slow, so a typo is compared with only so many, and only if they are short.
 _MOST_COMPARED = 500
 _LONGEST_COMPARED = 255
+# More than any part of a blueprint has keys, so that none of those is hidden.
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -82,5 +84,5 @@ def suggest(found: str, known: Iterable[str]) -> str:
         return guess
     if not names:
         return "There are none to choose from."
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"Choose from: {', '.join(names[:12])}{more}."
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return f"Choose from: {', '.join(names[:_MOST_LISTED])}{more}."

@@ -1,4 +1,4 @@
-"""Puts `--env` into the commands that a message suggests, so that they can be pasted."""
+"""Fits the commands that a message suggests to its reader: with `--env`, or as deployments."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,12 @@ SUGGESTED_COMMAND = re.compile(
     r"|action)\b"
     r"(?![^`]*--env)[^`]*(?=`)"
 )
+_SERVED_COMMAND = re.compile(r"`phasegate (deploy|rollback|rehearse)`")
+
+
+def naming_deployments(text: str, name: str) -> str:
+    """For someone in Prefect's UI. Other commands, and those with flags, have no deployment."""
+    return _SERVED_COMMAND.sub(lambda found: f"the deployment phasegate-{found[1]}/{name}", text)
 
 
 def naming_environment(text: str, environment: str) -> str:

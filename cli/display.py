@@ -1,6 +1,5 @@
 """Showing a run as it goes: a live view on a terminal, plain lines anywhere else."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +13,7 @@ from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.reports.text import STYLES, plain
 from phasegate.runtime import clock
-from phasegate.tasks.control.events import Event
-
-_COUNTDOWN = re.compile(r"(?<![\d.])[\d.]+ (?:s|min|h \d+ min) left")
-_REPEAT_SECONDS = 60.0
+from phasegate.tasks.control.events import Event, News
 
 
 def show(lines: Iterable[Text], *, to_stderr: bool = False) -> None:
@@ -37,17 +33,13 @@ class Display:
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True)
         self._began = clock.now()
-        self._told: dict[str, tuple[str, float]] = {}
+        self._news = News()
 
     def hear(self, event: Event) -> None:
         if event.kind == "run" and event.state not in ("running", "rolling_back"):
             return  # The summary tells how the run ended.
-        if event.kind == "progress":
-            gist = _COUNTDOWN.sub("", event.text)
-            last, at = self._told.get(event.step, ("", 0.0))
-            if gist == last and event.time - at < _REPEAT_SECONDS:
-                return
-            self._told[event.step] = (gist, event.time)
+        if event.kind == "progress" and not self._news.has(event):
+            return
         self._console.print(Text(f"{event.time - self._began:7.1f}s  ", "dim") + _line(event))
 
     @contextmanager
@@ -87,12 +79,12 @@ class LiveDisplay(Display):
                     self._console.print(_line(event))
             else:
                 self._live.stop()
-        elif event.kind in ("note", "warning") or not event.step:
+        elif event.kind in ("note", "warning", "approval") or not event.step:
             self._console.print(_line(event))
         elif self._rows:
             # A stack that the blueprint no longer names gets a row when its turn comes.
             row = self._rows.setdefault(event.step, _Row())
-            row.detail = event.text
+            row.detail = event.text.partition("\n")[0]
             if event.kind == "state":
                 row.state = event.state
                 row.started = row.started or event.time

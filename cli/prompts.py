@@ -16,7 +16,8 @@ from phasegate.reports.text import plain
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_lock
 from phasegate.tasks.control.errors import Stopped
-from phasegate.tasks.run.host import Declaration, Host, HostedRun, Question
+from phasegate.tasks.control.events import Kind
+from phasegate.tasks.run.host import Declaration, Host, HostedRun, Question, changed_facts
 from phasegate.tasks.state.lock import actor
 from phasegate.tasks.state.records import RunRecord
 
@@ -41,6 +42,10 @@ class PromptingHost(Host):
     def task(self, declared: Declaration[..., T], name: str, work: Callable[[], T]) -> T:
         return self._inner.task(declared, name, work)
 
+    def _tell(self, kind: Kind, step: str, text: str) -> None:
+        assert self._run
+        self._run.events.emit(kind, step, text)
+
     def ask(self, question: Question) -> Verdict:
         if at_terminal():
             # One at a time. A question's time starts when it is shown.
@@ -49,7 +54,7 @@ class PromptingHost(Host):
             try:
                 question.check_still_wanted()
                 with self._display.paused():
-                    return _prompt(question)
+                    return _prompt(question, self._tell)
             finally:
                 self._terminal.release()
         if self._run and self._run.sandboxed:
@@ -64,26 +69,39 @@ def at_terminal() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def _prompt(question: Question) -> Verdict:
+def _prompt(question: Question, tell: Callable[[Kind, str, str], None]) -> Verdict:
+    expires, facts = clock.now() + question.timeout, question.facts()
+    lines = [question.text, *question.in_full(expires, facts), "Answer on the run's terminal."]
+    tell("approval", question.step, "\n  ".join(lines))
     give_up_at, allowed = clock.monotonic() + question.timeout, spoken(question.timeout)
-    words = plain(f"{question.step}: {question.text} Approve within {allowed}? [y/n] ").plain
-    while True:
+
+    def show_prompt() -> None:
         _discard_typed_ahead()
+        left = spoken(round(give_up_at - clock.monotonic()))
+        words = plain(f"{question.step}: {question.text} Approve within {left}? [y/n] ").plain
         print(words, end="", file=sys.stderr, flush=True)
+
+    while True:
+        show_prompt()
         while not select.select([sys.stdin], [], [], 0.2)[0]:
             question.check_still_wanted()
             if clock.monotonic() > give_up_at:
                 print(file=sys.stderr)
                 return Verdict("failed", f"nobody answered within {allowed}")
+            if (now := question.facts()) != facts:
+                print(file=sys.stderr)
+                tell("note", question.step, changed_facts(facts, now))
+                facts = now
+                show_prompt()
         typed = b""
         with suppress(OSError):  # a terminal that has hung up
             typed = os.read(sys.stdin.fileno(), 4096)
         if not typed:
             raise Stopped("The terminal closed before the approval was answered.")
         if typed.strip().lower() in (b"y", b"yes"):
-            return Verdict("passed", f"approved by {actor()}")
+            return Verdict("passed", f"approved by {actor()}", by=actor())
         if typed.strip().lower() in (b"n", b"no"):
-            return Verdict("failed", f"rejected by {actor()}")
+            return Verdict("failed", f"rejected by {actor()}", by=actor())
 
 
 def _discard_typed_ahead() -> None:

@@ -7,11 +7,11 @@ from prefect.client.schemas.filters import FlowFilter, FlowFilterName, FlowRunFi
 from prefect.client.schemas.objects import StateType
 
 from phasegate.blueprints.durations import spoken
-from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.flows.hosting.approval_records import Answer, Asked, Records
 from phasegate.flows.hosting.client import PAGE, Api, in_state
 from phasegate.flows.hosting.names import in_environment
+from phasegate.reports.text import inputs_text
 from phasegate.runtime import clock
 from phasegate.tasks.control.errors import Failure
 
@@ -28,14 +28,19 @@ def pending(api: Api) -> list[Asked]:
             flow_filter=ours, flow_run_filter=asking, limit=PAGE, offset=offset
         )
     )
-    return [asked for run in runs for asked in Records(api, run.id).questions()]
+    stores = (Records(api, run.id) for run in runs)
+    return [store.with_latest_facts(asked) for store in stores for asked in store.questions()]
 
 
 def describe(asked: Asked) -> str:
-    inputs = " ".join(f"{name}={as_text(value)}" for name, value in asked.inputs.items())
+    inputs = inputs_text(asked.inputs)
     left = spoken(max(0.0, asked.expires - clock.now()))
     where = f"{asked.blueprint} in {asked.environment}" if asked.environment else asked.blueprint
     return f"{asked.id}  {where}, step {asked.step}: {asked.text} ({left} left) {inputs}"
+
+
+def describe_in_full(asked: Asked) -> str:
+    return "\n  ".join([describe(asked), *asked.facts])
 
 
 def choose(waiting: Sequence[Asked], name: str) -> Asked:

@@ -13,6 +13,11 @@ from phasegate.tasks.drift.model import DRIFTED, Drift
 _MOST_NAMES = 200
 
 
+def drift_events(drift: Drift) -> list[str]:
+    applies = {"drift-detected": drift.state == "drifted", "drift-unknown": drift.has_gaps}
+    return [event for event in applies if applies[event]]
+
+
 def publish_drift(drift: Drift, blueprint: str, environment: str) -> State[None]:
     """An event names steps and resources, and never has their values."""
     for line in drift_lines(drift):

@@ -86,6 +86,24 @@ def exposures(
                 yield source.problem(keys, message, _remedy(exposure, name))
 
 
+def inputs_used_outside(
+    source: BlueprintSource, declared: Collection[str], step_keys: Collection[str]
+) -> set[str]:
+    """The inputs that the blueprint uses, apart from in these keys of a step or of `defaults`."""
+    used: set[str] = set()
+    for keys, text in _texts(source.document.data, ()):
+        match keys:
+            case ("steps", _, key, *_) | ("defaults", key, *_) if key in step_keys:
+                continue
+            case ("inputs" | "description" | "rehearsal" | "waves", *_):
+                continue
+        if has_expression(text) and not str(keys[0]).startswith("x-"):
+            used |= _inputs_in(text, declared)
+        elif keys[-1] == "template" and text.lower().endswith(".j2"):
+            used |= set(declared)  # It cannot be read without the inputs that it uses.
+    return used
+
+
 def _remedy(exposure: _Exposure, name: str) -> str:
     if exposure is _Exposure.COMMAND:
         return f"Give it 'choices', fix it with -i {name}=VALUE, or pass it in the command's 'env'."
@@ -122,7 +140,7 @@ def _exposure_at(keys: Keys, text: str, templates: Mapping[str, Template]) -> _E
             return _Exposure.REHEARSAL_REACH
         case ("steps", _, "parameters", _, "secret") | ("steps", _, "bootstrap", *_, "secret"):
             return _Exposure.SECRET
-        case ("steps", _, "run", _, "env", _, "secret"):
+        case ("steps", _, "run", _, "env", _, "secret") | ("notify", _, "url", "secret"):
             return _Exposure.SECRET
         case ("steps", _, "parameters", _, "file") | ("steps", _, "run", _, "env", _, "file"):
             return _Exposure.FILE

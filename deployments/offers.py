@@ -23,16 +23,22 @@ from phasegate.blueprints.language.loader import (
 from phasegate.blueprints.language.model import Input
 from phasegate.blueprints.language.scope import Scope
 from phasegate.blueprints.language.source import BlueprintSource
-from phasegate.blueprints.patterns import is_linear
 from phasegate.blueprints.problems import InputError, Problem, Problems, suggest
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs, rehearsal_environment
 from phasegate.blueprints.rehearsal.model import Schedule
-from phasegate.deployments.input_safety import exposures, rendered_paths, smuggled_references
+from phasegate.deployments.input_safety import (
+    exposures,
+    inputs_used_outside,
+    rendered_paths,
+    smuggled_references,
+)
 from phasegate.flows.hosting.names import ENVIRONMENT, FIXED_INPUTS, in_environment
 
 _COMMANDS = ("deploy", "rollback", "rehearse")
 # These need only the inputs that name the stacks, and a run reports a missing one.
 _NEED_ONLY_NAMES = ("rollback", "drift")
+# A rollback takes these from its record, and a drift check from the stacks.
+_ONLY_FOR_A_DEPLOY = ("parameters", "tags", "bootstrap", "rollout", "ready", "run")
 
 
 @dataclass(frozen=True)
@@ -147,6 +153,9 @@ class Offer:
             raise InputError(*problems)
         return blueprint
 
+    def without_callers_inputs(self) -> Blueprint:
+        return load(self.path, self.fixed, environment=self.environment or None, partial=True)
+
     def required(self, command: str) -> list[str]:
         """The inputs that a caller must give."""
         if command in _NEED_ONLY_NAMES:
@@ -156,6 +165,19 @@ class Offer:
             supplied.update(self._rehearsal_inputs)
         lacking = (name for name, one in self.declared.items() if one.default is None)
         return [name for name in lacking if name not in supplied]
+
+    def unused_by(self, command: str) -> list[str]:
+        """The inputs that a caller may set, and that change nothing in this command."""
+        if command not in _NEED_ONLY_NAMES:
+            return []
+        used = inputs_used_outside(self.source, self.declared, _ONLY_FOR_A_DEPLOY)
+        return [name for name in self.declared if name not in used | self.settled]
+
+    def default_of(self, name: str, command: str) -> object:
+        """What a run takes if its caller leaves the input out. None if there is nothing."""
+        if command == "rehearse" and name in self._rehearsal_inputs:
+            return self._rehearsal_inputs[name]
+        return self.declared[name].default
 
     def problems(self) -> Iterator[Problem]:
         """All that can be found wrong without a caller's inputs."""
@@ -283,46 +305,6 @@ def _check_scheduled_rehearsal(offer: Offer) -> None:
 def _asks_for_input(problem: Problem, names: Sequence[str]) -> bool:
     """Whether giving one of these inputs would mend the problem. Only its remedy shows that."""
     return any(f"-i {name}=VALUE" in problem.remedy for name in names)
-
-
-def parameter_schema(offer: Offer, command: str) -> dict[str, Any]:
-    """The JSON Schema by which Prefect draws a form and refuses most bad inputs before a run."""
-    required = offer.required(command)
-    inputs = {
-        "title": "inputs",
-        "type": "object",
-        "properties": {
-            name: _input_schema(name, one)
-            for name, one in offer.declared.items()
-            if name not in offer.settled
-        },
-        "required": required,
-        "additionalProperties": False,
-    }
-    return {
-        "title": "Parameters",
-        "type": "object",
-        "properties": {"inputs": inputs},
-        "required": ["inputs"] if required else [],
-        "additionalProperties": False,
-    }
-
-
-def _input_schema(name: str, declared: Input) -> dict[str, Any]:
-    default = "" if declared.default is None else f" Default: {declared.default}"
-    schema: dict[str, Any] = {
-        "title": name,
-        "description": (declared.description + default).strip(),
-    }
-    if declared.type != "string":
-        typed = {"type": "array" if declared.type == "list" else declared.type}
-        return schema | {"anyOf": [typed, {"type": "string"}]}
-    if declared.choices:
-        schema["enum"] = declared.choices
-    # Prefect's server matches with no time limit. The run checks every pattern, with one.
-    if declared.pattern is not None and is_linear(declared.pattern):
-        schema["pattern"] = f"^(?:{declared.pattern})$"
-    return schema | {"type": "string"}
 
 
 def _mapping(value: object) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.events.schemas.automations import AutomationCore
 
 from phasegate.deployments.connection import explained
-from phasegate.deployments.offers import Offer, parameter_schema
+from phasegate.deployments.forms import parameter_schema
+from phasegate.deployments.offers import Offer
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, ApiError, Json
 from phasegate.flows.hosting.publisher import blueprint_resource
@@ -21,7 +22,10 @@ from phasegate.tasks.control.errors import Failure
 
 _PURPOSES = {
     "deploy": "Deploys {}, or resumes its interrupted run.",
-    "rollback": "Undoes the last deploy of {}.",
+    "rollback": (
+        "Undoes the last deploy of {} that changed something, as it is recorded. It DELETES the "
+        "stacks which that deploy created, unless they hold data or are protected."
+    ),
     "rehearse": "Builds, times and tears down a copy of {}.",
     "drift": "Checks the stacks of {} for drift.",
 }

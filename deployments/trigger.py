@@ -18,6 +18,7 @@ from prefect.client.schemas.responses import DeploymentResponse
 
 from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.deployments.forms import accepted_inputs
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import PAGE, Api, ApiError, Json
 from phasegate.runtime import clock
@@ -108,7 +109,7 @@ def _deployment(
 
 
 def _check_names(deployment: DeploymentResponse, inputs: Json) -> None:
-    known = (deployment.parameter_openapi_schema or {})["properties"]["inputs"]["properties"]
+    known = accepted_inputs(deployment.parameter_openapi_schema or {})
     fixed = json.loads(str(deployment.labels.get(names.FIXED_INPUTS, "{}")))
     fixed = {*fixed, *json.loads(str(deployment.labels.get(names.ENVIRONMENT_INPUTS, "[]")))}
     if problems := [

@@ -5,18 +5,23 @@ from contextlib import suppress
 from dataclasses import replace
 
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.suggested_commands import naming_environment
+from phasegate.blueprints.suggested_commands import naming_deployments, naming_environment
 from phasegate.flows.export_removal import second_phase
+from phasegate.flows.notifications import notifying
 from phasegate.flows.queue_policy_migration import finish_moves_between_steps
 from phasegate.flows.repairs import settle_repairs
 from phasegate.flows.step import StepOutcome
 from phasegate.runtime import clock
-from phasegate.tasks.control.errors import Stopped
+from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.control.scheduler import Graph, run_graph
+from phasegate.tasks.evidence.failures import led_by_evidence
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.steps import scrub_plan
+from phasegate.tasks.rollouts.capacity_watch import watching_capacity
+from phasegate.tasks.rollouts.fleets import record_fleets
 from phasegate.tasks.rollouts.native.held_schedule import resume_schedules
 from phasegate.tasks.run.host import HostedRun
+from phasegate.tasks.run.pauses import hold_while_paused
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
@@ -56,12 +61,13 @@ def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutc
         elif record.unfinished:
             record.attempts += 1
         record.finished = None
-        state, message = act()
-        record.finished = clock.now()
-        try:
-            run.enter(state, naming_environment(message, run.blueprint.environment_to_name))
-        except Stopped as error:
-            run.events.emit("warning", "", f"The end of the run could not be recorded. {error}")
+        with notifying(run, command):
+            state, message = act()
+            record.finished = clock.now()
+            try:
+                run.enter(state, _in_callers_terms(run, message))
+            except Stopped as error:
+                run.events.emit("warning", "", f"The end of the run could not be recorded. {error}")
         return record
 
     hosted = HostedRun(
@@ -78,6 +84,12 @@ def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutc
     return run.options.host.flow(hosted, command, act_and_record)
 
 
+def _in_callers_terms(run: Run, message: str) -> str:
+    if run.options.deployment:
+        message = naming_deployments(message, run.options.deployment)
+    return naming_environment(message, run.blueprint.environment_to_name)
+
+
 def perform_resumably(
     run: Run, command: str, plan: Plan, act: Callable[[], RunOutcome]
 ) -> RunRecord:
@@ -91,16 +103,29 @@ def perform_resumably(
             state, message = "rolling_back" if going_back else "stopped", str(error)
         if state in ("stopped", "rolling_back"):
             again = "rollback" if state == "rolling_back" else command
-            undo = ", or `phasegate rollback` to undo it" if again == "deploy" else ""
+            undo = ", or run `phasegate rollback` to undo it" if again == "deploy" else ""
             has_plan = again == "deploy" and run.options.saved_plan
             arguments = "this plan or a new one" if has_plan else "the same arguments"
-            message += (
-                " What AWS had begun goes on meanwhile. "
-                f"Run `phasegate {again}` with {arguments} to resume{undo}."
-            )
+            resume = f"Run `phasegate {again}` with {arguments}"
+            if run.options.deployment and again == command:
+                resume = "Retry this run"
+            message += f" What AWS had begun goes on meanwhile. {resume} to resume{undo}."
         return state, message
 
     return perform(run, command, plan, act_or_stop)
+
+
+def _observed(step: StepRun, act: Callable[[StepRun], StepOutcome]) -> StepOutcome:
+    """Act while the step's groups are watched. A failure begins with what its instances said."""
+    began = clock.now()
+    with watching_capacity(step):
+        try:
+            return act(step)
+        except BaseException as error:
+            step.halt.request_after(error)  # The other steps need not wait for the last reads.
+            if isinstance(error, Failure):
+                raise led_by_evidence(step, error, began) from None
+            raise
 
 
 def run_steps(steps: Steps, order: Graph, act: Callable[[StepRun], StepOutcome]) -> Errors:
@@ -109,8 +134,9 @@ def run_steps(steps: Steps, order: Graph, act: Callable[[StepRun], StepOutcome])
     def attempt(name: str) -> None:
         step = steps[name]
         try:
+            hold_while_paused(step)
             step.journal.enter("running")
-            step.journal.enter(*act(step))
+            step.journal.enter(*_observed(step, act))
             step.result.publish(lambda now: replace(now, ready=True))
         except BaseException as error:
             step.halt.request_after(error)
@@ -134,4 +160,6 @@ def run_steps(steps: Steps, order: Graph, act: Callable[[StepRun], StepOutcome])
         finish_moves_between_steps(steps)
     except Exception as error:
         errors.setdefault("", error)
+    if steps.run.record.kind != "rehearse":
+        record_fleets(steps.values())
     return errors

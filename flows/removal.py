@@ -10,6 +10,7 @@ from phasegate.tasks.stacks.deletion import Vet
 from phasegate.tasks.stacks.diff import ask_consent, lacking_consent
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.inventory import inventory, retained_warnings
+from phasegate.tasks.state.records import NO_STACK
 
 _AGAIN = "It was left as it is. Run the command again to see a new plan."
 
@@ -22,7 +23,7 @@ def remove_step(step: StepRun, vet: Vet | None = None) -> StepOutcome:
             step.journal.let_go()
         return "kept", " ".join(planned.warnings)
     if planned.action == "checkpoint":
-        return "deleted", "no stack"
+        return "deleted", NO_STACK
     # Nobody has agreed to delete a stack that has appeared since the plan.
     stack = step.stack.look()
     if planned.action == "absent" and stack:
@@ -35,7 +36,7 @@ def remove_step(step: StepRun, vet: Vet | None = None) -> StepOutcome:
     step.journal.let_go()
     for warning in retained_warnings(planned.changes):
         step.log.warn(warning)
-    return outcome
+    return ("deleted", NO_STACK) if planned.action == "absent" else outcome
 
 
 def _vet_consent(step: StepRun, stack: Stack) -> None:

@@ -2,6 +2,7 @@
 
 from phasegate.flows.rolling_update import restore_interrupted_batches, see_roll_out
 from phasegate.tasks.bootstrap.interrupted import fail_closed_latches
+from phasegate.tasks.evidence.kept_instances import terminate_planned
 from phasegate.tasks.queue_policies.recovery import protect_bare_queues
 from phasegate.tasks.queue_policies.saved_policies import SavedPolicies
 from phasegate.tasks.run.mode import Goal
@@ -18,6 +19,7 @@ def settle_repairs(steps: Steps) -> None:
         protect_bare_queues(step)
     for step in steps.values():
         discard_leftovers(step)
+        terminate_planned(step)
     for step in steps.values():
         if step.is_dropped and steps.goal is Goal.DEPLOY:
             _see_out(step)

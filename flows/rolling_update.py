@@ -42,6 +42,7 @@ from phasegate.tasks.rollouts.roll import Roll
 from phasegate.tasks.rollouts.stack_update import StackUpdate
 from phasegate.tasks.rollouts.unrolled import with_unrolled_warnings
 from phasegate.tasks.run.mode import Direction
+from phasegate.tasks.run.pauses import hold_while_paused
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired
@@ -68,6 +69,7 @@ def with_rolls(step: StepRun, desired: Desired, change_stack: StackChange) -> St
 def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
     """Update a stack, replace its groups' instances in batches, and go back if they fail."""
     step = update.step
+    update.watch_groups(desired)
     if step.direction is Direction.BACK:
         return _roll_to_earlier_state(update, desired)
 
@@ -116,10 +118,9 @@ def _roll_in_batches(roll: Roll) -> None:
         return
     roll.begin(group)
     while not roll.is_finished(group):
-        if roll.gates_are_due:
-            # Nothing is suspended or raised between batches, so the group scales as usual.
-            _pass_gates_between_batches(roll)
-            group = roll.changes.look()
+        # Nothing is suspended or raised between batches, so the group scales as usual.
+        if _wait_between_batches(roll):
+            group = roll.check_again()
         # Suspend scaling, grow, wait for signals and health, terminate old instances, and resume.
         label = roll.next_batch
         with roll.step.journal.span("batch", label):
@@ -127,14 +128,18 @@ def _roll_in_batches(roll: Roll) -> None:
     roll.record_capacity(group)
 
 
-def _pass_gates_between_batches(roll: Roll) -> None:
+def _wait_between_batches(roll: Roll) -> bool:
+    """Pass the gates that are due, and hold for a pause. Returns whether there was any wait."""
     label = f"after batch {roll.note.batches} of {roll.name}"
+    gates = roll.rollout.between if roll.gates_are_due else []
+    was_held = hold_while_paused(roll.step)
     try:
-        for entry in roll.rollout.between:
-            pass_gate(roll.step, entry.gate, label=label)
+        for entry in gates:
+            pass_gate(roll.step, entry.gate, label=label, in_roll=True)
     except Halted:
         roll.step.log.warn(f"{roll.name} is left part-rolled. The next deploy goes on with it.")
         raise
+    return hold_while_paused(roll.step) or was_held or bool(gates)
 
 
 def _verify_cloudformations_roll(roll: Roll) -> None:
@@ -142,7 +147,7 @@ def _verify_cloudformations_roll(roll: Roll) -> None:
     has_new_instances = roll.check_cloudformations_roll()
     if has_new_instances and roll.note.gates_owed:
         for entry in roll.rollout.between:
-            pass_gate(roll.step, entry.gate, label=f"after the roll of {roll.name}")
+            pass_gate(roll.step, entry.gate, label=f"after the roll of {roll.name}", in_roll=True)
         roll.note.gates_owed = False
         roll.save()
 
@@ -222,6 +227,7 @@ def _undo_failed_roll(update: StackUpdate, undo: UndoNote) -> str:
                 name for name, now in update.targets().items() if rejected.get(name) == now
             ]:
                 raise _StillFailing(same)
+            step.record.is_back = True
             outcome = f"The stack {step.stack.name} and its instances are back on the old version."
         except _StillFailing as error:
             outcome = str(error)

@@ -1,13 +1,12 @@
 """The geometry of the page's charts, in percentages. Pure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from phasegate.reports.report import Bar, Capacity, StepReport
 
 _INSTANCE_KINDS = ("boot", "wait", "configure")
-_OWN_LANES = {"batch": "batches", "phase": "phases"}
 _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 _MOST_TICKS = 8
 # A saved time is rounded, so bars that touch can seem to overlap.
@@ -24,8 +23,7 @@ def lanes(step: StepReport) -> list[Lane]:
     """The step's own lane first, then one for each resource, for batches and for phases."""
     groups: dict[str, list[Bar]] = {"": []}
     for bar in step.bars:
-        label = bar.label if bar.kind in _INSTANCE_KINDS else _OWN_LANES.get(bar.kind, "")
-        groups.setdefault(label, []).append(bar)
+        groups.setdefault(_lane_of(bar), []).append(bar)
     found = []
     for label, bars in groups.items():
         rows: list[list[Bar]] = [[]]
@@ -36,6 +34,14 @@ def lanes(step: StepReport) -> list[Lane]:
             row.append(bar)
         found += [Lane("" if index else label, row) for index, row in enumerate(rows)]
     return found
+
+
+def _lane_of(bar: Bar) -> str:
+    if bar.kind == "batch":
+        return f"{bar.label.partition(' ')[0]} batches"
+    if bar.kind in _INSTANCE_KINDS:
+        return bar.label
+    return "phases" if bar.kind == "phase" else ""
 
 
 def _end(bar: Bar) -> float:
@@ -55,10 +61,35 @@ def ticks(seconds: float) -> list[tuple[float, str]]:
     return [(moment, f"{moment / unit:g} {name}") for moment in moments]
 
 
-def staircase(capacity: Capacity, until: float, whole: float) -> str:
-    """An SVG path in a box of 100 by 100. A count holds until the next one."""
-    top = max(capacity.high, 1) * 1.15
-    points: Sequence[tuple[float, float]] = capacity.points
-    moves = [f"H{share(at, whole)} V{100 - share(count, top):g}" for at, count in points]
-    end = share(max(until, points[-1][0]), whole)
-    return f"M{share(points[0][0], whole)},100 {' '.join(moves)} H{end} V100"
+def short_label(bar: Bar) -> str:
+    """What fits in a narrow bar. Its lane has the name of its group or its resource."""
+    if bar.kind == "batch":
+        return bar.label.partition(" ")[2].replace("rollback batch", "back")
+    return bar.kind if bar.kind in (*_INSTANCE_KINDS, "teardown") else bar.label
+
+
+@dataclass(frozen=True)
+class Level:
+    """A count of instances, from when to when it was seen to hold."""
+
+    count: float
+    start: float
+    end: float
+
+
+def levels(capacity: Capacity) -> Iterator[list[Level]]:
+    """For each stretch in which the group was watched."""
+    for start, end in capacity.observed:
+        points = [point for point in capacity.points if start <= point[0] <= end]
+        ends = [*(at for at, _ in points[1:]), end]
+        yield [Level(count, at, until) for (at, count), until in zip(points, ends, strict=True)]
+
+
+def staircase(capacity: Capacity, whole: float) -> str:
+    """An SVG path in a box of 100 by 100. It has a gap wherever the group was not watched."""
+    top, moves = max(capacity.high, 1) * 1.15, []
+    for stretch in levels(capacity):
+        moves.append(f"M{share(stretch[0].start, whole)},100")
+        moves += [f"V{100 - share(one.count, top):g} H{share(one.end, whole)}" for one in stretch]
+        moves.append("V100")
+    return " ".join(moves)

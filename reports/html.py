@@ -6,13 +6,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from phasegate.blueprints.durations import spoken
 from phasegate.reports import charts
-from phasegate.reports.report import Report
+from phasegate.reports.report import Report, facts_of
 
 _KINDS = ("stack", "boot", "wait", "configure", "batch", "phase", "action", "gate", "teardown")
 _TONES = {
-    **dict.fromkeys(("succeeded", "ready", "restored", "deleted"), "good"),
+    **dict.fromkeys(("succeeded", "ready", "restored", "deleted", "done"), "good"),
     **dict.fromkeys(("failed", "rollback failed", "RTO missed"), "bad"),
-    **dict.fromkeys(("pending", "running", "planning"), "calm"),
+    **dict.fromkeys(("pending", "running", "planning", "absent"), "calm"),
 }
 
 
@@ -32,6 +32,7 @@ def report_html(report: Report) -> str:
     return environment.get_template("page.html.j2").render(
         report=report,
         charts=charts,
+        facts_of=facts_of,
         kinds=[kind for kind in _KINDS if kind in shown],
         trend_top=max(times, default=1.0) * 1.2,
     )

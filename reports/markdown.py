@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from phasegate.blueprints.durations import spoken
-from phasegate.reports.report import Report, build_report
+from phasegate.blueprints.language.expressions import as_text
+from phasegate.reports.report import Capacity, Report, build_report, facts_of
 from phasegate.reports.text import plain
 from phasegate.tasks.state.records import RunRecord
 
@@ -42,6 +43,29 @@ def _took(seconds: float | None) -> str:
     return "" if seconds is None else spoken(seconds)
 
 
+def _code(lines: Sequence[str]) -> str:
+    """An indented block has no fence that its own text could close."""
+    return "\n".join(f"    {plain(line).plain}" for line in lines)
+
+
+def _evidence(report: Report) -> Iterator[str]:
+    found = [(step.name, one) for step in report.steps for one in step.evidence]
+    if found:
+        yield "## Failed instances"
+    for name, one in found:
+        yield f"### {escape(name)}: {escape(one['headline'])}"
+        yield _bullets(facts_of(one))
+        if one["console"]:
+            yield "The end of its console:"
+            yield _code(one["console"])
+
+
+def _capacity_row(one: Capacity, end: float) -> tuple[str, ...]:
+    counts = (f"{count:g}" for count in (one.first, one.low, one.high, one.last))
+    unknown = sum(until - since for since, until in one.unknown(end))
+    return one.step, one.group, *counts, spoken(unknown) if unknown >= 1 else ""
+
+
 def _blocks(report: Report) -> Iterator[str]:
     yield f"# {escape(report.title)}: {escape(report.verdict)}"
     if report.sandbox:
@@ -49,6 +73,11 @@ def _blocks(report: Report) -> Iterator[str]:
     took = f", and took {spoken(report.seconds)}" if report.finished else ""
     yield escape(f"Run {report.id} was started by {report.actor} at {report.started}{took}.")
     yield from map(escape, report.message.splitlines())
+    yield _bullets(report.fleets)
+    if report.inputs:
+        yield "## Inputs"
+        yield _table(("Input", "Value"), ((k, as_text(v)) for k, v in report.inputs.items()))
+    yield from _evidence(report)
     if report.steps:
         yield "## Steps"
         yield _table(
@@ -71,14 +100,17 @@ def _blocks(report: Report) -> Iterator[str]:
                 for step, bar in bars
             ),
         )
+    if report.checks:
+        yield "## Gates and actions"
+        yield _table(
+            ("Step", "What", "Outcome", "Output"),
+            ((step.name, bar.label, bar.outcome, bar.output) for step, bar in report.checks),
+        )
     if report.capacity:
         yield "## Serving capacity"
         yield _table(
-            ("Step", "Group", "At first", "Lowest", "Highest", "At the end"),
-            (
-                (one.step, one.group, *(f"{n:g}" for n in (one.first, one.low, one.high, one.last)))
-                for one in report.capacity
-            ),
+            ("Step", "Group", "At first", "Lowest", "Highest", "Last seen", "Not observed"),
+            (_capacity_row(one, report.seconds) for one in report.capacity),
         )
     if report.trend:
         yield "## Time to ready"

@@ -1,16 +1,17 @@
 """What a report says about a run. The HTML, the Markdown and the JSON all show this one value."""
 
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from phasegate.blueprints.durations import timestamp
+from phasegate.reports.fleets import fleet_lines
 from phasegate.reports.text import state_of
+from phasegate.tasks.run.sightings import SERVING
 from phasegate.tasks.state.notes import REHEARSAL_NOTES
-from phasegate.tasks.state.records import RunRecord, StepRecord
+from phasegate.tasks.state.records import RunRecord, Sample, StepRecord
 
 _TITLES = {"deploy": "Deploy", "destroy": "Destroy", "recover": "Recovery", "rehearse": "Rehearsal"}
-_SERVING = "serving "
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Bar:
     start: float
     seconds: float
     outcome: str
+    # What a gate saw or an action printed, and who answered an approval.
+    output: str = ""
+    by: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class StepReport:
     bars: list[Bar]
     outputs: dict[str, str]
     account: str
+    evidence: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,14 @@ class Capacity:
     last: float
     # A time and a count, for each change.
     points: list[tuple[float, float]]
+    # The stretches of time in which it was watched. Outside them, the count is not known.
+    observed: list[tuple[float, float]]
+
+    def unknown(self, end: float) -> list[tuple[float, float]]:
+        """The stretches between those, and after them until `end`."""
+        starts = [*(start for start, _ in self.observed[1:]), end]
+        gaps = zip((until for _, until in self.observed), starts, strict=True)
+        return [(since, until) for since, until in gaps if until > since]
 
 
 @dataclass(frozen=True)
@@ -90,6 +103,15 @@ class Report:
     rehearsal: RehearsalResult | None
     # Oldest first, ending with this run.
     trend: list[RehearsalResult]
+    # What state each group was left in, in words.
+    fleets: list[str]
+    link: str
+
+    @property
+    def checks(self) -> list[tuple[StepReport, Bar]]:
+        """The gates and the actions."""
+        bars = ((step, bar) for step in self.steps for bar in step.bars)
+        return [(step, bar) for step, bar in bars if bar.kind in ("gate", "action")]
 
 
 def build_report(
@@ -120,7 +142,7 @@ def build_report(
         message=record.message,
         sandbox=sandbox,
         actor=record.actor,
-        started=_when(record.started),
+        started=timestamp(record.started),
         finished=record.finished is not None,
         seconds=_since(record.started, end),
         attempts=record.attempts,
@@ -131,11 +153,21 @@ def build_report(
         warnings=list(dict.fromkeys(warnings)),
         rehearsal=rehearsal,
         trend=[one for one in (*past, rehearsal) if one] if rehearsal else [],
+        fleets=fleet_lines(record),
+        link=record.link,
     )
 
 
-def _when(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment))
+def facts_of(evidence: Mapping[str, Any]) -> list[str]:
+    """What is known of a failed instance beside its headline and its console, a line each."""
+    facts = [f"Load balancer: {why}" for why in evidence["health"]]
+    if evidence["activity"]:
+        facts.append(f"Scaling activity: {evidence['activity']}")
+    if evidence["kept"]:
+        facts.append("It was left running, out of service.")
+    if evidence["tolerated"]:
+        facts.append("The roll went on without it.")
+    return [*facts, *evidence["gaps"]]
 
 
 def _since(start: float, moment: float) -> float:
@@ -148,7 +180,7 @@ def _moments(record: RunRecord) -> Iterator[float]:
     for step in record.steps:
         yield step.finished or step.started or record.started
         yield from (span.end or span.start for span in step.spans)
-        yield from (sample.time for sample in step.samples)
+        yield from (sample.until or sample.time for sample in step.samples)
 
 
 def _verdict(record: RunRecord, alive: bool) -> str:
@@ -165,6 +197,8 @@ def _step(step: StepRecord, origin: float, end: float) -> StepReport:
             _since(origin, span.start),
             _since(span.start, span.end or end),
             span.outcome or ("done" if span.end else "unfinished"),
+            span.output,
+            span.by,
         )
         for span in sorted(step.spans, key=lambda span: span.start)
     ]
@@ -172,25 +206,37 @@ def _step(step: StepRecord, origin: float, end: float) -> StepReport:
         step.name,
         step.stack,
         step.region,
-        step.state,
+        step.shown_state,
         step.message,
         _since(origin, step.started) if step.started else None,
         _since(step.started, step.finished or end) if step.started else None,
         bars,
         step.outputs,
         step.account,
+        [one.model_dump() | {"headline": one.headline} for one in step.evidence],
     )
 
 
 def _capacity(step: StepRecord, origin: float) -> Iterator[Capacity]:
-    groups: dict[str, list[tuple[float, float]]] = {}
+    groups: dict[str, list[Sample]] = {}
     for sample in sorted(step.samples, key=lambda sample: sample.time):
-        if sample.series.startswith(_SERVING):
-            points = groups.setdefault(sample.series.removeprefix(_SERVING), [])
-            points.append((_since(origin, sample.time), sample.value))
-    for group, points in groups.items():
-        counts = [count for _, count in points]
-        yield Capacity(step.name, group, counts[0], min(counts), max(counts), counts[-1], points)
+        if sample.series.startswith(SERVING):
+            groups.setdefault(sample.series.removeprefix(SERVING), []).append(sample)
+    for group, samples in groups.items():
+        points = [(_since(origin, one.time), one.value) for one in samples]
+        counts = [one.value for one in samples]
+        figures = counts[0], min(counts), max(counts), counts[-1]
+        yield Capacity(step.name, group, *figures, points, _observed(samples, origin))
+
+
+def _observed(samples: Sequence[Sample], origin: float) -> list[tuple[float, float]]:
+    stretches: list[tuple[float, float]] = []
+    for sample in samples:
+        start, end = _since(origin, sample.time), _since(origin, sample.until or sample.time)
+        if stretches and start <= stretches[-1][1]:
+            start = stretches.pop()[0]
+        stretches.append((start, end))
+    return stretches
 
 
 def _rehearsal(record: RunRecord, alive: bool) -> RehearsalResult | None:
@@ -200,7 +246,7 @@ def _rehearsal(record: RunRecord, alive: bool) -> RehearsalResult | None:
     clock = notes.clock_started
     return RehearsalResult(
         id=record.id,
-        started=_when(record.started),
+        started=timestamp(record.started),
         verdict=_verdict(record, alive),
         rto=notes.rto,
         time_to_ready=notes.time_to_ready,

@@ -2,11 +2,14 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from rich.text import Text
 
 from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.language.expressions import as_text
+from phasegate.reports.fleets import fleet_lines
 from phasegate.reports.tiers import tier_lines
 from phasegate.tasks.plan.status import Status
 from phasegate.tasks.state.notes import SWEEP_NOTES
@@ -41,18 +44,43 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[Text]
 
 
 def _duration(timed: StepRecord | RunRecord) -> str:
-    return spoken(timed.finished - timed.started) if timed.started and timed.finished else ""
+    return _between(timed.started, timed.finished)
+
+
+def _between(start: float | None, end: float | None) -> str:
+    return spoken(end - start) if start and end else ""
+
+
+def noun_of(command: str) -> str:
+    return _NOUNS.get(command, command)
+
+
+def inputs_text(inputs: Mapping[str, Any]) -> str:
+    def shown(value: Any) -> str:
+        try:
+            return as_text(value)
+        except ValueError:  # A caller can send any JSON.
+            return str(value)
+
+    return " ".join(f"{name}={shown(value)}" for name, value in inputs.items())
+
+
+def _step_row(step: StepRecord, went_back: bool) -> tuple[str, ...]:
+    times = (step.undo_started, step.undo_finished) if went_back else (step.started, step.finished)
+    detail = "" if step.state == "failed" else step.message.partition("\n")[0]
+    return step.name, step.shown_state, _between(*times), detail
 
 
 def summary_lines(run: RunRecord) -> Iterator[Text]:
-    rows = [
-        (step.name, step.state, _duration(step), "" if step.state == "failed" else step.message)
-        for step in run.steps
-    ]
-    if rows:
-        yield plain("Steps", "bold")
-        yield from columns([(*row[:3], row[3].partition("\n")[0]) for row in rows])
     went_back = run.state.startswith("roll")
+    if run.inputs:
+        yield plain("Inputs", "bold") + plain(f"  {inputs_text(run.inputs)}")
+    if run.steps:
+        yield plain("Steps", "bold")
+        yield from columns([_step_row(step, went_back) for step in run.steps])
+    if fleets := fleet_lines(run):
+        yield plain("Fleets", "bold")
+        yield from (plain(f"  {line}") for line in fleets)
     if not went_back:
         yield from (plain(line) for line in tier_lines(run))
     if run.state == "succeeded" and run.kind != "destroy":
@@ -62,10 +90,13 @@ def summary_lines(run: RunRecord) -> Iterator[Text]:
             chain = " > ".join(f"{step.name} ({_duration(step)})" for step in path)
             yield plain(f"Critical path: {chain}")
     verdict = run.state.replace("_", " ")
-    noun = "sweep" if SWEEP_NOTES.are_in(run) else _NOUNS.get(run.kind, run.kind)
+    noun = "sweep" if SWEEP_NOTES.are_in(run) else noun_of(run.kind)
     words = f"{noun.capitalize()} of {run.subject} {verdict}"
     # A rollback may come days after the deploy whose record it shares.
-    words += "" if went_back else f" after {_duration(run)}"
+    if run.rollback and went_back:
+        words += f" in {_between(run.rollback.started, run.finished)}"
+    elif not went_back:
+        words += f" after {_duration(run)}"
     yield plain(f"{words} (run {run.id}).", STYLES.get(run.state, ""))
     if run.message:
         yield plain(run.message)
@@ -104,15 +135,22 @@ def state_of(run: RunRecord, alive: bool) -> str:
 
 
 def history_lines(runs: Sequence[RunRecord], alive: Collection[str]) -> Iterator[Text]:
+    commands = sorted(
+        (one for run in runs for one in _commands(run, run.id in alive)), reverse=True
+    )
     rows = [
-        (
-            run.id,
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
-            run.kind,
-            state_of(run, run.id in alive),
-            _duration(run),
-            run.actor,
-        )
-        for run in runs
+        (run_id, time.strftime("%Y-%m-%d %H:%M", time.localtime(started)), *rest)
+        for started, run_id, *rest in commands
     ]
     yield from columns([("RUN", "STARTED", "KIND", "STATE", "TOOK", "BY"), *rows], indent="")
+
+
+def _commands(run: RunRecord, alive: bool) -> Iterator[tuple[float, str, str, str, str, str]]:
+    """A rollback shares the record of the deploy that it undoes, and gets a row of its own."""
+    state, back = state_of(run, alive), run.rollback
+    if back is None:
+        yield run.started, run.id, run.kind, state, _duration(run), run.actor
+        return
+    yield back.started, run.id, "rollback", state, _between(back.started, run.finished), back.actor
+    was = back.deploy_state if back.deploy_finished else "interrupted"
+    yield run.started, run.id, run.kind, was, _between(run.started, back.deploy_finished), run.actor

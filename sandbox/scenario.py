@@ -59,6 +59,8 @@ class Behaviour(Model):
     hook: Duration = timedelta(seconds=0.2)
     """How long a lifecycle action takes to be completed. The hook's timeout still applies."""
     fail: Literal["launch", "boot", "configure", "health", "silent"] | None = None
+    console: str = ""
+    """What its UserData prints, which EC2 shows as part of the console's output."""
     init_retries: bool = True
     """Whether cfn-init tries again when CloudFormation throttles it."""
     real_pauses: bool = False

@@ -8,6 +8,7 @@ from typing import Any
 
 from botocore import xform_name
 from botocore.exceptions import ClientError, ConnectionClosedError
+from botocore.handlers import decode_console_output
 from botocore.loaders import Loader
 from botocore.paginate import Paginator
 from botocore.validate import validate_parameters
@@ -88,7 +89,10 @@ class VirtualSandbox(Controls):
             raise ClientError({"Error": error, "ResponseMetadata": status}, action)
         if operation.model.has_streaming_output:
             return reply | {"Body": io.BytesIO(reply["Body"])}
-        return dict(reply)
+        parsed = dict(reply)
+        if action == "GetConsoleOutput":
+            decode_console_output(parsed)
+        return parsed
 
     def _travel(self) -> None:
         """One way of a call's round trip."""

@@ -57,8 +57,8 @@ def _run_unless_done(step: StepRun, index: int, title: str, action: Action) -> N
     entry.attempt = Attempt(token=token, run=run, title=shown, idempotent=action.idempotent)
     note = _note_of(step, path, entry.attempt, action)
     _save(step, note)
-    with step.journal.span("action", shown):
-        step.task(shown, act, step, note, entry, action.command, variables)
+    with step.journal.span("action", shown) as span:
+        span.output = step.task(shown, act, step, note, entry, action.command, variables)
     _note_success(step, note, action)
 
 
@@ -91,15 +91,15 @@ def act(
     entry: Entry,
     command: Sequence[str],
     variables: Mapping[str, str],
-) -> None:
+) -> str:
     """Run a program once. Unless it ends by itself, the entry's attempt stays to say so."""
     assert entry.attempt
     title = entry.attempt.title
     _record(step, note.path, entry, f"{title} was not started")
     step.log.info(f"Running {title}.")
-    failure = None
+    failure, last_lines = None, ""
     try:
-        run_program(step, title, command, variables, note.timeout, note.grace)
+        last_lines = run_program(step, title, command, variables, note.timeout, note.grace)
     except Killed:
         raise
     except Failure as error:
@@ -109,6 +109,7 @@ def act(
         _record(step, note.path, entry, str(failure or f"{title} has succeeded"))
     if failure:
         raise failure
+    return last_lines
 
 
 def _record(step: StepRun, path: str, entry: Entry, outcome: str) -> None:

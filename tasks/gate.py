@@ -4,30 +4,34 @@ from prefect import task
 
 from phasegate.blueprints.gates.base import Gate, Verdict
 from phasegate.blueprints.language.values import fill
-from phasegate.tasks.control.errors import AwsError, Failure, Stopped
+from phasegate.tasks.control.errors import AwsError, Failure, Stopped, TimedOut
 from phasegate.tasks.control.waits import LONGEST_POLL, Pending
+from phasegate.tasks.evidence.collection import collect
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.surroundings import CannotLook, StepSurroundings
+from phasegate.tasks.state.records import Span
 
 
-def pass_gate(step: StepRun, gate: Gate, *, label: str = "") -> None:
+def pass_gate(step: StepRun, gate: Gate, *, label: str = "", in_roll: bool = False) -> None:
     """Wait until the gate passes. Raises Failure, or Halted if another step fails meanwhile."""
     if gate.reaches_outside and step.options.sandboxed:
         step.log.warn(f"Skipped in the sandbox: {gate.title()}")
         return
     gate = fill(gate, step.lookup)
     title = f"{gate.title()} {label}".strip()
-    with step.journal.span("gate", title):
-        step.task(title, wait_at_gate, step, gate, title)
+    with step.journal.span("gate", title) as span:
+        step.task(title, wait_at_gate, step, gate, span, in_roll)
 
 
 @task(name="phasegate-gate")
-def wait_at_gate(step: StepRun, gate: Gate, title: str) -> None:
+def wait_at_gate(step: StepRun, gate: Gate, span: Span, in_roll: bool) -> None:
     """Poll one readiness check until it passes, fails or times out."""
     timeout = gate.expected_seconds() + gate.timeout.total_seconds()
-    surroundings = StepSurroundings(step, timeout)
+    surroundings, title = StepSurroundings(step, timeout, in_roll=in_roll), span.label
+    verdict = Verdict("waiting", "")
 
     def look() -> Verdict | Pending:
+        nonlocal verdict
         step.halt.check()
         try:
             verdict = gate.look(surroundings)
@@ -37,12 +41,17 @@ def wait_at_gate(step: StepRun, gate: Gate, title: str) -> None:
             verdict = Verdict("waiting", str(error))
         except CannotLook as error:
             verdict = Verdict("waiting", str(error))
+        span.output, span.by = map(step.secrets.scrub, (verdict.seen, verdict.by))
         if verdict.state != "waiting":
             return verdict
         due = gate.expected_seconds() - surroundings.elapsed()
         return Pending(verdict.seen, within=due if due > 0 else LONGEST_POLL)
 
-    verdict = step.wait(title, look, timeout=timeout)
+    try:
+        step.wait(title, look, timeout=timeout)
+    except TimedOut:
+        collect(step, "", verdict.unwell)
+        raise
     if verdict.state == "failed":
         raise Failure(f"The gate '{title}' failed: {verdict.seen.rstrip('.')}.")
     step.log.info(f"Passed {title}: {verdict.seen}")

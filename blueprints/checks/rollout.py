@@ -8,7 +8,7 @@ from phasegate.blueprints.language.rollout import Rollout
 from phasegate.blueprints.problems import Problem
 from phasegate.blueprints.syntax.documents import Keys
 
-_ONLY_FOR_PHASEGATE = ("batches", "max_unavailable", "min_successful_percent")
+_ONLY_FOR_PHASEGATE = ("batches", "max_unavailable", "min_successful_percent", "keep_failed")
 
 Fault = tuple[Keys, str, str]
 

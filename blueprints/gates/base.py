@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -18,6 +18,10 @@ from phasegate.blueprints.language.values import Model
 class Verdict:
     state: Literal["passed", "waiting", "failed"]
     seen: str
+    # Who answered an approval.
+    by: str = ""
+    # What is wrong with each instance that keeps the gate from passing, by id.
+    unwell: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @staticmethod
     def passes_if(condition: bool, seen: str) -> "Verdict":

@@ -25,7 +25,7 @@ class Command(Gate):
 
     def look(self, world: Surroundings) -> Verdict:
         status, output = world.execute(self.run, self.env)
-        if status == 0:
-            return Verdict("passed", "exit status 0")
         seen = f"exit status {status}" + (f": {output}" if output else "")
+        if status == 0:
+            return Verdict("passed", seen)
         return Verdict("waiting" if self.retry else "failed", seen)

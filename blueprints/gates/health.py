@@ -33,7 +33,8 @@ def target_members(reply: Mapping[str, Any]) -> list[Member]:
     for target in reply["TargetHealthDescriptions"]:
         health = target["TargetHealth"]
         state, reason = health["State"], health.get("Reason")
-        words = f"{state} ({reason})" if reason else state
+        why = ": ".join(filter(None, [reason, health.get("Description")]))
+        words = f"{state} ({why})" if why else state
         serving, leaving = state == "healthy", "draining" in state
         members.append(Member(target["Target"]["Id"], serving, leaving, words, _unchecked(health)))
     return members
@@ -97,7 +98,10 @@ def judge_health(members: Sequence[Member], minimum: int | None) -> Verdict:
         seen += "; checks start only once a listener uses the target group"
     elif any("Target.NotInUse" in member.state for member in unwell):
         seen += "; its load balancer must cover the zone of each target"
-    return Verdict.passes_if(healthy >= (minimum or len(staying)), seen)
+    if healthy >= (minimum or len(staying)):
+        return Verdict("passed", seen)
+    instances = (one for one in unwell if one.id.startswith("i-") and not one.unchecked)
+    return Verdict("waiting", seen, unwell={one.id: f"is {one.state}" for one in instances})
 
 
 class TargetHealth(Gate):

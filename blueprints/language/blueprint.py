@@ -22,6 +22,7 @@ from phasegate.blueprints.language.expressions import read
 from phasegate.blueprints.language.lookups import LookedUp
 from phasegate.blueprints.language.model import Input, Step
 from phasegate.blueprints.language.naming import Naming, default_stack
+from phasegate.blueprints.language.notification import Notification
 from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Late, Reference, Secret
@@ -46,6 +47,7 @@ class Blueprint:
     source: BlueprintSource = field(repr=False, compare=False)
     description: str = ""
     drift: DriftSettings | None = None
+    notify: tuple[Notification, ...] = ()
     # The name that the blueprint had before, if it has been renamed.
     renamed_from: str | None = None
     # The chosen entry under `environments`, the names of all of them, and the chosen one's guard.

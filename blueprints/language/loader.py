@@ -204,6 +204,7 @@ class _Loader:
             source=source,
             description=file.description,
             drift=file.drift,
+            notify=tuple(file.notify),
             renamed_from=file.renamed_from,
             environment=scope.environment,
             environments=tuple(source.mapping("environments")),

@@ -14,6 +14,7 @@ from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.action import Action
 from phasegate.blueprints.language.drift import DriftSettings
 from phasegate.blueprints.language.lookups import Given, Lookup, Unread
+from phasegate.blueprints.language.notification import Notification
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.blueprints.language.values import Model, Reference, Text, references
 from phasegate.blueprints.rehearsal.model import Rehearsal
@@ -183,3 +184,4 @@ class BlueprintFile(Model):
     steps: dict[str, Step]
     rehearsal: Rehearsal | None = None
     drift: DriftSettings | None = None
+    notify: list[Notification] = Field(default_factory=list)

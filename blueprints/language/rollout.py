@@ -59,6 +59,8 @@ class Rollout(Model):
     """For a group that cannot surge: terminate first, with at most this many out of service."""
     take_over: bool = Field(default=False, repr=False)
     """Send the template without the group's UpdatePolicy, so that phasegate rolls the group."""
+    keep_failed: int = Field(default=0, ge=0, le=20, repr=False)
+    """How many instances of a failed batch are left running, out of service, to be looked at."""
 
     @property
     def sizes(self) -> list[str]:

@@ -44,7 +44,10 @@ def approve(
         waiting = [one for one in approvals.pending(api) if env in (None, one.environment)]
         if approval is None:
             document: dict[str, object] = {"approvals": [one.model_dump() for one in waiting]}
-            lines = [*map(approvals.describe, waiting), "Answer with `phasegate approve ID`."]
+            lines = [
+                *map(approvals.describe_in_full, waiting),
+                "Answer with `phasegate approve ID`.",
+            ]
             lines = lines if waiting else ["No approval is waiting."]
         else:
             asked = approvals.choose(waiting, approval)

@@ -74,8 +74,9 @@ def _deploy(run: Run, plan: Plan) -> RunOutcome:
     FAILURE_CAUSE.write(run.record, run.secrets.scrub(message))
     if (run.options.on_failure or run.blueprint.on_failure) == "rollback":
         return roll_back(run, message)
-    if any(step.changed or step.has_acted for step in run.record.steps):
-        message += "\nMend it and deploy again. `phasegate rollback` undoes what is still changed."
+    message += "\nMend it, then run `phasegate deploy` again."
+    if changed := ", ".join(step.name for step in run.record.steps if step.is_still_changed):
+        message += f" Or run `phasegate rollback` to undo what is still changed in {changed}."
     return state, message
 
 

@@ -101,6 +101,7 @@ def _as_copy(blueprint: Blueprint, options: Options, copy: str) -> Iterator[Run]
     own = Stop()
 
     def pass_on_stop() -> None:
+        own.paused = options.stop.paused
         if options.stop.requested:
             own.request(options.stop.reason)
 

@@ -10,6 +10,7 @@ from phasegate.flows.lifecycle import confirmed_plan, perform_resumably, run_ste
 from phasegate.flows.locks import locked
 from phasegate.flows.removal import kept_lines, remove_step
 from phasegate.flows.step import StepOutcome, apply_patterns
+from phasegate.runtime import clock
 from phasegate.tasks.action import undo_actions
 from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.launch import launch
@@ -30,8 +31,9 @@ from phasegate.tasks.stacks.imprints import others_changes, overtaken_refusal
 from phasegate.tasks.stacks.inventory import inventory
 from phasegate.tasks.stacks.settlement import settle
 from phasegate.tasks.stacks.snapshot import previous_state, take_snapshot
+from phasegate.tasks.state.lock import actor
 from phasegate.tasks.state.notes import FAILURE_CAUSE
-from phasegate.tasks.state.records import RunRecord, RunState, Snapshot
+from phasegate.tasks.state.records import Rollback, RunRecord, RunState, Snapshot
 
 
 def rollback(blueprint: Blueprint, options: Options) -> RunRecord:
@@ -39,8 +41,9 @@ def rollback(blueprint: Blueprint, options: Options) -> RunRecord:
     with locked(blueprint, options, "deploy", "rollback") as run:
         run.take_up(_last_change(run))
         if run.record.state == "rolled_back":
-            run.events.emit("note", "", f"The run {run.record.id} is already rolled back.")
-            return run.record
+            message = f"The run {run.record.id} is already rolled back. Nothing was changed."
+            run.events.emit("note", "", message)
+            return run.record.model_copy(update={"message": message})
         return _confirm_and_roll_back(run, _plan_to_show(run))
 
 
@@ -89,7 +92,19 @@ def finish_rollback(run: Run) -> RunRecord | None:
 
 def _confirm_and_roll_back(run: Run, plan: Plan) -> RunRecord:
     confirmed_plan(run, lambda: plan)
-    cause = FAILURE_CAUSE.read(run.record)
+    record = run.record
+    cause = FAILURE_CAUSE.read(record)
+    if not (record.rollback or record.state.startswith("roll")):
+        record.rollback = Rollback(
+            actor=actor(),
+            started=clock.now(),
+            deploy_state=record.state,
+            deploy_finished=record.finished,
+        )
+    # What comes first is read as the outcome, and the deploy's failure is not this command's.
+    is_needed = not record.rollback or any(one.is_still_changed for one in record.steps)
+    lead = "This undoes" if is_needed else "The stacks were back already, after"
+    cause = cause and f"{lead} a deploy that had failed:\n{cause}"
     return perform_resumably(run, "rollback", plan, partial(roll_back, run, cause, plan))
 
 

@@ -28,7 +28,7 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import describe, state_after
 from phasegate.tasks.stacks.facts import Stack
-from phasegate.tasks.state.records import Span
+from phasegate.tasks.state.records import NO_STACK, Span
 
 
 def tear_down(run: Run, copy: str) -> Teardown:
@@ -102,7 +102,7 @@ def _delete_if_ours(
     copy: str, journalled: Collection[str], teardown: Teardown, step: StepRun
 ) -> StepOutcome:
     if not step.stack.name:
-        return "deleted", "no stack"
+        return "deleted", NO_STACK
     try:
         stack = find_stack(step)
         if stack is None:

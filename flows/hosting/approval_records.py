@@ -7,12 +7,13 @@ import json
 from typing import Literal
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from phasegate.flows.hosting.client import PAGE, Api, Json
 
 _QUESTION = "phasegate-question-"
 _ANSWER = "phasegate-answer-"
+_FACTS = "phasegate-facts-"
 
 
 class Asked(BaseModel):
@@ -26,6 +27,8 @@ class Asked(BaseModel):
     step: str
     text: str
     expires: float
+    # What the approver should know, as of now.
+    facts: list[str] = Field(default_factory=list)
 
 
 class Answer(BaseModel):
@@ -50,6 +53,17 @@ class Records:
 
     def post(self, asked: Asked) -> None:
         self.write(_QUESTION + asked.id, asked.model_dump())
+
+    def rewrite(self, key: str, value: object) -> None:
+        self._api.find(lambda client: client.delete_flow_run_input(self._flow_run, key))
+        self.write(key, value)
+
+    def update_facts(self, asked: Asked) -> None:
+        """They are kept apart, since a question that is gone for a moment counts as answered."""
+        self.rewrite(_FACTS + asked.id, asked.facts)
+
+    def with_latest_facts(self, asked: Asked) -> Asked:
+        return asked.model_copy(update={"facts": self.read(_FACTS + asked.id) or asked.facts})
 
     def remove(self, approval: str) -> None:
         key = _QUESTION + approval

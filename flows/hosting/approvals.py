@@ -17,12 +17,13 @@ from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.flows.hosting.approval_records import Answer, Asked, Records
 from phasegate.flows.hosting.client import Api, ApiError, Json, this_flow_run
+from phasegate.flows.hosting.pauses import is_paused_by_a_person
 from phasegate.reports.markdown import escape
 from phasegate.runtime import chance, clock
 from phasegate.runtime.threads import new_lock
 from phasegate.tasks.control.errors import Stopped
 from phasegate.tasks.control.waits import poll_interval
-from phasegate.tasks.run.host import HostedRun, Question
+from phasegate.tasks.run.host import HostedRun, Question, changed_facts
 
 # Prefect fails a run whose pause expires. That must happen only if the run is dead.
 _PAUSE_OUTLASTS = 600.0
@@ -52,7 +53,7 @@ class Approvals:
         self._asking, self._changing_state = new_lock(), new_lock()
 
     def ask(self, question: Question) -> Verdict:
-        run = self._run
+        run, expires = self._run, clock.now() + question.timeout
         asked = Asked(
             id=f"{question.step}-{chance.token_hex(3)}".lower().replace("_", "-"),
             flow_run=str(self._flow_run),
@@ -62,7 +63,8 @@ class Approvals:
             inputs=dict(run.inputs),
             step=question.step,
             text=question.text,
-            expires=clock.now() + question.timeout,
+            expires=expires,
+            facts=question.in_full(expires, question.facts()),
         )
         try:
             answer = self._await_answer(asked, question)
@@ -72,8 +74,8 @@ class Approvals:
             return Verdict("failed", f"nobody answered within {spoken(question.timeout)}")
         comment = f": {answer.comment}" if answer.comment else ""
         if answer.decision == "approve":
-            return Verdict("passed", f"approved by {answer.by}{comment}")
-        return Verdict("failed", f"rejected by {answer.by}{comment}")
+            return Verdict("passed", f"approved by {answer.by}{comment}", by=answer.by)
+        return Verdict("failed", f"rejected by {answer.by}{comment}", by=answer.by)
 
     def close(self) -> None:
         """Wait for any request to change the flow run's state that is still on its way.
@@ -92,6 +94,7 @@ class Approvals:
             try:
                 if asked.id not in self._open:
                     self._post(asked)
+                self._keep_facts(asked, question.in_full(asked.expires, question.facts()))
                 self._keep_pause()
                 if overdue:
                     return self._records.answer(asked.id, Answer(decision="expired"))
@@ -102,15 +105,27 @@ class Approvals:
                 if overdue or not error.transient:
                     raise Stopped(f"The approval cannot be asked in Prefect: {error}.") from None
             waited = clock.monotonic() - began
+            left = spoken(question.timeout - waited)
+            self._run.events.emit("progress", asked.step, f"approval {asked.id}: {left} left")
             self._run.stop.sleep(self._api.paced(min(3.0, max(1.0, poll_interval(waited)))))
 
     def _post(self, asked: Asked) -> None:
         self._records.post(asked)
         with self._asking:
             self._open[asked.id] = asked
-        command = f"phasegate approve {asked.id}"
-        self._run.events.emit("note", asked.step, f"{asked.text} Answer with `{command}`.")
-        self._announce("awaiting-approval", approval=asked.id, step=asked.step, message=asked.text)
+        how = f"Answer with Resume on the run in Prefect, or with `phasegate approve {asked.id}`."
+        self._run.events.emit("approval", asked.step, "\n  ".join([asked.text, *asked.facts, how]))
+        details = {"approval": asked.id, "step": asked.step, "message": asked.text}
+        self._announce("awaiting-approval", facts="\n".join(asked.facts), **details)
+
+    def _keep_facts(self, asked: Asked, facts: list[str]) -> None:
+        if facts != asked.facts:
+            self._records.update_facts(asked.model_copy(update={"facts": facts}))
+            self._run.events.emit("note", asked.step, changed_facts(asked.facts, facts))
+            with self._asking:
+                asked.facts = facts
+                if self._pause:
+                    self._pause.has_form = False
 
     def _withdraw(self, asked: Asked) -> None:
         with self._asking:
@@ -124,7 +139,10 @@ class Approvals:
     def _keep_pause(self) -> None:
         """Have the run paused for exactly the open questions."""
         with self._asking:
-            state = self._api.state_of(self._flow_run)
+            flow_run = self._api.ask(lambda client: client.read_flow_run(self._flow_run))
+            if is_paused_by_a_person(flow_run):
+                return  # The form is offered once they have resumed the run.
+            state = flow_run.state_type
             if state and state in TERMINAL_STATES:
                 raise Stopped(f"The flow run is {state.value.lower()}, so nobody can approve it.")
             unanswered_ids = self._open.keys() - self._answered
@@ -168,10 +186,14 @@ class Approvals:
 
     def _offer_form(self, pause: _Pause) -> None:
         listed = [asked for asked in self._open.values() if asked.id in pause.approvals]
-        lines = [f"- `{one.id}`, step {escape(one.step)}: {escape(one.text)}" for one in listed]
-        self._records.write(pause.keyset()["description"], "\n".join(lines))
+        self._records.rewrite(pause.keyset()["description"], "\n\n".join(map(_markdown, listed)))
         self._records.write(pause.keyset()["schema"], _form(sorted(pause.approvals)))
         pause.has_form = True
+
+
+def _markdown(asked: Asked) -> str:
+    heading = f"**{escape(asked.text)}** (`{asked.id}`, step {escape(asked.step)})\n"
+    return "\n".join([heading, *(f"- {escape(fact)}" for fact in asked.facts)])
 
 
 def _form(approvals: list[str]) -> Json:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 from uuid import UUID
 
 import httpx
@@ -14,6 +15,7 @@ from prefect.client.schemas.filters import FlowRunFilterState, FlowRunFilterStat
 from prefect.client.schemas.objects import StateType
 from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectException
+from prefect.settings import get_current_settings
 from prefect.types import KeyValueLabels
 from pydantic import ValidationError
 
@@ -158,3 +160,12 @@ def this_flow_run() -> UUID:
     context = FlowRunContext.get()
     assert context and context.flow_run
     return context.flow_run.id
+
+
+def link_to(flow_run: UUID) -> str:
+    """Its page in Prefect's UI, without any credentials that the server's address holds."""
+    address = urlsplit(get_current_settings().ui_url or "")
+    if not address.netloc:
+        return ""
+    public = address._replace(netloc=address.netloc.rpartition("@")[2])
+    return f"{public.geturl().rstrip('/')}/runs/flow-run/{flow_run}"

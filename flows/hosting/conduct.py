@@ -10,9 +10,10 @@ from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 
 from phasegate.blueprints.problems import InputError
-from phasegate.flows.hosting.client import Api
+from phasegate.flows.hosting.client import Api, link_to
 from phasegate.flows.hosting.flow_runs import FlowRuns
 from phasegate.flows.hosting.host import PrefectHost
+from phasegate.reports.fleets import ending_text
 from phasegate.runtime.threads import in_background
 from phasegate.tasks.control.errors import Failure, Locked, Stopped
 from phasegate.tasks.control.waits import Stop
@@ -40,20 +41,24 @@ class Ending:
         return self.result.message if isinstance(self.result, RunRecord) else str(self.result)
 
     def final_state(self) -> State[None]:
+        message = ending_text(self.result) if isinstance(self.result, RunRecord) else self.message
         if self.went_well:
-            return Completed(message=self.message or None)
+            return Completed(message=message or None)
         if self.cancelled:
-            return Cancelled(message=self.message)
-        return Failed(message=self.message, data=Failure(self.message))
+            return Cancelled(message=message)
+        return Failed(message=message, data=Failure(message))
 
 
-def conduct(command: str, stop: Stop, engine: Callable[[Host], RunRecord]) -> Ending:
-    """Call it inside the command's flow run."""
+def conduct(
+    command: str, stop: Stop, engine: Callable[[Host], RunRecord], *, has_ui: bool = True
+) -> Ending:
+    """Call it inside the command's flow run. A command's own server has no UI to link to."""
     api = Api()
     result: RunRecord | Refusal
     with FlowRuns(api, stop) as flow_runs:
+        host = PrefectHost(api, flow_runs, link_to(flow_runs.top) if has_ui else "")
         try:
-            result = in_its_own_thread(stop, partial(engine, PrefectHost(api, flow_runs)))
+            result = in_its_own_thread(stop, partial(engine, host))
         except (InputError, Locked, Failure, Stopped) as error:
             result = error
     if isinstance(result, RunRecord) and result.went_well(command):

@@ -1,4 +1,4 @@
-"""A command's flow run and its open subflows: noticing a cancel, and sending heartbeats."""
+"""A command's flow run and its open subflows: noticing a cancel or a pause, and heartbeats."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import Self
 from uuid import UUID
 
+from prefect import get_run_logger
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.client.schemas.objects import StateType
 from prefect.context import FlowRunContext
@@ -13,6 +14,7 @@ from prefect.events import emit_event
 
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, ApiError, in_state, this_flow_run
+from phasegate.flows.hosting.pauses import MESSAGE, follow_pause, keep_running_when_suspended
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_event, new_lock, start_thread
 from phasegate.tasks.control.waits import Stop
@@ -20,6 +22,7 @@ from phasegate.tasks.control.waits import Stop
 _CANCEL_POLL_SECONDS = 2.0
 _HEARTBEAT_SECONDS = 15.0
 _CANCELLED = [StateType.CANCELLING, StateType.CANCELLED]
+_PAUSED_OR_RESUMED = [StateType.PAUSED, StateType.SCHEDULED]
 
 
 class FlowRuns:
@@ -36,8 +39,9 @@ class FlowRuns:
         self._has_heartbeat = bool(context and context.flow_run and context.flow_run.deployment_id)
 
     def __enter__(self) -> Self:
+        keep_running_when_suspended()
         # Prefect does not interrupt a subflow, or a flow that no worker runs, so we poll for that.
-        self._repeat("cancel watch", self._api.paced(_CANCEL_POLL_SECONDS), self._look_for_cancel)
+        self._repeat("cancel watch", self._api.paced(_CANCEL_POLL_SECONDS), self._look_for_requests)
         if self._has_heartbeat:
             self._repeat("heartbeat", _HEARTBEAT_SECONDS, self._beat)
         return self
@@ -80,11 +84,22 @@ class FlowRuns:
                 return True
         return False
 
-    def _look_for_cancel(self) -> None:
+    def _look_for_requests(self) -> None:
         ours = FlowRunFilterId(any_=[self.top, *self._subflows])
-        cancelled = FlowRunFilter(id=ours, state=in_state(_CANCELLED))
-        if self._api.ask(lambda client: client.count_flow_runs(flow_run_filter=cancelled)):
+        asked = FlowRunFilter(id=ours, state=in_state([*_CANCELLED, *_PAUSED_OR_RESUMED]))
+        found = self._api.ask(lambda client: client.read_flow_runs(flow_run_filter=asked))
+        if any(one.state_type in _CANCELLED for one in found):
             self._stop.cancel("The run was cancelled in Prefect.")
+            return
+        # Under the lock, so that no state is forced after a flow run's last one.
+        with self._changing:
+            if self._over.is_set():
+                return
+            still_open = [one for one in found if one.id in (self.top, *self._subflows)]
+            is_paused = follow_pause(self._api, self.top, still_open)
+        if is_paused != self._stop.paused:
+            self._stop.paused = is_paused
+            get_run_logger().info(MESSAGE if is_paused else "Resumed.")
 
     def _beat(self) -> None:
         with self._changing:

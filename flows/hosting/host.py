@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from typing import TypeVar
 
 from prefect.client.schemas.objects import State
+from prefect.exceptions import Pause
 from prefect.states import Cancelled
 
 from phasegate.blueprints.durations import spoken
@@ -20,6 +21,7 @@ from phasegate.flows.hosting.flow_runs import FlowRuns
 from phasegate.flows.hosting.logs import RunLog
 from phasegate.flows.hosting.publisher import Publisher
 from phasegate.flows.hosting.stand_ins import Once, run_subflow, run_task, state_after
+from phasegate.reports.fleets import fleet_lines
 from phasegate.runtime import clock
 from phasegate.runtime.interface import Thread
 from phasegate.runtime.threads import new_event, start_thread
@@ -38,19 +40,22 @@ _SUBFLOW_END_SECONDS_AFTER_STOP = 5.0
 class PrefectHost(Host):
     """For an engine that is called within a flow run."""
 
-    def __init__(self, api: Api, flow_runs: FlowRuns) -> None:
-        self._api, self._flow_runs = api, flow_runs
+    def __init__(self, api: Api, flow_runs: FlowRuns, link: str) -> None:
+        self._api, self._flow_runs, self._link = api, flow_runs, link
         self._log = RunLog(flow_runs.top)
         self._subflow_threads: list[Thread] = []
 
     def flow(self, run: HostedRun, command: str, work: Callable[[], RunRecord]) -> RunRecord:
         self._run = run
+        run.record.link = self._link
         run.events.listeners.append(self._log.hear)
         try:
             with closing(Publisher(self._api, run, command)) as publisher:
                 self._approvals = Approvals(self._api, self._flow_runs.top, run, publisher.announce)
                 with closing(self._approvals):
                     record = work()
+                for line in fleet_lines(record):
+                    self._log.write(logging.INFO, line)
                 publisher.finish(record)
                 return record
         finally:
@@ -71,7 +76,7 @@ class PrefectHost(Host):
             self._log.write(level, f"{name}: {str(state.name).lower()} after {took}.")
             return state
 
-        with suppress(Exception):
+        with suppress(Exception, Pause):  # The second comes if a parent flow is suspended.
             run_task(declared, name, body)
         return once.result()
 

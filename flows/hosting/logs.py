@@ -2,6 +2,8 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
 from uuid import UUID
 
 from prefect import get_run_logger
@@ -9,7 +11,7 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import CancelledRun, MissingContextError
 
 from phasegate.tasks.control.errors import Failure
-from phasegate.tasks.control.events import Event
+from phasegate.tasks.control.events import Event, News
 
 # Marks the log records that are ours, and not Prefect's.
 _OURS = "from_phasegate"
@@ -20,11 +22,22 @@ class RunLog:
 
     def __init__(self, top_flow_run: UUID) -> None:
         self._top, self._top_logger = top_flow_run, get_run_logger()
+        self._news = News()
+        self._errors: list[str] = []
 
     def hear(self, event: Event) -> None:
-        if event.kind != "progress":
-            is_bad = event.kind == "warning" or "failed" in event.state
-            self.write(logging.WARNING if is_bad else logging.INFO, str(event))
+        if event.kind == "output" or (event.kind == "progress" and not self._news.has(event)):
+            return
+        level = logging.WARNING if event.kind == "warning" else logging.INFO
+        if event.kind == "state" and event.state == "failed":
+            level = logging.ERROR
+            self._errors.append(f"{event.step}: {event.text}")
+        elif event.kind == "run":
+            # The run's message repeats its steps' failures, each of which is logged only once.
+            text = reduce(lambda text, told: text.replace(told, ""), self._errors, event.text)
+            event = replace(event, text=text.strip())
+            level = logging.ERROR if "failed" in event.state and not self._errors else level
+        self.write(level, str(event))
 
     def write(self, level: int, text: str) -> None:
         try:
@@ -57,6 +70,9 @@ def _is_news(record: logging.LogRecord) -> bool:
     # Prefect raises an error for a Failed or Cancelled last state, and logs that as unexpected.
     error = record.exc_info[1] if record.exc_info else None
     about_our_ending = isinstance(error, Failure | CancelledRun)
+    # This repeats the message of the flow run's state, which is the run's own.
+    is_ours = str(getattr(record, "flow_name", "")).startswith("phasegate-")
+    about_our_ending |= is_ours and str(record.msg).startswith("Finished in state")
     return not (about_our_task or about_our_ending or "temporary server" in str(record.msg))
 
 

@@ -15,17 +15,17 @@ from prefect.events import emit_event
 
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, this_flow_run
+from phasegate.flows.notifications import closing_events
 from phasegate.reports.markdown import run_markdown
 from phasegate.reports.plan_markdown import plan_markdown
+from phasegate.reports.progress import percent_done
 from phasegate.runtime.threads import new_event, start_thread
 from phasegate.tasks.run.host import HostedRun
-from phasegate.tasks.state.notes import REHEARSAL_NOTES
 from phasegate.tasks.state.records import RunRecord
 
 _PROGRESS_SECONDS = 2.0
 _LONGEST_DELAY = 30.0
 _LONGEST_DELAY_AFTER_STOP = 5.0
-_DONE = ("ready", "restored", "deleted", "kept")
 
 
 def blueprint_resource(name: str) -> str:
@@ -48,17 +48,6 @@ def announce(
     }
     with suppress(Exception):
         emit_event(f"phasegate.run.{what}", resource, payload=payload | details)
-
-
-def closing_events(record: RunRecord, command: str) -> list[str]:
-    events = ["succeeded" if record.went_well(command) else "failed"]
-    if record.unfinished:
-        events = ["stopped"]
-    if record.state == "rolled_back":
-        events.append("rolled-back")
-    if REHEARSAL_NOTES.read(record).rto_missed:
-        events.append("rto-missed")
-    return events
 
 
 class Publisher:
@@ -101,10 +90,7 @@ class Publisher:
         self._show_progress()
 
     def _show_progress(self) -> None:
-        steps = self._run.steps
-        percent = 100 * sum(step.state in _DONE for step in steps) // len(steps)
-        if self._run.record.finished and self._run.record.went_well(self._command):
-            percent = 100
+        percent = percent_done(self._run.record, self._run.steps, self._command, self._progress)
         with suppress(Exception):
             if not self._progress_id:
                 self._progress_id = self._attach("progress", "progress", percent)

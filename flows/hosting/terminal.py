@@ -32,7 +32,7 @@ class TerminalHost(Host):
 
     def flow(self, run: HostedRun, command: str, work: Callable[[], RunRecord]) -> RunRecord:
         run.events.emit("progress", "", "Starting the Prefect flow run")
-        url = PREFECT_API_URL.value()
+        url = shared_url = PREFECT_API_URL.value()
         if not url and self._embedded:
             url = self._embedded.url_when_ready(run.stop)
         endings: list[Ending] = []
@@ -50,7 +50,7 @@ class TerminalHost(Host):
             persist_result=False,
         )
         def as_flow() -> Any:
-            endings.append(conduct(command, self._stop, engine))
+            endings.append(conduct(command, self._stop, engine, has_ui=bool(shared_url)))
             return endings[0].final_state()
 
         with temporary_settings({PREFECT_API_URL: url}):

@@ -220,6 +220,21 @@ def terminate_instances(region: Region, params: Json) -> Json:
     return {"Activities": activities} if "InstanceIds" in params else {"Activity": activities[0]}
 
 
+@action("autoscaling", "DetachInstances")
+def detach_instances(region: Region, params: Json) -> Json:
+    group, ids = find_group(region, params), params.get("InstanceIds", [])
+    for one in ids:
+        if one not in group.instances:
+            raise AwsError(f"The instance {one} is not part of Auto Scaling group {group.name}.")
+        if group.instances[one].lifecycle != "InService":
+            raise AwsError(f"The instance {one} is not in InService or Standby.")
+    if params["ShouldDecrementDesiredCapacity"]:
+        group.resize(group.minimum, group.maximum, group.desired - len(ids))
+    activities = [group.detach(group.instances[one]) for one in ids]
+    group.reconcile()
+    return {"Activities": activities}
+
+
 def _processes(params: Json) -> set[str]:
     """An empty or absent list of processes means all of them."""
     named = set(params.get("ScalingProcesses") or PROCESSES)

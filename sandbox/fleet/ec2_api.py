@@ -1,10 +1,12 @@
 """EC2's calls about instances, their tags and launch templates."""
 
+import base64
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 from phasegate.sandbox.cloud import Region, action
+from phasegate.sandbox.fleet.console import has_latest_output
 from phasegate.sandbox.fleet.instances import Instance, instances_in
 from phasegate.sandbox.fleet.launches import Launch, find_template, launch_templates_in
 from phasegate.sandbox.wire import AwsError, Json, model, page
@@ -83,6 +85,17 @@ def describe_instances(region: Region, params: Json) -> Json:
         {"ReservationId": f"r{one.id[1:]}", "Instances": [_describe(one)]} for one in found
     ]
     return {"Reservations": reservations, "NextToken": token}
+
+
+@action("ec2", "GetConsoleOutput")
+def get_console_output(region: Region, params: Json) -> Json:
+    (instance,) = _find(region, [params["InstanceId"]])
+    is_latest = bool(params.get("Latest"))
+    if is_latest and not has_latest_output(instance.type):
+        message = "The instance type does not support retrieving the latest console output."
+        raise AwsError(message, "UnsupportedOperation")
+    output = instance.console.output(is_whole=is_latest or instance.state == "terminated")
+    return {"InstanceId": instance.id, "Output": base64.b64encode(output).decode() or None}
 
 
 @action("ec2", "TerminateInstances")

@@ -59,7 +59,10 @@ class _Script:
             self._times.append(clock.now())
         except _ScriptFailure as error:
             reason = str(error)
+        if self._edition > 1 and self._behaviour.fail != "silent":
+            instance.console.write(f"phasegate: {'FAILURE' if reason else 'SUCCESS'} {reason}")
         await self._report(reason)
+        instance.console.end_script(not reason)
 
     async def _report(self, reason: str) -> None:
         """With no way to call AWS, edition 1 says nothing, and later ones have only cfn-signal."""

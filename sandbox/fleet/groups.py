@@ -56,8 +56,8 @@ class Group:
 
     @property
     def members(self) -> list[Instance]:
-        """The instances that are not terminating."""
-        return [one for one in self.instances.values() if not one.is_terminating]
+        """The instances that are not being terminated or detached."""
+        return [one for one in self.instances.values() if not one.is_leaving]
 
     @property
     def _wanted(self) -> int:
@@ -250,7 +250,7 @@ class Group:
         """Start terminating an instance. `reconcile` launches any replacement."""
         if instance.lifecycle == _RETAINED:
             self._remove(instance)
-        elif not instance.is_terminating:
+        elif not instance.is_leaving:
             self._lifecycle_tasks[instance].cancel()
             instance.lifecycle = "Terminating"
             instance.record("terminating")
@@ -266,10 +266,7 @@ class Group:
         return self._add_activity(f"Terminating EC2 instance: {instance.id}")
 
     async def _take_out_of_service(self, instance: Instance) -> None:
-        if instance.pools:
-            await asyncio.sleep(instance.behaviour.drain.total_seconds())
-        for pool in list(instance.pools):
-            pool.deregister(instance)
+        await self._drain(instance)
         passed = await self.hooks.let_through(instance, TERMINATING, "Terminating:Wait")
         triggers = self.properties.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
         if not passed and triggers.get("TerminateHookAbandon") == "retain":
@@ -282,11 +279,36 @@ class Group:
             self._awaiting_hooks.remove(instance)
             self.reconcile()
 
+    def detach(self, instance: Instance) -> Json:
+        """Start taking an instance out of the group and its balancers. It goes on running."""
+        self._lifecycle_tasks[instance].cancel()
+        instance.lifecycle = "Detaching"
+        instance.record("detaching")
+        for pool in instance.pools:
+            pool.drain(instance)
+        self.recount(instance)
+        self._lifecycle_tasks[instance] = self.region.cloud.spawn(self._let_go(instance))
+        return self._add_activity(f"Detaching EC2 instance: {instance.id}")
+
+    async def _let_go(self, instance: Instance) -> None:
+        await self._drain(instance)
+        self._remove(instance)
+
+    async def _drain(self, instance: Instance) -> None:
+        if instance.pools:
+            await asyncio.sleep(instance.behaviour.drain.total_seconds())
+        for pool in list(instance.pools):
+            pool.deregister(instance)
+
     def _remove(self, instance: Instance) -> None:
         del self.instances[instance.id], self._lifecycle_tasks[instance]
         self._past_grace.discard(instance)
-        instance.lifecycle = "Terminated"
-        instance.terminate()
+        if instance.lifecycle == "Detaching":
+            instance.lifecycle = "Detached"
+            del instance.tags["aws:autoscaling:groupName"]
+        else:
+            instance.lifecycle = "Terminated"
+            instance.terminate()
         self._changed.set()
 
     def close(self) -> None:
@@ -314,7 +336,7 @@ class Group:
     def recount(self, instance: Instance) -> None:
         """Put the serving capacity on the timeline, if this instance has changed it."""
         self._changed.set()
-        if not instance.is_terminating and self._check_health(instance):
+        if not instance.is_leaving and self._check_health(instance):
             asyncio.get_running_loop().call_soon(self.reconcile)
         serving = instance.lifecycle == "InService" and instance.serves
         if serving != (instance.id in self._serving):

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from phasegate.runtime.clock import utc_now
 from phasegate.sandbox.cloud import Region
+from phasegate.sandbox.fleet.console import Console
 from phasegate.sandbox.fleet.launches import Launch
 
 
@@ -50,6 +51,7 @@ class Instance:
         self.in_service_since: float | None = None
         self.marked_unhealthy = self.protected = False
         self.application_up = False
+        self.console = Console()
         self.pools: list[HealthChecker] = []
         self._health_changed = asyncio.Event()
         instances_in(region)[self.id] = self
@@ -61,9 +63,9 @@ class Instance:
         return f"10.0.{self.number // 256 % 256}.{self.number % 256}"
 
     @property
-    def is_terminating(self) -> bool:
-        """Whether its group has begun, or finished, terminating it."""
-        return self.lifecycle.startswith(("Terminating", "Terminated"))
+    def is_leaving(self) -> bool:
+        """Whether its group has begun, or finished, terminating or detaching it."""
+        return self.lifecycle.startswith(("Terminat", "Detach"))
 
     @property
     def healthy(self) -> bool:

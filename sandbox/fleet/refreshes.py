@@ -37,7 +37,7 @@ async def carry_out(group: Group, refresh: Json, preferences: Json, old: list[In
     known = set(group.instances)
     try:
         while old and refresh["Status"] == "InProgress":
-            old = [one for one in old if not one.is_terminating]
+            old = [one for one in old if not one.is_leaving]
             batch, old = old[:step], old[step:]
             known = set(group.instances)
             # `first` are terminated before their replacements launch, and the rest afterwards.
@@ -75,7 +75,7 @@ async def replace_root_volumes(group: Group, refresh: Json, old: list[Instance])
             try:
                 await asyncio.sleep(instance.behaviour.boot.total_seconds())
             finally:
-                if not instance.is_terminating:
+                if not instance.is_leaving:
                     instance.lifecycle = "InService"
                     group.recount(instance)
         refresh.update(Status="Successful", PercentageComplete=100)

@@ -29,6 +29,7 @@ _HEALTH_WAIT = re.compile(
 async def play(instance: Instance) -> None:
     if startup := instance.behaviour.startup.total_seconds():
         await asyncio.sleep(startup)
+    instance.console.begin_script(instance.behaviour.console)
     if GENERATED_MARK.search(instance.launch.user_data):
         await play_generated(instance)
     else:
@@ -62,6 +63,7 @@ async def _play_hand_written(instance: Instance) -> None:
             await tag(instance, success)
         for recipient in recipients(text, success):
             await signal(instance, recipient, success)
+    instance.console.end_script(success)
 
 
 def recipients(text: str, success: bool) -> list[Recipient]:

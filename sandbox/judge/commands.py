@@ -57,6 +57,10 @@ class Command:
     """The state in each run record that it stored."""
     kept: set[StackPlace] = field(default_factory=set)
     """The stacks that its step records say it chose not to delete."""
+    samples: dict[tuple[StackPlace, str], list[tuple[float, int]]] = field(default_factory=dict)
+    """The times and counts of serving instances that it recorded, by stack and logical id."""
+    work: dict[StackPlace, list[tuple[float, float]]] = field(default_factory=dict)
+    """From when to when each step's record says that it went forward, and that it went back."""
 
     plan: dict[StackPlace, Json] = field(default_factory=dict)
     """What the plan of a deploy says of each stack."""
@@ -120,5 +124,17 @@ class Command:
             run = json.loads(data)
             self.run = run["id"]
             self.states.append(run["state"])
-        elif folders[-3] == "steps" and (step := json.loads(data))["state"] == "kept":
-            self.kept.add(StackPlace(step["account"], step["region"], step["stack"]))
+        elif folders[-3] == "steps":
+            self._read_step(json.loads(data))
+
+    def _read_step(self, step: Json) -> None:
+        place = StackPlace(step["account"], step["region"], step["stack"])
+        if step["state"] == "kept":
+            self.kept.add(place)
+        ways = (step["started"], step["finished"]), (step["undo_started"], step["undo_finished"])
+        self.work[place] = [way for way in ways if all(way)]
+        for series in dict.fromkeys(one["series"] for one in step["samples"]):
+            samples = [
+                (s["time"], int(s["value"])) for s in step["samples"] if s["series"] == series
+            ]
+            self.samples[place, series.removeprefix("serving ")] = samples

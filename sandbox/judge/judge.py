@@ -9,6 +9,7 @@ from phasegate.sandbox.judge.case import Case
 from phasegate.sandbox.judge.commands import Command
 from phasegate.sandbox.judge.data import Data
 from phasegate.sandbox.judge.environment import Environment
+from phasegate.sandbox.judge.figures import Figures
 from phasegate.sandbox.judge.order import Order
 from phasegate.sandbox.judge.plan import Plan
 from phasegate.sandbox.judge.queue_policy import QueuePolicy
@@ -21,7 +22,18 @@ from phasegate.sandbox.records import Call, Moment
 class Judge:
     def __init__(self, cloud: Cloud) -> None:
         self.case = Case(cloud)
-        kinds = (Capacity, QueuePolicy, Order, Data, Repairs, Environment, Secret, Verdict, Plan)
+        kinds = (
+            Capacity,
+            QueuePolicy,
+            Order,
+            Data,
+            Repairs,
+            Environment,
+            Secret,
+            Verdict,
+            Figures,
+            Plan,
+        )
         self.actions = Actions(self.case)
         self._invariants = [*(kind(self.case) for kind in kinds), self.actions]
         # The cloud would take an error of the judge's for a failure of its own, and carry on.

@@ -4,6 +4,7 @@ That includes what an earlier command left on the same stacks when it was killed
 """
 
 from phasegate.blueprints.bootstrap.names import latch_path
+from phasegate.sandbox.fleet.instances import instances_in
 from phasegate.sandbox.judge.case import Case
 from phasegate.sandbox.judge.commands import Command, StackPlace
 from phasegate.sandbox.judge.groups import GroupAccount
@@ -41,10 +42,23 @@ class Repairs(Invariant):
             is_destroyed = (command.kind, command.reported) == ("destroy", "succeeded")
             if is_destroyed and command.chooses(command.steps.get(place, "")):
                 self._check_latches(place, self._knows_latches_since(command, place))
+            if command.reported == "succeeded" and command.chooses(command.steps.get(place, "")):
+                self._check_kept_instances(command, place)
             if not self.case.is_disturbed(place, command):
                 self._check_change_sets(place)
                 for account in self.case.groups_at(place):
                     self._check_group(account)
+
+    def _check_kept_instances(self, command: Command, place: StackPlace) -> None:
+        """Once a step has lost its `keep_failed`, only the journal says that it had some."""
+        step = command.blueprint.steps.get(command.steps.get(place, ""))
+        is_told = step and any(one.keep_failed for one in step.rollout.values())
+        for one in instances_in(self.case.cloud.region(place.account, place.region)).values():
+            is_left = one.lifecycle.startswith("Detach") and one.state == "running"
+            is_known = is_told or one.launched.timestamp() >= self.case.journal_since
+            is_own = command.run in one.tags.get("phasegate:kept", "")
+            if is_left and is_known and one.stack == place.stack and not is_own:
+                self.report("kept", f"A failed instance of {place.stack} was left running.")
 
     def _check_group(self, account: GroupAccount) -> None:
         assert account.group

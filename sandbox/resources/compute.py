@@ -116,7 +116,7 @@ class Groups(Provider):
             await RollingUpdate(job, group, rolling).add(group.desired - len(group.members))
         if rolling is None or job.phase != "rollback":
             group.reconcile()
-        obsolete = [one for one in obsolete if not one.is_terminating]
+        obsolete = [one for one in obsolete if not one.is_leaving]
         refresh = policies.get("AutoScalingInstanceRefresh")
         if rolling is not None and obsolete:
             await RollingUpdate(job, group, rolling).replace(obsolete)

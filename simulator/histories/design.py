@@ -69,6 +69,10 @@ class Design:
     bootstrap: bool = False
     gate: bool = False
     protect: bool = False
+    # Under a roll in phasegate's own batches: whether a failed instance is kept, and what stands
+    # between two batches.
+    keep_failed: bool = False
+    between: Literal["none", "a bake", "an approval"] = "none"
 
     # The step `queues`, with two queues, and where their policies are.
     queues: bool = False

@@ -42,7 +42,9 @@ _PATIENCE = 12 * 3600.0
 # Those of the deploys and of the rehearsals.
 _REGIONS = ("us-east-1", "us-west-2")
 _INTERRUPTED = re.compile(r"'(undo )?migration \(for (\S+)\)' was interrupted.*--step (\w+)")
-_BAD_IMAGES = {f"ami-bad-{how}": Behaviour(fail=how) for how in get_args(Failing)}
+_BAD_IMAGES = {
+    f"ami-bad-{how}": Behaviour(fail=how, console=f"cannot {how}") for how in get_args(Failing)
+}
 _TROUBLES: dict[Trouble | None, dict[str, Any]] = {
     None: {},
     "a flaky API": {"faults": FLAKY_API},

@@ -139,7 +139,7 @@ def _web(design: Design) -> Json:
         parameters["Database"] = _ADDRESS
     if design.database and design.password.startswith("passed on"):
         parameters["Url"] = "${{ steps.db.outputs.Url }}"
-    rollouts = {
+    rollouts: dict[str, Json] = {
         "rollout": {"batches": [1, "100%"], "signal": True},
         "max_unavailable": {"batches": [2], "max_unavailable": 1, "signal": True},
         "supervised policy": {},
@@ -149,6 +149,9 @@ def _web(design: Design) -> Json:
     }
     if design.roll in rollouts:
         step["rollout"] = {"Group": rollouts[design.roll]}
+    if "batches" in (rollout := rollouts.get(design.roll, {})):
+        gates = {"none": [], "a bake": [{"bake": "PT3M"}], "an approval": [{"approval": "Go on?"}]}
+        rollout |= {"keep_failed": int(design.keep_failed), "between": gates[design.between]}
     if design.gate:
         step["ready"] = [{"target_health": "Targets"}, {"bake": "PT2M"}]
     return step | {"template": templates.web(design, list(parameters)), "parameters": parameters}

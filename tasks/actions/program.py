@@ -17,6 +17,8 @@ from phasegate.tasks.run.step_run import StepRun
 
 _KEPT_LINES = 500
 _LAST_LINES = 20
+# After this long, it is said that the program is still running.
+_QUIET_SECONDS = 10.0
 _SHOWN_CHARACTERS = 1000
 # A line is masked before it is shortened, and no secret is nearly this long.
 _LONGEST_LINE = 256 * 1024
@@ -33,11 +35,11 @@ def run_program(
     variables: Mapping[str, str],
     timeout: float,
     grace: float,
-) -> None:
-    """Raises Failure, or Stopped if it had to be killed after a stop."""
+) -> str:
+    """Returns its last lines. Raises Failure, or Stopped if it had to be killed after a stop."""
     if step.options.stand_in:
         step.options.stand_in(command)
-        return
+        return ""
     # A file and not a pipe, so that the program lives through a kill of phasegate.
     with tempfile.TemporaryFile() as file:
         process, output = start(step, command, variables, file), _Output(step, file)
@@ -47,6 +49,9 @@ def run_program(
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.2)
                 output.read_on()
+                if clock.monotonic() - began > _QUIET_SECONDS:
+                    left = spoken(timeout - (clock.monotonic() - began))
+                    step.log.progress(f"{title}: still running, {left} left")
                 if step.options.stop.requested:
                     if stopped_at is None:
                         stopped_at = clock.monotonic()
@@ -66,6 +71,7 @@ def run_program(
             kind, how = Killed, f"was killed {cause}"
         said = "".join(f"\n  {line}" for line in output.last)
         raise kind(f"The action '{title}' {how}" + (f":{said}" if said else ", silently."))
+    return "\n".join(output.last)
 
 
 class _Output:
@@ -104,4 +110,4 @@ class _Output:
             self._count += 1
             self.last.append(line)
             log = self._step.log
-            (log.info if self._count <= _KEPT_LINES else log.progress)(line)
+            (log.info if self._count <= _KEPT_LINES else log.output)(line)

@@ -6,38 +6,31 @@ from dataclasses import dataclass
 from phasegate.blueprints.bootstrap import names
 from phasegate.tasks.bootstrap.generations import Stamp
 from phasegate.tasks.control.errors import AwsError, Unreachable
+from phasegate.tasks.evidence.instances import find_instances, tags_of
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.state.records import Span
 
 PHASES = ("boot", "wait", "configure")
-_MOST_REASONS = 3
 
 
 @dataclass(frozen=True)
 class InstanceReport:
     id: str
     succeeded: bool
-    reason: str
     # When it launched, and when each phase that it got through ended.
     times: tuple[float, ...]
 
 
 def reports(step: StepRun, generation: str) -> list[InstanceReport]:
     """The reports of a generation's instances that have signalled, terminated ones included."""
-    filters = [{"Name": f"tag:{names.GENERATION_TAG}", "Values": [generation]}]
     found = []
-    for reservation in step.aws.items("ec2", "describe_instances", "Reservations", Filters=filters):
-        for instance in reservation["Instances"]:
-            tags = {tag["Key"]: tag["Value"] for tag in instance.get("Tags", [])}
-            times = [instance["LaunchTime"].timestamp()]
-            with suppress(ValueError):
-                for mark in tags.get(names.TIMES_TAG, "").split():
-                    times.append(max(times[-1], float(mark)))  # They are rounded to seconds.
-            if signal := tags.get(names.SIGNAL_TAG):
-                reason = tags.get(names.REASON_TAG, "")
-                found.append(
-                    InstanceReport(instance["InstanceId"], signal == "SUCCESS", reason, (*times,))
-                )
+    for instance in find_instances(step.aws, {f"tag:{names.GENERATION_TAG}": [generation]}):
+        tags, times = tags_of(instance), [instance["LaunchTime"].timestamp()]
+        with suppress(ValueError):
+            for mark in tags.get(names.TIMES_TAG, "").split():
+                times.append(max(times[-1], float(mark)))  # They are rounded to seconds.
+        if signal := tags.get(names.SIGNAL_TAG):
+            found.append(InstanceReport(instance["InstanceId"], signal == "SUCCESS", (*times,)))
     return found
 
 
@@ -83,17 +76,3 @@ def record_times(step: StepRun, stamp: Stamp) -> None:
                 spans.append(
                     Span(kind=kind, label=stamp.name, start=start, end=end, outcome="done")
                 )
-
-
-def failure_reasons(step: StepRun, stamp: Stamp) -> list[str]:
-    """Why instances failed, which a signal to CloudFormation has no room for."""
-    by_reason: dict[str, list[str]] = {}
-    with suppress(AwsError, Unreachable):
-        for one in reports(step, stamp.generation):
-            if not one.succeeded:
-                by_reason.setdefault(one.reason, []).append(one.id)
-    told = []
-    for reason, ids in list(by_reason.items())[:_MOST_REASONS]:
-        who = f"{ids[0]} and {len(ids) - 1} more" if len(ids) > 1 else ids[0]
-        told.append(f"{stamp.name} ({who}) says: {reason}.")
-    return told

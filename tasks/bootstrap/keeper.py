@@ -9,7 +9,6 @@ from phasegate.blueprints.problems import InputError
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_event
 from phasegate.tasks.bootstrap.generations import NO_GENERATION, Stamp, awaited_inside
-from phasegate.tasks.bootstrap.instance_reports import failure_reasons
 from phasegate.tasks.bootstrap.latch import MIXED
 from phasegate.tasks.bootstrap.latch_store import LatchStore
 from phasegate.tasks.bootstrap.latches import Latches
@@ -21,6 +20,8 @@ from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.stops import is_final, with_warning
 from phasegate.tasks.state.notes import BOOT_NOTES, LatchNote
+
+_REMINDER_SECONDS = 45.0
 
 
 class LatchKeeper:
@@ -102,13 +103,14 @@ class LatchKeeper:
                 raise step.halt.error()
             return seen
 
+        # Each thing is said seldom, or it would keep replacing the stack's own progress.
+        tell = cache(lambda seen, period: step.log.progress(f"{name} configures after {seen}"))
         wait_for(
             f"the gate of {name}",
             look,
             timeout=self._patience(stamp),
             stop=step.options.stop,
-            # Each thing is said only once, or it would keep replacing the stack's own progress.
-            report=cache(lambda seen: step.log.progress(f"{name} configures after {seen}")),
+            report=lambda seen: tell(seen, clock.monotonic() // _REMINDER_SECONDS),
         )
 
     def _has_inside_values(self, stamp: Stamp) -> bool:
@@ -160,9 +162,7 @@ class LatchKeeper:
     def _first_error(self, release_errors: Sequence[BaseException]) -> BaseException | None:
         causes = [error for error in release_errors if not isinstance(error, Halted)]
         if isinstance(self._change_error, Failure):
-            launched = (one for one in self._stamps.values() if one.launches or one.opens)
-            said = [text for one in launched for text in failure_reasons(self.step, one)]
-            return Failure(" ".join([*map(str, causes), str(self._change_error), *said]))
+            return Failure(" ".join(map(str, [*causes, self._change_error])))
         if final := [error for error in causes if is_final(error)]:
             return final[0]
         # When the change has stopped, the releases only repeat its reason.

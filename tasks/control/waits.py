@@ -29,6 +29,8 @@ class Stop:
         self.cancelled = False
         # The monotonic time until which some thread may be tidying up in spite of it.
         self.tidying_until = 0.0
+        # Whether a person wants the run held at its next safe point. Unlike a stop, it is undone.
+        self.paused = False
 
     def request(self, reason: str) -> None:
         self.reason = self.reason or reason

@@ -24,7 +24,8 @@ from phasegate.blueprints.rehearsal.copy import ANY_COPY, make_copy
 from phasegate.blueprints.s3_addresses import s3_object
 from phasegate.tasks.actions.ledger import blueprint_folder
 from phasegate.tasks.bootstrap.secrets import secrets_to_review
-from phasegate.tasks.iam import bootstrap, drift, queue_policies, rollouts
+from phasegate.tasks.iam import bootstrap, drift, evidence, queue_policies, rollouts
+from phasegate.tasks.run.notifier import secrets_region
 from phasegate.tasks.stacks.uploads import INLINE_LIMIT
 
 _READ_STACK = actions_of(
@@ -72,6 +73,9 @@ def permissions(
     notes: dict[str | None, list[str]] = defaultdict(list)
     needed[None].append(allow(["sts:GetCallerIdentity"], "*"))
     for blueprint in filter(None, (deployed, copy)):
+        callers = _place(Step(region=secrets_region(blueprint)), account, region)
+        urls = (entry.url for entry in blueprint.notify if entry.url.source != "env")
+        needed[None] += [_secret(url, callers) for url in urls]
         for name, step in blueprint.steps.items():
             place = _place(step, account, region)
             needed[step.role_arn] += _step(blueprint, name, place, is_copy=blueprint is copy)
@@ -116,6 +120,7 @@ def _step(blueprint: Blueprint, name: str, place: Place, *, is_copy: bool) -> It
     for entry in (*step.ready, *between):
         yield from _gate(entry, step, blueprint.templates.get(name), place)
     yield from _actions(blueprint, step, place, is_copy=is_copy)
+    yield from evidence.statements(blueprint, name, place)
     if not step.stack:
         return
     yield from _stack(step, blueprint.templates.get(name), place, is_copy=is_copy)

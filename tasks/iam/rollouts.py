@@ -12,17 +12,13 @@ from phasegate.blueprints.language.roll_owner import roll_owner
 _READS = [
     "autoscaling:DescribeAutoScalingGroups",
     "autoscaling:DescribeInstanceRefreshes",
+    "autoscaling:DescribeLaunchConfigurations",
     "autoscaling:DescribeLifecycleHooks",
     "autoscaling:DescribeScheduledActions",
     "ec2:DescribeInstances",
+    "ec2:DescribeLaunchTemplateVersions",
     "elasticloadbalancing:DescribeInstanceHealth",
     "elasticloadbalancing:DescribeTargetHealth",
-]
-_ROLLOUT_READS = [
-    "autoscaling:DescribeLaunchConfigurations",
-    "autoscaling:DescribeScalingActivities",
-    "ec2:DescribeLaunchTemplateVersions",
-    "ec2:DescribeTags",
 ]
 _CHANGES = [
     "autoscaling:CompleteLifecycleAction",
@@ -70,7 +66,9 @@ def statements(
         place.arn("autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{pattern}")
         for pattern in sorted(patterns)
     ]
-    needed = [allow(sorted(_READS + _ROLLOUT_READS), "*"), allow(_CHANGES, *arns), *lattice]
+    needed = [allow([*_READS, "ec2:DescribeTags"], "*"), allow(_CHANGES, *arns), *lattice]
+    if any(one.keep_failed for one in settings.rollout.values()):
+        needed.append(allow(["autoscaling:DetachInstances"], *arns))
     if any(one.rollout and (one.policy or one.rollout.take_over) for one in owners.values()):
         stack = place.arn("cloudformation", f"stack/{settings.stack}/*")
         needed.append(allow(["cloudformation:SignalResource"], stack))

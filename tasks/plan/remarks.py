@@ -33,7 +33,7 @@ Code = Literal[
     "roll", "ways-back", "roll-checks", "roll-caution", "cannot-roll", "not-rolled", "hasty-roll",
     "unfinished-roll", "capacity-drop", "not-serving", "group-size", "group-preparation",
     "group-replaced", "group-empty", "launch-source", "scheduled-action", "scales-in-roll",
-    "group-short", "protected-instances", "standby-instances",
+    "group-short", "protected-instances", "standby-instances", "kept-instance",
     # Queue policies.
     "policy-before-after", "policy-phase", "policy-repair", "policy-drift", "policy-owners",
     "policy-outside-owner", "policy-move", "policy-inline", "policy-strategy", "policy-risk",

@@ -9,10 +9,12 @@ from contextlib import suppress
 
 from phasegate.blueprints.cfn.types import GROUP, SCHEDULED_ACTION
 from phasegate.tasks.control.errors import AwsError
+from phasegate.tasks.evidence.kept_instances import plan_termination
 from phasegate.tasks.plan.steps import each_step
 from phasegate.tasks.rollouts.group_changes import left_behind
 from phasegate.tasks.rollouts.live_groups import find_group
 from phasegate.tasks.rollouts.marks import read_mark
+from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.takeover import take_over
@@ -39,6 +41,8 @@ def plan_repairs(steps: Steps) -> None:
             ],
         )
         step.planned.note("repair", *lesser_repairs(step))
+        if steps.goal.direction is Direction.FORWARD and step.is_chosen:
+            plan_termination(step)
     steps.plan.note("out-of-reach", *out_of_reach(steps))
 
 

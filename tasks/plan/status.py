@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from phasegate.tasks.bootstrap.plan import boot_warnings
 from phasegate.tasks.drift.model import Drift
 from phasegate.tasks.drift.survey import survey_drift
+from phasegate.tasks.evidence.kept_instances import find_kept
 from phasegate.tasks.plan.removal import dropped_warning
 from phasegate.tasks.plan.repairs import find_repairs, lesser_repairs, out_of_reach
 from phasegate.tasks.plan.steps import each_step
@@ -31,6 +32,8 @@ class StepStatus:
     outputs: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     account: str = ""
+    # The ids of the failed instances that `keep_failed` has left running.
+    kept_instances: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -82,6 +85,9 @@ def _read_into(status: StepStatus, step: StepRun) -> None:
     """What has been read stays, even if a later read is refused."""
     stack = step.stack.look()
     status.status = stack.status if stack else None
+    for kept in find_kept(step):
+        status.kept_instances.append(kept.id)
+        status.warnings.append(f"{kept}, is kept out of service until the next deploy or destroy.")
     if stack is None:
         return
     status.outputs = shown_outputs(step, stack)

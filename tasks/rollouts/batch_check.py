@@ -8,6 +8,7 @@ from phasegate.blueprints.language.rollout import Rollout
 from phasegate.runtime import clock
 from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.control.waits import Pending
+from phasegate.tasks.evidence.collection import collect, note_failed_launch
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.balancers import left_out_warnings
 from phasegate.tasks.rollouts.facts import Group
@@ -32,6 +33,12 @@ class BatchState:
     failed: set[str]
     # Instances that the group has yet to launch.
     missing: int
+
+    @property
+    def findings(self) -> dict[str, str]:
+        """`unready`, starting with the instances that are known to have failed."""
+        named = sorted(self.unready, key=lambda one: (one not in self.failed, one))
+        return {one: self.unready[one] for one in named}
 
 
 def name_some(reasons: Mapping[str, str], first: Collection[str] = ()) -> str:
@@ -61,13 +68,16 @@ class BatchCheck:
     # The members that are still to be replaced.
     old: Callable[[Group], set[str]]
 
+    def new(self, group: Group) -> set[str]:
+        """Earlier batches stay under watch, since an instance can pass and then fall over."""
+        return group.member_ids - self.old(group) - self.note.originals.keys()
+
     def state(self) -> BatchState:
         group = self.changes.look()
         old, health = self.old(group), self.reader.health(group)
         for warning in left_out_warnings(self.reader.logical_id, group, health.left_out):
             self.reader.step.log.warn_once(warning)
-        # Earlier batches stay under watch, since an instance can pass and then fall over.
-        new = group.member_ids - old - self.note.originals.keys()
+        new = self.new(group)
         unready = {one: f"is {health.reasons[one]}" for one in new - health.serving}
         failed = set()
         if self.expects_signal:
@@ -105,17 +115,30 @@ class BatchCheck:
                 self.changes.keep_surge(now.group, surge)
             self.changes.follow_schedule()
             if outcome == "passed":
+                collect(step, self.reader.logical_id, now.findings, tolerated=True)
                 return now
             launches = self.reader.failed_launches(began) if now.missing else []
             seen = _describe(now, batch, launches)
             hopeless = len(launches) >= _FAILED_LAUNCHES and now.missing >= batch
             if outcome == "failed" or hopeless:
                 how = f"timed out after {spoken(timeout)}" if overdue else "failed"
+                self._note_failure(now, launches, overdue=overdue)
                 raise Failure(f"{label} {how}: {seen}.")
             self.changes.replace_dead(set(now.unready) - now.serving)
             return Pending(seen, within=deadline - clock.monotonic())
 
         return step.wait(label, look, timeout=timeout + step.spec.timeout.total_seconds())
+
+    def _note_failure(self, now: BatchState, launches: list[str], *, overdue: bool) -> None:
+        """Collect the evidence, and choose the instances to keep, before any of them goes."""
+        step, name = self.reader.step, self.reader.logical_id
+        # Before the timeout, an instance that is not ready may only be slow.
+        failed = {one: why for one, why in now.findings.items() if overdue or one in now.failed}
+        if not self.note.to_keep:
+            self.note.to_keep = list(failed)[: self.rollout.keep_failed]
+        collect(step, name, failed)
+        if launches:
+            note_failed_launch(step, name, launches[0])
 
     def _check_launches(self, label: str, now: BatchState, present: set[str]) -> None:
         if strays := now.old - present:

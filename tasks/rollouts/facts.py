@@ -159,6 +159,15 @@ class Group:
         return bool(self.classic_balancers or self.target_groups or self.lattice_groups)
 
 
+@dataclass(frozen=True)
+class Health:
+    serving: set[str]
+    # Why each of the group's other members is not serving.
+    reasons: dict[str, str]
+    # Why each target group that has no say in this was left out, by its name.
+    left_out: dict[str, str]
+
+
 def _attached(group: Mapping[str, Any], kind: str, listed: Sequence[str]) -> tuple[str, ...]:
     """A balancer may be in the list of its own kind, among the traffic sources, or in both."""
     sources = [one["Identifier"] for one in group.get("TrafficSources", []) if _kind(one) == kind]

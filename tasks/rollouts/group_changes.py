@@ -10,6 +10,7 @@ from phasegate.runtime import clock
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import AwsError, Failure, RefusedChange, Stopped, Unreachable
 from phasegate.tasks.control.waits import Pending, tidying_up
+from phasegate.tasks.evidence.kept_instances import tag_as_kept
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import INTERFERING, Group
 from phasegate.tasks.rollouts.group_reader import GroupGone, GroupReader, chunks
@@ -183,10 +184,11 @@ class GroupChanges:
 
     def terminate(self, ids: Sequence[str], *, shrink: bool) -> None:
         """The call is not idempotent, so after a lost reply the group is read before a retry."""
-        left, doubted_at = list(ids), 0.0
         if ids:
             # Terminating may bring the old sizes back. A stale read now shows by its instances.
             self._resized = None
+        kept = [one for one in ids if one in self._note.to_keep and self._keep(one, shrink)]
+        left, doubted_at = [one for one in ids if one not in kept], 0.0
 
         def attempt() -> bool | Pending:
             nonlocal left, doubted_at
@@ -211,6 +213,37 @@ class GroupChanges:
             return True
 
         self._step.wait(f"{self._reader.logical_id} to terminate", attempt, timeout=_PATIENCE)
+
+    def _keep(self, instance: str, shrink: bool) -> bool:
+        """Detach a failed instance, and leave it running. False if it must be terminated."""
+        step = self._step
+        try:
+            tag_as_kept(step, instance)
+            replace(step.aws, attempts=1).call(
+                "autoscaling",
+                "detach_instances",
+                AutoScalingGroupName=self._reader.name,
+                InstanceIds=[instance],
+                ShouldDecrementDesiredCapacity=shrink,
+            )
+        except (AwsError, Unreachable) as error:
+            if isinstance(error, AwsError) or self._stays_a_member(instance):
+                step.log.warn(f"{instance} cannot be kept, so it is terminated. {error}")
+                return False
+        self._terminated.add(instance)
+        for evidence in step.record.evidence:
+            evidence.kept |= evidence.instance == instance
+        return True
+
+    def _stays_a_member(self, instance: str) -> bool:
+        """After a call to detach it whose reply was lost."""
+        has_left = Expectation[Group](
+            lambda group: f"{instance} is not detached" if instance in group.member_ids else "",
+            Lag.GROUP,
+        )
+        name, look = self._reader.logical_id, self._reader.look
+        group = read_until(self._step.wait, name, look, [has_left], timeout=_PATIENCE)
+        return instance in group.member_ids
 
     def _abandon_launches(self, group: Group, ids: list[str], *, replace: bool) -> None:
         """AWS refuses to terminate an instance that a launch hook holds, but does so on ABANDON.

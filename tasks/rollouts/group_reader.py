@@ -2,20 +2,19 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from phasegate.blueprints.bootstrap.names import SIGNAL_TAG
-from phasegate.runtime import clock
+from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.control.errors import AwsError, Failure
+from phasegate.tasks.evidence.instances import find_instances, group_named
 from phasegate.tasks.rollouts.balancers import Balancer, is_cut_off, read_balancers
-from phasegate.tasks.rollouts.facts import Group, Instance, LaunchHook
+from phasegate.tasks.rollouts.facts import Group, Health, Instance, LaunchHook
 from phasegate.tasks.rollouts.launches import Launches
 from phasegate.tasks.rollouts.schedule import action_from_reply
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.state.notes import ROLL_NOTES, GroupNote
-from phasegate.tasks.state.records import Sample
 from phasegate.tasks.state.stack_record import ScheduledAction
 
 REFRESHING = ("Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress")
@@ -27,35 +26,21 @@ class GroupGone(Failure):
     pass
 
 
-@dataclass(frozen=True)
-class Health:
-    serving: set[str]
-    # Why each of the group's other members is not serving.
-    reasons: dict[str, str]
-    # Why each target group that has no say in this was left out, by its name.
-    left_out: dict[str, str]
-
-
 def chunks(ids: Sequence[str], size: int) -> Iterator[list[str]]:
     return (list(ids[start : start + size]) for start in range(0, len(ids), size))
 
 
 class GroupReader:
-    def __init__(self, step: StepRun, logical_id: str, name: str) -> None:
+    def __init__(self, step: StepRun, logical_id: str, name: str, aws: Aws | None = None) -> None:
         self.step, self.logical_id, self.name = step, logical_id, name
-        self.launches = Launches(step.aws)
+        self._aws = aws or step.aws
+        self.launches = Launches(self._aws)
         self._signals: dict[str, str] = {}
 
     def look(self) -> Group:
-        groups = self.step.aws.items(
-            "autoscaling",
-            "describe_auto_scaling_groups",
-            "AutoScalingGroups",
-            AutoScalingGroupNames=[self.name],
-        )
-        if not groups:
-            raise GroupGone(f"The group {self.name} ({self.logical_id}) no longer exists.")
-        return Group.from_reply(groups[0])
+        if group := group_named(self._aws, self.name):
+            return group
+        raise GroupGone(f"The group {self.name} ({self.logical_id}) no longer exists.")
 
     def target(self, group: Group) -> set[str]:
         """The launch content of the instances that the group launches now."""
@@ -100,14 +85,14 @@ class GroupReader:
         """Serving means healthy in every balancer. InService only means registered with them."""
         reasons = {one.id: one.lifecycle for one in group.members if one.lifecycle != "InService"}
         reasons |= {one.id: "marked Unhealthy" for one in group.members if one.marked_unhealthy}
-        balancers = read_balancers(self.step.aws, group)
+        balancers = read_balancers(self._aws, group)
         left_out = self._left_out(balancers)
         for balancer in balancers:
             if balancer.name not in left_out:
                 reasons = balancer.unwell(group.member_ids) | reasons
-        serving = group.member_ids - reasons.keys()
-        self._sample(len(serving))
-        return Health(serving, reasons, left_out)
+        health = Health(group.member_ids - reasons.keys(), reasons, left_out)
+        self.step.sightings.note(self.logical_id, group, health)
+        return health
 
     def _left_out(self, balancers: Sequence[Balancer]) -> dict[str, str]:
         if is_cut_off(balancers) and self._read_note().originals_in_use:
@@ -117,13 +102,13 @@ class GroupReader:
     def left_out(self, group: Group) -> dict[str, str]:
         """Like `Health.left_out`, for a plan. It is empty if the balancers may not be read."""
         with suppress(AwsError):
-            return self._left_out(read_balancers(self.step.aws, group))
+            return self._left_out(read_balancers(self._aws, group))
         return {}
 
     def is_in_use(self, group: Group) -> bool:
         """Whether it is known that some load balancer sends traffic to the group's instances."""
         with suppress(AwsError):
-            registered = [one for one in read_balancers(self.step.aws, group) if one.members]
+            registered = [one for one in read_balancers(self._aws, group) if one.members]
             return bool(registered) and not is_cut_off(registered)
         return False
 
@@ -139,7 +124,7 @@ class GroupReader:
         None if AWS refuses. A policy from an earlier `phasegate iam` lacks this read.
         """
         with suppress(AwsError):
-            listed = self.step.aws.items(
+            listed = self._aws.items(
                 "autoscaling",
                 "describe_scheduled_actions",
                 "ScheduledUpdateGroupActions",
@@ -151,7 +136,7 @@ class GroupReader:
     def launch_hooks(self) -> list[LaunchHook] | None:
         """The lifecycle hooks that hold a new instance. None if AWS refuses, likewise."""
         with suppress(AwsError):
-            reply = self.step.aws.call(
+            reply = self._aws.call(
                 "autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=self.name
             )
             return [
@@ -161,12 +146,6 @@ class GroupReader:
             ]
         return None
 
-    def _sample(self, serving: int) -> None:
-        series, samples = f"serving {self.logical_id}", self.step.record.samples
-        last = next((one.value for one in reversed(samples) if one.series == series), None)
-        if serving != last:
-            samples.append(Sample(series=series, time=clock.now(), value=serving))
-
     def signals(self, ids: Collection[str]) -> Mapping[str, str]:
         """SUCCESS or FAILURE, for each of the instances that has put its signal in a tag."""
         for silent in chunks(sorted(set(ids) - self._signals.keys()), _IDS_IN_A_FILTER):
@@ -174,15 +153,14 @@ class GroupReader:
                 {"Name": "key", "Values": [SIGNAL_TAG]},
                 {"Name": "resource-id", "Values": silent},
             ]
-            for tag in self.step.aws.items("ec2", "describe_tags", "Tags", Filters=filters):
+            for tag in self._aws.items("ec2", "describe_tags", "Tags", Filters=filters):
                 if tag["Value"].upper() in ("SUCCESS", "FAILURE"):
                     self._signals[tag["ResourceId"]] = tag["Value"].upper()
         return {one: self._signals[one] for one in ids if one in self._signals}
 
     def dead(self, ids: Collection[str]) -> list[str]:
         """The instances among these that EC2 has stopped or terminated."""
-        states = ["shutting-down", "terminated", "stopping", "stopped"]
-        found = self._instances(ids, {"Name": "instance-state-name", "Values": states})
+        found = self._instances(ids, "shutting-down", "terminated", "stopping", "stopped")
         return [one["InstanceId"] for one in found]
 
     def launch_times(self, ids: Collection[str]) -> dict[str, float]:
@@ -193,18 +171,15 @@ class GroupReader:
         listed = sorted((time, one) for one, time in self.launch_times(ids).items())
         return list(dict.fromkeys([*(instance for _, instance in listed), *sorted(ids)]))
 
-    def _instances(self, ids: Collection[str], *filters: Any) -> Iterator[dict[str, Any]]:
+    def _instances(self, ids: Collection[str], *states: str) -> Iterator[dict[str, Any]]:
+        in_state = {"instance-state-name": states} if states else {}
         for some in chunks(sorted(ids), _IDS_IN_A_FILTER):
-            named = [*filters, {"Name": "instance-id", "Values": some}]
-            for one in self.step.aws.items(
-                "ec2", "describe_instances", "Reservations", Filters=named
-            ):
-                yield from one["Instances"]
+            yield from find_instances(self._aws, {**in_state, "instance-id": some})
 
     def failed_launches(self, since: float) -> list[str]:
         """Why launches failed, newest first. A failed launch shows only as a scaling activity."""
         with suppress(AwsError):
-            reply = self.step.aws.call(
+            reply = self._aws.call(
                 "autoscaling", "describe_scaling_activities", AutoScalingGroupName=self.name
             )
             return [
@@ -218,7 +193,7 @@ class GroupReader:
 
     def latest_refresh(self) -> dict[str, Any]:
         """The latest instance refresh. Empty if there has been none."""
-        refreshes = self.step.aws.call(
+        refreshes = self._aws.call(
             "autoscaling",
             "describe_instance_refreshes",
             AutoScalingGroupName=self.name,

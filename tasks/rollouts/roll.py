@@ -99,6 +99,7 @@ class Roll:
             f"replace. {what_is_checked(group, self.check.expects_signal)}"
         )
         self.step.halt.commit()
+        self.step.sightings.watch(self.name)
         self.record_capacity(group)
 
     def record_capacity(self, group: Group) -> None:
@@ -110,6 +111,14 @@ class Roll:
         """The `between` gates follow each batch that has passed, on the way forward only."""
         has_passed_one = self.note.batches > 0 and not self.note.unverified
         return bool(self.rollout.between) and has_passed_one and self.direction is Direction.FORWARD
+
+    def check_again(self) -> Group:
+        """After a wait between batches, in which the instances that had passed may have failed."""
+        if self.note.batches and not self.note.unverified:
+            passed = max(1, len(self.check.new(self.changes.look())))
+            label = f"{self.name} health check before batch {self.note.batches + 1}"
+            self.check.wait(label, passed, self.rollout.min_successful_percent)
+        return self.changes.look()
 
     @property
     def next_batch(self) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.launch import StackChange
 from phasegate.tasks.rollouts.capacity import peak_under_policy
+from phasegate.tasks.rollouts.capacity_watch import watch_group
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs, wanted_view
@@ -56,6 +57,13 @@ class StackUpdate:
             one.batches or one.brought for one in notes.groups.values()
         )
         return step.name in step.plan.rolling or has_new_generation or bool(has_begun)
+
+    def watch_groups(self, desired: Desired) -> None:
+        """Have their capacity on record from before anything changes."""
+        if self.expects_roll():
+            for spec in group_specs(self.step, desired):
+                if spec.owner.who != "nobody":
+                    watch_group(self.step, spec.name)
 
     def ended_as(self, outcome: str) -> bool:
         operation = self.step.record.operation
@@ -263,6 +271,7 @@ class StackUpdate:
     def supervised(self, specs: Sequence[GroupSpec], direction: Direction) -> Iterator[None]:
         step, supervisors, listeners = self.step, {}, []
         for spec in filter(self._needs_supervisor, specs):
+            watch_group(step, spec.name)
             note, events = self.notes.groups.get(spec.name), RollEvents(step, spec.name)
             settled = set(note.settled if note else ())
             supervisors[spec.name] = Supervisor(step, spec, events, settled, direction)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar
 
+from phasegate.blueprints.durations import timestamp
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.tasks.control.events import Events
 from phasegate.tasks.control.waits import Stop
@@ -31,6 +32,16 @@ class Question:
     timeout: float
     # Raises once the answer is no longer wanted. Call it while waiting.
     check_still_wanted: Callable[[], None]
+    # What the approver should know, a line each. It reads nothing, and changes as the fleet does.
+    facts: Callable[[], Sequence[str]] = tuple
+
+    def in_full(self, expires: float, facts: Sequence[str]) -> list[str]:
+        """The lines that go under its text."""
+        return [*facts, f"With no answer by {timestamp(expires)}, it counts as rejected."]
+
+
+def changed_facts(before: Sequence[str], now: Sequence[str]) -> str:
+    return "\n  ".join(["While the approval waits:", *(one for one in now if one not in before)])
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ class Options:
     on_failure: Literal["stop", "rollback"] | None = None
     # The plan that a deploy must keep to.
     saved_plan: SavedPlan | None = None
+    # The name of the deployments in Prefect, if the run is one of theirs. Its advice names them.
+    deployment: str = ""
     endpoint: Endpoint | None = None
     # The cloud is a private sandbox: state stays local, missing secrets are made up,
     # and gates that would reach outside it are skipped.

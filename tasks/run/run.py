@@ -149,8 +149,9 @@ class Run:
             raise Stopped(scrub(str(error))) from None
 
     def _remember(self, event: Event) -> None:
-        if event.kind in ("note", "warning"):
-            remark = Remark(time=event.time, kind=event.kind, step=event.step, text=event.text)
+        if event.kind in ("note", "warning", "approval"):
+            kind = "warning" if event.kind == "warning" else "note"
+            remark = Remark(time=event.time, kind=kind, step=event.step, text=event.text)
             self.record.remarks.append(remark)
 
     def enter(self, state: RunState, message: str = "") -> None:

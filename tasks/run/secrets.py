@@ -62,6 +62,15 @@ class Secrets:
             text = text.replace(spelling, MASK)
         return _SIGNATURE.sub(rf"\1{MASK}", text)
 
+    def scrub_output(self, text: str) -> str:
+        """For what a program has printed, in which a secret's lines may have come apart."""
+        text = self.scrub(text)
+        lines = {line.strip() for value in self._hidden for line in value.splitlines()}
+        for line in sorted(lines, key=lambda one: (-len(one), one)):
+            if len(line) >= _SHORTEST_MASKED:
+                text = text.replace(line, MASK)
+        return text
+
     def scrub_values(self, document: Any) -> Any:
         """Scrub every string value of a JSON document."""
         if isinstance(document, dict):
@@ -79,6 +88,20 @@ class Secrets:
     def recall(self, stored: str) -> str | None:
         """The text behind a token, or None if another process withheld it. Other text is kept."""
         return self._withheld.get(stored) if is_withheld(stored) else stored
+
+
+def read_variable(secret: Secret) -> str:
+    """For one that is in the environment, where no AWS is at hand. The caller must hide it."""
+    try:
+        return _variable(secret)
+    except LookupError as error:
+        raise _unreadable(secret, error) from None
+
+
+def _variable(secret: Secret) -> str:
+    if secret.name not in os.environ:
+        raise LookupError("That environment variable is not set")
+    return os.environ[secret.name]
 
 
 def is_withheld(stored: str) -> bool:
@@ -99,9 +122,7 @@ def _unreadable(secret: Secret, error: Exception) -> Exception:
 
 def _fetch(secret: Secret, aws: Aws) -> str:
     if secret.source == "env":
-        if secret.name not in os.environ:
-            raise LookupError("That environment variable is not set")
-        return os.environ[secret.name]
+        return _variable(secret)
     if secret.source == "ssm":
         reply = aws.call("ssm", "get_parameter", Name=secret.name, WithDecryption=True)
         return str(reply["Parameter"]["Value"])

@@ -98,7 +98,7 @@ class StepJournal:
 
     def begin_operation(self, operation: Operation) -> None:
         """Write an operation down, before AWS is asked for it."""
-        self.record.operation = operation
+        self.record.operation, self.record.is_back = operation, False
         self.save()
         with self.editing_stack() as stack:
             stack.begin(operation, self._run.journal.folder)
@@ -129,25 +129,29 @@ class StepJournal:
     def enter(self, state: StepState, message: str = "") -> None:
         record = self.record
         record.state, record.message = state, self._run.secrets.scrub(message)
-        # A report shows the times of the way forward, so a rollback leaves them alone.
+        # A report shows the times of the way forward, so a rollback has its own.
         if self._direction is Direction.FORWARD:
             if state == "running":
                 record.started, record.finished = record.started or clock.now(), None
             else:
                 record.finished = clock.now()
-        self._run.events.emit("state", self._name, message, state)
+        elif state == "running":
+            record.undo_started, record.undo_finished = clock.now(), None
+        else:
+            record.undo_finished = clock.now()
+        self._run.events.emit("state", self._name, message, record.shown_state)
         if state != "running":
             self.save()
             self._save_stack()
 
     @contextmanager
-    def span(self, kind: str, label: str) -> Iterator[None]:
+    def span(self, kind: str, label: str) -> Iterator[Span]:
         """Time something for the reports."""
         span = Span(kind=kind, label=self._run.secrets.scrub(label), start=clock.now())
         self.record.spans.append(span)
         outcome = "stopped"
         try:
-            yield
+            yield span
             outcome = "done"
         except Failure:
             outcome = "failed"

@@ -35,6 +35,10 @@ class StepLog:
         """Unlike the other two, this is only displayed, and not kept in the run's record."""
         self._events.emit("progress", self._step, text)
 
+    def output(self, line: str) -> None:
+        """A line of a program's, which is only displayed, and not logged in Prefect either."""
+        self._events.emit("output", self._step, line)
+
     def wait(self, what: str, look: Callable[[], T | Pending], *, timeout: float) -> T:
         """`wait_for`, with each thing that it sees shown as the step's progress."""
 

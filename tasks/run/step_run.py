@@ -23,6 +23,7 @@ from phasegate.tasks.run.host import Declaration
 from phasegate.tasks.run.mode import Direction, Mode
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.secrets import Secrets
+from phasegate.tasks.run.sightings import Sightings
 from phasegate.tasks.run.step_journal import StepJournal
 from phasegate.tasks.run.step_log import StepLog
 from phasegate.tasks.stacks.view import StackView
@@ -61,6 +62,7 @@ class StepRun:
     stack: StackView
     journal: StepJournal
     log: StepLog
+    sightings: Sightings
     result: Bulletin[Result] = field(default_factory=lambda: Bulletin(Result()))
     boot: Bulletin[BootProgress] = field(default_factory=lambda: Bulletin(BootProgress()))
 

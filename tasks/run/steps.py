@@ -14,6 +14,7 @@ from phasegate.tasks.run.halt import Halt, SharedHalt
 from phasegate.tasks.run.mode import Goal, Mode
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.secret_flow import given_secrets
+from phasegate.tasks.run.sightings import Sightings
 from phasegate.tasks.run.step_journal import StepJournal
 from phasegate.tasks.run.step_log import StepLog
 from phasegate.tasks.run.step_run import StepRun
@@ -99,6 +100,7 @@ class Steps(Mapping[str, StepRun]):
             stack=StackView(spec.stack, run.roster.reader(spec), run.uploads, journal, log.wait),
             journal=journal,
             log=log,
+            sightings=Sightings(journal.record),
         )
 
     @property

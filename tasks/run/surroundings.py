@@ -10,12 +10,14 @@ from typing import Any
 
 from phasegate.blueprints.gates.base import Verdict
 from phasegate.runtime import clock
+from phasegate.tasks.run.briefing import Briefing
 from phasegate.tasks.run.host import Question
 from phasegate.tasks.run.programs import kill, start, variables_for
 from phasegate.tasks.run.step_run import StepRun
 
 _LONGEST_BODY = 1 << 20
 _HTTP_SECONDS = 5.0
+_QUIET_SECONDS = 10.0
 
 
 class CannotLook(Exception):
@@ -25,8 +27,8 @@ class CannotLook(Exception):
 class StepSurroundings:
     """What one gate of one step reads through."""
 
-    def __init__(self, step: StepRun, timeout: float) -> None:
-        self._step, self._timeout = step, timeout
+    def __init__(self, step: StepRun, timeout: float, *, in_roll: bool = False) -> None:
+        self._step, self._timeout, self._in_roll = step, timeout, in_roll
         self._started = clock.monotonic()
         # Few attempts: the wait around the gate tries again, and keeps to its deadline.
         self._aws = replace(step.aws, attempts=5)
@@ -79,11 +81,14 @@ class StepSurroundings:
         return status, " ".join(text.split())[-300:]
 
     def _await_exit(self, process: "subprocess.Popen[bytes]") -> int:
+        began = clock.monotonic()
         try:
             while True:
                 with suppress(subprocess.TimeoutExpired):
                     return process.wait(0.2)
                 self._step.halt.check()
+                if clock.monotonic() - began > _QUIET_SECONDS:
+                    self._step.log.progress("the gate's command: still running")
                 if self.elapsed() > self._timeout + 1:
                     raise CannotLook("it was still running, and was killed")
         finally:
@@ -93,4 +98,7 @@ class StepSurroundings:
         step = self._step
         text = step.secrets.scrub(question)
         step.log.progress(f"awaiting approval: {text}")
-        return step.options.host.ask(Question(step.name, text, self._timeout, step.halt.check))
+        briefing = Briefing(step, in_roll=self._in_roll)
+        return step.options.host.ask(
+            Question(step.name, text, self._timeout, step.halt.check, briefing.lines)
+        )

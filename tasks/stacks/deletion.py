@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from phasegate.tasks.evidence.kept_instances import terminate_kept
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import Stack
@@ -21,6 +22,7 @@ def delete_stack(step: StepRun, vet: Vet | None = None) -> None:
     if stack:
         if vet:
             vet(stack)
+        terminate_kept(step)  # They would keep its security groups and subnets from being deleted.
         follow(step, start(step, stack, "DELETE", "delete_stack"), {})
 
 

@@ -10,6 +10,7 @@ from phasegate.runtime import clock
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
 from phasegate.tasks.control.waits import Pending
+from phasegate.tasks.evidence.failures import collect_after_stack_failure
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.change_sets import new_token
@@ -90,6 +91,7 @@ def follow(
             fate = "could not be" if succeeded else "was"
             raise Failure(f"{cancelled} The update {fate} cancelled. {_aftermath(step, outcome)}")
         if fatal and not succeeded:
+            follower.collect_evidence()
             raise Failure(f"{follower.cause()} {_aftermath(step, outcome)}")
     return stack
 
@@ -109,6 +111,8 @@ def _record(
     else:
         # If another operation has followed ours, the revision that ours left was never seen.
         record.left_at = OVERTAKEN if overtaken else stack.revision
+    is_only_operation = sum(span.kind == "stack" for span in record.spans) == 1
+    record.is_back = is_only_operation and outcome == "UPDATE_ROLLBACK_COMPLETE"
     if stack and operation.succeeded and not operation.restoring:
         record.replaced = sorted({*record.replaced, *replaced})
         record.outputs = shown_outputs(step, stack)
@@ -155,7 +159,7 @@ class _Follower:
         self._log: list[StackEvent] = []
         self._events: list[StackEvent] = []
         self._nested = NestedEvents(step.stack.reader, step.stack.observers.nested_paths)
-        self._cancelled = self._cause_told = False
+        self._cancelled = self._cause_told = self._collected = False
         self.stack: Stack | None = None
 
     def look(self) -> str | Pending:
@@ -260,6 +264,13 @@ class _Follower:
             self._step.log.warn(
                 f"Rolling back. {self._step.stack.observers.cancel_reason or self.cause()}"
             )
+            self.collect_evidence()
+
+    def collect_evidence(self) -> None:
+        """CloudFormation is rolling back by itself meanwhile, so this holds nothing up."""
+        if not self._collected and (failures := self._failures()):
+            self._collected = True
+            collect_after_stack_failure(self._step, *failures[-1])
 
     def replaced(self) -> list[str]:
         """Those of the resources that the update might replace or delete which it really did.
@@ -295,22 +306,25 @@ class _Follower:
 
     def cause(self) -> str:
         """Why the operation failed: its first failed resource, followed into nested stacks."""
-        self._read_events(attempts=6)
-        events, path = self._events, ""
-        cause = ""
-        while failure := first_failure(events):
-            path += failure.logical_id
-            cause = f"{path} ({failure.type}) is {failure.status}: {failure.reason.rstrip('.')}."
-            if failure.type != NESTED_STACK or not failure.physical_id:
-                break
-            events, path = self._nested_events(failure) or [], f"{path}."
-        if cause:
-            return cause
+        if failures := [failure for _, failure, _ in self._failures()]:
+            path, last = ".".join(one.logical_id for one in failures), failures[-1]
+            return f"{path} ({last.type}) is {last.status}: {last.reason.rstrip('.')}."
         reasons = [event.reason for event in self._events[1:] if event.of_stack_itself]
         if self.stack:
             reasons.append(self.stack.reason)
         reason = next(filter(None, reasons), "")
         return f"{reason.rstrip('.')}." if reason else "CloudFormation gave no reason."
+
+    def _failures(self) -> list[tuple[str, StackEvent, list[StackEvent]]]:
+        """A stack's id, its first failure and its events, and the same for each nested cause."""
+        self._read_events(attempts=6)
+        stack_id, events, found = self._operation.stack_id, self._events, []
+        while failure := first_failure(events):
+            found.append((stack_id, failure, events))
+            if failure.type != NESTED_STACK or not failure.physical_id:
+                break
+            stack_id, events = failure.physical_id, self._nested_events(failure) or []
+        return found
 
     def _nested_events(self, nested: StackEvent) -> list[StackEvent] | None:
         """A nested stack's events since the operation began. None if they cannot be read."""

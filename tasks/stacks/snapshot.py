@@ -9,16 +9,11 @@ from phasegate.tasks.state.records import Snapshot
 
 
 def take_snapshot(step: StepRun, stack: Stack) -> Snapshot:
-    template = step.stack.template(stack)
-    visible = visible_parameters(template, stack)
     # This comes first, since it has the stack's secret parameters masked too.
     outputs = shown_outputs(step, stack)
     return Snapshot(
         template=step.journal.keep_template(step.stack.template_as_sent(stack).text),
-        parameters={
-            name: value if name in visible and not step.secrets.found_in(value) else None
-            for name, value in stack.parameters.items()
-        },
+        parameters=shown_parameters(step, stack),
         tags=stack.own_tags,
         capabilities=stack.capabilities,
         service_role=stack.service_role,
@@ -26,6 +21,15 @@ def take_snapshot(step: StepRun, stack: Stack) -> Snapshot:
         ids=referenced_ids(step),
         applied=step.journal.stack.applied,
     )
+
+
+def shown_parameters(step: StepRun, stack: Stack) -> dict[str, str | None]:
+    """None where the value is secret."""
+    visible = visible_parameters(step.stack.template(stack), stack)
+    return {
+        name: value if name in visible and not step.secrets.found_in(value) else None
+        for name, value in stack.parameters.items()
+    }
 
 
 def present_state(step: StepRun, stack: Stack) -> Desired:

@@ -131,6 +131,8 @@ class GroupNote(Record):
     brought: list[str] | None = None
     # Whether a roll that CloudFormation makes has yet to pass its `between` gates.
     gates_owed: bool = False
+    # The failed instances that `keep_failed` has chosen to be detached, and not terminated.
+    to_keep: list[str] = Field(default_factory=list)
 
     def note_version(self, digests: set[str]) -> None:
         """Record what the run brought, given what the group launches after the stack's update."""

@@ -12,6 +12,8 @@ FORMAT = 2
 OVERTAKEN = "overtaken"
 # The run's id follows this in every request token and in every change set's name.
 TOKEN_PREFIX = "phasegate-"
+# The message of a step that had no stack to delete.
+NO_STACK = "no stack"
 
 RunKind = Literal["deploy", "destroy", "recover", "rehearse"]
 RunState = Literal[
@@ -51,6 +53,10 @@ class Span(Record):
     start: float
     end: float | None = None
     outcome: str = ""
+    # What a gate last saw, or the last lines that an action printed.
+    output: str = ""
+    # Who answered an approval.
+    by: str = ""
 
 
 class Sample(Record):
@@ -59,6 +65,54 @@ class Sample(Record):
     series: str
     time: float
     value: float
+    # Until when it was watched and seen to hold. Earlier releases did not record that.
+    until: float | None = None
+
+
+class Fleet(Record):
+    """How an Auto Scaling group stood when the run last looked at it."""
+
+    group: str
+    time: float
+    size: int
+    serving: int
+    instances: int
+    # How many of those are not on the version that the group launches.
+    outdated: int
+    # Which version that is. Empty unless the run has changed it, or tried to.
+    launches: Literal["new", "old", ""] = ""
+    suspended: list[str] = Field(default_factory=list)
+
+
+class Evidence(Record):
+    """What was found out about an instance that failed, with secrets masked."""
+
+    # The logical id of the instance or of its group.
+    resource: str
+    # Empty if the launch itself failed.
+    instance: str = ""
+    time: float
+    # What was wrong with it, such as "signalled FAILURE".
+    finding: str
+    # Whether the roll went on without it.
+    tolerated: bool = False
+    # Its bootstrap script's own reason, or else EC2's for stopping it.
+    reason: str = ""
+    # What its load balancers said, and its latest scaling activity.
+    health: list[str] = Field(default_factory=list)
+    activity: str = ""
+    # The end of its console's output, and the last lines of its script in that.
+    console: list[str] = Field(default_factory=list)
+    script: list[str] = Field(default_factory=list)
+    # What could not be collected, and why.
+    gaps: list[str] = Field(default_factory=list)
+    # Whether `keep_failed` left it running.
+    kept: bool = False
+
+    @property
+    def headline(self) -> str:
+        subject = " of ".join(filter(None, [self.instance, self.resource]))
+        return ": ".join(filter(None, [f"{subject} {self.finding}", self.reason])).rstrip(".") + "."
 
 
 class Remark(Record):
@@ -209,6 +263,8 @@ class StepRecord(Record):
     lookups: list[LookupRecord] = Field(default_factory=list)
     spans: list[Span] = Field(default_factory=list)
     samples: list[Sample] = Field(default_factory=list)
+    fleets: list[Fleet] = Field(default_factory=list)
+    evidence: list[Evidence] = Field(default_factory=list)
     # The id of the stack that the run changed. Another stack may have the same name by now.
     stack_id: str = ""
     created: bool = False
@@ -218,6 +274,11 @@ class StepRecord(Record):
     has_acted: bool = False
     applied: AppliedStep | None = None
     before: Snapshot | None = None
+    # Whether the step, or CloudFormation, has put the stack back as it was after a failure.
+    is_back: bool = False
+    # When a rollback began and ended its work on the step.
+    undo_started: float | None = None
+    undo_finished: float | None = None
     # The last one that the run began, or that it found in flight and took over.
     operation: Operation | None = None
     # The states in which the run's last operation can have left the stack: done, and undone.
@@ -241,6 +302,15 @@ class StepRecord(Record):
         return self.created or self.before is not None
 
     @property
+    def is_still_changed(self) -> bool:
+        return (self.changed and not self.is_back) or self.has_acted
+
+    @property
+    def shown_state(self) -> str:
+        """A stack that was never there is recorded as `deleted` too."""
+        return "absent" if self.state == "deleted" and self.message == NO_STACK else self.state
+
+    @property
     def concerns_a_rollback(self) -> bool:
         return self.changed or self.pruned or self.has_acted
 
@@ -248,6 +318,16 @@ class StepRecord(Record):
     def in_flight(self) -> bool:
         """Whether the run has written down a stack operation, and has not seen it end."""
         return self.operation is not None and not self.operation.outcome
+
+
+class Rollback(Record):
+    """The `rollback` command's part in a deploy's record."""
+
+    actor: str
+    started: float
+    # How the deploy stood before it.
+    deploy_state: RunState
+    deploy_finished: float | None
 
 
 class RunRecord(Record):
@@ -269,6 +349,9 @@ class RunRecord(Record):
     started: float
     finished: float | None = None
     attempts: int = 1
+    rollback: Rollback | None = None
+    # The address of its last flow run in Prefect's UI, if that has one.
+    link: str = ""
     remarks: list[Remark] = Field(default_factory=list)
     notes: dict[str, Any] = Field(default_factory=dict)
     # Each step is stored in a file of its own, so that a write does not grow with the blueprint.

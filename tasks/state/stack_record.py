@@ -114,6 +114,8 @@ class StackRecord(Record):
     # For each group, what its instances were launched from. CloudFormation deletes a launch
     # configuration that it replaces, and then nothing else can tell.
     launched: dict[str, dict[str, str]] = Field(default_factory=dict)
+    # Whether `keep_failed` may have left instances running. Their tags say which.
+    has_kept_instances: bool = False
 
     @property
     def in_flight(self) -> bool:

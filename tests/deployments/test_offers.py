@@ -8,8 +8,9 @@ import yaml
 
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
+from phasegate.deployments.forms import parameter_schema
 from phasegate.deployments.local_server import check_binding
-from phasegate.deployments.offers import parameter_schema, read_offers
+from phasegate.deployments.offers import read_offers
 from support.paths import ROOT
 from support.stacks import SERVER, VALUE
 from support.tools import system_program

@@ -85,8 +85,8 @@ def roll():
         span("boot", "Web", 5, 20),
         span("wait", "Web", 20, 40),
         span("configure", "Web", 40, 50),
-        span("batch", "batch 1", 50, 75),
-        span("batch", "batch 2", 70, None),
+        span("batch", "Web batch 1", 50, 75),
+        span("batch", "Web batch 2", 70, None),
     ]
     counts = {50: 4, 60: 5, 70: 3, 90: 4}
     web.samples = [Sample(series="serving Web", time=1000 + t, value=n) for t, n in counts.items()]
@@ -108,7 +108,7 @@ def test_a_report_has_the_path_the_lanes_and_the_capacity():
     assert (capacity.first, capacity.low, capacity.high, capacity.last) == (4, 3, 5, 4)
     found = [(lane.label, [bar.kind for bar in lane.bars]) for lane in lanes(report.steps[2])]
     instances = ("Web", ["boot", "wait", "configure"])
-    assert found == [("", []), instances, ("batches", ["batch"]), ("", ["batch"])]
+    assert found == [("", []), instances, ("Web batches", ["batch"]), ("", ["batch"])]
     elements = Page(report_html(report)).elements
     styles = {attrs.get("class"): attrs.get("style") for _, attrs in elements}
     assert styles["bar wait"] == "left:20.0%;width:20.0%"

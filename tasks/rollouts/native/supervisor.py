@@ -21,6 +21,7 @@ from phasegate.tasks.control.errors import (
     Unreachable,
 )
 from phasegate.tasks.control.waits import poll_interval
+from phasegate.tasks.evidence.collection import collect
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.rollouts.batch_check import leaving, name_some
 from phasegate.tasks.rollouts.facts import Group, Instance
@@ -186,7 +187,7 @@ class Supervisor:
                 if overdue and one.id in reasons and not self._tolerant:
                     self._time_out(one, f"is {reasons[one.id]}", timeout)
             elif failed:
-                self._fail(one, f"{one.id} of {self._spec.name} signalled FAILURE.")
+                self._fail(one, "signalled FAILURE")
             elif not (untagged or one.id in reasons):
                 self._waiting_since[one.id] = now
                 self._signal(one, "SUCCESS")
@@ -207,16 +208,21 @@ class Supervisor:
         return group.waits_for_signals and group.successful_percent < 100
 
     def _time_out(self, instance: Instance, why: str, timeout: float) -> None:
-        self._fail(instance, f"After {spoken(timeout)}, {instance.id} of {self._spec.name} {why}.")
+        self._fail(instance, why, f"After {spoken(timeout)}, ")
 
-    def _fail(self, instance: Instance, reason: str) -> None:
-        operation = self._step.record.operation
+    def _fail(self, instance: Instance, why: str, when: str = "") -> None:
+        step, name = self._step, self._spec.name
+        operation, reason = step.record.operation, f"{when}{instance.id} of {name} {why}."
         # A create cannot be cancelled, and a tolerant policy counts the failures itself.
         if self._going_forward and (self._tolerant or (operation and operation.kind == "CREATE")):
             self._warn_once(reason)
+            collect(step, name, {instance.id: why}, tolerated=self._tolerant)
             self._signal(instance, "FAILURE")
         else:
-            self._object(reason)
+            is_first = not self.objection
+            self._object(reason)  # The cancel does not wait for the evidence.
+            if is_first:
+                collect(step, name, {instance.id: why})
 
     def _signal(self, instance: Instance, status: str) -> None:
         if instance.id in self._sent or instance.id in self._events.signalled:
@@ -259,7 +265,7 @@ class Supervisor:
         with self.indispensable(), suppress(Halted):
             try:
                 for entry in self._spec.rollout.between:
-                    pass_gate(self._step, entry.gate, label=label)
+                    pass_gate(self._step, entry.gate, label=label, in_roll=True)
                 self.passed_gates = True
             except Failure as error:
                 self._object(str(error))

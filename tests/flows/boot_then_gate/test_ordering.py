@@ -136,13 +136,13 @@ def test_a_failed_upstream_fails_its_waiters_at_once(site):
     record = deploying.result()
     assert [one.detail for one in moments(site, "b", "signal")] == ["FAILURE"]
     assert not moments(site, "b", "configuring")
-    assert "says: not released: another part of the deployment failed" in record.message
+    assert "FAILURE: not released: another part of the deployment failed" in record.message
 
 
 def test_a_failing_script_is_named(site):
     site.scenario(instances={"default": {"boot": 0.05, "configure": 0, "fail": "configure"}})
     write(site, a=tier())
-    assert "says: configure exited with 1." in site.deploy().message
+    assert "signalled FAILURE: configure exited with 1." in site.deploy().message
 
 
 def test_an_approval_delays_the_launch(site):

@@ -293,7 +293,7 @@ def test_a_failure_is_heard_under_a_policy_inside_a_condition(site):
     write(site, a=tier(template))
     site.deployed()
     write(site, a=tier(template, "ami-2"))
-    assert "says: configure exited with 1" in site.deploy().message
+    assert "signalled FAILURE: configure exited with 1" in site.deploy().message
     assert site.parameters("a")["Image"] == "ami-1"
 
 

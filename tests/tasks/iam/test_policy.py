@@ -13,6 +13,7 @@ from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.cli.demos import EXAMPLES
 from phasegate.flows.commands.rehearse import rehearse
 from phasegate.tasks.iam.policy import permissions
+from support import fleets
 from support.artifacts import write_three_deep
 from support.stacks import VALUE, value
 from support.virtual_site import VirtualSite
@@ -45,6 +46,7 @@ FOR_OTHER_DAYS = {
     "cloudformation:BatchDescribeTypeConfigurations",
     "cloudformation:DetectStackResourceDrift",
     "iam:PassRole",
+    "ec2:GetConsoleOutput",
     "autoscaling:DescribeScalingActivities",
     "autoscaling:SetInstanceHealth",
     "autoscaling:DescribeLifecycleHooks",
@@ -82,6 +84,9 @@ def requests_of(call, stacks_by_change_set):
         # A call that names only an instance is judged by its group, which the log does not give.
         group = params.get("AutoScalingGroupName")
         resources = [group and arn(f"autoScalingGroup:id:autoScalingGroupName/{group}")]
+    elif service == "ec2" and not call.action.startswith("Describe"):
+        ids = params.get("InstanceIds") or params.get("Resources") or [params["InstanceId"]]
+        resources = [arn(f"instance/{one}") for one in ids]
     elif call.action == "AssumeRole":
         resources = [params["RoleArn"]]
     action = f"{PREFIXES.get(service, service)}:{S3_ACTIONS.get(call.action, call.action)}"
@@ -259,3 +264,16 @@ def test_actions_are_covered(site):
     assert (site.rollback().state, site.destroy().state) == ("rolled_back", "succeeded")
     needed = permissions(load(site.path), None, account=site.box.account, region="us-east-1")
     assert denied(needed.policies[None], made_by(site)) == []
+
+
+def test_evidence_kept_instances_and_notifications_are_covered(site):
+    site.box.client("ssm").put_parameter(Name="/hook", Value="nowhere", Type="SecureString")
+    notify = [{"url": {"secret": "ssm:/hook"}}]
+    site.scenario(**fleets.scenario(bad={"fail": "boot"}))
+    fleets.start(site, fleets.template(2), {"signal": True, "keep_failed": 1}, notify=notify)
+    assert site.deploy({"image": fleets.BAD}).state == "failed"
+    site.deployed()
+    needed = permissions(load(site.path), None, account=site.box.account, region="us-east-1")
+    made = made_by(site)
+    assert {"ec2:GetConsoleOutput", "ec2:TerminateInstances"} <= {action for action, _ in made}
+    assert denied(needed.policies[None], made) == []

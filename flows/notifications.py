@@ -1,0 +1,73 @@
+"""Telling people about a run of any kind, as the blueprint's `notify` asks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.reports import messages
+from phasegate.tasks.aws.cloud import Cloud
+from phasegate.tasks.control.errors import Stopped
+from phasegate.tasks.control.events import Event
+from phasegate.tasks.control.waits import Stop
+from phasegate.tasks.run.notifier import Message, Notifier, secrets_region
+from phasegate.tasks.run.run import Run
+from phasegate.tasks.run.secrets import Secrets
+from phasegate.tasks.run.verdict import describe
+from phasegate.tasks.state.notes import REHEARSAL_NOTES
+from phasegate.tasks.state.records import RunRecord
+
+
+def closing_events(record: RunRecord, command: str) -> list[str]:
+    events = ["succeeded" if record.went_well(command) else "failed"]
+    if record.unfinished:
+        events = ["stopped"]
+    if record.state == "rolled_back":
+        events.append("rolled-back")
+    if REHEARSAL_NOTES.read(record).rto_missed:
+        events.append("rto-missed")
+    return events
+
+
+@contextmanager
+def notifying(run: Run, command: str) -> Iterator[None]:
+    """Around the work of a run, up to the recording of its end."""
+    blueprint, record = run.blueprint, run.record
+    warn = partial(run.events.emit, "warning", "")
+    if blueprint.notify and run.options.sandboxed:
+        warn("Skipped in the sandbox: notifications")
+    if not blueprint.notify or run.options.sandboxed:
+        yield
+        return
+    aws = partial(run.cloud.at, secrets_region(blueprint))
+    notifier = Notifier(blueprint.notify, run.secrets, aws, warn)
+    # A rollback is given few inputs, and is about those of the deploy that it undoes.
+    inputs = record.inputs if command == "rollback" else run.secrets.scrub_values(blueprint.inputs)
+    about_run = partial(messages.about_run, record, command, inputs)
+
+    def hear(event: Event) -> None:
+        if event.kind == "approval":
+            text = f"{event.step}: {event.text}"
+            notifier.send(about_run(["awaiting-approval"], "awaits approval", text))
+
+    notifier.send(about_run(["started"], "started", ""))
+    run.events.listeners.append(hear)
+    try:
+        yield
+        notifier.send(about_run(closing_events(record, command), *messages.ending(record)))
+    except Exception as error:
+        notifier.send(about_run(["failed"], "failed", describe(error)))
+        raise
+    finally:
+        run.events.listeners.remove(hear)
+        notifier.finish()
+        with suppress(Stopped):
+            run.save()  # With any warning of a message that was not sent.
+
+
+def notify_without_run(blueprint: Blueprint, message: Message, warn: Callable[[str], None]) -> None:
+    """For what has no record: a triggered run that was refused, or a drift check."""
+    region = secrets_region(blueprint)
+    notifier = Notifier(blueprint.notify, Secrets(), lambda: Cloud(None, Stop()).at(region), warn)
+    notifier.send(message)
+    notifier.finish()

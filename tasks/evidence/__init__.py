@@ -1,0 +1,1 @@
+"""Finding out why an instance failed, before it is gone, and keeping it to be looked at."""
