@@ -64,7 +64,10 @@ def exposures(
             continue
         if keys[0] == "environments" and keys[1:2] != (environment,):
             continue
-        exposure = _exposure_at(keys, text, templates)
+        # A rehearsal's parameter can do all that the step's own can.
+        is_copys = keys[:2] == ("rehearsal", "parameters") and len(keys) > 3
+        as_steps = ("steps", keys[2], "parameters", *keys[3:]) if is_copys else keys
+        exposure = _exposure_at(as_steps, text, templates)
         used: set[str] = set()
         if has_expression(text):
             used = _inputs_in(text, declared)
@@ -75,7 +78,7 @@ def exposures(
             exposure = _Exposure.JINJA
             used = _exposed_jinja_inputs(Path(source.file).parent / text, declared)
         for name in sorted(declared.keys() & used):
-            if _feeds_no_echo(keys, templates):
+            if _feeds_no_echo(as_steps, templates):
                 message = (
                     f"The input '{name}' feeds the NoEcho parameter {keys[3]}, "
                     "and Prefect stores inputs in clear."
@@ -144,9 +147,9 @@ def _exposure_at(keys: Keys, text: str, templates: Mapping[str, Template]) -> _E
             return _Exposure.SECRET
         case ("steps", _, "parameters", _, "file") | ("steps", _, "run", _, "env", _, "file"):
             return _Exposure.FILE
-        case ("steps", _, "parameters", _, "ssm" | "output", *_):
+        case ("steps", _, "parameters", _, "ssm" | "output" | "latest_snapshot", *_):
             return _Exposure.LOOKUP
-        case ("steps", _, "run", _, "env", _, "ssm" | "output", *_):
+        case ("steps", _, "run", _, "env", _, "ssm" | "output" | "latest_snapshot", *_):
             return _Exposure.LOOKUP
         case ("steps", _, "run", _, "undo", int()):
             return _Exposure.COMMAND

@@ -24,8 +24,11 @@ def closing_events(record: RunRecord, command: str) -> list[str]:
         events = ["stopped"]
     if record.state == "rolled_back":
         events.append("rolled-back")
-    if REHEARSAL_NOTES.read(record).rto_missed:
+    notes = REHEARSAL_NOTES.read(record)
+    if notes.rto_missed:
         events.append("rto-missed")
+    if notes.rpo_missed:
+        events.append("rpo-missed")
     return events
 
 

@@ -5,13 +5,15 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from phasegate.blueprints.durations import spoken
-from phasegate.reports import charts
+from phasegate.reports import audit, charts
 from phasegate.reports.report import Report, facts_of
 
 _KINDS = ("stack", "boot", "wait", "configure", "batch", "phase", "action", "gate", "teardown")
 _TONES = {
     **dict.fromkeys(("succeeded", "ready", "restored", "deleted", "done"), "good"),
-    **dict.fromkeys(("failed", "rollback failed", "RTO missed"), "bad"),
+    **dict.fromkeys(
+        ("failed", "rollback failed", "RTO missed", "RPO missed", "RTO and RPO missed"), "bad"
+    ),
     **dict.fromkeys(("pending", "running", "planning", "absent"), "calm"),
 }
 
@@ -28,11 +30,10 @@ def report_html(report: Report) -> str:
     environment.filters["tone"] = lambda word: _TONES.get(word, "warn")
     environment.filters["along"] = lambda seconds: charts.share(seconds, report.seconds)
     shown = {bar.kind for step in report.steps for bar in step.bars}
-    times = [time for one in report.trend for time in (one.time_to_ready, one.rto) if time]
     return environment.get_template("page.html.j2").render(
         report=report,
         charts=charts,
         facts_of=facts_of,
         kinds=[kind for kind in _KINDS if kind in shown],
-        trend_top=max(times, default=1.0) * 1.2,
+        audit=audit,
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.expressions import as_text
+from phasegate.reports import audit
 from phasegate.reports.report import Capacity, Report, build_report, facts_of
 from phasegate.reports.text import plain
 from phasegate.tasks.state.records import RunRecord
@@ -77,6 +78,11 @@ def _blocks(report: Report) -> Iterator[str]:
     if report.inputs:
         yield "## Inputs"
         yield _table(("Input", "Value"), ((k, as_text(v)) for k, v in report.inputs.items()))
+    if rehearsal := report.rehearsal:
+        yield "## Rehearsal"
+        yield _table(("What", "Found"), audit.facts(report, rehearsal))
+        if points := audit.point_rows(rehearsal):
+            yield _table(audit.POINT_COLUMNS, points)
     yield from _evidence(report)
     if report.steps:
         yield "## Steps"
@@ -113,11 +119,16 @@ def _blocks(report: Report) -> Iterator[str]:
             (_capacity_row(one, report.seconds) for one in report.capacity),
         )
     if report.trend:
-        yield "## Time to ready"
+        yield "## Time to ready, and age of the data"
         yield _table(
-            ("Rehearsal", "Started", "Time to ready", "RTO", "Verdict"),
+            ("Rehearsal", "Started", "Time to ready", "RTO", "Data's age", "RPO", "Verdict"),
             (
-                (one.id, one.started, _took(one.time_to_ready), _took(one.rto), one.verdict)
+                (
+                    one.id,
+                    one.started,
+                    *map(_took, (one.time_to_ready, one.rto, one.data_age, one.rpo)),
+                    one.verdict,
+                )
                 for one in report.trend
             ),
         )

@@ -77,6 +77,13 @@ class RehearsalResult:
     skipped_approvals: list[str]
     retained: list[str]
     left: list[str]
+    torn_down: bool
+    rpo: float | None
+    rpo_missed: bool
+    recovery_points: list[dict[str, Any]]
+    # The age of the oldest of those, which is how much data would have been lost.
+    data_age: float | None
+    templates: str
 
 
 @dataclass(frozen=True)
@@ -106,6 +113,11 @@ class Report:
     # What state each group was left in, in words.
     fleets: list[str]
     link: str
+
+    @property
+    def places(self) -> list[str]:
+        named = (f"account {one.account} in {one.region}" for one in self.steps if one.stack)
+        return list(dict.fromkeys(named))
 
     @property
     def checks(self) -> list[tuple[StepReport, Bar]]:
@@ -184,9 +196,11 @@ def _moments(record: RunRecord) -> Iterator[float]:
 
 
 def _verdict(record: RunRecord, alive: bool) -> str:
-    if REHEARSAL_NOTES.read(record).rto_missed:
-        return "RTO missed"
-    return state_of(record, alive)
+    notes = REHEARSAL_NOTES.read(record)
+    missed = [
+        name for name, is_so in (("RTO", notes.rto_missed), ("RPO", notes.rpo_missed)) if is_so
+    ]
+    return f"{' and '.join(missed)} missed" if missed else state_of(record, alive)
 
 
 def _step(step: StepRecord, origin: float, end: float) -> StepReport:
@@ -244,6 +258,7 @@ def _rehearsal(record: RunRecord, alive: bool) -> RehearsalResult | None:
         return None
     notes = REHEARSAL_NOTES.read(record)
     clock = notes.clock_started
+    ages = [one.age for one in notes.recovery_points if one.age is not None]
     return RehearsalResult(
         id=record.id,
         started=timestamp(record.started),
@@ -255,4 +270,10 @@ def _rehearsal(record: RunRecord, alive: bool) -> RehearsalResult | None:
         skipped_approvals=notes.skipped_approvals,
         retained=notes.retained,
         left=notes.left,
+        torn_down=notes.torn_down,
+        rpo=notes.rpo,
+        rpo_missed=notes.rpo_missed,
+        recovery_points=[one.model_dump() for one in notes.recovery_points],
+        data_age=max(ages) if ages and all(one.snapshot for one in notes.recovery_points) else None,
+        templates=notes.templates,
     )

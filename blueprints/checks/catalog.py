@@ -32,6 +32,7 @@ BLUEPRINT_CHECKS: list[Callable[[Blueprint], Iterable[Problem]]] = [
     blueprint_checks.state_url,
     blueprint_checks.rehearsal_inputs,
     rehearsal_checks.problems,
+    rehearsal_checks.parameters,
     schedule_checks.problems,
     blueprint_checks.references_exist,
     blueprint_checks.no_deadlock,

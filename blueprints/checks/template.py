@@ -17,6 +17,7 @@ from phasegate.blueprints.language.expressions import as_text
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.blueprints.patterns import TooSlowError, first_mismatch
 from phasegate.blueprints.problems import Problem, suggest
+from phasegate.blueprints.syntax.documents import Keys
 
 _LONGEST_PARAMETER = 4096
 _MOST_OUTPUTS = 200
@@ -44,9 +45,17 @@ def parameter_names(blueprint: Blueprint, name: str) -> Iterator[Problem]:
 
 
 def parameter_values(blueprint: Blueprint, name: str) -> Iterator[Problem]:
+    given = blueprint.steps[name].parameters
+    return unfit_values(blueprint, name, given, ("steps", name, "parameters"))
+
+
+def unfit_values(
+    blueprint: Blueprint, name: str, given: Mapping[str, str | Secret], section: Keys
+) -> Iterator[Problem]:
+    """`section` is where in the blueprint these values for the step's parameters stand."""
     template = blueprint.templates[name]
-    for key, value in blueprint.steps[name].parameters.items():
-        keys = ("steps", name, "parameters", key)
+    for key, value in given.items():
+        keys = (*section, key)
         declaration = template.parameters.get(key)
         if not isinstance(declaration, dict) or isinstance(value, Late):
             continue

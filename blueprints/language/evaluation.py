@@ -34,7 +34,10 @@ class Evaluation:
                 self._source.set_aside.add((*keys, key))
             return {key: self.fill(part, (*keys, key)) for key, part in value.items()}
         if isinstance(value, list):
-            is_parameter = len(keys) == 4 and (keys[0], keys[2]) == ("steps", "parameters")
+            is_parameter = len(keys) == 4 and (
+                (keys[0], keys[2]) == ("steps", "parameters")
+                or keys[:2] == ("rehearsal", "parameters")
+            )
             if not (is_parameter and all(isinstance(item, str) for item in value)):
                 return [self.fill(item, (*keys, index)) for index, item in enumerate(value)]
             value = ",".join(value)

@@ -73,6 +73,21 @@ def with_lookups(blueprint: Blueprint, found: Mapping[str, list[LookedUp]]) -> B
     return _checked(_with_values(blueprint, found), Problems()) if found else blueprint
 
 
+def with_rehearsal_parameters(blueprint: Blueprint) -> Blueprint:
+    """The blueprint as its copy is built from it. It is checked again."""
+    own = blueprint.rehearsal.parameters if blueprint.rehearsal else {}
+    if not own:
+        return blueprint
+    steps, looked_up, problems = dict(blueprint.steps), dict(blueprint.looked_up), Problems()
+    for name in (one for one in steps if one in own):
+        given = steps[name].parameters | own[name]
+        steps[name] = steps[name].model_copy(update={"parameters": given})
+        replaced = [("parameters", key) for key in own[name]]
+        looked_up[name] = [one for one in looked_up.get(name, ()) if one.keys not in replaced]
+    blueprint = replace(blueprint, steps=name_stacks(steps), looked_up=looked_up)
+    return _checked(_with_values(blueprint, _read_files(blueprint, problems)), problems)
+
+
 def _checked(blueprint: Blueprint, problems: list[Problem]) -> Blueprint:
     problems += find_problems(blueprint)
     if problems:

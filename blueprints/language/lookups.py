@@ -24,6 +24,39 @@ class OutsideOutput(Model):
     """The default is the step's."""
 
 
+class SnapshotSource(Model):
+    """Whose snapshots are meant. They are looked for in the step's region and account."""
+
+    rds: Text | None = None
+    """A DB instance's identifier. With its ARN, the snapshots that its account shares count too."""
+    rds_cluster: Text | None = None
+    """A DB cluster's identifier or ARN, likewise."""
+    ebs: dict[str, Text] | None = None
+    """The tags that the EBS snapshots have."""
+    backup: Text | None = None
+    """The ARN of a resource that AWS Backup protects."""
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        if sum(bool(source) for _, source in self) != 1:
+            raise ValueError(f"Name one of: {', '.join(SnapshotSource.model_fields)}.")
+        arn = self.backup
+        if arn and not isinstance(arn, Late) and not arn.startswith("arn:"):
+            raise ValueError(f"'{arn}' is no ARN. Give that of the resource which is backed up.")
+        return self
+
+    def __str__(self) -> str:
+        if self.ebs:
+            return "EBS snapshot tagged " + ", ".join(map("=".join, self.ebs.items()))
+        if self.backup:
+            return f"recovery point of {self.backup}"
+        kind = "instance" if self.rds else "cluster"
+        return f"snapshot of the DB {kind} {self.rds or self.rds_cluster}"
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
 class Lookup(Model):
     """A value that is read once, shown in the plan and recorded."""
 
@@ -32,6 +65,8 @@ class Lookup(Model):
     """The name or ARN of an SSM parameter that is no SecureString. `:3` after it is a version."""
     file: Text | None = None
     """A text file, relative to the blueprint."""
+    latest_snapshot: SnapshotSource | None = None
+    """The newest snapshot that can be restored. A stack that exists keeps the one that it has."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -40,6 +75,8 @@ class Lookup(Model):
         return self
 
     def __str__(self) -> str:
+        if self.latest_snapshot:
+            return f"the latest {self.latest_snapshot}"
         if self.output:
             where = f" in {self.output.region}" if self.output.region else ""
             return f"the output {self.output.name} of the stack {self.output.stack}{where}"
@@ -70,6 +107,8 @@ class LookedUp:
     value: str
     # Why the value may not be the one that is meant.
     doubt: str = ""
+    # For a snapshot, the time that its data is from.
+    taken: float | None = None
 
     @property
     def name(self) -> str:

@@ -1,11 +1,11 @@
-"""Loading a blueprint with `rehearsal.inputs`, which the rest of it may need in order to load."""
+"""Loading a blueprint with the rehearsal's own inputs and parameters."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.expressions import has_expression
-from phasegate.blueprints.language.loader import load, read_source
+from phasegate.blueprints.language.loader import load, read_source, with_rehearsal_parameters
 from phasegate.blueprints.language.source import BlueprintSource
 
 
@@ -30,7 +30,8 @@ def load_with_rehearsal_inputs(
         rehearsal = load(path, {**own, **inputs}, environment=environment, partial=True).rehearsal
         if rehearsal:
             own = dict(rehearsal.inputs)
-    return load(path, {**own, **inputs}, environment=environment, partial=partial)
+    blueprint = load(path, {**own, **inputs}, environment=environment, partial=partial)
+    return with_rehearsal_parameters(blueprint)
 
 
 def rehearsal_environment(source: BlueprintSource) -> str | None:

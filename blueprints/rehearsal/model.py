@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from phasegate.blueprints.durations import Timeout
+from phasegate.blueprints.language.lookups import Given
 from phasegate.blueprints.language.values import Model
 
 
@@ -26,11 +27,15 @@ class Rehearsal(Model):
     """Overrides every step's role. Name one in a separate account if you can."""
     rto: Timeout | None = None
     """The longest acceptable time from start to ready."""
+    rpo: Timeout | None = None
+    """The greatest acceptable age of each snapshot that `latest_snapshot` finds."""
     timeout: Timeout | None = None
     """When to give up and tear down. The default is twice `rto`, and at least 30 s past it."""
     schedule: Schedule | None = None
     inputs: dict[str, str | list[str]] = Field(default_factory=dict)
     """Inputs for the copy. The caller's override them."""
+    parameters: dict[str, dict[str, Given]] = Field(default_factory=dict)
+    """The copy's own parameters, by step. They stand over the step's."""
     allow: list[str] = Field(default_factory=list)
     """What may keep a fixed name or reach outside the copy, as a refusal names it."""
 

@@ -21,12 +21,14 @@ from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.rehearsals.leftovers import Leftover, find_leftovers
 from phasegate.tasks.rehearsals.plan import plan_rehearsal, plan_sweep
+from phasegate.tasks.rehearsals.rpo import misses, recovery_points, restored
 from phasegate.tasks.rehearsals.teardown import Teardown
 from phasegate.tasks.run.mode import Goal
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.verdict import RunOutcome, describe
+from phasegate.tasks.state.journal import digest
 from phasegate.tasks.state.notes import (
     REHEARSAL_NOTES,
     SWEEP_NOTES,
@@ -46,16 +48,24 @@ def rehearse(blueprint: Blueprint, options: Options) -> RunRecord:
     copy = new_copy_id()
     with _as_copy(blueprint, options, copy) as run:
         run.look_up()
-        REHEARSAL_NOTES.write(run.record, _first_notes(run, blueprint, copy))
+        REHEARSAL_NOTES.write(run.record, notes := _first_notes(run, blueprint, copy))
+        if not all(one.snapshot for one in notes.recovery_points):
+            run.begin_recording()
+            return _perform(run, None, partial(_fail_for_lack_of_data, run))
         found = find_leftovers(run)
         plan = confirmed_plan(run, partial(plan_rehearsal, run, blueprint, copy, found))
         return _perform(run, plan, partial(_rehearse, run, plan, blueprint, copy, found.copies))
 
 
 def _first_notes(run: Run, original: Blueprint, copy: str) -> RehearsalNotes:
-    rto = (original.rehearsal or Rehearsal()).rto
+    rehearsal, points = original.rehearsal or Rehearsal(), list(recovery_points(run))
+    rpo = rehearsal.rpo.total_seconds() if rehearsal.rpo else None
     return RehearsalNotes(
-        rto=rto.total_seconds() if rto else None,
+        rto=rehearsal.rto.total_seconds() if rehearsal.rto else None,
+        rpo=rpo,
+        recovery_points=points,
+        rpo_missed=bool(misses(points, rpo)),
+        templates=digest("".join(one.text for one in run.blueprint.templates.values()))[:12],
         copy=copy,
         stacks={
             name: StackAddress(stack=step.stack, region=step.region, role_arn=step.role_arn)
@@ -66,6 +76,14 @@ def _first_notes(run: Run, original: Blueprint, copy: str) -> RehearsalNotes:
             run.secrets.scrub(f"{step}: {text}") for step, text in skipped_approvals(original)
         ],
     )
+
+
+def _fail_for_lack_of_data(run: Run) -> Ending:
+    run.record.inputs = run.secrets.scrub_values(run.blueprint.inputs)
+    run.enter("running")
+    with REHEARSAL_NOTES.editing(run.record) as notes:
+        notes.torn_down = True
+    return "failed", [*misses(notes.recovery_points, notes.rpo), "No copy was built."]
 
 
 def sweep(blueprint: Blueprint, options: Options) -> RunRecord:
@@ -153,11 +171,20 @@ def _rehearse(
     swept, _ = _sweep(run, original, leftovers)
     with REHEARSAL_NOTES.editing(run.record) as notes:
         notes.swept = swept.deleted
+    # The copy is built even from a snapshot that is too old, to show whether that would restore.
+    missed = misses(notes.recovery_points, notes.rpo)
+    for line in missed:
+        run.events.emit("warning", "", line)
 
     try:
         state, lines = _build(run, plan, original.rehearsal or Rehearsal())
     except Exception as error:  # Whatever has happened, the copy must be torn down.
         state, lines = "failed", [describe(error)]
+
+    if missed:
+        state, lines = "failed" if state == "succeeded" else state, [*missed, *lines]
+    else:
+        lines += restored(notes.recovery_points, notes.rpo)
 
     run.events.emit("note", "", "Tearing the copy down.")
     teardown = tear_down(run, copy)

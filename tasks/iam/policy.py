@@ -48,6 +48,12 @@ _OWN_BUCKET = actions_of(
     "PutEncryptionConfiguration",
 )  # fmt: skip
 _USE_OBJECTS = actions_of("s3", "DeleteObject", "GetObject", "PutObject")
+_LIST_SNAPSHOTS = {
+    "rds": "rds:DescribeDBSnapshots",
+    "rds_cluster": "rds:DescribeDBClusterSnapshots",
+    "ebs": "ec2:DescribeSnapshots",
+    "backup": "backup:ListRecoveryPointsByResource",
+}
 _TO_CLOUDFORMATION = {"StringEquals": {"iam:PassedToService": "cloudformation.amazonaws.com"}}
 # From this many stacks on, the engine reads them in one listing.
 _LISTED_FROM = 4
@@ -170,6 +176,8 @@ def _lookup(lookup: Lookup, place: Place) -> Iterator[Statement]:
     if lookup.output:
         stack = "*" if isinstance(lookup.output.stack, Late) else lookup.output.stack
         yield allow(["cloudformation:DescribeStacks"], _stack_arn(place, stack))
+    elif source := lookup.latest_snapshot:
+        yield allow([call for kind, call in _LIST_SNAPSHOTS.items() if getattr(source, kind)], "*")
     elif lookup.ssm:
         name = "*" if isinstance(lookup.ssm, Late) else lookup.ssm
         # AWS's public parameters belong to no account.

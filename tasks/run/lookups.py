@@ -15,11 +15,14 @@ from phasegate.blueprints.syntax.files import decoded
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.control.errors import AwsError
+from phasegate.tasks.rehearsals.recovery_points import latest_recovery_point
+from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.reader import StackReader
 
 _PERMISSIONS = "`phasegate iam` lists the permissions."
 _MADE_UP = "The sandbox does not have it, so it is made up. A scenario's `existing` can give it."
+_KEEPS_SNAPSHOT = "The stack exists, so it keeps its value. Another would replace its data."
 
 
 class _Unreadable(Exception):
@@ -31,11 +34,17 @@ class _NotThere(_Unreadable):
 
 
 def look_up(
-    blueprint: Blueprint, cloud: Cloud, only: Collection[str] = (), *, make_up_missing: bool = False
+    blueprint: Blueprint,
+    cloud: Cloud,
+    only: Collection[str] = (),
+    *,
+    make_up_missing: bool = False,
+    is_rehearsal: bool = False,
 ) -> Blueprint:
     """The blueprint with what was read. It raises InputError with all that cannot be.
 
-    With `only`, another step's lookup that fails is left unread.
+    With `only`, another step's lookup that fails is left unread. So is a snapshot that a rehearsal
+    does not find, since that is a result and no mistake.
     """
     reader = _Reader(cloud, make_up_missing=make_up_missing)
     blueprint = with_hosted_templates(blueprint, reader.templates(blueprint))
@@ -47,7 +56,8 @@ def look_up(
                 found.setdefault(name, []).append(reader.value(blueprint, name, keys, lookup))
             except _Unreadable as error:
                 reason, remedy = error.args
-                if name in (only or [name]):
+                is_result = is_rehearsal and lookup.latest_snapshot and isinstance(error, _NotThere)
+                if name in (only or [name]) and not is_result:
                     message = f"{keys[-1]} is looked up in {lookup}, {reason}."
                     at = ("steps", name, *keys)
                     problems.append(blueprint.problem(*at, message=message, remedy=remedy))
@@ -94,15 +104,29 @@ class _Reader:
 
     def value(self, blueprint: Blueprint, name: str, keys: Keys, lookup: Lookup) -> LookedUp:
         step = blueprint.steps[name].as_reader_of(lookup)
+        aws = self._cloud.at(step.region, step.role_arn)
         try:
-            return LookedUp(
-                keys, lookup, *self._read(self._cloud.at(step.region, step.role_arn), lookup)
-            )
+            if lookup.latest_snapshot:
+                return self._snapshot(aws, step.stack, keys, lookup)
+            return LookedUp(keys, lookup, *self._read(aws, lookup))
         except _NotThere:
             if not self._make_up_missing:
                 raise
         declared = blueprint.templates[name].parameters if keys[0] == "parameters" else {}
         return LookedUp(keys, lookup, made_up_value(declared.get(str(keys[-1]), {})), _MADE_UP)
+
+    def _snapshot(self, aws: Aws, stack_name: str, keys: Keys, lookup: Lookup) -> LookedUp:
+        """A stack keeps the snapshot that it has. A newer one would replace what was restored."""
+        stack = self._once(_describe, aws, stack_name) if keys[0] == "parameters" else None
+        if stack and stack.deployed and keys[-1] in stack.parameters:
+            if stack.parameters[keys[-1]] == MASK:
+                raise _Unreadable("which is for a NoEcho parameter", "Take NoEcho off it.")
+            return LookedUp(keys, lookup, stack.parameters[keys[-1]], _KEEPS_SNAPSHOT)
+        point = self._once(latest_recovery_point, aws, lookup.latest_snapshot)
+        if point is None:
+            reason = f"and none can be restored in {aws.region} of the account {aws.account}"
+            raise _NotThere(reason, "Copy one there, or correct the name.")
+        return LookedUp(keys, lookup, point.id, point.doubt, point.taken)
 
     def _read(self, aws: Aws, lookup: Lookup) -> tuple[str, str]:
         """The value, and any doubt about it."""

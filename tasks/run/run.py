@@ -68,7 +68,13 @@ class Run:
     def look_up(self) -> None:
         """Read the lookups, and the templates in S3. Only what deploys the blueprint needs them."""
         cloud, options = self.cloud, self.options
-        read = look_up(self.blueprint, cloud, options.only, make_up_missing=options.sandboxed)
+        read = look_up(
+            self.blueprint,
+            cloud,
+            options.only,
+            make_up_missing=options.sandboxed,
+            is_rehearsal=self.record.kind == "rehearse",
+        )
         if read is not self.blueprint:
             located = read.located(cloud.own_account, cloud.default_region)
             self.blueprint = self.environment.blueprint = located

@@ -211,12 +211,34 @@ class StackAddress(Record):
     role_arn: str | None = None
 
 
+class RecoveryPointNote(Record):
+    """What one `latest_snapshot` found."""
+
+    step: str
+    # The parameter or variable that it is for, and what was looked for.
+    name: str
+    source: str
+    account: str
+    region: str
+    # Empty if there was none. A private sandbox makes one up, which has no time.
+    snapshot: str = ""
+    taken: float | None = None
+    # In seconds, when the rehearsal began.
+    age: float | None = None
+    doubt: str = ""
+
+
 class RehearsalNotes(Record):
     """docs/rehearsals.md names the fields that are public."""
 
     rto: float | None = None
     time_to_ready: float | None = None
     rto_missed: bool = False
+    rpo: float | None = None
+    recovery_points: list[RecoveryPointNote] = Field(default_factory=list)
+    rpo_missed: bool = False
+    # A digest of the templates. With the run's inputs, it says which release was rehearsed.
+    templates: str = ""
     clock_started: float | None = None
     # The copy's id. In JSON it is `copy`, a name that pydantic keeps for itself.
     copy_id: str = Field(default="", alias="copy")
