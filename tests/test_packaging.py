@@ -62,7 +62,8 @@ def imported_distributions():
 
 
 def test_every_third_party_import_is_a_declared_dependency():
-    assert imported_distributions() - by_name(PROJECT["dependencies"]).keys() == set()
+    declared = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["sam"]]
+    assert imported_distributions() - by_name(declared).keys() == set()
 
 
 def test_every_declared_dependency_is_imported_or_has_a_reason():

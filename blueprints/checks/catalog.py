@@ -64,8 +64,12 @@ TEMPLATE_CHECKS: list[Callable[[Blueprint, str], Iterable[Problem]]] = [
 ]
 
 
-def find_problems(blueprint: Blueprint) -> Iterator[Problem]:
-    for check in BLUEPRINT_CHECKS:
+# Of the first list, those whose answer can change when a lookup or a template in S3 is read.
+_AFTER_READING = [blueprint_checks.references_exist, blueprint_checks.no_deadlock]
+
+
+def find_problems(blueprint: Blueprint, *, again: bool = False) -> Iterator[Problem]:
+    for check in _AFTER_READING if again else BLUEPRINT_CHECKS:
         yield from check(blueprint)
     for name in blueprint.steps:
         checks = STEP_CHECKS + TEMPLATE_CHECKS if name in blueprint.templates else STEP_CHECKS

@@ -50,9 +50,8 @@ def load(
     path = blueprint_file(path)
     loader = _Loader(read_source(path), environment)
     blueprint = loader.assemble(path, inputs or {}, partial)
-    return _checked(
-        _with_values(blueprint, _read_files(blueprint, loader.problems)), loader.problems
-    )
+    found = _read_files(blueprint, loader.problems)
+    return _checked(_with_values(blueprint, found), loader.problems, again=False)
 
 
 def with_hosted_templates(blueprint: Blueprint, hosted: Mapping[str, Template]) -> Blueprint:
@@ -88,8 +87,8 @@ def with_rehearsal_parameters(blueprint: Blueprint) -> Blueprint:
     return _checked(_with_values(blueprint, _read_files(blueprint, problems)), problems)
 
 
-def _checked(blueprint: Blueprint, problems: list[Problem]) -> Blueprint:
-    problems += find_problems(blueprint)
+def _checked(blueprint: Blueprint, problems: list[Problem], *, again: bool = True) -> Blueprint:
+    problems += find_problems(blueprint, again=again)
     if problems:
         own = blueprint.source.file
         problems.sort(key=lambda one: (one.file != own, one.file, one.line or 0))
