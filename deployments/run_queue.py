@@ -27,6 +27,7 @@ from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import PAGE, Api, ApiError, in_state, this_flow_run
 from phasegate.runtime import clock
 from phasegate.tasks.control.errors import TimedOut
+from phasegate.tasks.control.events import Event, News
 from phasegate.tasks.control.waits import Stop
 
 LONGEST_WAIT = 24 * 3600.0
@@ -111,14 +112,13 @@ def wait_for_turn(api: Api, offer: Offer, command: str, blueprint: Blueprint, st
 def _wait_until_clear(obstacle: Callable[[], str | None], pause: float, stop: Stop) -> None:
     """Not `wait_for`, which begins with four polls a second, of three requests each."""
     give_up_at = clock.monotonic() + LONGEST_WAIT
-    said: set[str] = set()
+    news = News()
     stop.check()
     while awaited := obstacle():
         if clock.monotonic() >= give_up_at:
             waited = spoken(LONGEST_WAIT)
             raise TimedOut(f"Timed out after {waited} waiting for its turn. Last seen: {awaited}.")
-        if awaited not in said:
-            said.add(awaited)
+        if news.has(Event(clock.now(), "progress", "", awaited)):
             get_run_logger().info("Waiting for %s.", awaited)
         stop.sleep(pause)
 

@@ -26,7 +26,7 @@ from phasegate.sandbox.wire import AwsError, Json, not_modelled
 T = TypeVar("T")
 Handler = Callable[["Region", Json], Json]
 Preparation = Callable[["Region"], None]
-MODELLED = {"cloudformation", "autoscaling", "elb", "elbv2", "sts"}
+MODELLED = {"cloudformation", "autoscaling", "elb", "elbv2", "sts", "rds", "backup"}
 _HANDLERS: dict[tuple[str, str], Handler] = {}
 _PREPARATIONS: dict[str, Preparation] = {}
 _CAUSE: ContextVar[Call | None] = ContextVar("cause", default=None)

@@ -60,6 +60,7 @@ class Faults:
             if fault.kind != "resource"
             and fault.caller == call.caller
             and fault.service in (None, call.service)
+            and fault.region in (None, call.region)
             and any(fnmatchcase(call.action, pattern) for pattern in fault.action)
             and (fault.kind != "stale" or age <= fault.age.total_seconds())
         )

@@ -24,6 +24,7 @@ from phasegate.sandbox.wire import (
 )
 
 _SCOPE = re.compile(r"Credential=([^/]*)/\d+/([^/]*)/([^/]+)/")
+_RECOVERY_POINTS = re.compile(r"/resources/(.+)/recovery-points/?(?:\?(.*))?")
 _SIGNED_AS = {"monitoring": "cloudwatch", "cloudcontrolapi": "cloudcontrol"}
 _ERROR_CODE = re.compile(rb'<Code>([^<]+)|"__type": ?"(?:[^"#]*#)?([^"]+)')
 
@@ -93,6 +94,10 @@ def _read(service: str, request: Request) -> tuple[str, str, Json]:
         return service, action, dict(json.loads(request.body or b"{}"))
     if service == "s3":
         return service, *_read_s3(request)
+    if service == "backup" and (listing := _RECOVERY_POINTS.fullmatch(request.target)):
+        (token,) = parse_qs(listing[2] or "").get("nextToken", [""])
+        wanted = {"ResourceArn": unquote(listing[1]), "NextToken": token}
+        return service, "ListRecoveryPointsByResource", wanted
     if request.protocol == "rest":
         return service, request.method, {}
     form = read_form(request.body)

@@ -28,7 +28,7 @@ Phase = Literal["create", "update", "delete", "rollback", "drift"]
 Caller = Literal["client", "observer", "cloudformation", "instance"]
 Service = Literal[
     "cloudformation", "autoscaling", "elb", "elbv2", "sts", "ec2", "s3", "sqs", "sns", "ssm",
-    "secretsmanager", "cloudwatch", "iam", "kms", "logs", "dynamodb",
+    "secretsmanager", "cloudwatch", "iam", "kms", "logs", "dynamodb", "rds", "backup",
 ]  # fmt: skip
 # moto's other services are left out: some, like Lambda and Batch, would start containers.
 SERVICES: set[str] = set(get_args(Service))
@@ -81,6 +81,7 @@ class Fault(Model):
     """How many matches pass unharmed first."""
 
     service: Service | None = None
+    region: str | None = None
     action: Annotated[list[str], BeforeValidator(_as_list)] = Field(default=["*"])
     caller: Literal["client", "instance"] = "client"
     status: int = Field(default=503, ge=500, le=599)
@@ -96,7 +97,7 @@ class Fault(Model):
     @model_validator(mode="after")
     def _keys_fit_the_kind(self) -> Self:
         if self.kind == "resource":
-            foreign = {"service", "action", "caller", "status", "age"}
+            foreign = {"service", "region", "action", "caller", "status", "age"}
         else:
             foreign = {"resource", "stack", "during", "reason"}
         for key in sorted(foreign):
@@ -135,6 +136,28 @@ Address = Annotated[str, AfterValidator(_as_bucket_address)]
 Content = Annotated[str | LocalFiles, PlainValidator(_as_content)]
 
 
+class Snapshot(Model):
+    """A snapshot, or a recovery point in AWS Backup."""
+
+    id: str
+    kind: Literal["rds", "rds_cluster", "ebs", "backup"] = "rds"
+    of: str = ""
+    """The database's identifier, or the ARN of the resource that is backed up."""
+    tags: dict[str, str] = Field(default={})
+    age: Duration = timedelta(0)
+    """How old its data is."""
+    copied: Duration | None = None
+    """How long ago it was copied here, if it is a copy."""
+    is_complete: bool = True
+    region: str | None = None
+    """The default is every region."""
+    account: str | None = None
+    """Its owner. The default is the sandbox's own account."""
+    shared: bool = False
+    """Whether its owner shares it with every other account."""
+    encrypted: bool = False
+
+
 class Existing(Model):
     """What the sandbox's own account holds beforehand, in every region."""
 
@@ -146,6 +169,7 @@ class Existing(Model):
     """By the name of a stack, which has nothing else."""
     objects: dict[Address, Content] = Field(default={})
     """In S3: a text, or `{file: path}`."""
+    snapshots: list[Snapshot] = Field(default=[])
 
 
 class Scenario(Model):
@@ -202,7 +226,9 @@ def _explain(error: Any) -> tuple[str, str]:
             "faults": Fault,
             "existing": Existing,
         }
-        owner = LocalFiles if "objects" in place[:-1] else sections.get(place[0], Scenario)
+        inner: dict[str, type[BaseModel]] = {"objects": LocalFiles, "snapshots": Snapshot}
+        is_inner = place[0] == "existing" and len(place) > 2 and place[1] in inner
+        owner = inner[place[1]] if is_inner else sections.get(place[0], Scenario)
         return f"Unknown key '{place[-1]}'.", suggest(str(place[-1]), owner.model_fields)
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")

@@ -130,6 +130,8 @@ def _element(shape: Any, name: str, value: Any) -> str:
 def reply(service: str, action: str, protocol: str, result: Json) -> Response:
     if protocol == "json":
         return _response(200, json.dumps(result), "application/x-amz-json-1.1")
+    if protocol == "rest" and service != "s3":
+        return _response(200, json.dumps(result, default=datetime.timestamp), "application/json")
     shape = model(service).operation_model(action).output_shape
     body = _xml(shape, result) if shape else ""
     if service != "ec2":

@@ -25,6 +25,7 @@ def as_text(result: ScanResult) -> str:
         for file in result.with_macros
     ]
     lines += [f"{address}: it is in S3, and was not checked." for address in result.unread]
+    lines += [f"{one} was not checked with it. Check its template too." for one in result.nested]
     counts = Counter(it.severity for it in result.findings)
     tally = [_counted(counts[name], name) for name in ("error", "warning", "note") if counts[name]]
     summary = f"{', '.join(tally) or 'No hazards'} in {_counted(result.checked, 'file')}."
@@ -38,9 +39,11 @@ def as_text(result: ScanResult) -> str:
 
 
 def as_json(result: ScanResult) -> dict[str, Any]:
-    document = {"findings": [asdict(it) for it in result.findings]}
+    document: dict[str, Any] = {"findings": [asdict(it) for it in result.findings]}
     if result.problems:
         document["problems"] = [asdict(it) for it in result.problems]
+    if result.nested:
+        document["unchecked_nested_stacks"] = result.nested
     return document | ({"unread_templates": result.unread} if result.unread else {})
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from phasegate.blueprints.cfn.template import template_of
+from phasegate.blueprints.cfn.types import TEMPLATE_PROPERTIES
 from phasegate.blueprints.hazards.checked_stack import CheckedStack
 from phasegate.blueprints.hazards.findings import Finding
 from phasegate.blueprints.hazards.rules.catalog import find_hazards, in_order
@@ -33,6 +34,8 @@ class ScanResult:
     """Templates whose transforms may add resources that were not seen."""
     unread: list[str] = field(default_factory=list)
     """The addresses of steps' templates that are in S3."""
+    nested: list[str] = field(default_factory=list)
+    """The nested stacks that were not checked as part of their parents, in words."""
 
 
 def scan(
@@ -52,7 +55,13 @@ def scan(
         if file not in now.blueprints:
             result.findings += find_hazards(stacks[0].template)
         result.with_macros += [it.template.file for it in stacks if it.hides_resources]
-    result.unread = sorted(now.unread)
+        result.nested += [
+            f"{_shown(it.template.file)}: the nested stack {name}"
+            for it in stacks
+            for name in it.template.of_type(*TEMPLATE_PROPERTIES)
+            if name not in it.children and it.may_exist(name)
+        ]
+    result.unread, result.nested = sorted(now.unread), sorted(set(result.nested))
     if against is not None:
         before = _StacksInFiles([against], inputs or {}, skip_others, environment, is_older=True)
         result.problems += before.problems

@@ -20,10 +20,7 @@ _MARKS = (
 )
 
 
-DOWNLOAD_IT = "phasegate reads only local files. Download it, and give its path."
-
-
-def url_in(path: Path) -> str:
+def _url_in(path: Path) -> str:
     """The URL that was given as a path, if one was. A path loses one of its two slashes."""
     found = re.search(r"(?:^|/)(https?|s3):/(.+)", path.as_posix())
     return f"{found[1]}://{found[2]}" if found else ""
@@ -39,8 +36,10 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         with path.open("rb") as file:
             content = file.read(limit + 1)
     except FileNotFoundError:
-        if url := url_in(path):
-            raise InputError(Problem(url, None, "This is a URL.", DOWNLOAD_IT)) from None
+        if url := _url_in(path):
+            raise InputError(
+                Problem(url, None, "This is a URL.", "Download it, and give its path.")
+            ) from None
         raise refuse("There is no such file.", "Check the path.") from None
     except IsADirectoryError:
         raise refuse("This is a folder.", "Name a file in it.") from None

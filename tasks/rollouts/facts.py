@@ -166,6 +166,8 @@ class Health:
     reasons: dict[str, str]
     # Why each target group that has no say in this was left out, by its name.
     left_out: dict[str, str]
+    # What all of its balancers send traffic to, members or not. With no balancer, `serving`.
+    given_traffic: set[str]
 
 
 def _attached(group: Mapping[str, Any], kind: str, listed: Sequence[str]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Literal
 
 from phasegate.runtime import clock
@@ -14,6 +14,7 @@ from phasegate.tasks.rollouts.facts import Group, Health
 from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.reader import StackReader
+from phasegate.tasks.stacks.view import resource_at
 from phasegate.tasks.state.notes import ROLL_NOTES
 from phasegate.tasks.state.records import Fleet
 
@@ -59,9 +60,12 @@ def record_fleets(steps: Iterable[StepRun]) -> None:
 
 
 def _look_at(step: StepRun, names: list[str], aws: Aws) -> None:
-    resources = StackReader(aws).resources(step.stack.name)
-    for name in (one for one in names if one in resources):
-        reader = GroupReader(step, name, resources[name].physical_id, aws)
+    resources_of = cache(StackReader(aws).resources)
+    for name in names:
+        resource = resource_at(name, step.stack.name, resources_of)
+        if not (resource and resource.physical_id):
+            continue
+        reader = GroupReader(step, name, resource.physical_id, aws)
         group = reader.look()
         # A replacing update has had a second group, which must not be counted once it is gone.
         for other in (one.group.name for one in step.sightings.latest.get(name, ())):

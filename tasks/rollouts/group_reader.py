@@ -87,10 +87,12 @@ class GroupReader:
         reasons |= {one.id: "marked Unhealthy" for one in group.members if one.marked_unhealthy}
         balancers = read_balancers(self._aws, group)
         left_out = self._left_out(balancers)
-        for balancer in balancers:
-            if balancer.name not in left_out:
-                reasons = balancer.unwell(group.member_ids) | reasons
-        health = Health(group.member_ids - reasons.keys(), reasons, left_out)
+        checking = [one for one in balancers if one.name not in left_out]
+        for balancer in checking:
+            reasons = balancer.unwell(group.member_ids) | reasons
+        serving = group.member_ids - reasons.keys()
+        healthy = [{one.id for one in each.members if one.serving} for each in checking]
+        health = Health(serving, reasons, left_out, set.intersection(*healthy or [serving]))
         self.step.sightings.note(self.logical_id, group, health)
         return health
 

@@ -1,5 +1,6 @@
 """What a step has seen of its groups, and the samples of serving capacity that follow from it."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -32,6 +33,8 @@ class Sightings:
         # By logical id, and then by name: during a replacing update there are two groups.
         self._latest: dict[str, dict[str, Sighting]] = {}
         self._samples: dict[str, Sample] = {}
+        # Every instance that each group has been seen to have, by the group's name.
+        self._instances: defaultdict[str, set[str]] = defaultdict(set)
         self._noting = new_lock()
         # It starts the thread that reads the groups while nothing else does.
         self.on_first_watch: Callable[[], object] = lambda: None
@@ -53,6 +56,7 @@ class Sightings:
             if logical_id in self._latest:
                 seen = {group.name: Sighting(clock.now(), group, health)}
                 self._latest[logical_id] = self._latest[logical_id] | seen
+                self._instances[group.name] |= group.member_ids
                 self._sample(logical_id)
 
     def note_gone(self, logical_id: str, name: str) -> None:
@@ -64,7 +68,11 @@ class Sightings:
         seen, now = self._latest[logical_id].values(), clock.now()
         if not all(one.is_current for one in seen):
             return
-        serving = sum(len(one.health.serving) for one in seen)
+        # The balancers alone are believed. If either read is a little stale, an instance that has
+        # just left the group and one that has just become healthy would both go uncounted.
+        serving = sum(
+            len(one.health.given_traffic & self._instances[one.group.name]) for one in seen
+        )
         last = self._samples.get(logical_id)
         if last and now - (last.until or last.time) <= LONGEST_GAP:
             last.until = now

@@ -1,5 +1,7 @@
 """A step's stack as it was last read."""
 
+from collections.abc import Callable, Mapping
+
 from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.runtime import clock
@@ -12,6 +14,18 @@ from phasegate.tasks.stacks.uploads import Uploads
 
 # One read serves the several decisions that are made before the first change.
 _CACHE_SECONDS = 30.0
+
+
+def resource_at(
+    path: str, stack: str, resources_of: Callable[[str], Mapping[str, StackResource]]
+) -> StackResource | None:
+    first, *others = path.split(".")
+    found = resources_of(stack).get(first)
+    for name in others:
+        if not (found and found.type == NESTED_STACK and found.physical_id):
+            return None
+        found = resources_of(found.physical_id).get(name)
+    return found
 
 
 class StackView:
@@ -86,13 +100,7 @@ class StackView:
 
     def resource(self, path: str) -> StackResource | None:
         """One of those, or `Nested.Resource`."""
-        first, *others = path.split(".")
-        found = self.resources().get(first)
-        for name in others:
-            if not (found and found.type == NESTED_STACK and found.physical_id):
-                return None
-            found = self._resources_of(found.physical_id).get(name)
-        return found
+        return resource_at(path, self.name, self._resources_of)
 
     def _resources_of(self, stack: str) -> dict[str, StackResource]:
         known = self._resources  # Another thread may forget them meanwhile.
