@@ -30,6 +30,7 @@ from phasegate.tasks.batch import replace_batch
 from phasegate.tasks.control.errors import AwsError, Failure, Halted, Stopped
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.launch import StackChange, launch
+from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_changes import GroupChanges, left_behind
 from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.rollouts.group_specs import GroupSpec, group_specs
@@ -119,7 +120,7 @@ def _roll_in_batches(roll: Roll) -> None:
     roll.begin(group)
     while not roll.is_finished(group):
         # Nothing is suspended or raised between batches, so the group scales as usual.
-        if _wait_between_batches(roll):
+        if _wait_between_batches(roll, group):
             group = roll.check_again()
         # Suspend scaling, grow, wait for signals and health, terminate old instances, and resume.
         label = roll.next_batch
@@ -128,10 +129,12 @@ def _roll_in_batches(roll: Roll) -> None:
     roll.record_capacity(group)
 
 
-def _wait_between_batches(roll: Roll) -> bool:
+def _wait_between_batches(roll: Roll, group: Group) -> bool:
     """Pass the gates that are due, and hold for a pause. Returns whether there was any wait."""
     label = f"after batch {roll.note.batches} of {roll.name}"
     gates = roll.rollout.between if roll.gates_are_due else []
+    if gates:
+        roll.record_capacity(group)  # An approver is told of it.
     was_held = hold_while_paused(roll.step)
     try:
         for entry in gates:

@@ -61,7 +61,8 @@ def old_names(blueprint: Blueprint) -> Iterator[Problem]:
         remedy = "Give its earlier name, or remove 'renamed_from'."
         yield blueprint.problem("renamed_from", message=message, remedy=remedy)
     heirs: dict[str, str] = {}
-    for name in blueprint.source.mapping("steps"):
+    # A rehearsal's copy has none of the skipped steps.
+    for name in (one for one in blueprint.source.mapping("steps") if one in blueprint.all_steps):
         if (old := blueprint.all_steps[name].renamed_from) is None:
             continue
         if _is_bad(old, _STEP_NAME):

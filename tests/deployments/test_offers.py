@@ -192,6 +192,23 @@ def test_a_fixed_input_binds_callers_but_stays_out_of_the_rehearsal():
         jsonschema.validate({}, parameter_schema(offer, "deploy"))
 
 
+def test_a_form_has_true_defaults_and_choices(write):
+    size = {"type": "integer", "choices": [1, 2], "default": 1}
+    top = {"inputs": {"x": WORD, "size": size}, "rehearsal": {"inputs": {"x": "drill"}}}
+    (offer,) = read_offers([write({"stack": f"app-{X}"}, **top)], {})
+
+    def form(flow):
+        return parameter_schema(offer, flow)["properties"]["inputs"]
+
+    assert form("deploy")["properties"]["x"]["description"] == "Default: one"
+    assert form("rehearse")["properties"]["x"]["description"] == "Default: drill"
+    takes = jsonschema.Draft202012Validator(form("deploy")).is_valid
+    assert [takes({"size": one}) for one in (2, "2", 3, "3")] == [True, True, False, False]
+    assert list(form("rollback")["properties"]) == ["x"]
+    takes = jsonschema.Draft202012Validator(form("rollback")).is_valid
+    assert takes({"size": 2}) and not takes({"sizes": 2})
+
+
 def test_a_required_input_may_name_the_stacks(write):
     (offer,) = read_offers([write({"stack": f"app-{X}"}, {"pattern": "[a-z]+"})], {})
     assert offer.blueprint_for("deploy", {"x": "prod"}).steps["a"].stack == "app-prod"

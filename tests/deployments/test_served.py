@@ -5,6 +5,7 @@ wait for a clock come first. Each test awaits its own.
 """
 
 import json
+import logging
 import os
 import re
 import signal
@@ -22,10 +23,23 @@ from support.relay import Overtaking
 from support.servers import phasegate_serve
 from support.site import Site
 from support.stacks import TABLE, VALUE, value
+from support.webhook import TOKEN, webhook
 
 AUTH = "ci:s3cret-for-tests"
 ENV = {"env": {"default": "main", "pattern": "[a-z]+"}}
 SCENARIOS = {}
+SLOW, LOST_REGION, RECOVERY_REGION = "ami-510", "eu-central-1", "us-west-2"
+WORLD = {
+    "instances": fleets.scenario(bad={"fail": "configure", "console": "no such table"})["instances"]
+    | {SLOW: {"boot": 8}},
+    "faults": [{"kind": "denied", "region": LOST_REGION}],
+    "existing": {
+        "snapshots": [
+            {"id": f"{of}-{age}", "of": of, "age": age, "region": RECOVERY_REGION}
+            for of, age in (("fresh", "9h"), ("fresh", "1h"), ("stale", "9h"))
+        ]
+    },
+}
 # Each run is a process. With many more than there are cores, the server gets too little time to
 # hear their heartbeats, and marks live runs as crashed.
 AT_ONCE = 4
@@ -60,7 +74,25 @@ def write_blueprints(site):
         rehearsal = {"rto": rto, "schedule": {"cron": "* * * * *"}}
         return write(name, {"a": value("v", ready=ready)}, {}, rehearsal=rehearsal)
 
+    def restoring(name):
+        rehearsal = {
+            "region": RECOVERY_REGION,
+            "rpo": "PT6H",
+            "parameters": {"db": {"Value": {"latest_snapshot": {"rds": name}}}},
+            "schedule": {"cron": "* * * * *"},
+        }
+        steps, notify = (
+            {"db": value("empty", region=LOST_REGION)},
+            [{"url": {"secret": "env:HOOK"}}],
+        )
+        return write(name, steps, {}, rehearsal=rehearsal, notify=notify)
+
+    unasked = {"template": fleets.template(2), "parameters": web["parameters"]}
+    unasked["rollout"] = {"Group": {"batches": [1], "signal": True}}
     return [
+        write("bare", {"web": unasked}, {"image": image["image"]}),
+        restoring("fresh"),
+        restoring("stale"),
         write("fleet", {"web": web}, image, on_failure="rollback"),
         write("plain", {"a": value("${{ inputs.version }}")}, version),
         write("data", {"db": table}, version),
@@ -82,9 +114,9 @@ class Service:
         site.path = site.folder / f"{name}.yaml"
         site.deployed(inputs)
 
-    def fleet(self, env):
-        self.deploy_directly("fleet", env=env, image=OLD)
-        return Fleet(self.site.box, f"fleet-{env}-web")
+    def fleet(self, env, name="fleet"):
+        self.deploy_directly(name, env=env, image=OLD)
+        return Fleet(self.site.box, f"{name}-{env}-web")
 
     def command(self, *arguments, **environment):
         """With no PREFECT_API_URL, so it has to find the server that `serve` started."""
@@ -95,8 +127,8 @@ class Service:
         return {one["StackName"]: one for one in found if one["StackName"].startswith(prefix)}
 
     def kill_the_run_on(self, stack):
-        (locks,) = self.site.home.rglob("locks.json")
-        holders = json.loads(locks.read_text())["holders"]
+        tables = self.site.home.rglob("locks.json")
+        holders = [one for table in tables for one in json.loads(table.read_text())["holders"]]
         (pid,) = (one["pid"] for one in holders if one["stacks"][0].endswith(f"/{stack}"))
         os.kill(pid, signal.SIGKILL)
 
@@ -107,11 +139,13 @@ class Service:
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("service")) as site:
+    with Site(tmp_path_factory.mktemp("service"), **WORLD) as site, webhook() as (hook, notified):
+        environment = {"PREFECT_API_AUTH_STRING": AUTH, "HOOK": hook}
         arguments, pool = [*write_blueprints(site), "--port", "0"], ThreadPoolExecutor(AT_ONCE)
         try:
-            with phasegate_serve(site, *arguments, PREFECT_API_AUTH_STRING=AUTH) as (process, log):
+            with phasegate_serve(site, *arguments, **environment) as (process, log):
                 service = Service(site, process, log)
+                service.notified = notified
                 service.played = {
                     name: pool.submit(play, service) for name, play in SCENARIOS.items()
                 }
@@ -133,20 +167,44 @@ def a_kill_in_mid_roll_leaves_no_subflow_running(service):
     assert fleet.fewest_serving() == 2
 
 
-def scheduled_rehearsal(service, name):
-    api = service.api
-    service.deploy_directly(name)
+def first_scheduled_run(api, name):
     run = patiently(lambda: [one for one in api.runs(name, "rehearse") if one["start_time"]])[0]
     api.send("POST", f"/deployments/{run['deployment_id']}/pause_deployment").raise_for_status()
     for one in api.runs(name, "rehearse"):
         if one["start_time"]:
             api.ended(one["id"])
     assert run["auto_scheduled"]
+    return api.run(run["id"])
+
+
+def scheduled_rehearsal(service, name):
+    service.deploy_directly(name)
+    run = first_scheduled_run(service.api, name)
     built = {moment.stack for moment in service.site.operations() if name in moment.stack}
     assert len(built) > 1
     assert built & set(service.stacks("")) == {f"{name}-main-a"}
     assert len(service.history(f"{name}-main-a")) == 1
-    return api.run(run["id"])
+    return run
+
+
+@scenario
+def with_its_region_lost_a_scheduled_rehearsal_restores_and_a_stale_one_notifies(service):
+    api = service.api
+    fresh, stale = (first_scheduled_run(api, name) for name in ("fresh", "stale"))
+    assert (fresh["state_type"], stale["state_type"]) == ("COMPLETED", "FAILED")
+    calls = service.site.box.calls
+    assert not [call for call in calls if call.region == LOST_REGION]
+    made = (
+        call for call in calls if (call.region, call.action) == (RECOVERY_REGION, "PutParameter")
+    )
+    assert {call.params["Value"] for call in made} == {"fresh-1h", "stale-9h"}
+    assert "failed" in api.events(stale["id"], "rpo-missed")
+    assert {one["title"] for one in service.notified} == {"Rehearsal of stale (env=main) failed"}
+    link = f"Link: {service.url.removesuffix('/api')}/runs/flow-run/{stale['id']}"
+    assert any(
+        "RPO missed" in one["message"] and link in one["message"] for one in service.notified
+    )
+    assert TOKEN not in api.log(stale["id"]) + json.dumps(stale)
 
 
 @scenario
@@ -171,6 +229,9 @@ def a_post_rolls_a_fleet_once_it_is_approved_and_an_event_rolls_it_back(service)
 
     (approval,) = api.paused(run)
     assert {OLD, NEW} == set(fleet.images())
+    dialog = api.dialog(run).replace("&gt;", ">")
+    for fact in (f"{OLD} -> {NEW}", "2 of 2 serving", "is healthy", "Rejecting", "no answer by"):
+        assert fact in dialog
     assert api.resume(run) == "REJECT"
     assert api.resume(run, approval="web-000000", decision="approve") == "REJECT"
     assert api.resume(run, approval=approval, decision="approve", by="on-call") == "ACCEPT"
@@ -198,13 +259,58 @@ def a_post_rolls_a_fleet_once_it_is_approved_and_an_event_rolls_it_back(service)
         "occurred": datetime.now(UTC).isoformat(),
         "event": "phasegate.rollback.requested",
         "resource": {"prefect.resource.id": "phasegate.blueprint.fleet"},
-        "payload": {"inputs": {"env": "post"}},
+        "payload": {"inputs": inputs},
     }
     api.send("POST", "/events", [request]).raise_for_status()
     (back,) = patiently(lambda: api.runs("fleet", "rollback", env="post"))
     assert api.ended(back["id"])["state_type"] == "COMPLETED"
     assert fleet.images() == [OLD, OLD]
     assert fleet.fewest_serving() == 2
+    assert "does not use the input image" in api.log(back["id"])
+
+
+@scenario
+def pause_in_mid_batch_holds_after_it_and_resume_goes_on(service):
+    api, fleet = service.api, service.fleet("pause", "bare")
+    run = api.start("bare", {"env": "pause", "image": SLOW})
+    patiently(lambda: SLOW in fleet.images())
+    # Prefect itself would fail the run once this timeout has passed.
+    api.pause(run, seconds=5)
+    patiently(lambda: "waiting for Resume" in api.log(run))
+    group = fleet.group()
+    assert (fleet.images(), group["SuspendedProcesses"], group["MaxSize"]) == ([OLD, SLOW], [], 2)
+    assert api.run(run)["state_type"] == "PAUSED"
+    assert api.artifacts(run)["bare-deploy-progress"] < 100
+    assert api.resume(run) == "ACCEPT"
+    ended = api.ended(run)
+    assert ended["state"]["message"] == "web.Group: 2 of 2 serving, all on the new version."
+    assert (ended["state_type"], fleet.images()) == ("COMPLETED", [SLOW, SLOW])
+    assert (fleet.fewest_serving(), api.log(run).count("Beginning flow run")) == (2, 1)
+
+
+@scenario
+def a_failed_canary_is_explained_once_as_an_error(service):
+    api, _ = service.api, service.fleet("canary", "bare")
+    run = api.start("bare", {"env": "canary", "image": fleets.BAD})
+    message = api.ended(run)["state"]["message"]
+    assert re.match(r"web: i-\w+ of Group signalled FAILURE.\n(.*\n)?  \| no such table", message)
+    assert "run the deployment phasegate-deploy/bare again" in message
+    assert message.endswith("2 of 2 serving, all on the old version.")
+    patiently(lambda: "2 of 2 serving" in api.log(run))
+    assert api.log(run, logging.ERROR).count("no such table") == 1
+    assert api.artifacts(run)["bare-deploy-progress"] < 100
+    assert "no such table" in api.artifacts(run)["bare-deploy-summary"]
+
+
+@scenario
+def each_form_offers_what_its_flow_uses(service):
+    def offered(flow):
+        schema = service.api.deployment("fleet", flow)["parameter_openapi_schema"]
+        return list(schema["properties"]["inputs"]["properties"])
+
+    assert offered("deploy") == offered("rehearse") == ["env", "image", "patience"]
+    assert offered("rollback") == ["env"]
+    assert "DELETES the stacks" in service.api.deployment("fleet", "rollback")["description"]
 
 
 @scenario
@@ -226,6 +332,13 @@ def a_rejection_rolls_back_and_fails_the_waiting_trigger(service):
     assert f"phasegate approve {approval}" in stderr
     assert (fleet.images(), fleet.fewest_serving()) == ([OLD, OLD], 2)
     assert "5xx is up" in api.events(run["id"], "rolled-back")["failed"]["message"]
+    roll = min(api.subflows(run["id"]), key=lambda one: one["created"])["id"]
+    back = patiently(
+        lambda: [
+            one for one in api.task_runs(roll) if "rollback" in one["name"] and one["end_time"]
+        ]
+    )
+    assert {one["state_name"] for one in back} == {"Completed"}
 
 
 @scenario
@@ -244,7 +357,10 @@ def a_cancel_ends_a_run_that_awaits_approval_and_the_fleet_serves_on(service):
     run = api.start("fleet", {"env": "cancel", "image": NEW})
     api.paused(run)
     api.cancel(run)
-    assert api.ended(run)["state_type"] == "CANCELLED"
+    state = api.ended(run)["state"]
+    assert state["type"] == "CANCELLED"
+    assert "Retry this run to resume, or run the deployment phasegate-rollback/" in state["message"]
+    assert state["message"].endswith("2 of 2 serving, 1 on the new version and 1 on the old.")
     # Only a run that ended in order, and was not killed for taking too long, can say this.
     assert api.events(run, "stopped")["stopped"]["state"] == "stopped"
     assert [one["state_type"] for one in api.subflows(run)] == ["CANCELLED"]

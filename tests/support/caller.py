@@ -83,6 +83,18 @@ class Caller:
     def cancel(self, run):
         return self.post(f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
 
+    def pause(self, run, seconds=300):
+        """As the button in the UI does it."""
+        details = {"pause_reschedule": True, "pause_timeout": time.time() + seconds}
+        state = {"type": "PAUSED", "name": "Suspended", "state_details": details}
+        return self.post(f"/flow_runs/{run}/set_state", {"state": state, "force": True})
+
+    def dialog(self, run):
+        """The text above the form of an approval."""
+        key = self.run(run)["state"]["state_details"]["run_input_keyset"]["description"]
+        reply = self.send("GET", f"/flow_runs/{run}/input/{key}")
+        return reply.json() if reply.is_success else ""
+
     def subflows(self, run):
         query = {"flow_runs": {"parent_flow_run_id": {"any_": [run]}}}
         return self.post("/flow_runs/filter", query)
@@ -94,8 +106,9 @@ class Caller:
         lines = self.post("/logs/filter", {"logs": {"task_run_id": {"any_": [task_run]}}})
         return "\n".join(line["message"] for line in lines)
 
-    def log(self, run):
-        lines = self.post("/logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
+    def log(self, run, level=0):
+        wanted = {"flow_run_id": {"any_": [run]}, "level": {"ge_": level}}
+        lines = self.post("/logs/filter", {"logs": wanted})
         return "\n".join(line["message"] for line in lines)
 
     def events(self, run, last):

@@ -1,5 +1,7 @@
 """What an approver is told, and the capacity and the endings that a run reports."""
 
+from itertools import pairwise
+
 import pytest
 
 from phasegate.blueprints.gates.base import Verdict
@@ -175,7 +177,7 @@ def test_a_wait_is_told_of_when_it_changes_and_at_least_every_minute(site):
     news = News()
     times = [one.time for one in site.events if one.kind == "progress" and news.has(one)]
     assert times[-1] - times[0] > 800 and len(times) < 40
-    assert max(later - sooner for sooner, later in zip(times, times[1:], strict=False)) < 60
+    assert max(later - sooner for sooner, later in pairwise(times)) < 60
 
 
 def test_a_pause_holds_between_batches_with_nothing_suspended(site):
