@@ -35,12 +35,7 @@ def confirmed_plan(run: Run, make_plan: Callable[[], Plan]) -> Plan:
     plan = make_plan()
     scrub_plan(plan, run.secrets)
     run.options.confirm(plan)
-    if refusals := [
-        Problem(f"step {planned.step}", None, refusal)
-        for planned in plan.steps.values()
-        for refusal in planned.refusals
-    ]:
-        raise InputError(*refusals)
+    refuse_if_refused(plan)
     run.stop.check()
     run.cloud.guard()  # The question may have been open for longer than the lock has lasted.
     run.record.remarks += [
@@ -49,6 +44,15 @@ def confirmed_plan(run: Run, make_plan: Callable[[], Plan]) -> Plan:
         for text in planned.warnings
     ]
     return plan
+
+
+def refuse_if_refused(plan: Plan) -> None:
+    if refusals := [
+        Problem(f"step {planned.step}", None, refusal)
+        for planned in plan.steps.values()
+        for refusal in planned.refusals
+    ]:
+        raise InputError(*refusals)
 
 
 def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutcome]) -> RunRecord:

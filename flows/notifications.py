@@ -9,7 +9,8 @@ from phasegate.reports import messages
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.control.errors import Stopped
 from phasegate.tasks.control.events import Event
-from phasegate.tasks.control.waits import Stop
+from phasegate.tasks.control.waits import Stop, tidying_up
+from phasegate.tasks.promotions.promotion import Promotion
 from phasegate.tasks.run.notifier import Message, Notifier, secrets_region
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.secrets import Secrets
@@ -66,6 +67,39 @@ def notifying(run: Run, command: str) -> Iterator[None]:
         notifier.finish()
         with suppress(Stopped):
             run.save()  # With any warning of a message that was not sent.
+
+
+@contextmanager
+def notifying_of_promotion(promotion: Promotion, command: str) -> Iterator[None]:
+    """Its approvals and its end, as the wave that is under way asks. Each deploy tells its own."""
+    record, notifiers = promotion.record, []
+
+    def send(occasions: list[str], what: str, cause: str) -> None:
+        blueprints = [promotion.release.blueprints[name] for name in promotion.wave]
+        message = messages.about_run(record, command, record.inputs, occasions, what, cause)
+        # Environments that name the same URLs get one message between them.
+        for one in {repr(one.notify): one for one in blueprints if one.notify}.values():
+            aws = partial(promotion.home.cloud.at, secrets_region(one))
+            warn = partial(promotion.tell, "", is_warning=True)
+            notifiers.append(notifier := Notifier(one.notify, promotion.secrets, aws, warn))
+            notifier.send(message)
+
+    def hear(event: Event) -> None:
+        if event.kind == "approval":
+            send(["awaiting-approval"], "awaits approval", f"{event.step}: {event.text}")
+
+    if promotion.options.sandboxed:
+        yield
+        return
+    promotion.events.listeners.append(hear)
+    try:
+        yield
+        with tidying_up():
+            send(closing_events(record, command), *messages.ending(record))
+    finally:
+        promotion.events.listeners.remove(hear)
+        for notifier in notifiers:
+            notifier.finish()
 
 
 def notify_without_run(blueprint: Blueprint, message: Message, warn: Callable[[str], None]) -> None:

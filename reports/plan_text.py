@@ -65,7 +65,7 @@ def wider_access(plan: Plan) -> list[str]:
 
 def destructions(plan: Plan) -> list[str]:
     """Only a deploy has them listed apart. Any other command is there to destroy or to undo."""
-    steps = plan.steps.values() if plan.command == "deploy" else ()
+    steps = plan.steps.values() if plan.command in ("deploy", "promote") else ()
     return [
         f"{one.step}: {_change(change)}"
         for one in steps

@@ -1,6 +1,9 @@
 """Threads, and the ways in which they wait for each other."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Generic, TypeVar
 
 from phasegate.runtime.current import CURRENT, REAL
@@ -88,3 +91,19 @@ def in_background(name: str, work: Callable[[], T]) -> Future[T]:
     outcome: Future[T] = Future()
     start_thread(name, lambda: outcome.fulfil(work))
     return outcome
+
+
+def in_lanes(names: Sequence[str], work: Callable[[str], T], lanes: int) -> dict[str, Future[T]]:
+    """Begin `work` for each name in order, in at most `lanes` threads at once."""
+    outcomes: dict[str, Future[T]] = {name: Future() for name in names}
+    waiting = deque(names)
+
+    def work_through() -> None:
+        with suppress(IndexError):
+            while True:
+                name = waiting.popleft()
+                outcomes[name].fulfil(partial(work, name))
+
+    for name in names[:lanes]:
+        start_thread(name, work_through)
+    return outcomes

@@ -11,10 +11,7 @@ from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 from phasegate.runtime import clock
-from phasegate.sandbox import (
-    existing,  # noqa: F401
-    snapshots,  # noqa: F401
-)
+from phasegate.sandbox import alarm_history, existing, snapshots  # noqa: F401
 from phasegate.sandbox.cloud import MODELLED, Cloud
 from phasegate.sandbox.cloudformation import api, change_sets, drift, queries, signals  # noqa: F401
 from phasegate.sandbox.faults import error_for, expired, is_read

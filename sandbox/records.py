@@ -32,11 +32,11 @@ class Moment:
     time: float
     account: str
     region: str
-    kind: Literal["operation", "stack", "resource", "instance", "capacity", "schedule"]
+    kind: Literal["operation", "stack", "resource", "instance", "capacity", "schedule", "alarm"]
     what: str
     """An operation's name, a status, a point in an instance's life, or `serving`.
 
-    For a scheduled action it is `ran`, `skipped` or `failed`.
+    For a scheduled action it is `ran`, `skipped` or `failed`. For an alarm it is the new state.
     """
     stack: str = ""
     resource: str = ""

@@ -104,6 +104,8 @@ def decode(shape: Any, node: Any, ec2: bool) -> Any:
         return {item[key]: decode(shape.value, item[value], ec2) for item in items}
     if shape.type_name in ("integer", "long"):
         return int(node)
+    if shape.type_name == "timestamp":
+        return datetime.fromisoformat(node)
     return node == "true" if shape.type_name == "boolean" else node
 
 
@@ -128,10 +130,9 @@ def _element(shape: Any, name: str, value: Any) -> str:
 
 
 def reply(service: str, action: str, protocol: str, result: Json) -> Response:
-    if protocol == "json":
-        return _response(200, json.dumps(result), "application/x-amz-json-1.1")
-    if protocol == "rest" and service != "s3":
-        return _response(200, json.dumps(result, default=datetime.timestamp), "application/json")
+    if protocol == "json" or (protocol == "rest" and service != "s3"):
+        kind = "application/x-amz-json-1.1" if protocol == "json" else "application/json"
+        return _response(200, json.dumps(result, default=datetime.timestamp), kind)
     shape = model(service).operation_model(action).output_shape
     body = _xml(shape, result) if shape else ""
     if service != "ec2":

@@ -1,5 +1,8 @@
 """The task that waits at a gate."""
 
+from collections.abc import Callable
+from functools import partial
+
 from prefect import task
 
 from phasegate.blueprints.gates.base import Gate, Verdict
@@ -11,8 +14,18 @@ from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.run.surroundings import CannotLook, StepSurroundings
 from phasegate.tasks.state.records import Span
 
+# Makes what a gate of a step reads through, given the gate's timeout.
+Surrounder = Callable[[StepRun, float], StepSurroundings]
 
-def pass_gate(step: StepRun, gate: Gate, *, label: str = "", in_roll: bool = False) -> None:
+
+def pass_gate(
+    step: StepRun,
+    gate: Gate,
+    *,
+    label: str = "",
+    in_roll: bool = False,
+    surroundings: Surrounder | None = None,
+) -> None:
     """Wait until the gate passes. Raises Failure, or Halted if another step fails meanwhile."""
     if gate.reaches_outside and step.options.sandboxed:
         step.log.warn(f"Skipped in the sandbox: {gate.title()}")
@@ -20,14 +33,21 @@ def pass_gate(step: StepRun, gate: Gate, *, label: str = "", in_roll: bool = Fal
     gate = fill(gate, step.lookup)
     title = f"{gate.title()} {label}".strip()
     with step.journal.span("gate", title) as span:
-        step.task(title, wait_at_gate, step, gate, span, in_roll)
+        step.task(
+            title,
+            wait_at_gate,
+            step,
+            gate,
+            span,
+            surroundings or partial(StepSurroundings, in_roll=in_roll),
+        )
 
 
 @task(name="phasegate-gate")
-def wait_at_gate(step: StepRun, gate: Gate, span: Span, in_roll: bool) -> None:
+def wait_at_gate(step: StepRun, gate: Gate, span: Span, around: Surrounder) -> None:
     """Poll one readiness check until it passes, fails or times out."""
     timeout = gate.expected_seconds() + gate.timeout.total_seconds()
-    surroundings, title = StepSurroundings(step, timeout, in_roll=in_roll), span.label
+    surroundings, title = around(step, timeout), span.label
     verdict = Verdict("waiting", "")
 
     def look() -> Verdict | Pending:

@@ -2,10 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 
 import isodate
 
@@ -46,7 +45,6 @@ from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.values import references
 from phasegate.blueprints.problems import InputError
-from phasegate.blueprints.syntax.files import read_script
 
 
 def generated_entries(entries: Mapping[str, Bootstrap], sent: Template) -> dict[str, Bootstrap]:
@@ -66,12 +64,12 @@ def add_bootstrap(
     step: Step,
     template: Template,
     *,
-    folder: Path,
+    read_script: Callable[[str], str],
     waits: Waits,
     source: BlueprintSource,
     edition: int = CURRENT_EDITION,
 ) -> Template:
-    """The template of the step `name`, with scripts that are read from `folder`.
+    """The template of the step `name`, with the scripts that `read_script` gives by their paths.
 
     An entry is skipped if another check reports its fault, such as a resource that is missing.
     """
@@ -88,7 +86,9 @@ def add_bootstrap(
                 )
             if resource in template.of_type(INSTANCE, GROUP):
                 target = find_target(template, resource)
-                _EntryWriter(name, template, data, target, bootstrap).write(folder, waits, edition)
+                _EntryWriter(name, template, data, target, bootstrap).write(
+                    read_script, waits, edition
+                )
                 _check_no_cycle(template, data)
         except BootstrapError as error:
             message = f"Bootstrap cannot be added to {resource}: {error.reason}."
@@ -112,12 +112,12 @@ def _duration(seconds: float) -> str:
     return str(isodate.duration_isoformat(timedelta(seconds=math.ceil(seconds))))
 
 
-def _read_scripts(bootstrap: Bootstrap, folder: Path) -> dict[str, str]:
+def _read_scripts(bootstrap: Bootstrap, read_script: Callable[[str], str]) -> dict[str, str]:
     """The text of `boot` and of `configure`. Another check reports one that cannot be read."""
     scripts = {}
     for part, file in (("boot", bootstrap.boot), ("configure", bootstrap.configure)):
         try:
-            text = read_script(folder / file) if file else ""
+            text = read_script(file) if file else ""
         except InputError:
             continue
         if text.strip():
@@ -145,7 +145,7 @@ class _EntryWriter:
         self._resource = self._resources[target.name]
         self._generation = {"Ref": names.generation_parameter(target.name)}
 
-    def write(self, folder: Path, waits: Waits, edition: int) -> None:
+    def write(self, read_script: Callable[[str], str], waits: Waits, edition: int) -> None:
         target, bootstrap, template = self._target, self._bootstrap, self._template
         launch = target.launch_data(self._resources)
         self._check_carrier_is_not_shared()
@@ -153,7 +153,9 @@ class _EntryWriter:
             launch["UserData"] = offline_user_data(template, target, launch["UserData"])
             return
         self._check_has_no_user_data(launch)
-        launch["UserData"], edition = self._user_data(_read_scripts(bootstrap, folder), edition)
+        launch["UserData"], edition = self._user_data(
+            _read_scripts(bootstrap, read_script), edition
+        )
         new = grant_access(self._resources, target, bootstrap)
         condition = condition_of(self._resource)
         if inside := self._inside_latch():

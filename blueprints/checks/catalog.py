@@ -16,6 +16,7 @@ from phasegate.blueprints.checks import rollout as rollout_checks
 from phasegate.blueprints.checks import schedules as schedule_checks
 from phasegate.blueprints.checks import step as step_checks
 from phasegate.blueprints.checks import template as template_checks
+from phasegate.blueprints.checks import waves as wave_checks
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError, Problem
 
@@ -34,6 +35,8 @@ BLUEPRINT_CHECKS: list[Callable[[Blueprint], Iterable[Problem]]] = [
     rehearsal_checks.problems,
     rehearsal_checks.parameters,
     schedule_checks.problems,
+    wave_checks.environments,
+    wave_checks.gate_resources,
     blueprint_checks.references_exist,
     blueprint_checks.no_deadlock,
 ]

@@ -10,6 +10,7 @@ from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.loader import blueprint_file, environment_names, load
 from phasegate.blueprints.problems import InputError, Problem
 
+T = TypeVar("T")
 Found = TypeVar("Found", Problem, Finding)
 
 
@@ -31,18 +32,22 @@ def load_each(
     names = environment_names(path) if environment is None else ()
     if not names:
         return [checked(environment)]
-    blueprints = []
-    problems: dict[str, tuple[Problem, ...]] = dict.fromkeys(names, ())
+    return list(in_each(names, checked, first=str(blueprint_file(path))).values())
+
+
+def in_each(names: Iterable[str], work: Callable[[str], T], first: str = "") -> dict[str, T]:
+    """Raises InputError with what is wrong in any of them. Problems in the file `first` lead."""
+    results: dict[str, T] = {}
+    problems: dict[str, tuple[Problem, ...]] = {}
     for name in names:
         try:
-            blueprints.append(checked(name))
+            results[name], problems[name] = work(name), ()
         except InputError as error:
             problems[name] = error.problems
     if found := attributed(problems):
-        own = str(blueprint_file(path))
-        found.sort(key=lambda one: (one.file != own, one.file, one.line or 0))
+        found.sort(key=lambda one: (one.file != first, one.file, one.line or 0))
         raise InputError(*found)
-    return blueprints
+    return results
 
 
 def attributed(by_environment: Mapping[str, Iterable[Found]]) -> list[Found]:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
-from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.problems import Problem, did_you_mean
+from phasegate.blueprints.problems import Problem
 from phasegate.blueprints.rehearsal.model import Schedule
+from phasegate.blueprints.time_zones import time_zone_fault
 
 _CRON_EXAMPLE = 'Write five fields, like "0 6 * * 1" for Mondays at 06:00.'
 _CRON_WORDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
@@ -38,10 +38,8 @@ def _faults(schedule: Schedule) -> Iterator[tuple[str, str, str]]:
     """Each is a key, a message and a remedy."""
     if fault := cron_fault(schedule.cron):
         yield "cron", f"'{schedule.cron}' is not a cron schedule: {fault}.", _CRON_EXAMPLE
-    if not _is_time_zone(schedule.timezone):
-        advice = did_you_mean(schedule.timezone, available_timezones())
-        remedy = advice or "Write it like Europe/Dublin or UTC."
-        yield "timezone", f"'{schedule.timezone}' is not a time zone.", remedy
+    if zone_fault := time_zone_fault(schedule.timezone):
+        yield "timezone", *zone_fault
 
 
 def cron_fault(cron: str) -> str:
@@ -81,11 +79,3 @@ def _is_cron_term(term: str, position: int) -> bool:
             CronSim(" ".join(fields), datetime.min)
             return True
     return False
-
-
-def _is_time_zone(name: str) -> bool:
-    try:
-        ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
-        return False
-    return True

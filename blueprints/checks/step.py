@@ -22,7 +22,6 @@ from phasegate.blueprints.language.consent import HOW_TO_QUALIFY, is_misqualifie
 from phasegate.blueprints.language.values import Late, references
 from phasegate.blueprints.problems import InputError, Problem, did_you_mean, suggest
 from phasegate.blueprints.syntax.documents import Keys
-from phasegate.blueprints.syntax.files import read_script
 
 _ROLE = (r"arn:[a-z-]+:iam::\d{12}:role/\S+", "arn:aws:iam::123456789012:role/deploy")
 _FORMS = {
@@ -223,12 +222,12 @@ def bootstrap_scripts(blueprint: Blueprint, name: str) -> Iterator[Problem]:
         for key, script in (("boot", bootstrap.boot), ("configure", bootstrap.configure)):
             if script is None:
                 continue
-            if not os.path.isfile(file := blueprint.path.parent / script):
-                message = f"There is no script at {script}."
+            if not blueprint.files.has_script(script):
+                message, file = f"There is no script at {script}.", blueprint.path.parent / script
                 yield blueprint.problem(*keys, key, message=message, remedy=suggest_file(file))
                 continue
             try:
-                if not read_script(file).strip():
+                if not blueprint.files.script(script).strip():
                     message = f"{script} is empty, so an instance would succeed at doing nothing."
                     remedy = f"Write the script, or remove '{key}'."
                     yield blueprint.problem(*keys, key, message=message, remedy=remedy)
@@ -246,16 +245,19 @@ def _gates(blueprint: Blueprint, name: str) -> Iterator[tuple[Keys, Gate]]:
 
 
 def gate_resources(blueprint: Blueprint, name: str) -> Iterator[Problem]:
-    template = blueprint.templates.get(name)
     for keys, gate in _gates(blueprint, name):
         for resource, kind in gate.named_resources():
-            if isinstance(resource, Late):
-                continue
-            types = [kind] if kind else []
-            if kind == ALARM:
-                types += [COMPOSITE_ALARM, LOG_ALARM]
-            if _is_meant_as_logical_id(resource, types, template):
-                yield from _resource_exists(blueprint, keys, name, resource, *types)
+            yield from gate_problems(blueprint, keys, name, resource, kind)
+
+
+def gate_problems(
+    blueprint: Blueprint, keys: Keys, step: str, resource: str, kind: str | None
+) -> Iterator[Problem]:
+    """For one name in a gate, taken to be of that step's stack."""
+    types = [ALARM, COMPOSITE_ALARM, LOG_ALARM] if kind == ALARM else [kind] if kind else []
+    template = blueprint.templates.get(step)
+    if not isinstance(resource, Late) and _is_meant_as_logical_id(resource, types, template):
+        yield from _resource_exists(blueprint, keys, step, resource, *types)
 
 
 def _is_meant_as_logical_id(name: str, types: list[str], template: Template | None) -> bool:

@@ -11,6 +11,7 @@ class Approval(Gate):
     """Waits for a person. `--yes` does not answer it."""
 
     shorthand = "message"
+    is_common = True
 
     message: Text = "Continue?"
     timeout: Timeout = timedelta(hours=1)

@@ -59,6 +59,10 @@ class Gate(Model):
     actions: ClassVar[tuple[str, ...]] = ()
     # Whether it runs a command or talks to anything but AWS. A sandbox run skips those.
     reaches_outside: ClassVar[bool] = False
+    # Whether it can cease to hold. Before a wave, it must hold as each environment begins.
+    is_condition: ClassVar[bool] = False
+    # Whether one answer holds for all environments of a wave.
+    is_common: ClassVar[bool] = False
 
     timeout: Timeout = timedelta(minutes=10)
 

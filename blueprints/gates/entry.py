@@ -2,8 +2,9 @@
 
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
+from phasegate.blueprints.gates.alarms import Alarms
 from phasegate.blueprints.gates.approval import Approval
 from phasegate.blueprints.gates.bake import Bake
 from phasegate.blueprints.gates.base import Gate
@@ -12,6 +13,7 @@ from phasegate.blueprints.gates.health import InstanceHealth, TargetHealth
 from phasegate.blueprints.gates.http import Http
 from phasegate.blueprints.gates.queue import Queue
 from phasegate.blueprints.gates.resource import Resource
+from phasegate.blueprints.gates.window import Window
 from phasegate.blueprints.language.values import Model
 
 
@@ -26,6 +28,13 @@ class GateEntry(Model):
     http: Http | None = None
     command: Command | None = None
     approval: Approval | None = None
+    # A stored fingerprint is a digest of the steps' repr, so a new kind must stay out of it.
+    window: Window | None = Field(default=None, repr=False)
+    alarms: Alarms | None = Field(default=None, repr=False)
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind, gate in self if gate is not None)
 
     @property
     def gate(self) -> Gate:

@@ -14,7 +14,6 @@ from phasegate.blueprints.hazards.shell.scripts import Script, language_of
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.packaging.package import Package
-from phasegate.blueprints.syntax.files import read_script
 
 # With a `rollout`, phasegate itself waits for health, so the instance's script need not.
 _BY_ROLLOUT = ("signal-before-healthy",)
@@ -67,7 +66,7 @@ def _script_hazards(blueprint: Blueprint, step: Step) -> Iterator[Finding]:
     folder = Path(blueprint.source.file).parent
     for resource, bootstrap in step.bootstrap.items():
         for name in filter(None, (bootstrap.boot, bootstrap.configure)):
-            text = read_script(folder / name)
+            text = blueprint.files.script(name)
             # With no #! line, bootstrap runs a script with /bin/sh, whatever its name.
             language = "powershell" if bootstrap.is_windows else language_of(text) or "sh"
             script = Script(resource, LocatedText.of(rows(text, 1)), language, "file", name)

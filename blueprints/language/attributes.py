@@ -6,18 +6,22 @@ from typing import Any
 from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Reference, references
+from phasegate.blueprints.language.wave import Wave
 
 
-def wanted_attributes(steps: Mapping[str, Step]) -> dict[str, set[Reference]]:
+def wanted_attributes(
+    steps: Mapping[str, Step], waves: Iterable[Wave]
+) -> dict[str, set[Reference]]:
     """For each step, the attributes of its resources that must come out as outputs."""
-    wanted: dict[str, set[Reference]] = {}
+    used = list(references(list(waves)))
     for name, step in steps.items():
         # A stack has no outputs until its own instances have configured, so they get the
         # attributes of their own stack through the latch.
-        in_bootstrap = [one for one in references(step.bootstrap) if one.step != name]
-        for reference in (*step.references_outside_bootstrap(), *in_bootstrap):
-            if reference.kind == "resources" and reference.output:
-                wanted.setdefault(reference.step, set()).add(reference)
+        used += [one for one in references(step.bootstrap) if one.step != name]
+        used += step.references_outside_bootstrap()
+    wanted: dict[str, set[Reference]] = {}
+    for reference in (one for one in used if one.kind == "resources" and one.output):
+        wanted.setdefault(reference.step, set()).add(reference)
     return wanted
 
 

@@ -23,12 +23,13 @@ from phasegate.blueprints.language.lookups import LookedUp
 from phasegate.blueprints.language.model import Input, Step
 from phasegate.blueprints.language.naming import Naming, default_stack
 from phasegate.blueprints.language.notification import Notification
+from phasegate.blueprints.language.project_files import ProjectFiles
 from phasegate.blueprints.language.source import BlueprintSource
 from phasegate.blueprints.language.step_view import step_view
 from phasegate.blueprints.language.values import Late, Reference, Secret
+from phasegate.blueprints.language.wave import Wave
 from phasegate.blueprints.packaging.content import Content
 from phasegate.blueprints.packaging.package import Package
-from phasegate.blueprints.packaging.reader import PackageReader
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.rehearsal.model import Rehearsal
 
@@ -45,7 +46,11 @@ class Blueprint:
     steps: dict[str, Step]
     templates: dict[str, Template] = field(repr=False)
     source: BlueprintSource = field(repr=False, compare=False)
+    files: ProjectFiles = field(repr=False, compare=False)
     description: str = ""
+    # Only the chosen environment's has its gates. Those look from `wave_place`.
+    waves: tuple[Wave, ...] = ()
+    wave_place: Step = field(default_factory=Step, repr=False)
     drift: DriftSettings | None = None
     notify: tuple[Notification, ...] = ()
     # The name that the blueprint had before, if it has been renamed.
@@ -69,6 +74,38 @@ class Blueprint:
     def all_steps(self) -> dict[str, Step]:
         """Those that are present, then those that are skipped."""
         return self.steps | self.skipped
+
+    @property
+    def wave(self) -> Wave | None:
+        return next((one for one in self.waves if self.environment in one.environments), None)
+
+    @property
+    def step_commands(self) -> list[list[str]]:
+        """Those of the actions, and of the steps' `command` gates."""
+        steps = self.steps.values()
+        actions = [
+            one
+            for step in steps
+            for action in step.run
+            for one in (action.command, action.undo)
+            if one
+        ]
+        return [*actions, *(one.command.run for step in steps for one in step.gates if one.command)]
+
+    @property
+    def commands(self) -> list[list[str]]:
+        """Those, and the wave's."""
+        gates = self.wave.gates if self.wave else []
+        return [*self.step_commands, *(one.command.run for one in gates if one.command)]
+
+    def holders_of(self, name: str) -> list[tuple[str, str]]:
+        """What a wave's gate may mean by `Resource` or `step.Resource`: each a step and its id."""
+        step, _, rest = name.partition(".")
+        if rest and step in self.steps and self.steps[step].stack:
+            return [(step, rest)]
+        return [
+            (one, name) for one, template in self.templates.items() if step in template.resources
+        ]
 
     @property
     def unread_templates(self) -> list[str]:
@@ -164,7 +201,7 @@ class Blueprint:
                 step,
                 self.steps[step],
                 self.templates[step],
-                folder=self.path.parent,
+                read_script=self.files.script,
                 waits=self.waits,
                 source=self.source,
                 edition=edition,
@@ -178,7 +215,7 @@ class Blueprint:
     def package(self, step: str) -> Package:
         """The template to send, with the local files that it names."""
         if step not in self._packages:
-            self._packages[step] = self._reader.read(self.template_to_send(step))
+            self._packages[step] = self.files.packages.read(self.template_to_send(step))
         return self._packages[step]
 
     def sound_package(self, step: str) -> Package:
@@ -197,7 +234,7 @@ class Blueprint:
         spec, folder = self.steps[step], self.path.parent
         paths = [None if spec.hosted_template else spec.template, *spec.scripts]
         paths += [one.lookup.file for one in self.looked_up.get(step, ())]
-        own = [self._reader.content(folder / path) for path in paths if path]
+        own = [self.files.packages.content(folder / path) for path in paths if path]
         return list(dict.fromkeys([*own, *self.package(step).contents]))
 
     def actions(self, step: str) -> list[tuple[str, Action]]:
@@ -249,7 +286,7 @@ class Blueprint:
 
     @cached_property
     def _attributes(self) -> dict[str, set[Reference]]:
-        return wanted_attributes(self.steps)
+        return wanted_attributes(self.steps, self.waves)
 
     @cached_property
     def _to_send(self) -> dict[tuple[str, int], Template]:
@@ -258,10 +295,6 @@ class Blueprint:
     @cached_property
     def _packages(self) -> dict[str, Package]:
         return {}
-
-    @cached_property
-    def _reader(self) -> PackageReader:
-        return PackageReader()
 
 
 def no_echo_values(steps: Mapping[str, Step], templates: Mapping[str, Template]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from phasegate.blueprints.language.expressions import Unsupplied, has_expression
 from phasegate.blueprints.language.scope import Scope
-from phasegate.blueprints.language.source import BlueprintSource, Keys
+from phasegate.blueprints.language.source import BlueprintSource, Keys, environments_of
 from phasegate.blueprints.language.values import Late
 from phasegate.blueprints.problems import InputError, Problem
 
@@ -26,6 +26,11 @@ class Evaluation:
             return value
         if len(keys) == 2 and keys[0] == "environments" and keys[1] != chosen:
             return _without_expressions(value)
+        if len(keys) == 2 and keys[0] == "waves" and chosen not in environments_of(value):
+            # Its gates may use steps that only its own environments have.
+            return _without_gates(value)
+        if keys[::2] == ("waves", "environments") and len(keys) == 3:
+            return value
         if isinstance(value, dict):
             for key in filter(has_expression, value):
                 message = f"The key '{key}' holds an expression."
@@ -55,6 +60,11 @@ class Evaluation:
         if isinstance(text, Unsupplied) and not self._scope.absent.issuperset(text.inputs):
             self._source.set_aside.add(keys)
         return text
+
+
+def _without_gates(wave: Any) -> Any:
+    kept = _without_expressions(wave)
+    return kept | {"before": [], "ready": []} if isinstance(kept, dict) else kept
 
 
 def _without_expressions(entry: Any) -> Any:

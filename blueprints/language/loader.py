@@ -24,11 +24,12 @@ from phasegate.blueprints.language.model import (
 )
 from phasegate.blueprints.language.model_errors import fit
 from phasegate.blueprints.language.naming import default_stack, find_naming
+from phasegate.blueprints.language.project_files import ProjectFiles
 from phasegate.blueprints.language.renderer import InputNeededError, render_template
 from phasegate.blueprints.language.roll_owner import LOST_SIGNALS, losing_signals, taken_over
 from phasegate.blueprints.language.scope import Scope
 from phasegate.blueprints.language.source import BlueprintSource
-from phasegate.blueprints.language.stack_names import name_stacks
+from phasegate.blueprints.language.stack_names import name_stacks, with_stack_names
 from phasegate.blueprints.language.values import Late, references
 from phasegate.blueprints.problems import InputError, Problem, Problems
 from phasegate.blueprints.syntax.documents import Keys, parse
@@ -203,6 +204,7 @@ class _Loader:
             name: _with_defaults(name, step, file, scope.environment)
             for name, step in read_skipped(source, scope, left_out, problems).items()
         }
+        stacks = {name: step.stack for name, step in steps.items() if step.stack}
         written = source.mapping("steps")
         with_stacks = [name for name in written if "template" in source.mapping("steps", name)]
         return Blueprint(
@@ -216,6 +218,9 @@ class _Loader:
             steps=steps,
             templates=self.read_templates(path.parent, steps),
             source=source,
+            files=ProjectFiles(path.absolute().parent),
+            waves=tuple(with_stack_names(file.waves, stacks)),
+            wave_place=_wave_place(_with_defaults("", Step(), file, scope.environment), steps),
             description=file.description,
             drift=file.drift,
             notify=tuple(file.notify),
@@ -277,6 +282,15 @@ class _Loader:
         except InputError as error:
             self.problems += error.problems
         return None
+
+
+def _wave_place(own: Step, steps: Mapping[str, Step]) -> Step:
+    """The environment's region and role. One that only its steps name is the first step's."""
+    first = next(iter(steps.values()), own)
+    keys = [
+        key for key in ("region", "role_arn") if all(getattr(one, key) for one in steps.values())
+    ]
+    return own.model_copy(update={key: getattr(own, key) or getattr(first, key) for key in keys})
 
 
 def _with_defaults(name: str, step: Step, file: BlueprintFile, environment: str) -> Step:

@@ -17,6 +17,7 @@ from phasegate.blueprints.language.lookups import Given, Lookup, Unread
 from phasegate.blueprints.language.notification import Notification
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.blueprints.language.values import Model, Reference, Text, references
+from phasegate.blueprints.language.wave import Wave
 from phasegate.blueprints.rehearsal.model import Rehearsal
 from phasegate.blueprints.s3_addresses import is_address
 from phasegate.blueprints.syntax.documents import Keys
@@ -182,6 +183,8 @@ class BlueprintFile(Model):
     state: str | None = None
     """`s3://bucket/prefix`, to share the journal and the lock between machines."""
     steps: dict[str, Step]
+    waves: list[Wave] = Field(default_factory=list)
+    """The order in which `phasegate promote` takes a release through the environments."""
     rehearsal: Rehearsal | None = None
     drift: DriftSettings | None = None
     notify: list[Notification] = Field(default_factory=list)

@@ -162,7 +162,8 @@ def _known_keys(location: Sequence[str | int]) -> list[str]:
 
 def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
     """A lookup is written in the same way as a secret, and the types show only the secret."""
-    return model.model_fields | (Lookup.model_fields if model is Secret else {})
+    own = {field.alias or name: field for name, field in model.model_fields.items()}
+    return own | (Lookup.model_fields if model is Secret else {})
 
 
 def _intended_key(error: ErrorDetails) -> str | None:

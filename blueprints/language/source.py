@@ -9,6 +9,13 @@ from phasegate.blueprints.syntax.documents import Document
 from phasegate.blueprints.syntax.documents import Keys as Keys
 
 
+def environments_of(wave: object) -> list[str]:
+    """The names in one entry under `waves`, however wrongly the rest of it is written."""
+    written = wave.get("environments") if isinstance(wave, dict) else None
+    listed = written if isinstance(written, list) else [written]
+    return [name for name in listed if isinstance(name, str)]
+
+
 @dataclass
 class BlueprintSource:
     """A blueprint's file, with what loading has learnt about its parts.
@@ -32,6 +39,13 @@ class BlueprintSource:
         for key in keys:
             part = part.get(key) if isinstance(part, dict) else None
         return part if isinstance(part, dict) else {}
+
+    @property
+    def waves(self) -> list[str]:
+        """The environments that `waves` names, in order."""
+        waves = self.mapping().get("waves")
+        listed = waves if isinstance(waves, list) else []
+        return list(dict.fromkeys(name for wave in listed for name in environments_of(wave)))
 
     def where_set(self, step: str, environment: str, *keys: str) -> Keys:
         """Where a step's setting comes from: the step, the environment's entry or `defaults`."""

@@ -6,10 +6,12 @@ Files are streamed, so that memory does not grow with their size.
 import hashlib
 import json
 import os
+import shutil
 import stat
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -40,6 +42,8 @@ class Content:
     path: Path
     # Whether it is put in a zip archive. Otherwise it is one file, sent as it is.
     is_archived: bool = False
+    # The file that `keep` has written, if it has been called.
+    _kept: list[Path] = field(default_factory=list, compare=False, repr=False)
 
     def pin(self) -> str:
         """Its digest, as it was at the first call. That does not depend on any compressor."""
@@ -54,8 +58,26 @@ class Content:
         suffix = ".zip" if self.is_archived else self.path.suffix
         return self.pin() + (suffix if suffix.isascii() and suffix[1:].isalnum() else "")
 
+    def keep(self, folder: Path) -> None:
+        """Write it into `folder`. From now on it comes from there, whatever becomes of `path`."""
+        if self._kept:
+            return
+        try:
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as copy:
+                is_same = self.write(copy)
+        except OSError as error:
+            message = f"It cannot be copied to {folder}: {error.strerror}."
+            raise _refusal(self.path, message, "Make room there, or set TMPDIR.") from None
+        if not is_same:
+            raise _refusal(
+                self.path, "It changed while it was read.", "Let the build finish first."
+            )
+        self._kept.append(Path(copy.name))
+
     def has_changed(self) -> bool:
-        """Since it was pinned."""
+        """Since it was pinned. One that is kept never does."""
+        if self._kept:
+            return False
         try:
             return self.pin() != Content(self.path, self.is_archived).pin()
         except InputError:
@@ -63,6 +85,8 @@ class Content:
 
     def write(self, out: IO[bytes]) -> bool:
         """Returns whether what was written is still what was pinned."""
+        if self._kept:
+            return _copy(self._kept[0], out)
         if not self.is_archived:
             return self.pin() == self._read(lambda _, chunks: out.writelines(chunks))
         with zipfile.ZipFile(out, "w") as archive:
@@ -125,6 +149,16 @@ def _walk(path: Path, name: str, above: tuple[Path, ...]) -> Iterator[_Member]:
     else:
         for child in os.listdir(path):
             yield from _walk(path / child, f"{name}/{child}" if name else child, (*above, real))
+
+
+def _copy(kept: Path, out: IO[bytes]) -> bool:
+    """Something may have cleared the temporary folder in the course of days."""
+    try:
+        with kept.open("rb") as file:
+            shutil.copyfileobj(file, out)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def _consume(chunks: Iterator[bytes]) -> None:

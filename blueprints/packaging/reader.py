@@ -28,13 +28,16 @@ class PackageReader:
     def __init__(self) -> None:
         self._nested: dict[Path, Package] = {}
         self._contents: dict[Content, Content] = {}
+        self._parts: dict[tuple[str, Location], Part] = {}
 
     def read(self, template: Template, above: tuple[Path, ...] = ()) -> Package:
         found, parts = locations(template), []
         problems: list[Problem] = []
         for location in (one for one in found if one.is_local):
             try:
-                parts.append(part := self._part(template, location, above))
+                if (key := (template.file, location)) not in self._parts:
+                    self._parts[key] = self._part(template, location, above)
+                parts.append(part := self._parts[key])
             except InputError as error:
                 problems += error.problems
                 continue

@@ -1,5 +1,6 @@
 """A deploy, from the lock to the verdict."""
 
+from collections.abc import Callable
 from functools import partial
 
 from phasegate.blueprints.digraph import reverse
@@ -34,8 +35,7 @@ def deploy(blueprint: Blueprint, options: Options) -> RunRecord:
         if options.saved_plan:
             check_files_and_place(run, options.saved_plan)
         if run.record.state != "rolling_back":
-            plan = _confirmed_plan(run)
-            return perform_resumably(run, "deploy", plan, partial(_deploy, run, plan))
+            return deploy_under_lock(run)
         # The last run was interrupted while it rolled back, so that is finished first. Deploying
         # the same blueprint after it would only fail again.
         record = finish_rollback(run)
@@ -54,13 +54,15 @@ def deploy(blueprint: Blueprint, options: Options) -> RunRecord:
         return record.model_copy(update={"message": message})
 
 
-def _confirmed_plan(run: Run) -> Plan:
-    """The deploy keeps a bucket that its plan made, since S3 is slow to reuse a deleted name."""
+def deploy_under_lock(run: Run, admit: Callable[[Plan], None] = lambda plan: None) -> RunRecord:
+    """`admit` sees the confirmed plan, and may raise to keep the run from starting."""
     try:
-        return confirmed_plan(run, partial(plan_deploy, run))
+        admit(plan := confirmed_plan(run, partial(plan_deploy, run)))
     except BaseException:
+        # A deploy that goes ahead keeps a bucket that its plan made: S3 is slow to reuse a name.
         run.uploads.remove_new_buckets()
         raise
+    return perform_resumably(run, "deploy", plan, partial(_deploy, run, plan))
 
 
 def _deploy(run: Run, plan: Plan) -> RunOutcome:

@@ -44,7 +44,11 @@ def rollback(blueprint: Blueprint, options: Options) -> RunRecord:
             message = f"The run {run.record.id} is already rolled back. Nothing was changed."
             run.events.emit("note", "", message)
             return run.record.model_copy(update={"message": message})
-        return _confirm_and_roll_back(run, _plan_to_show(run))
+        return roll_back_under_lock(run)
+
+
+def roll_back_under_lock(run: Run) -> RunRecord:
+    return _confirm_and_roll_back(run, plan_to_show(run))
 
 
 def _last_change(run: Run) -> RunRecord:
@@ -67,7 +71,7 @@ def _last_change(run: Run) -> RunRecord:
     raise InputError(Problem(str(run.blueprint.path), None, message, remedy))
 
 
-def _plan_to_show(run: Run) -> Plan:
+def plan_to_show(run: Run) -> Plan:
     steps = Steps.for_planning(run, Goal.ROLLBACK, "rollback")
     for step in steps.values():
         step.learn_secrets()
@@ -79,7 +83,7 @@ def _plan_to_show(run: Run) -> Plan:
 
 def finish_rollback(run: Run) -> RunRecord | None:
     """For a deploy that finds one half done. None if others' changes now stand in its way."""
-    plan = _plan_to_show(run)
+    plan = plan_to_show(run)
     if not plan.overtaken:
         return _confirm_and_roll_back(run, plan)
     run.begin_recording()

@@ -59,7 +59,7 @@ class Approvals:
             flow_run=str(self._flow_run),
             asked_in=str(this_flow_run()),
             blueprint=run.record.blueprint,
-            environment=run.environment,
+            environment=question.environment or run.environment,
             inputs=dict(run.inputs),
             step=question.step,
             text=question.text,

@@ -21,20 +21,38 @@ _ROLE = re.compile(r"arn:[\w-]+:iam::(\d{12}):role/.+")
 _SIGN_IN = "Set AWS_PROFILE or the AWS keys, or try `deploy --sandbox` or `selftest --sandbox`."
 
 
-class Cloud:
-    def __init__(self, endpoint: Endpoint | None, stop: Stop) -> None:
-        self._endpoint, self._stop = endpoint, stop
-        self._budgets: dict[tuple[str, str, str], Budget] = defaultdict(Budget)
-        self._places: dict[tuple[str, str | None], Aws] = {}
-        self._opening = new_reentrant_lock()
-        # The caller's. It is known once any place has been asked for.
+class Connections:
+    """What the runs of one promotion share, so that together they keep within AWS's rate limits."""
+
+    def __init__(self) -> None:
+        self.budgets: dict[tuple[str, str, str], Budget] = defaultdict(Budget)
+        # By role. None is the caller.
+        self.sessions: dict[str | None, Session] = {}
+        self.opening = new_reentrant_lock()
         self.own_account = ""
+
+
+class Cloud:
+    def __init__(
+        self, endpoint: Endpoint | None, stop: Stop, connections: Connections | None = None
+    ) -> None:
+        self._endpoint, self._stop = endpoint, stop
+        self._shared = shared = connections or Connections()
+        self._budgets, self._sessions = shared.budgets, shared.sessions
+        self._opening = shared.opening
+        self._places: dict[tuple[str, str | None], Aws] = {}
         self.guard: Callable[[], None] = lambda: None
         try:
-            self._sessions: dict[str | None, Session] = {None: open_session(endpoint)}
+            with self._opening:
+                self._sessions[None] = self._sessions.get(None) or open_session(endpoint)
             self.default_region = self._sessions[None].region
         except BotoCoreError as error:
             raise InputError(Problem("AWS settings", None, f"{error}.", _SIGN_IN)) from None
+
+    @property
+    def own_account(self) -> str:
+        """The caller's. It is known once any place has been asked for."""
+        return self._shared.own_account
 
     def at(self, region: str | None = None, role_arn: str | None = None) -> Aws:
         region = region or self.default_region
@@ -66,7 +84,8 @@ class Cloud:
             # given fewer attempts.
             unidentified = replace(self._open("", region, None), attempts=8)
             try:
-                self.own_account = unidentified.call("sts", "get_caller_identity")["Account"]
+                identity = unidentified.call("sts", "get_caller_identity")
+                self._shared.own_account = identity["Account"]
             except (AwsError, Unreachable) as error:
                 message = f"phasegate cannot sign in: {str(error).rstrip('.')}."
                 raise InputError(Problem("AWS settings", None, message, _SIGN_IN)) from None

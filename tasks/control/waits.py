@@ -30,11 +30,32 @@ class Stop:
         # The monotonic time until which some thread may be tidying up in spite of it.
         self.tidying_until = 0.0
         # Whether a person wants the run held at its next safe point. Unlike a stop, it is undone.
-        self.paused = False
+        self._paused = False
+        self._parent: Stop | None = None
+        self._children: list[Stop] = []
+
+    def child(self) -> "Stop":
+        """One that follows this one, and that can also be requested by itself."""
+        child = Stop()
+        child._parent = self
+        self._children.append(child)
+        if self.requested:
+            child.request(self.reason)
+        return child
+
+    @property
+    def paused(self) -> bool:
+        return self._parent.paused if self._parent else self._paused
+
+    @paused.setter
+    def paused(self, paused: bool) -> None:
+        self._paused = paused
 
     def request(self, reason: str) -> None:
         self.reason = self.reason or reason
         self._requested.set()
+        for child in list(self._children):
+            child.request(self.reason)
 
     def cancel(self, reason: str) -> None:
         self.cancelled = True

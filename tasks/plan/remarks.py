@@ -38,6 +38,8 @@ Code = Literal[
     "policy-before-after", "policy-phase", "policy-repair", "policy-drift", "policy-owners",
     "policy-outside-owner", "policy-move", "policy-inline", "policy-strategy", "policy-risk",
     "policy-hidden", "policy-unread",
+    # Promotions.
+    "release", "wave", "has-release",
     # Rehearsals.
     "rehearsal", "leftover", "breach", "looks-outside", "stack-exists", "approval-skipped",
 ]  # fmt: skip

@@ -9,10 +9,12 @@ from phasegate.blueprints.problems import InputError
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.run.options import Options
+from phasegate.tasks.state.environment_record import EnvironmentRecord
 from phasegate.tasks.state.environment_state import EnvironmentState, RehearsalState
+from phasegate.tasks.state.history import History
 from phasegate.tasks.state.identity import Claim
 from phasegate.tasks.state.journal import digest
-from phasegate.tasks.state.layout import Layout, journal_folder
+from phasegate.tasks.state.layout import Layout, journal_folder, promotions_key
 from phasegate.tasks.state.lock import LockTable
 from phasegate.tasks.state.records import Identity
 from phasegate.tasks.state.stores import FolderStore, S3Store, Store, home
@@ -21,7 +23,8 @@ from phasegate.tasks.state.stores import FolderStore, S3Store, Store, home
 class Environment:
     def __init__(self, blueprint: Blueprint, options: Options, *, is_copy: bool = False) -> None:
         """`is_copy` is for the blueprint of a rehearsal's copy."""
-        self.cloud, self._is_copy = Cloud(options.endpoint, options.stop), is_copy
+        self.cloud = Cloud(options.endpoint, options.stop, options.connections)
+        self._is_copy = is_copy
         steps = blueprint.steps
         self._aws = {name: self.cloud.at(one.region, one.role_arn) for name, one in steps.items()}
         self.blueprint = blueprint.located(self.cloud.own_account, self.cloud.default_region)
@@ -33,16 +36,16 @@ class Environment:
             if steps[name].stack
         }
         # A new journal's place depends neither on the order of steps nor on the caller's region.
-        base = min(
+        self.base = base = min(
             (self._aws[name] for name in self.places or steps),
             key=lambda one: (one.account, one.region),
         )
-        self._scope = f"{base.account}/{base.region}"
+        self.scope = f"{base.account}/{base.region}"
         store, endpoint = self._open_store(options, base), self.cloud.endpoint_name(base)
         self._layout, self.locks = Layout(store, endpoint), LockTable(store, endpoint)
         # A blueprint with no stack is locked and recorded under its own name.
         own_name = "-".join(filter(None, [blueprint.name, blueprint.environment]))
-        self.stacks = list(self.places.values()) or [f"{self._scope}/({own_name})"]
+        self.stacks = list(self.places.values()) or [f"{self.scope}/({own_name})"]
 
     def _check_account(self) -> None:
         """A step with a role of its own may be in another account, as a copy may."""
@@ -117,4 +120,15 @@ class Environment:
             ),
         )
         kind = RehearsalState if self._is_copy else EnvironmentState
-        return kind(self._layout, claim, journal_folder(self._scope, blueprint.name))
+        return kind(self._layout, claim, journal_folder(self.scope, blueprint.name))
+
+    def record_at(self, key: str) -> EnvironmentRecord | None:
+        """An environment's record as it is now. `state` keeps the one that it first read."""
+        return self._layout.environment(key)
+
+    def promotions(self) -> History:
+        """Read afresh. They are kept beside the journal of the first wave's first environment."""
+        name = self.blueprint.name
+        key = promotions_key(journal_folder(self.scope, name))
+        blank = EnvironmentRecord(key=key, identity=Identity(blueprint=name))
+        return History(self._layout, self.record_at(key) or blank)

@@ -34,6 +34,8 @@ class Question:
     check_still_wanted: Callable[[], None]
     # What the approver should know, a line each. It reads nothing, and changes as the fleet does.
     facts: Callable[[], Sequence[str]] = tuple
+    # In a promotion, the environment that asks.
+    environment: str = ""
 
     def in_full(self, expires: float, facts: Sequence[str]) -> list[str]:
         """The lines that go under its text."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from phasegate.tasks.aws.cloud import Connections
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.control.events import Listener
 from phasegate.tasks.control.waits import Stop
@@ -28,7 +29,8 @@ class Options:
     only: Sequence[str] = ()
     # Whether to delete the stacks that the blueprint no longer names.
     prune: bool = False
-    # Whether a rollback may undo what someone else has changed since the run.
+    # Whether a rollback may undo what someone else has changed since the run, and a promotion may
+    # replace a newer release.
     force: bool = False
     # Overrides the blueprint's `on_failure`.
     on_failure: Literal["stop", "rollback"] | None = None
@@ -37,6 +39,8 @@ class Options:
     # The name of the deployments in Prefect, if the run is one of theirs. Its advice names them.
     deployment: str = ""
     endpoint: Endpoint | None = None
+    # Sessions and rate budgets that other runs use too.
+    connections: Connections | None = None
     # The cloud is a private sandbox: state stays local, missing secrets are made up,
     # and gates that would reach outside it are skipped.
     sandboxed: bool = False

@@ -31,9 +31,11 @@ def start(
     step: StepRun, arguments: Sequence[str], variables: Mapping[str, str], output: IO[bytes]
 ) -> "subprocess.Popen[bytes]":
     """It gets a session of its own, so that a Ctrl-C does not reach it."""
+    if (kept := step.blueprint.files.as_kept(arguments)) != list(arguments):
+        step.log.warn_once("A program has changed since the promotion began, and is run as it was.")
     try:
         return subprocess.Popen(
-            arguments,
+            kept,
             cwd=step.blueprint.path.parent,
             env=variables,
             stdin=subprocess.DEVNULL,

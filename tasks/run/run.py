@@ -152,7 +152,7 @@ class Run:
         except (Failure, AwsError) as error:
             raise InputError(Problem("", None, scrub(str(error)), "Nothing was changed.")) from None
         except Stopped as error:
-            raise Stopped(scrub(str(error))) from None
+            raise type(error)(scrub(str(error))) from None
 
     def _remember(self, event: Event) -> None:
         if event.kind in ("note", "warning", "approval"):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from phasegate.tasks.state.environment_record import EnvironmentRecord
 from phasegate.tasks.state.journal import Journal
-from phasegate.tasks.state.layout import Layout, rehearsals_key
+from phasegate.tasks.state.layout import Layout, is_shared_index
 from phasegate.tasks.state.records import Operation, RunRecord
 
 
@@ -58,8 +58,7 @@ class History:
         self.edit(lambda record: record.note(run))
 
     def edit(self, change: Callable[[EnvironmentRecord], None]) -> None:
-        if self.record.key == rehearsals_key(self.record.folder):
-            # Rehearsals run side by side, each under a lock of its own.
+        if is_shared_index(self.record.key):
             self.record = self._layout.edit_environment(self.record, change)
         else:
             change(self.record)

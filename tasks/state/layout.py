@@ -38,6 +38,16 @@ def rehearsals_key(folder: str) -> str:
     return f"{folder}/environments/rehearsals"
 
 
+def promotions_key(folder: str) -> str:
+    """A blueprint's promotions have a journal of their own, and are indexed together."""
+    return f"{folder}/promotions/environments/promotions"
+
+
+def is_shared_index(key: str) -> bool:
+    """Whether it lists runs that go on side by side, each under a lock of its own."""
+    return key.endswith(("/environments/rehearsals", "/environments/promotions"))
+
+
 def _stem(identity: Identity) -> str:
     return f"{digest(str(identity.values))[:8]}-"
 

@@ -14,8 +14,10 @@ OVERTAKEN = "overtaken"
 TOKEN_PREFIX = "phasegate-"
 # The message of a step that had no stack to delete.
 NO_STACK = "no stack"
+# The command that takes a promotion back.
+UNDO = "promote-undo"
 
-RunKind = Literal["deploy", "destroy", "recover", "rehearse"]
+RunKind = Literal["deploy", "destroy", "recover", "rehearse", "promote"]
 RunState = Literal[
     "planning",
     "running",
@@ -382,7 +384,7 @@ class RunRecord(Record):
         return stands and (self.finished or self.started) > moment
 
     def went_well(self, command: str) -> bool:
-        return self.state == ("rolled_back" if command == "rollback" else "succeeded")
+        return self.state == ("rolled_back" if command in ("rollback", UNDO) else "succeeded")
 
     def critical_path(self) -> list[StepRecord]:
         """The chain of steps, each waiting for the one before, that ended last."""

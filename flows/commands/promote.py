@@ -1,0 +1,249 @@
+"""A promotion, from the check of every environment to the verdict, and its undoing."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+from phasegate.blueprints.checks.every_environment import in_each
+from phasegate.blueprints.language.release import Release
+from phasegate.blueprints.problems import InputError, Problem
+from phasegate.blueprints.suggested_commands import naming_environment
+from phasegate.flows.commands.rollback import plan_to_show
+from phasegate.flows.lifecycle import refuse_if_refused
+from phasegate.flows.notifications import notifying_of_promotion
+from phasegate.flows.promotion import promote_in_waves, take_back_waves
+from phasegate.flows.turn import Launcher, launch_directly
+from phasegate.runtime import clock
+from phasegate.tasks.control.errors import Failure, Stopped
+from phasegate.tasks.plan.model import Plan, StepPlan
+from phasegate.tasks.plan.steps import scrub_plan
+from phasegate.tasks.promotions.plan import add_environment, check_overrides, promotion_plan
+from phasegate.tasks.promotions.promotion import Promotion, Wishes
+from phasegate.tasks.promotions.survey import Prospect, Superseded, survey
+from phasegate.tasks.promotions.undoing import Kept, promotion_to_undo, run_to_undo
+from phasegate.tasks.run.host import HostedRun
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.run.run import Run
+from phasegate.tasks.run.verdict import Errors, RunOutcome, describe, state_after
+from phasegate.tasks.state.notes import FAILURE_CAUSE
+from phasegate.tasks.state.promotion_notes import PROMOTION_NOTES
+from phasegate.tasks.state.records import UNDO, RunRecord, RunState
+
+_NO_WISHES = Wishes()
+
+
+def promote(
+    release: Release,
+    options: Options,
+    wishes: Wishes = _NO_WISHES,
+    launcher: Launcher = launch_directly,
+) -> RunRecord:
+    """Raises InputError or Locked if nothing was changed. Otherwise the record says how it went."""
+    check_overrides(release, wishes.overrides)
+    with release.fixed():
+        promotion = Promotion(release, options, wishes)
+        promotion.name_release()
+        with promotion.locked(promotion.record.fingerprint):
+            promotion.take_up(*_earlier_attempt(promotion))
+            if promotion.notes.going_back:
+                # It was interrupted on its way back. Going on would only fail again.
+                return _go_back(promotion, "promote", launcher)
+            prospects = survey(promotion)
+            _confirm(promotion, promotion_plan(promotion, prospects))
+            return _perform(promotion, "promote", partial(_promote, promotion, prospects, launcher))
+
+
+def undo(release: Release, options: Options, launcher: Launcher = launch_directly) -> RunRecord:
+    """Take the last promotion's release out of every environment that it reached."""
+    promotion = Promotion(release, options, _NO_WISHES)
+    inputs = promotion.secrets.scrub_values(release.inputs)
+    chosen = promotion_to_undo(release.first.name, promotion.others(), inputs)
+    with promotion.locked(chosen.fingerprint):
+        chosen = next(one for one in promotion.others() if one.id == chosen.id)
+        waves = PROMOTION_NOTES.read(chosen).waves
+        promotion.take_up(chosen, PROMOTION_NOTES.read(chosen).since)
+        notes = promotion.notes
+        if gone := sorted(notes.arrivals.keys() - release.blueprints.keys()):
+            message = f"The release has reached {', '.join(gone)}, which no wave names any more."
+            raise InputError(Problem("--undo", None, message, "Put it back under 'waves'."))
+        if not notes.arrivals and chosen.state == "rolled_back":
+            message = f"The release {chosen.fingerprint} is undone already. Nothing was changed."
+            return chosen.model_copy(update={"message": message})
+        notes.going_back, notes.is_undo = waves[::-1], True
+        return _go_back(promotion, UNDO, launcher)
+
+
+def _earlier_attempt(promotion: Promotion) -> tuple[RunRecord | None, float]:
+    """The record to go on in, if there is one, and the release's age."""
+    others, asked = promotion.others(), promotion.wishes.asked_at
+    ages = [PROMOTION_NOTES.read(run).since for run in others]
+    # Another machine's clock may be ahead of this one's.
+    now = asked or max([promotion.record.started, *(age + 0.001 for age in ages)])
+    same = next((run for run in others if run.fingerprint == promotion.record.fingerprint), None)
+    if same is None:
+        return None, now
+    notes = PROMOTION_NOTES.read(same)
+    is_over = same.state == "succeeded" or (same.state == "rolled_back" and not notes.arrivals)
+    return None if is_over else same, now if promotion.options.force else notes.since
+
+
+def _confirm(promotion: Promotion, plan: Plan) -> None:
+    promotion.plan = plan
+    promotion.options.confirm(plan)
+    refuse_if_refused(plan)
+    promotion.stop.check()
+
+
+def _perform(promotion: Promotion, command: str, act: Callable[[], RunOutcome]) -> RunRecord:
+    """Act inside the host's flow run, and record how it ended."""
+    record = promotion.record
+
+    def act_and_record() -> RunRecord:
+        record.attempts += promotion.resumed and command != UNDO
+        record.finished = None
+        with notifying_of_promotion(promotion, command):
+            try:
+                state, message = act()
+            except Stopped as error:
+                state, message = _verdict(promotion, {"": error})
+            record.finished = clock.now()
+            try:
+                promotion.enter(state, message)
+            except Stopped as error:
+                promotion.tell("", f"Its end could not be recorded. {error}", is_warning=True)
+        return record
+
+    hosted = HostedRun(
+        record=record,
+        steps=record.steps,
+        plan=promotion.plan,
+        inputs=record.inputs,
+        scrub=promotion.secrets.scrub,
+        events=promotion.events,
+        stop=promotion.stop,
+        sandboxed=promotion.options.sandboxed,
+    )
+    return promotion.options.host.flow(hosted, command, act_and_record)
+
+
+def _promote(
+    promotion: Promotion, prospects: Mapping[str, Prospect], launcher: Launcher
+) -> RunOutcome:
+    notes = promotion.notes
+    notes.is_undo = False
+    FAILURE_CAUSE.write(promotion.record, "")
+    for name, prospect in prospects.items():
+        if prospect.arrival:
+            notes.arrivals[name] = prospect.arrival
+        elif name in notes.arrivals:  # Someone has taken it back, so its wave begins afresh there.
+            notes.forget(name)
+    promotion.enter("running", f"Resuming {promotion.record.id}." if promotion.resumed else "")
+    for name, prospect in prospects.items():
+        is_ready = prospect.arrival and prospect.arrival.is_ready
+        promotion.enter_environment(
+            name, *(("ready", "had the release") if is_ready else ("pending", ""))
+        )
+    errors = promote_in_waves(promotion, prospects, launcher)
+    if not notes.going_back:
+        return _verdict(promotion, errors)
+    failures: Errors = {name: one for name, one in errors.items() if isinstance(one, Failure)}
+    if failures:
+        cause = "\n".join(_told(promotion, failures))
+        FAILURE_CAUSE.write(promotion.record, promotion.secrets.scrub(cause))
+    return _take_back(promotion, launcher)
+
+
+def _go_back(promotion: Promotion, command: str, launcher: Launcher) -> RunRecord:
+    _confirm(promotion, _plan_way_back(promotion))
+    return _perform(promotion, command, partial(_take_back, promotion, launcher))
+
+
+def _plan_way_back(promotion: Promotion) -> Plan:
+    plan, notes = Plan("rollback", promotion.record.blueprint, {}), promotion.notes
+    names = [name for wave in notes.going_back for name in wave if name in notes.arrivals]
+
+    def add(name: str) -> None:
+        run = Run(promotion.release.blueprints[name], replace(promotion.options, listeners=()))
+        with run.sanitised():
+            try:
+                run.take_up(run_to_undo(promotion, run, notes.arrivals[name]))
+                if run.record.state == "rolled_back":
+                    raise Kept("it is back already")
+            except Kept as reason:
+                plan.steps[name] = planned = StepPlan(name, "", "", "keep")
+                planned.warn("has-release", f"It is left as it is: {str(reason).rstrip('.')}.")
+            else:
+                scrub_plan(own := plan_to_show(run), run.secrets)
+                add_environment(plan, name, own)
+
+    in_each(names, add)
+    plan.note("release", f"The release {promotion.record.fingerprint} is taken back.")
+    return plan
+
+
+def _take_back(promotion: Promotion, launcher: Launcher) -> RunOutcome:
+    promotion.enter(
+        "rolling_back", "" if promotion.notes.is_undo else FAILURE_CAUSE.read(promotion.record)
+    )
+    errors = take_back_waves(promotion, launcher)
+    return _verdict(promotion, errors, went_back=True)
+
+
+def _verdict(promotion: Promotion, errors: Errors, *, went_back: bool = False) -> RunOutcome:
+    notes, record = promotion.notes, promotion.record
+    has_failed = any(state_after(error) == "failed" for error in errors.values())
+    lines = _told(promotion, errors)
+    again = "`phasegate promote --undo`" if notes.is_undo else "the same promotion"
+    if went_back or notes.going_back:
+        state: RunState = (
+            "rollback_failed" if has_failed else "rolling_back" if errors else "rolled_back"
+        )
+        cause = "" if notes.is_undo else FAILURE_CAUSE.read(record)
+        lines = [cause, *(["Going back did not finish:", *lines] if errors else [])]
+        advice = f"Run {again} again to finish going back." if errors else ""
+    elif not errors:
+        return "succeeded", f"The release {record.fingerprint} has passed every wave."
+    elif has_failed:
+        state, advice = "failed", "Nothing later was started."
+    elif any(isinstance(error, Superseded) for error in errors.values()):
+        state, advice = "failed", "An older release does not replace a newer one, so it ends here."
+    else:
+        state, advice = "stopped", f"Run {again} again to go on where it was."
+    return state, "\n".join(filter(None, [*lines, *_whereabouts(promotion), advice]))
+
+
+def _told(promotion: Promotion, errors: Errors) -> list[str]:
+    """Every environment repeats the stop's reason, which is said once."""
+    reason = promotion.stop.reason
+    lines = [
+        str(error)
+        if isinstance(error, Superseded) or not name
+        else f"{name}: {naming_environment(describe(error), name)}"
+        for name, error in errors.items()
+        if str(error) != reason
+    ]
+    return [*lines, reason] if errors and reason else lines
+
+
+def _whereabouts(promotion: Promotion) -> Iterator[str]:
+    steps, arrivals = promotion.steps, promotion.notes.arrivals
+    groups = {
+        "Rolled back": [name for name, one in steps.items() if one.state == "restored"],
+        "Left as they were": [
+            f"{one.name} ({one.message})" for one in steps.values() if one.state == "kept"
+        ],
+        "These keep the release": [
+            name for name in steps if name in arrivals and arrivals[name].is_ready
+        ],
+        "These have it, or a part of it, and have not passed": [
+            name for name in steps if name in arrivals and not arrivals[name].is_ready
+        ],
+        "Not reached": [
+            name
+            for name, one in steps.items()
+            if name not in arrivals and one.state not in ("restored", "kept")
+        ],
+    }
+    yield from (f"{lead}: {', '.join(names)}." for lead, names in groups.items() if names)
+    if any(one.is_own for one in arrivals.values()) and not promotion.notes.going_back:
+        yield "`phasegate promote --undo` takes back all that it has reached."

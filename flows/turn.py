@@ -1,0 +1,284 @@
+"""What happens to one environment in a promotion: its deploy, its gates, and its way back."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Literal, Protocol
+
+from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.problems import InputError
+from phasegate.flows.commands.deploy import deploy_under_lock
+from phasegate.flows.commands.rollback import finish_rollback, roll_back_under_lock
+from phasegate.flows.environment_run import SubflowHost
+from phasegate.flows.locks import locked
+from phasegate.tasks.control.errors import Failure, Locked, Stopped, TimedOut
+from phasegate.tasks.control.events import Event
+from phasegate.tasks.control.waits import Pending, Stop, wait_for
+from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.promotions.briefing import wave_briefing
+from phasegate.tasks.promotions.gates import WaveGates
+from phasegate.tasks.promotions.precedence import is_withdrawn, standing_deploy
+from phasegate.tasks.promotions.promotion import Promotion
+from phasegate.tasks.promotions.survey import (
+    Prospect,
+    Superseded,
+    check_against,
+    check_precedence,
+    resumable,
+)
+from phasegate.tasks.promotions.undoing import Kept, Stuck, run_to_undo
+from phasegate.tasks.run.environment import Environment
+from phasegate.tasks.run.options import Options
+from phasegate.tasks.run.run import Run
+from phasegate.tasks.state.lock import Lease
+from phasegate.tasks.state.notes import FAILURE_CAUSE
+from phasegate.tasks.state.promotion_notes import RELEASE_NOTE, Arrival
+from phasegate.tasks.state.records import RunRecord, StepState
+
+# An older release may hold an environment's lock for the whole of its bake.
+_LONGEST_WAIT = 30 * 24 * 3600.0
+
+
+class Launcher(Protocol):
+    """Makes one run in one environment. The simulator has its own, to show each to its judge."""
+
+    def __call__(
+        self,
+        kind: Literal["deploy", "rollback"],
+        blueprint: Blueprint,
+        options: Options,
+        engine: Callable[[Options], RunRecord],
+    ) -> RunRecord: ...
+
+
+def launch_directly(
+    kind: str, blueprint: Blueprint, options: Options, engine: Callable[[Options], RunRecord]
+) -> RunRecord:
+    return engine(options)
+
+
+class _NotYet(Stopped):
+    """The deploy did not begin, and is tried again."""
+
+
+class Turn:
+    def __init__(
+        self,
+        promotion: Promotion,
+        name: str,
+        prospect: Prospect,
+        launcher: Launcher,
+        on_failure: Callable[[str], None],
+    ) -> None:
+        """`on_failure` is told the cause the moment that the release is known to be bad there."""
+        self._promotion, self._name, self._prospect = promotion, name, prospect
+        self._launcher, self._on_failure = launcher, on_failure
+        self._blueprint = promotion.release.blueprints[name]
+        self.stop = promotion.stop.child()
+        self.gates = self._new_gates()
+        self.has_failed = False
+
+    def _new_gates(self) -> WaveGates:
+        briefing = partial(wave_briefing, self._promotion, self._name)
+        return WaveGates(self._promotion, self._name, self.stop, briefing)
+
+    @property
+    def has_begun(self) -> bool:
+        return self._name in self._promotion.notes.arrivals
+
+    def take(self) -> None:
+        """Raises Failure if the release is bad there, and Stopped if it cannot go on."""
+        try:
+            if self._prospect.plan:
+                self._deploy()
+            self._pass_ready_gates()
+        except Failure as error:
+            if self.has_begun:
+                self._fail(str(error))
+            raise
+        except InputError as error:  # It was refused at its turn, so nothing is known to be bad.
+            raise Stopped(str(error)) from None
+        self._promotion.enter_environment(self._name, "ready")
+
+    def _fail(self, cause: str) -> None:
+        self.has_failed = True
+        self._on_failure(cause)
+
+    def _deploy(self) -> None:
+        options = SubflowHost(self._promotion, self._name).options(self.stop)
+        options = replace(options, listeners=[*options.listeners, self._hear])
+        while True:
+            _await_lock(self._promotion, self._name, self._prospect.environment, self.stop)
+            while not self.has_begun and (index := self.gates.unmet_condition()) is not None:
+                self.gates.pass_one("before", index)
+            with suppress(Locked, _NotYet):
+                record = self._launcher("deploy", self._blueprint, options, self._deploy_with)
+                if self.has_begun and record.id == self._arrival.run:
+                    break  # Otherwise it has only finished another run's rollback.
+            self.stop.sleep(1.0)
+        _raise_unless(record, "succeeded", self.stop)
+        with self._promotion.editing():
+            self._arrival.deployed = record.finished
+
+    @property
+    def _arrival(self) -> Arrival:
+        return self._promotion.notes.arrivals[self._name]
+
+    def _hear(self, event: Event) -> None:
+        if (event.kind, event.state) == ("state", "failed") and self.has_begun:
+            self._fail(f"{event.step}: {event.text}")
+
+    def _deploy_with(self, options: Options) -> RunRecord:
+        promotion = self._promotion
+        with locked(self._blueprint, options, "deploy", "promote") as run:
+            run.take_up(resumable(promotion, run))
+            run.look_up()
+            check_precedence(promotion, run, None, promotion.others())
+            if run.record.state != "rolling_back":
+                return deploy_under_lock(run, partial(self._admit, run))
+            record = finish_rollback(run)
+        if record is None:
+            raise _NotYet("An interrupted rollback was given up.")
+        _raise_unless(record, "rolled_back", self.stop, as_failure=False)
+        with promotion.editing() as notes:
+            notes.arrivals.pop(self._name, None)
+        return record
+
+    def _admit(self, run: Run, plan: Plan) -> None:
+        """The last look before anything changes. The plan is made afresh, and is not refused."""
+        promotion = self._promotion
+        check_precedence(promotion, run, plan, promotion.others())
+        check_against(self._prospect, run, plan)
+        if not self.has_begun and self.gates.unmet_condition() is not None:
+            raise _NotYet("A gate before the wave has ceased to hold.")
+        with promotion.editing() as notes:
+            self.stop.check()
+            notes.has_deployed = True
+            notes.forget_gates(self._name, "ready")
+            notes.arrivals[self._name] = Arrival(
+                key=run.state.key, run=run.record.id, fingerprint=run.fingerprint, is_own=True
+            )
+        RELEASE_NOTE.write(run.record, promotion.own_note(run.fingerprint))
+        promotion.enter_environment(self._name, "running", "its deploy")
+
+    def _pass_ready_gates(self) -> None:
+        """Its own stacks are locked meanwhile, so that what bakes is this release."""
+        promotion, name, environment = self._promotion, self._name, self._prospect.environment
+        gates = self._new_gates()
+        if due := [at for at in range(len(gates.entries("ready"))) if gates.is_due("ready", at)]:
+            lease = self._lock_own_stacks(environment)
+            try:
+                self._check_still_there(environment)
+                for index in due:
+                    title = gates.entries("ready")[index].gate.title()
+                    promotion.enter_environment(name, "running", title)
+                    # A release that was there before this command has been baking unwatched.
+                    is_old = index == 0 and not self._prospect.plan
+                    gates.pass_one("ready", index, self._arrival.deployed if is_old else None)
+                    gates.note_passed("ready", index)
+            except Failure as error:
+                self._fail(str(error))
+                with promotion.editing() as notes:
+                    notes.forget_gates(name, "ready")
+                raise
+            finally:
+                lease.unlock()
+        with promotion.editing():
+            self._arrival.is_ready = True
+
+    def _lock_own_stacks(self, environment: Environment) -> Lease:
+        """Not those that it shares, or the other environments could not deploy meanwhile."""
+        own = [one for step, one in environment.places.items() if not environment.is_common(step)]
+        stacks, seconds = own or environment.stacks, self._promotion.options.lease_seconds
+        while True:
+            _await_lock(self._promotion, self._name, environment, self.stop, stacks)
+            with suppress(Locked):
+                lease = Lease(environment.locks, "promote", self.stop, seconds)
+                lease.take(stacks)
+                return lease
+
+    def _check_still_there(self, environment: Environment) -> None:
+        if not (record := environment.record_at(self._arrival.key)):
+            raise Stopped("Its journal is gone, so it is not known which release it has.")
+        standing = standing_deploy(record)
+        if is_withdrawn(record, self._arrival) or standing is None:
+            raise Stopped("Someone has rolled the release back there, or destroyed it.")
+        if standing.fingerprint != self._arrival.fingerprint:
+            raise Superseded(f"{self._name} has a newer deploy (run {standing.id}).")
+
+
+def take_back_from(promotion: Promotion, name: str, launcher: Launcher) -> tuple[StepState, str]:
+    """Roll back what the promotion has deployed in one environment, and nothing else."""
+    blueprint, arrival = promotion.release.blueprints[name], promotion.notes.arrivals[name]
+    stop = promotion.stop.child()
+    options = SubflowHost(promotion, name).options(stop)
+    environment = Environment(blueprint, promotion.options)
+
+    def roll_back_with(options: Options) -> RunRecord:
+        with locked(blueprint, options, "deploy", "promote") as run:
+            run.take_up(run_to_undo(promotion, run, arrival))
+            is_back = run.record.state == "rolled_back"
+            return run.record if is_back else roll_back_under_lock(run)
+
+    outcome: tuple[StepState, str] | None = None
+    while outcome is None:
+        _await_lock(promotion, name, environment, stop)
+        try:
+            record = launcher("rollback", blueprint, options, roll_back_with)
+        except Locked:
+            continue
+        except Stuck as reason:
+            with promotion.editing() as notes:
+                notes.forget(name)  # Trying again would not help.
+            raise Failure(str(reason)) from None
+        except Kept as reason:
+            outcome = "kept", str(reason)
+        else:
+            _raise_unless(record, "rolled_back", stop)
+            # A rollback keeps a stack that holds data, or that another environment uses.
+            kept = [step.stack for step in record.steps if step.state == "kept"]
+            outcome = "restored", f"kept the stack {', '.join(kept)}" if kept else ""
+    with promotion.editing() as notes:
+        notes.forget(name)
+    return outcome
+
+
+def _await_lock(
+    promotion: Promotion,
+    name: str,
+    environment: Environment,
+    stop: Stop,
+    stacks: Sequence[str] = (),
+) -> None:
+    """Until nobody holds it, and the promotion is not paused. The lock is not taken."""
+    said = ""
+
+    def look() -> bool | Pending:
+        nonlocal said
+        holders = environment.locks.holders(stacks or environment.stacks)
+        if not (holders or stop.paused):
+            return True
+        awaited = f"the lock, which {holders[0].actor} holds" if holders else "Resume"
+        if awaited != said:
+            promotion.keep_message(name, said := awaited)
+        return Pending(f"waiting for {awaited}")
+
+    report = partial(promotion.events.emit, "progress", name)
+    try:
+        wait_for("its turn", look, timeout=_LONGEST_WAIT, stop=stop, report=report)
+    except TimedOut as error:
+        raise Stopped(str(error)) from None
+
+
+def _raise_unless(record: RunRecord, state: str, stop: Stop, *, as_failure: bool = True) -> None:
+    """Without the run's own advice, which is about `deploy` and `rollback`."""
+    if record.state == state:
+        return
+    cause = FAILURE_CAUSE.read(record) if state == "succeeded" and not record.unfinished else ""
+    ended = (one for one in record.steps if one.state in ("failed", "stopped"))
+    others = (one for one in ended if one.message != stop.reason and one.message not in cause)
+    lines = list(filter(None, [cause, *(f"{one.name}: {one.message}" for one in others)]))
+    if record.unfinished or not as_failure:
+        raise Stopped("\n".join(lines) or stop.reason or record.message)
+    raise Failure("\n".join(lines) or record.message)

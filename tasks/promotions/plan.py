@@ -1,0 +1,84 @@
+"""A promotion's plan: those of its environments as one, with the waves and their gates."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from phasegate.blueprints.gates.entry import GateEntry
+from phasegate.blueprints.language.release import Release
+from phasegate.blueprints.problems import InputError, Problem, suggest
+from phasegate.blueprints.suggested_commands import naming_environment
+from phasegate.tasks.plan.model import Plan, StepPlan
+from phasegate.tasks.plan.steps import scrub_plan
+from phasegate.tasks.promotions.promotion import Promotion
+from phasegate.tasks.promotions.survey import Prospect
+
+
+def promotion_plan(promotion: Promotion, prospects: Mapping[str, Prospect]) -> Plan:
+    release = promotion.release
+    plan = Plan("promote", release.first.name, {})
+    for name, prospect in prospects.items():
+        if prospect.plan:
+            add_environment(plan, name, prospect.plan)
+            continue
+        plan.steps[name] = planned = StepPlan(name, "", "", "unchanged")
+        if prospect.arrival and prospect.arrival.is_ready:
+            planned.note("has-release", "It has this release, and is not baked again.")
+        else:
+            planned.add_phase("has-release", "It has this release. Its wave's gates are still due.")
+    plan.note("release", f"The release is {promotion.record.fingerprint}.")
+    if promotion.resumed:
+        plan.note("resumes", f"The promotion {promotion.record.id} goes on where it was.")
+    for number, names in enumerate(release.waves, 1):
+        plan.note("wave", _wave_text(promotion, number, names), about=names)
+    if left_out := [name for name in release.first.environments if name not in release.blueprints]:
+        plan.note("wave", f"In no wave, and so left as they are: {', '.join(left_out)}.")
+    scrub_plan(plan, promotion.secrets)
+    return plan
+
+
+def add_environment(plan: Plan, name: str, own: Plan) -> None:
+    """Its steps are named like `prod/web`."""
+    for step in own.steps.values():
+        key = f"{name}/{step.step}"
+        remarks = [replace(one, text=naming_environment(one.text, name)) for one in step.remarks]
+        plan.steps[key] = replace(step, step=key, remarks=remarks)
+    plan.remarks += [replace(one, text=f"{name}: {one.text}") for one in own.remarks]
+
+
+def _wave_text(promotion: Promotion, number: int, names: Sequence[str]) -> str:
+    wave = promotion.release.wave_of(names[0])
+
+    def titles(entries: Sequence[GateEntry]) -> Iterator[str]:
+        for entry in entries:
+            skipping = [
+                one for one in names if is_overridden(promotion.wishes.overrides, one, entry)
+            ]
+            yield entry.gate.title() + (f" (OVERRIDDEN in {', '.join(skipping)})" * bool(skipping))
+
+    limit = (
+        f", {wave.max_parallel} at a time" if (wave.max_parallel or len(names)) < len(names) else ""
+    )
+    text = f"Wave {number}: {', '.join(names)}{limit}."
+    for lead, entries in (("Before it", wave.before), ("Then in each", wave.ready)):
+        text += f" {lead}: {', '.join(titles(entries))}." if entries else ""
+    return text
+
+
+def _names_of(environment: str, entry: GateEntry) -> tuple[str, str]:
+    return entry.kind, f"{environment}.{entry.kind}"
+
+
+def is_overridden(overrides: Sequence[str], environment: str, entry: GateEntry) -> bool:
+    return any(name in overrides for name in _names_of(environment, entry))
+
+
+def check_overrides(release: Release, overrides: Sequence[str]) -> None:
+    known = [
+        name
+        for environment in release.blueprints
+        for entry in release.wave_of(environment).gates
+        for name in _names_of(environment, entry)
+    ]
+    for name in (one for one in overrides if one not in known):
+        remedy = suggest(name, dict.fromkeys(known)) if known else "Leave it out."
+        raise InputError(Problem("--override", None, f"No wave has the gate '{name}'.", remedy))
