@@ -1,6 +1,6 @@
 """Showing a run as it goes: a live view on a terminal, plain lines anywhere else."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from phasegate.blueprints.durations import spoken
-from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.wave import wave_numbers
 from phasegate.reports.text import STYLES, plain
 from phasegate.runtime import clock
 from phasegate.tasks.control.events import Event, News
@@ -62,9 +62,10 @@ class _Row:
 class LiveDisplay(Display):
     """A row for each step. Notes and warnings scroll past above."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, needs: Mapping[str, Collection[str]]) -> None:
+        """`needs` has, for each step, those that it waits for."""
         super().__init__()
-        self._blueprint = blueprint
+        self._needs = needs
         self._rows: dict[str, _Row] = {}
         self._forwards = True
         self._live = Live(console=self._console, get_renderable=self._table, transient=True)
@@ -72,7 +73,7 @@ class LiveDisplay(Display):
     def hear(self, event: Event) -> None:
         if event.kind == "run":
             if event.state in ("running", "rolling_back"):
-                self._rows = {name: _Row() for name in self._blueprint.steps}
+                self._rows = self._first_rows()
                 self._forwards = event.state == "running"
                 self._live.start()
                 if event.text:
@@ -87,8 +88,14 @@ class LiveDisplay(Display):
             row.detail = event.text.partition("\n")[0]
             if event.kind == "state":
                 row.state = event.state
-                row.started = row.started or event.time
+                row.started = None if row.state == "pending" else row.started or event.time
                 row.ended = None if event.state == "running" else event.time
+
+    def _first_rows(self) -> dict[str, _Row]:
+        return {name: _Row() for name in self._needs}
+
+    def _label(self, name: str) -> str:
+        return name
 
     def _table(self) -> Table:
         table = Table.grid(padding=(0, 2))
@@ -104,15 +111,14 @@ class LiveDisplay(Display):
         for name, row in rows[:room]:
             elapsed = spoken((row.ended or clock.now()) - row.started) if row.started else ""
             state = plain(row.state, STYLES.get(row.state, "dim"))
-            table.add_row(
-                plain(name), state, elapsed, plain(row.detail or self._awaited(name, row))
-            )
+            detail = plain(row.detail or self._awaited(name, row))
+            table.add_row(plain(self._label(name)), state, elapsed, detail)
         return table
 
     def _awaited(self, name: str, row: _Row) -> str:
         if row.state != "pending" or not self._forwards:
             return ""
-        states = {step: self._rows[step].state for step in self._blueprint.needs(name)}
+        states = {step: self._rows[step].state for step in self._needs[name]}
         awaited = sorted(step for step, state in states.items() if state != "ready")
         return f"waits for {', '.join(awaited)}" if awaited else ""
 
@@ -128,3 +134,19 @@ class LiveDisplay(Display):
 
     def close(self) -> None:
         self._live.stop()
+
+
+class WavesDisplay(LiveDisplay):
+    """A row for each environment of a promotion."""
+
+    def __init__(self, waves: Sequence[Sequence[str]]) -> None:
+        self._numbers = wave_numbers(waves)
+        before = zip(waves, [(), *waves], strict=False)
+        super().__init__({name: earlier for wave, earlier in before for name in wave})
+
+    def _first_rows(self) -> dict[str, _Row]:
+        """The earlier waves stay as they are when one goes back."""
+        return self._rows or super()._first_rows()
+
+    def _label(self, name: str) -> str:
+        return f"wave {self._numbers[name]}  {name}"

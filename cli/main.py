@@ -28,6 +28,7 @@ COMMANDS = {
         "selftest": "Try our beliefs about AWS in your account.",
         "plan": "Show what a deploy would change.",
         "deploy": "Deploy, or resume an interrupted run.",
+        "promote": "Take a release through the waves.",
         "status": "Show how the stacks stand.",
         "rollback": "Undo the last deploy.",
         "action": "Say how an interrupted action ended.",

@@ -85,6 +85,9 @@ def read_blueprint(
 def read_offers(
     paths: tuple[Path, ...], pairs: InputPairs, inputs_file: InputsFile, env: str | None
 ) -> "list[Offer]":
+    """With --env, no promotion is offered: it would reach the other environments."""
     from phasegate.deployments import offers
+    from phasegate.deployments.promotion_offer import with_promotions
 
-    return offers.read_offers(paths or [DEFAULT_BLUEPRINT], read_inputs(pairs, inputs_file), env)
+    found = offers.read_offers(paths or [DEFAULT_BLUEPRINT], read_inputs(pairs, inputs_file), env)
+    return with_promotions(found) if env is None else found

@@ -2,14 +2,17 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from rich.text import Text
+
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.cli.display import Display, LiveDisplay, show
+from phasegate.blueprints.language.release import Release
+from phasegate.cli.display import Display, LiveDisplay, WavesDisplay, show
 from phasegate.cli.output import print_json
 from phasegate.cli.prompts import PromptingHost, at_terminal, require_consent
 from phasegate.cli.signals import stopping_on_signals
@@ -26,6 +29,8 @@ from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.records import RunRecord
 
 Engine = Callable[[Blueprint, Options], RunRecord]
+# Fits the commands that lines suggest to the environment.
+_Wording = Callable[[Iterable[Text]], Iterable[Text]]
 
 
 class CommandSession:
@@ -36,15 +41,32 @@ class CommandSession:
 
     def run(self, engine: Engine, blueprint: Blueprint, **choices: Any) -> RunRecord:
         """`choices` are fields of Options."""
-        display = LiveDisplay(blueprint) if sys.stderr.isatty() else Display()
-        confirm = partial(self._confirm, blueprint, choices.get("sandboxed", False))
+        needs = {name: blueprint.needs(name) for name in blueprint.steps}
+        display = LiveDisplay(needs) if sys.stderr.isatty() else Display()
+        worded = partial(with_env_flag, blueprint=blueprint)
+        return self._run(partial(engine, blueprint), blueprint, display, worded, choices)
+
+    def promote(
+        self, engine: Callable[[Release, Options], RunRecord], release: Release, **choices: Any
+    ) -> RunRecord:
+        display = WavesDisplay(release.waves) if sys.stderr.isatty() else Display()
+        return self._run(partial(engine, release), release, display, iter, choices)
+
+    def _run(
+        self,
+        engine: Callable[[Options], RunRecord],
+        subject: Blueprint | Release,
+        display: Display,
+        worded: _Wording,
+        choices: dict[str, Any],
+    ) -> RunRecord:
+        confirm = partial(self._confirm, subject, worded, choices.get("sandboxed", False))
         options = Options(PromptingHost(self._host, display), [display.hear], self._stop, confirm)
-        options = replace(options, **choices)
         try:
-            record = in_background("engine", lambda: engine(blueprint, options)).result()
+            record = in_background("engine", partial(engine, replace(options, **choices))).result()
         finally:
             display.close()
-        show(with_env_flag(summary_lines(record), blueprint), to_stderr=self._as_json)
+        show(worded(summary_lines(record)), to_stderr=self._as_json)
         return record
 
     def finish(self, record: RunRecord, command: str, **more: object) -> int:
@@ -54,12 +76,14 @@ class CommandSession:
             print_json(record.model_dump(mode="json") | extras)
         return 0 if record.went_well(command) else 1
 
-    def _confirm(self, blueprint: Blueprint, sandboxed: bool, plan: Plan) -> None:
-        show(with_env_flag(plan_lines(plan), blueprint), to_stderr=self._as_json)
+    def _confirm(
+        self, subject: Blueprint | Release, worded: _Wording, sandboxed: bool, plan: Plan
+    ) -> None:
+        show(worded(plan_lines(plan)), to_stderr=self._as_json)
         if not (plan.refused or sandboxed or at_terminal()):
             from phasegate.flows.hosting.unattended import refuse_unanswerable
 
-            refuse_unanswerable(blueprint, plan)
+            refuse_unanswerable(subject, plan)
         if plan.refused or self._yes or not plan.changes_something:
             return
         require_consent(f"{plan.verb.capitalize()} {plan.subject}?", self._stop.check)

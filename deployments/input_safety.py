@@ -153,11 +153,11 @@ def _exposure_at(keys: Keys, text: str, templates: Mapping[str, Template]) -> _E
             return _Exposure.LOOKUP
         case ("steps", _, "run", _, "undo", int()):
             return _Exposure.COMMAND
-        case ("steps", *_, int(), "command", int()) | ("steps", *_, "command", "run", int()):
+        case (_, *_, int(), "command", int()) | (_, *_, "command", "run", int()):
             return _Exposure.COMMAND
-        case ("steps", *_, "env", str(variable)) if _LOADER_VARIABLE.fullmatch(variable):
+        case ("steps" | "waves", *_, "env", str(variable)) if _LOADER_VARIABLE.fullmatch(variable):
             return _Exposure.COMMAND_ENVIRONMENT
-        case ("steps", *_, int(), "http") | ("steps", *_, int(), "http", "url"):
+        case (_, *_, int(), "http") | (_, *_, int(), "http", "url"):
             return _Exposure.ADDRESS
         case ("steps", str(step), "parameters", str(name), *_) if step in templates:
             if exposure := _exposed_parameters(templates[step].data).get(name):
@@ -182,7 +182,7 @@ def _is_confined(declared: Input, keys: Keys, data: Any) -> bool:
         return limited and is_own_script
     if not limited or "http" not in keys[-2:]:
         return False
-    return keys[2] in ("ready", "rollout")
+    return keys[2] in ("before", "ready", "rollout")
 
 
 def _feeds_no_echo(keys: Keys, templates: Mapping[str, Template]) -> bool:

@@ -236,7 +236,11 @@ def deployed_offer(path: Path, labels: Mapping[str, object]) -> Offer:
         message = "The blueprint's environments have changed since this deployment was made."
         remedy = "Serve or register it again, trigger one of the new deployments, and delete this."
         raise InputError(read_source(path).problem(("environments",), message, remedy))
-    return read_offer(path, json.loads(str(labels[FIXED_INPUTS])), environment or None)
+    return read_offer(path, fixed_inputs(labels), environment or None)
+
+
+def fixed_inputs(labels: Mapping[str, object]) -> dict[str, object]:
+    return dict(json.loads(str(labels[FIXED_INPUTS])))
 
 
 def read_offers(

@@ -26,6 +26,7 @@ _PURPOSES = {
         "Undoes the last deploy of {} that changed something, as it is recorded. It DELETES the "
         "stacks which that deploy created, unless they hold data or are protected."
     ),
+    "promote": "Takes a release of {} through its waves, or goes on where it was.",
     "rehearse": "Builds, times and tears down a copy of {}.",
     "drift": "Checks the stacks of {} for drift.",
 }
@@ -55,13 +56,13 @@ def publish(
             for command in offer.commands:
                 name = names.deployment_name(command, offer.name)
                 earlier = api.find(partial(SyncPrefectClient.read_deployment_by_name, name=name))
-                if earlier and command == "deploy":
+                if earlier and command == offer.commands[0]:
                     _warn_of_replacement(earlier, offer, placement, warn)
                 variables = _job_variables(name, earlier, placement, keep_job_variables, warn)
                 its_id = api.ask(partial(_put_deployment, offer, command, placement, variables))
                 ids[name] = str(its_id)
                 _put_automation(api, _on_request(offer.name, command, its_id))
-            if not offer.checks_drift:
+            if "deploy" in offer.commands and not offer.checks_drift:
                 _end_drift_schedule(api, offer, warn)
         _put_automation(api, _watchdog())
     except ApiError as error:
@@ -108,6 +109,8 @@ def _labels(offer: Offer, placement: Placement) -> Json:
 def _environment_labels(offer: Offer, command: str) -> Json:
     if not offer.environment:
         return {}
+    if command == "promote":
+        return {names.ENVIRONMENT_INPUTS: json.dumps(offer.preset)}
     return {
         names.ENVIRONMENT: offer.environment,
         names.ENVIRONMENT_INPUTS: json.dumps(offer.preset),

@@ -11,12 +11,15 @@ from prefect import flow, get_run_logger
 from prefect.client.schemas.objects import State
 
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.release import Release, first_of_waves
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.blueprints.rehearsal.copy import ANY_COPY, make_copy
 from phasegate.deployments.drift_events import drift_events, publish_drift
-from phasegate.deployments.offers import Offer, deployed_offer
+from phasegate.deployments.offers import Offer, deployed_offer, fixed_inputs
+from phasegate.deployments.promotion_offer import promoted_release
 from phasegate.deployments.run_queue import LONGEST_WAIT, wait_for_turn
 from phasegate.flows.commands.deploy import deploy as run_deploy
+from phasegate.flows.commands.promote import promote as run_promote
 from phasegate.flows.commands.rehearse import rehearse as run_rehearse
 from phasegate.flows.commands.rollback import rollback as run_rollback
 from phasegate.flows.commands.status import status as run_status
@@ -35,6 +38,7 @@ from phasegate.tasks.control.events import Event, Listener, News
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.status import Status
+from phasegate.tasks.promotions.promotion import Wishes
 from phasegate.tasks.run.host import Host
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.records import RunRecord, titled
@@ -55,6 +59,20 @@ def rollback(inputs: dict[str, Any] | None = None) -> Any:
 @flow(name=names.flow_name("rehearse"), persist_result=False)
 def rehearse(inputs: dict[str, Any] | None = None) -> Any:
     return _serve("rehearse", run_rehearse, inputs or {})
+
+
+@flow(name=names.flow_name("promote"), persist_result=False)
+def promote(inputs: dict[str, Any] | None = None) -> Any:
+    """It waits for no turn. Of two releases, the one that was asked for later is the newer."""
+    request, stop = _Request(), Stop()
+
+    def in_waves(host: Host) -> RunRecord:
+        options = Options(host, stop=stop, confirm=_log_plan)
+        return run_promote(
+            request.release(inputs or {}), options, Wishes(asked_at=request.asked_at)
+        )
+
+    return _conclude(request, "promote", conduct("promote", stop, in_waves))
 
 
 @flow(name=names.flow_name("drift"), persist_result=False)
@@ -95,11 +113,25 @@ class _Request:
         self._blueprint = deployment.name.removesuffix(suffix)
         self._loaded: Blueprint | None = None
 
+    @property
+    def asked_at(self) -> float | None:
+        due = self._flow_run.expected_start_time
+        return due.timestamp() if due else None
+
     def offer(self) -> Offer:
+        return deployed_offer(self._path(), self._labels)
+
+    def release(self, inputs: Json) -> Release:
+        path = self._path()
+        with suppress(InputError):  # So that a refusal of the inputs can still be told of.
+            self._loaded = first_of_waves(path, fixed_inputs(self._labels))
+        return promoted_release(path, self._labels, inputs)
+
+    def _path(self) -> Path:
         if self._flow_run.job_variables:
             message = "The run was given job variables, and callers may supply only inputs."
             raise InputError(Problem("", None, message, "Leave them out."))
-        return deployed_offer(Path(self._labels[names.BLUEPRINT]), self._labels)
+        return Path(self._labels[names.BLUEPRINT])
 
     def load(self, offer: Offer, command: str, inputs: Json) -> Blueprint:
         with suppress(InputError):
@@ -144,7 +176,10 @@ def _serve(command: str, engine: Engine, inputs: Json) -> State[None]:
             blueprint, replace(options, wait_for_lock=LONGEST_WAIT, deployment=offer.name)
         )
 
-    ending = conduct(command, stop, in_its_turn)
+    return _conclude(request, command, conduct(command, stop, in_its_turn))
+
+
+def _conclude(request: _Request, command: str, ending: Ending) -> State[None]:
     if isinstance(ending.result, RunRecord):
         request.label(str(ending.result.state), ending.result.id)
     else:

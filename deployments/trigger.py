@@ -103,6 +103,8 @@ def _deployment(
         message, remedy = f"{blueprint} is served with no environments.", "Leave out --env."
     elif command == "drift":
         remedy = "Give the blueprint a 'drift' schedule, and serve or register it again."
+    elif command == "promote":
+        remedy = "Give the blueprint 'waves', and serve or register it again, without --env."
     else:
         remedy = suggest(wanted, served) if served else "Run `phasegate serve` or `register`."
     raise InputError(Problem("", None, message, remedy))

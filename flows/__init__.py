@@ -10,7 +10,7 @@ from phasegate.tasks.control.errors import Locked
 keep_embedded_server_private()
 
 if TYPE_CHECKING:
-    from phasegate.flows.api import RunFailed, deploy, destroy, recover, rehearse, rollback
+    from phasegate.flows.api import RunFailed, deploy, destroy, promote, recover, rehearse, rollback
 
 __all__ = [
     "InputError",
@@ -18,6 +18,7 @@ __all__ = [
     "RunFailed",
     "deploy",
     "destroy",
+    "promote",
     "recover",
     "rehearse",
     "rollback",

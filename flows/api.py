@@ -8,10 +8,13 @@ from typing import Any
 from prefect import flow
 
 from phasegate.blueprints.language.loader import load
+from phasegate.blueprints.language.release import load_release
 from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.flows.commands.deploy import deploy as run_deploy
 from phasegate.flows.commands.destroy import destroy as run_destroy
+from phasegate.flows.commands.promote import promote as run_promote
+from phasegate.flows.commands.promote import undo as run_undo
 from phasegate.flows.commands.recover import recover as run_recover
 from phasegate.flows.commands.rehearse import rehearse as run_rehearse
 from phasegate.flows.commands.rollback import rollback as run_rollback
@@ -19,8 +22,9 @@ from phasegate.flows.hosting.conduct import conduct
 from phasegate.flows.hosting.unattended import refuse_unanswerable
 from phasegate.tasks.control.errors import Locked
 from phasegate.tasks.control.waits import Stop
+from phasegate.tasks.promotions.promotion import Wishes
 from phasegate.tasks.run.options import Options
-from phasegate.tasks.state.records import RunRecord
+from phasegate.tasks.state.records import UNDO, RunRecord
 
 
 class RunFailed(Exception):
@@ -66,6 +70,27 @@ def deploy(
         only=only or (),
         prune=prune,
         confirm=partial(refuse_unanswerable, loaded),
+    )
+
+
+@flow(name="phasegate-promote", persist_result=False)
+def promote(
+    blueprint: str | Path,
+    inputs: dict[str, Any] | None = None,
+    allow_data_loss: list[str] | None = None,
+    override: list[str] | None = None,
+    force: bool = False,
+    undo: bool = False,
+) -> RunRecord:
+    """Take a release through the waves, or go on where it was. `undo` takes the last one back."""
+    release = load_release(blueprint, inputs or {}, partial=undo)
+    forwards = partial(run_promote, release, wishes=Wishes(override or ()))
+    return _record_of(
+        UNDO if undo else "promote",
+        partial(run_undo, release) if undo else forwards,
+        allow_data_loss=allow_data_loss or (),
+        force=force and not undo,
+        confirm=partial(refuse_unanswerable, release),
     )
 
 

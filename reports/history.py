@@ -9,6 +9,7 @@ from phasegate.blueprints.rehearsal.copy import make_copy, new_copy_id
 from phasegate.reports.report import Report, build_report
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.options import Options
+from phasegate.tasks.state.history import History
 from phasegate.tasks.state.journal import Journal
 from phasegate.tasks.state.layout import journal_folder
 from phasegate.tasks.state.lock import LockTable
@@ -59,8 +60,26 @@ def real_report(
     return _report(entries, run_id, sandbox=False)
 
 
-def _entries(environment: Environment) -> Iterator[_Entry]:
-    history = environment.state.history
+def promotion_runs(
+    first: Blueprint, options: Options, limit: int
+) -> tuple[list[RunRecord], set[str]]:
+    """A blueprint's promotions, and the ids of those under way. `first` is of its first wave."""
+    entries = list(islice(_promotions(first, options), limit))
+    return [one.record for one in entries], {one.record.id for one in entries if one.alive}
+
+
+def promotion_report(first: Blueprint, options: Options, run_id: str | None) -> Report | None:
+    wanted = (one for one in _promotions(first, options) if run_id in (None, one.record.id))
+    return _report(list(islice(wanted, 1)), run_id, sandbox=False)
+
+
+def _promotions(first: Blueprint, options: Options) -> Iterator[_Entry]:
+    home = Environment(first, options)
+    return _entries(home, home.promotions())
+
+
+def _entries(environment: Environment, history: History | None = None) -> Iterator[_Entry]:
+    history = history or environment.state.history
     return (_Entry(one, history.journal_of(one.id), environment.locks) for one in history.runs())
 
 
@@ -79,9 +98,12 @@ def _newest_first(entries: list[_Entry]) -> list[_Entry]:
     return sorted(entries, key=lambda entry: entry.record.id, reverse=True)
 
 
-def sandbox_report(name: str, prefix: str, run_id: str | None) -> Report | None:
-    """Each private sandbox has a folder of its own, whose name starts with `prefix`."""
-    return _report(list(_sandbox_entries(name, prefix)), run_id, sandbox=True)
+def sandbox_report(name: str, prefix: str, run_id: str | None, inner: str = "") -> Report | None:
+    """Each private sandbox has a folder of its own, whose name starts with `prefix`.
+
+    `inner` leads from the blueprint's journal to one within it.
+    """
+    return _report(list(_sandbox_entries(name, prefix, inner)), run_id, sandbox=True)
 
 
 def has_real_history(prefix: str) -> bool:
@@ -93,11 +115,11 @@ def _local_endpoints() -> set[str]:
     return {path.parents[2].name for path in home().glob("*/*/*/blueprints")}
 
 
-def _sandbox_entries(name: str, prefix: str) -> Iterator[_Entry]:
+def _sandbox_entries(name: str, prefix: str, inner: str) -> Iterator[_Entry]:
     store = FolderStore(home())
     for folder in home().glob(f"{prefix}*/*/*/blueprints/{name}"):
         endpoint, account, region = folder.relative_to(home()).parts[:3]
-        journal = Journal(store, endpoint, journal_folder(f"{account}/{region}", name))
+        journal = Journal(store, endpoint, journal_folder(f"{account}/{region}", name) + inner)
         yield from (_Entry(one, journal, LockTable(store, endpoint)) for one in journal.runs())
 
 

@@ -84,7 +84,16 @@ def _blocks(report: Report) -> Iterator[str]:
         if points := audit.point_rows(rehearsal):
             yield _table(audit.POINT_COLUMNS, points)
     yield from _evidence(report)
-    if report.steps:
+    if report.promotion:
+        yield f"## Waves of the release {report.promotion.release}"
+        yield _table(
+            ("Wave", "Environment", "State", "Took", "Detail", "Account", "Region"),
+            (
+                (str(wave), s.name, s.state, _took(s.seconds), s.message, s.account, s.region)
+                for wave, s in report.waves
+            ),
+        )
+    elif report.steps:
         yield "## Steps"
         yield _table(
             ("Step", "Stack", "State", "Took", "Detail", "Account", "Region"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from phasegate.tasks.state.records import RunRecord, StepRecord
+from phasegate.tasks.state.records import UNDO, RunRecord, StepRecord
 
 _DONE = ("ready", "restored", "deleted", "kept", "skipped")
 # The share of a step that its rolls stand for. The rest is its stack and its gates.
@@ -13,7 +13,7 @@ def percent_done(run: RunRecord, steps: Sequence[StepRecord], command: str, show
     """Only a command that has gone well reaches 100. One that fails stays at what was `shown`."""
     if run.finished and run.went_well(command):
         return 100
-    if command == "rollback":
+    if command in ("rollback", UNDO):
         shares = [1.0 if _is_undone(step) else _rolled(step, "old") for step in steps]
     elif run.state.startswith("roll") or any(step.state == "failed" for step in steps):
         shares = []

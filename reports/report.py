@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from phasegate.blueprints.durations import timestamp
+from phasegate.blueprints.language.wave import wave_numbers
 from phasegate.reports.fleets import fleet_lines
-from phasegate.reports.text import state_of
+from phasegate.reports.text import noun_of
 from phasegate.tasks.run.sightings import SERVING
 from phasegate.tasks.state.notes import REHEARSAL_NOTES
+from phasegate.tasks.state.promotion_notes import PROMOTION_NOTES
 from phasegate.tasks.state.records import RunRecord, Sample, StepRecord
-
-_TITLES = {"deploy": "Deploy", "destroy": "Destroy", "recover": "Recovery", "rehearse": "Rehearsal"}
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,15 @@ class RehearsalResult:
 
 
 @dataclass(frozen=True)
+class PromotionResult:
+    release: str
+    # The environments of each wave. They are the report's steps.
+    waves: list[list[str]]
+    # The gates that were skipped: each with `gate`, `environment`, `by` and `time`.
+    overrides: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class Report:
     id: str
     kind: str
@@ -113,6 +122,14 @@ class Report:
     # What state each group was left in, in words.
     fleets: list[str]
     link: str
+    promotion: PromotionResult | None
+
+    @property
+    def waves(self) -> list[tuple[int, StepReport]]:
+        """A promotion's environments in their order, each after its wave's number."""
+        numbers = wave_numbers(self.promotion.waves if self.promotion else ())
+        steps = {one.name: one for one in self.steps}
+        return [(number, steps[name]) for name, number in numbers.items() if name in steps]
 
     @property
     def places(self) -> list[str]:
@@ -148,7 +165,7 @@ def build_report(
         kind=record.kind,
         blueprint=record.blueprint,
         environment=record.environment.label if record.environment else "",
-        title=f"{_TITLES[record.kind]} of {record.subject}",
+        title=f"{noun_of(record.kind).capitalize()} of {record.subject}",
         state=record.state,
         verdict=_verdict(record, alive),
         message=record.message,
@@ -167,6 +184,7 @@ def build_report(
         trend=[one for one in (*past, rehearsal) if one] if rehearsal else [],
         fleets=fleet_lines(record),
         link=record.link,
+        promotion=_promotion(record),
     )
 
 
@@ -200,7 +218,7 @@ def _verdict(record: RunRecord, alive: bool) -> str:
     missed = [
         name for name, is_so in (("RTO", notes.rto_missed), ("RPO", notes.rpo_missed)) if is_so
     ]
-    return f"{' and '.join(missed)} missed" if missed else state_of(record, alive)
+    return f"{' and '.join(missed)} missed" if missed else record.shown_state(alive=alive)
 
 
 def _step(step: StepRecord, origin: float, end: float) -> StepReport:
@@ -251,6 +269,14 @@ def _observed(samples: Sequence[Sample], origin: float) -> list[tuple[float, flo
             start = stretches.pop()[0]
         stretches.append((start, end))
     return stretches
+
+
+def _promotion(record: RunRecord) -> PromotionResult | None:
+    if record.kind != "promote":
+        return None
+    notes = PROMOTION_NOTES.read(record)
+    overrides = [one.model_dump() for one in notes.overrides]
+    return PromotionResult(record.fingerprint, notes.waves, overrides)
 
 
 def _rehearsal(record: RunRecord, alive: bool) -> RehearsalResult | None:

@@ -13,12 +13,13 @@ from phasegate.reports.fleets import fleet_lines
 from phasegate.reports.tiers import tier_lines
 from phasegate.tasks.plan.status import Status
 from phasegate.tasks.state.notes import SWEEP_NOTES
-from phasegate.tasks.state.records import RunRecord, StepRecord, titled
+from phasegate.tasks.state.promotion_notes import PROMOTION_NOTES
+from phasegate.tasks.state.records import UNDO, RunRecord, StepRecord, titled
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_NOUNS = {"rehearse": "rehearsal", "recover": "recovery"}
+_NOUNS = {"rehearse": "rehearsal", "recover": "recovery", "promote": "promotion", UNDO: "undo"}
 STYLES = {
-    **dict.fromkeys(("succeeded", "ready", "restored", "deleted", "create"), "green"),
+    **dict.fromkeys(("succeeded", "ready", "passed", "restored", "deleted", "create"), "green"),
     **dict.fromkeys(("failed", "rollback_failed", "delete", "recreate"), "bold red"),
     **dict.fromkeys(("stopped", "halted", "kept", "rolling_back", "rolled_back"), "yellow"),
     **dict.fromkeys(("update", "may update", "restore", "recover", "running"), "cyan"),
@@ -75,7 +76,12 @@ def summary_lines(run: RunRecord) -> Iterator[Text]:
     went_back = run.state.startswith("roll")
     if run.inputs:
         yield plain("Inputs", "bold") + plain(f"  {inputs_text(run.inputs)}")
-    if run.steps:
+    if waves := PROMOTION_NOTES.read(run).numbers:
+        yield plain("Waves", "bold")
+        yield from columns(
+            [(str(waves[one.name]), *_step_row(one, bool(one.undo_started))) for one in run.steps]
+        )
+    elif run.steps:
         yield plain("Steps", "bold")
         yield from columns([_step_row(step, went_back) for step in run.steps])
     if fleets := fleet_lines(run):
@@ -122,16 +128,11 @@ def status_lines(status: Status) -> Iterator[Text]:
     yield from _output_lines((step.step, step.outputs) for step in status.steps)
     yield from (plain(f"Locked by {holder}.", "yellow") for holder in status.holders)
     if run := status.last_run:
-        yield plain(f"Last run: {run.kind} {run.id}, {state_of(run, bool(status.holders))}.")
+        state = run.shown_state(alive=bool(status.holders))
+        yield plain(f"Last run: {run.kind} {run.id}, {state}.")
         if run.unfinished and not status.holders:
             again = f"Run `phasegate {run.kind}` again, with the same arguments, to finish it."
             yield plain(again, "yellow")
-
-
-def state_of(run: RunRecord, alive: bool) -> str:
-    """The state to show. A killed run's record still says running, so it reads "interrupted"."""
-    killed = run.unfinished and not run.finished and not alive
-    return "interrupted" if killed else run.state.replace("_", " ")
 
 
 def history_lines(runs: Sequence[RunRecord], alive: Collection[str]) -> Iterator[Text]:
@@ -147,7 +148,7 @@ def history_lines(runs: Sequence[RunRecord], alive: Collection[str]) -> Iterator
 
 def _commands(run: RunRecord, alive: bool) -> Iterator[tuple[float, str, str, str, str, str]]:
     """A rollback shares the record of the deploy that it undoes, and gets a row of its own."""
-    state, back = state_of(run, alive), run.rollback
+    state, back = run.shown_state(alive=alive), run.rollback
     if back is None:
         yield run.started, run.id, run.kind, state, _duration(run), run.actor
         return

@@ -9,8 +9,8 @@ from typing import Self
 from phasegate.runtime.current import CURRENT
 from phasegate.runtime.scheduler import Process, Scheduler, Waiter
 
-# The wall clock is this far ahead of the monotonic one. It starts on 15 January 2027.
-_EPOCH = 1_800_000_000.0
+# Where the wall clock starts, unless another time is given: 15 January 2027, 08:00 UTC.
+EPOCH = 1_800_000_000.0
 
 
 class VirtualRuntime:
@@ -20,7 +20,8 @@ class VirtualRuntime:
     Leaving the block raises what any thread or callback raised with nobody to catch it.
     """
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int = 0, epoch: float = EPOCH) -> None:
+        self._epoch = epoch
         self.random = Random(seed)
         self._signs: dict[str, Process] = {}
 
@@ -43,7 +44,7 @@ class VirtualRuntime:
         return self._scheduler.loop
 
     def now(self) -> float:
-        return _EPOCH + self.monotonic()
+        return self._epoch + self.monotonic()
 
     def monotonic(self) -> float:
         return self._scheduler.loop.time()

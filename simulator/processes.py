@@ -11,6 +11,7 @@ from phasegate.sandbox.virtual import VirtualSandbox
 from phasegate.simulator.interruptions import Interruption, Tripwire
 from phasegate.simulator.sessions import DirectSession
 from phasegate.simulator.stores import WatchedStore
+from phasegate.tasks.aws.cloud import Connections
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.stores import Store
@@ -38,13 +39,22 @@ class EngineProcess(Generic[T]):
         """`name` is the origin of its calls, and `witness` sees all that it stores."""
         self._runtime = runtime
         self.tripwire = Tripwire(interruption, self._interrupt)
-        sessions = partial(DirectSession, box, region, name, self.tripwire)
-        self.options = replace(
-            options,
-            endpoint=Endpoint(box.url, region, sessions=sessions),
-            store=WatchedStore(store, self.tripwire, witness),
-        )
+        self._box, self._store, self._region = box, store, region
+        self.options = self.as_part(options, name, witness)
         self.outcome: Future[T] = Future()
+
+    def as_part(
+        self, options: Options, name: str, witness: Callable[[str, bytes], None]
+    ) -> Options:
+        """For a run within the process whose calls and writes are told apart from the rest."""
+        sessions = partial(DirectSession, self._box, self._region, name, self.tripwire)
+        shared = options.connections
+        return replace(
+            options,
+            endpoint=Endpoint(self._box.url, self._region, sessions=sessions),
+            connections=shared and Connections(shared.budgets),
+            store=WatchedStore(self._store, self.tripwire, witness),
+        )
 
     def start(self, command: Callable[[Options], T], machine: str = "") -> Future[T]:
         def run() -> None:

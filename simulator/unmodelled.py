@@ -6,8 +6,10 @@ from contextlib import suppress
 from botocore.exceptions import ClientError
 
 from phasegate.blueprints.arns import account_in
-from phasegate.blueprints.cfn.types import INSTANCE
+from phasegate.blueprints.cfn.types import ALARM, INSTANCE
+from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.model import Step
 from phasegate.blueprints.language.values import Late, Secret
 from phasegate.sandbox.records import StandIn
 from phasegate.sandbox.virtual import VirtualSandbox
@@ -15,23 +17,35 @@ from phasegate.sandbox.virtual import VirtualSandbox
 
 def make_outside_resources(box: VirtualSandbox, blueprint: Blueprint, default_region: str) -> None:
     """Make the alarms and the template buckets that the blueprint names and no step of it makes."""
-    for name, step in blueprint.steps.items():
-        region, account = step.region or default_region, account_in(step.role_arn)
-        for alarm in _outside_alarms(blueprint, name):
-            box.client("cloudwatch", region, account).put_metric_alarm(
-                AlarmName=alarm, EvaluationPeriods=1, ComparisonOperator="GreaterThanThreshold"
-            )
+    for step, alarm in _outside_alarms(blueprint):
+        make_alarm(box, alarm, step.region or default_region, account_in(step.role_arn))
+    for step in blueprint.steps.values():
+        account = account_in(step.role_arn)
         if step.template_bucket:
             # In us-east-1 a bucket needs no location, and the sandbox serves it in every region.
             with suppress(ClientError):  # Another step may have named it too.
                 box.client("s3", account=account).create_bucket(Bucket=step.template_bucket)
 
 
-def _outside_alarms(blueprint: Blueprint, step: str) -> list[str]:
-    own = blueprint.templates[step].resources if step in blueprint.templates else ()
-    bakes = (entry.bake for entry in blueprint.steps[step].gates if entry.bake)
-    named = (alarm for bake in bakes for alarm in bake.alarms)
-    return [alarm for alarm in named if alarm not in own and not isinstance(alarm, Late)]
+def make_alarm(box: VirtualSandbox, name: str, region: str, account: str | None) -> None:
+    box.client("cloudwatch", region, account).put_metric_alarm(
+        AlarmName=name, EvaluationPeriods=1, ComparisonOperator="GreaterThanThreshold"
+    )
+
+
+def _outside_alarms(blueprint: Blueprint) -> Iterator[tuple[Step, str]]:
+    """Each with the step in whose place it is looked for."""
+
+    def alarms(entry: GateEntry) -> list[str]:
+        named = entry.gate.named_resources()
+        return [name for name, kind in named if kind == ALARM and not isinstance(name, Late)]
+
+    for name, step in blueprint.steps.items():
+        own = blueprint.templates[name].resources if name in blueprint.templates else ()
+        yield from ((step, one) for entry in step.gates for one in alarms(entry) if one not in own)
+    for entry in blueprint.wave.gates if blueprint.wave else ():
+        place = blueprint.steps.get(blueprint.host_of(entry.gate), blueprint.wave_place)
+        yield from ((place, one) for one in alarms(entry) if not blueprint.holders_of(one))
 
 
 def unmodelled(blueprint: Blueprint, stand_ins: Collection[StandIn]) -> Iterator[str]:
@@ -42,9 +56,10 @@ def unmodelled(blueprint: Blueprint, stand_ins: Collection[StandIn]) -> Iterator
         for entry in step.gates:
             if entry.gate.reaches_outside or entry.approval:
                 yield f"The gate '{entry.gate.title()}' of {name} is taken to pass at once."
-    if alarms := sorted(
-        {one for step in blueprint.steps for one in _outside_alarms(blueprint, step)}
-    ):
+    for entry in blueprint.wave.gates if blueprint.wave else ():
+        if entry.gate.reaches_outside or entry.approval:
+            yield f"The gate '{entry.gate.title()}' of a wave is taken to pass at once."
+    if alarms := sorted({name for _, name in _outside_alarms(blueprint)}):
         yield f"These alarms are taken to exist and stay quiet: {', '.join(alarms)}."
     values = (value for step in blueprint.steps.values() for value in step.parameters.values())
     if secrets := sorted({value.secret for value in values if isinstance(value, Secret)}):

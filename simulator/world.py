@@ -21,7 +21,7 @@ from phasegate.flows.commands.rollback import rollback
 from phasegate.flows.commands.runs import prune_runs
 from phasegate.runtime import clock
 from phasegate.runtime.threads import Future, in_background
-from phasegate.runtime.virtual import VirtualRuntime
+from phasegate.runtime.virtual import EPOCH, VirtualRuntime
 from phasegate.sandbox.judge.case import Violation
 from phasegate.sandbox.judge.commands import Command, Kind
 from phasegate.sandbox.judge.judge import Judge
@@ -111,12 +111,24 @@ class World:
         return hashlib.sha256(repr(self.box.calls).encode()).hexdigest()[:16]
 
     def start(self, asked: Invocation) -> Execution:
-        name, judge = f"command {len(self.executions) + 1}", self.judge
+        judge = self.judge
         saved = self._saved.get(asked.environment) if asked.from_saved_plan else None
         if saved:
             asked = replace(asked, only=saved.only, prune=saved.prune)
-        command = Command(
-            name,
+        command = self.command_for(asked)
+        options = replace(self.options_for(command, asked.on_failure), saved_plan=saved)
+        process = self.process_for(command, options, asked.interruption)
+        judge.start(command)
+        if saved:
+            judge.shown(command, saved.model_dump_json(), where="the saved plan")
+        outcome = process.start(partial(_COMMANDS[asked.kind], asked.blueprint), asked.machine)
+        judged = in_background(command.name, lambda: judge.end(command, *report_of(outcome)))
+        self.executions.append(Execution(command, process, judged, clock.now() + asked.patience))
+        return self.executions[-1]
+
+    def command_for(self, asked: Invocation) -> Command:
+        return Command(
+            f"command {len(self.executions) + 1}",
             asked.kind,
             asked.environment,
             asked.looked_up or asked.blueprint,
@@ -129,36 +141,36 @@ class World:
             asked.is_undisturbed,
             runs_actions=asked.runs_actions,
         )
-        options = Options(
+
+    def options_for(
+        self, command: Command, on_failure: Literal["stop", "rollback"] | None
+    ) -> Options:
+        return Options(
             _ApprovingHost(),
-            [lambda event: judge.shown(command, event.text)],
+            [lambda event: self.judge.shown(command, event.text)],
             confirm=partial(self._show_plan, command),
-            allow_data_loss=asked.consent,
-            on_failure=asked.on_failure,
-            only=asked.only,
-            prune=asked.prune,
-            force=asked.force,
+            allow_data_loss=command.consent,
+            on_failure=on_failure,
+            only=command.only,
+            prune=command.prune,
+            force=command.force,
             sandboxed=True,
-            saved_plan=saved,
-            stand_in=partial(self._act, command) if asked.runs_actions else None,
+            stand_in=partial(self._act, command) if command.runs_actions else None,
         )
-        process: EngineProcess[RunRecord] = EngineProcess(
+
+    def process_for(
+        self, command: Command, options: Options, interruption: Interruption | None
+    ) -> EngineProcess[RunRecord]:
+        return EngineProcess(
             self._runtime,
             self.box,
             self.store,
             options,
-            name=name,
+            name=command.name,
             region=self.region,
-            interruption=asked.interruption,
-            witness=partial(judge.stored, command),
+            interruption=interruption,
+            witness=partial(self.judge.stored, command),
         )
-        judge.start(command)
-        if saved:
-            judge.shown(command, saved.model_dump_json(), where="the saved plan")
-        outcome = process.start(partial(_COMMANDS[asked.kind], asked.blueprint), asked.machine)
-        judged = in_background(name, lambda: judge.end(command, *_report(outcome)))
-        self.executions.append(Execution(command, process, judged, clock.now() + asked.patience))
-        return self.executions[-1]
 
     def _act(self, command: Command, arguments: Sequence[str]) -> None:
         self.judge.actions.on_program(command, arguments)
@@ -247,9 +259,10 @@ def open_world(
     scenario: Scenario,
     region: str = "us-east-1",
     check: Callable[[], None] = lambda: None,
+    epoch: float = EPOCH,
 ) -> Iterator[World]:
-    """`check` is called now and then, and may raise to give up."""
-    with VirtualRuntime(seed) as runtime:
+    """`check` is called now and then, and may raise to give up. Its clock begins at `epoch`."""
+    with VirtualRuntime(seed, epoch) as runtime:
         yield World(runtime, scenario, region, check)
 
 
@@ -257,7 +270,7 @@ class _Hung(Killed):
     pass
 
 
-def _report(outcome: Future[RunRecord]) -> tuple[str, str]:
+def report_of(outcome: Future[RunRecord]) -> tuple[str, str]:
     """What the user would be told once the command has ended: a state, and a message."""
     error = outcome.exception()
     if error is None:

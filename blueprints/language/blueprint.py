@@ -14,6 +14,7 @@ from phasegate.blueprints.bootstrap.timeouts import Waits
 from phasegate.blueprints.cfn.parameter_store import SSM_REFERENCE
 from phasegate.blueprints.cfn.template import Template, as_list
 from phasegate.blueprints.cfn.view import TemplateView
+from phasegate.blueprints.gates.base import Gate
 from phasegate.blueprints.language import conflicts, graph
 from phasegate.blueprints.language.action import Action
 from phasegate.blueprints.language.attributes import add_attribute_outputs, wanted_attributes
@@ -106,6 +107,11 @@ class Blueprint:
         return [
             (one, name) for one, template in self.templates.items() if step in template.resources
         ]
+
+    def host_of(self, gate: Gate) -> str:
+        """The step in whose account and region a wave's gate looks. Empty for the environment's."""
+        named = (self.holders_of(name) for name, _ in gate.named_resources())
+        return next((found[0][0] for found in named if found), "")
 
     @property
     def unread_templates(self) -> list[str]:

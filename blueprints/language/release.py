@@ -62,6 +62,13 @@ def has_waves(path: Path) -> bool:
     return bool(read_source(path).mapping().get("waves"))
 
 
+def first_of_waves(path: Path, inputs: Mapping[str, object]) -> Blueprint:
+    """The environment beside whose journal the promotions are kept, as far as its names go."""
+    known = environment_names(path)
+    names = [name for name in read_source(path).waves if name in known] or known
+    return load(path, inputs, environment=next(iter(names), None), partial=True)
+
+
 def load_release(
     path: Path | str, inputs: Mapping[str, object], *, partial: bool = False
 ) -> Release:

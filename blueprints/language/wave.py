@@ -1,5 +1,6 @@
 """An entry under a blueprint's `waves`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -27,3 +28,8 @@ class Wave(Model):
     @property
     def gates(self) -> list[GateEntry]:
         return [*self.before, *self.ready]
+
+
+def wave_numbers(waves: Iterable[Iterable[str]]) -> dict[str, int]:
+    """Each environment's wave, counted from 1."""
+    return {name: number for number, wave in enumerate(waves, 1) for name in wave}

@@ -7,7 +7,10 @@ from phasegate.cli.options import AsJson
 
 
 def demo(
-    name: Literal["boot", "rollout", "queues", "rehearsal"] = "boot", /, *, json: AsJson = False
+    name: Literal["boot", "rollout", "queues", "rehearsal", "waves"] = "boot",
+    /,
+    *,
+    json: AsJson = False,
 ) -> int:
     """Run an example on a private sandbox. No AWS account is needed.
 

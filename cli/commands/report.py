@@ -4,6 +4,7 @@ import json as json_text
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -50,7 +51,7 @@ def report(
     Parameters
     ----------
     run
-        The run's id. The default is the latest run or rehearsal.
+        The run's id. The default is the latest. With waves and no --env, it is a promotion.
     format
         The default follows the ending of --output, and is otherwise html.
     output
@@ -93,29 +94,38 @@ def _render(found: "Report", format: Format) -> str:
 def _find_report(
     path: Path, given: dict[str, object], env: str | None, run: str | None, sandbox: bool
 ) -> "Report":
+    from phasegate.blueprints.language.release import first_of_waves, has_waves
     from phasegate.reports import history
     from phasegate.tasks.run.options import Options
+    from phasegate.tasks.state.layout import PROMOTIONS
 
-    deployed, rehearsed = _load_both_ways(path, given, env)
-    either = deployed or rehearsed
-    assert either
+    inner = ""
+    if env is None and has_waves(path):
+        either, inner = first_of_waves(path, given), PROMOTIONS
+        real = partial(history.promotion_report, either)
+    else:
+        deployed, rehearsed = _load_both_ways(path, given, env)
+        either = next(filter(None, (deployed, rehearsed)))
+        real = partial(history.real_report, deployed, rehearsed)
     trouble: InputError | None = None
     # With nothing real to find, there is no reason to ask AWS who the user is.
     if not sandbox and (either.state or history.has_real_history(PRIVATE_PREFIX)):
         try:
-            if found := history.real_report(deployed, rehearsed, Options(), run):
+            if found := real(Options(), run):
                 return found
         except InputError as error:
             if error.problems[0].file != "AWS settings":
                 raise
             trouble = error
-    if found := history.sandbox_report(either.name, PRIVATE_PREFIX, run):
+    if found := history.sandbox_report(either.name, PRIVATE_PREFIX, run, inner):
         if not sandbox:
             why = f"Real runs cannot be read. {trouble}" if trouble else "No real run was found."
             print(f"{why} This report is of a sandbox run.", file=sys.stderr)
         return found
-    message = f"There is no {f'run {run}' if run else 'recorded run'} of {either.name}."
+    noun = "promotion" if inner else "run"
+    message = f"There is no {f'{noun} {run}' if run else f'recorded {noun}'} of {either.name}."
     remedy = "Check the inputs, the region and PHASEGATE_HOME. `phasegate runs` lists them."
+    remedy += " For an environment's own runs, pass --env NAME." if inner else ""
     raise trouble or InputError(Problem("--run" if run else "", None, message, remedy))
 
 

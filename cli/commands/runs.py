@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
@@ -22,6 +23,7 @@ from phasegate.cli.output import counted, print_json
 
 if TYPE_CHECKING:
     from phasegate.blueprints.language.blueprint import Blueprint
+    from phasegate.tasks.state.records import RunRecord
 
 _KEPT_RUNS = 50
 
@@ -41,6 +43,8 @@ def runs(
 ) -> int:
     """List this environment's runs and the blueprint's rehearsals, newest first.
 
+    With waves and no --env, list the promotions.
+
     Parameters
     ----------
     limit
@@ -54,20 +58,15 @@ def runs(
         remedy = "Add --prune to delete older runs, or use --limit to list fewer."
         raise InputError(Problem("--keep", None, "It is only for --prune.", remedy))
     from phasegate.blueprints.language.loader import load
-    from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 
     given = read_inputs(input, inputs)
-    deployed, rehearsed = load(blueprint, given, environment=env, partial=True), None
     if prune:
+        deployed = load(blueprint, given, environment=env, partial=True)
         return _prune(deployed, keep or _KEPT_RUNS, yes=yes, as_json=json)
-    with suppress(InputError):  # a fault in the rehearsal's inputs must not hide the deploys
-        rehearsed = load_with_rehearsal_inputs(blueprint, given, environment=env, partial=True)
+    history, alive = _listed(blueprint, given, env, limit)
     from phasegate.cli.display import show
-    from phasegate.reports.history import real_runs
     from phasegate.reports.text import history_lines
-    from phasegate.tasks.run.options import Options
 
-    history, alive = real_runs(deployed, rehearsed, Options(), limit)
     if json:
         print_json({"runs": [one.model_dump(mode="json", exclude={"steps"}) for one in history]})
     elif history:
@@ -75,6 +74,23 @@ def runs(
     else:
         print("No runs are recorded for these stacks in this account and region.")
     return 0
+
+
+def _listed(
+    path: Path, given: dict[str, object], env: str | None, limit: int
+) -> "tuple[list[RunRecord], set[str]]":
+    from phasegate.blueprints.language.loader import load
+    from phasegate.blueprints.language.release import first_of_waves, has_waves
+    from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
+    from phasegate.reports.history import promotion_runs, real_runs
+    from phasegate.tasks.run.options import Options
+
+    if env is None and has_waves(path):
+        return promotion_runs(first_of_waves(path, given), Options(), limit)
+    deployed, rehearsed = load(path, given, environment=env, partial=True), None
+    with suppress(InputError):  # a fault in the rehearsal's inputs must not hide the deploys
+        rehearsed = load_with_rehearsal_inputs(path, given, environment=env, partial=True)
+    return real_runs(deployed, rehearsed, Options(), limit)
 
 
 def _prune(blueprint: "Blueprint", keep: int, *, yes: bool, as_json: bool) -> int:

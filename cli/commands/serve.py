@@ -25,7 +25,7 @@ def serve(
     """Serve each blueprint's deploy, rollback and rehearse deployments, until Ctrl-C.
 
     It uses PREFECT_API_URL, or else starts a Prefect server with its UI.
-    A blueprint with a `drift` schedule also gets a drift deployment.
+    One with `waves` also gets a promote deployment, and one with `drift` a drift deployment.
     Inputs given here are fixed: callers cannot change them.
 
     Parameters

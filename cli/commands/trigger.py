@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from cyclopts import Parameter
 
@@ -11,7 +11,8 @@ from phasegate.cli.options import AsJson, Env, Flag, InputPairs, InputsFile, rea
 from phasegate.cli.output import print_json, say, say_aside
 from phasegate.runtime import chance
 
-_FLOWS = ("phasegate-deploy", "phasegate-rollback", "phasegate-rehearse", "phasegate-drift")
+_Flow = Literal["deploy", "rollback", "rehearse", "drift", "promote"]
+_FLOWS = [f"phasegate-{name}" for name in get_args(_Flow)]
 
 
 def trigger(
@@ -21,7 +22,7 @@ def trigger(
     env: Env = None,
     input: InputPairs = None,
     inputs: InputsFile = None,
-    flow: Literal["deploy", "rollback", "rehearse", "drift"] = "deploy",
+    flow: _Flow = "deploy",
     key: Annotated[str | None, Parameter(name=["--key", "--idempotency-key"])] = None,
     wait: Flag = False,
     json: AsJson = False,
@@ -82,6 +83,9 @@ def _target(blueprint: str, flow: str, env: str | None) -> tuple[str, str, str |
     from phasegate.blueprints.rehearsal.loader import rehearsal_environment
     from phasegate.deployments.offers import read_offer
 
+    if flow == "promote":
+        first = next(iter(read_source(blueprint).waves), env)
+        return flow, read_offer(Path(blueprint), {}, first).blueprint_name, env
     if env is None and flow == "rehearse":
         env = rehearsal_environment(read_source(blueprint))
     offer = read_offer(Path(blueprint), {}, env)

@@ -21,7 +21,8 @@ SILENCE_SECONDS = 90
 
 
 def flow_name(command: str) -> str:
-    return f"phasegate-{command}"
+    """Undoing a promotion is a run of the same flow."""
+    return f"phasegate-{command.removesuffix('-undo')}"
 
 
 def in_environment(blueprint: str, environment: str) -> str:

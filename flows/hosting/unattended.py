@@ -1,10 +1,15 @@
 """Refuses a run that would wait for an approval which nobody can give."""
 
+from collections.abc import Iterator
+
 from prefect.settings import get_current_settings
 
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.release import Release
 from phasegate.blueprints.problems import InputError
+from phasegate.blueprints.syntax.documents import Keys
 from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.promotions.plan import plan_in
 
 
 def steps_that_ask(blueprint: Blueprint, plan: Plan) -> list[str]:
@@ -21,13 +26,27 @@ def steps_that_ask(blueprint: Blueprint, plan: Plan) -> list[str]:
     return asking
 
 
-def refuse_unanswerable(blueprint: Blueprint, plan: Plan) -> None:
+def _askers(subject: Blueprint | Release, plan: Plan) -> Iterator[tuple[Blueprint, Keys, str]]:
+    """What will ask for an approval: each with its blueprint, its keys there and its name."""
+    if isinstance(subject, Blueprint):
+        for name in steps_that_ask(subject, plan):
+            yield subject, ("steps", name), f"The step '{name}'"
+        return
+    for environment, blueprint in subject.blueprints.items():
+        if own := plan_in(plan, environment):
+            yield from _askers(blueprint, own)
+    for number in (one.subjects[0] for one in plan.remarks if one.code == "wave-approval"):
+        yield subject.first, ("waves", int(number) - 1), f"Wave {number}"
+
+
+def refuse_unanswerable(subject: Blueprint | Release, plan: Plan) -> None:
     """For a run without a terminal. An embedded server is private to it, and has no UI."""
-    asking = steps_that_ask(blueprint, plan)
-    if asking and not get_current_settings().api.url:
+    if get_current_settings().api.url:
+        return
+    for blueprint, keys, asker in _askers(subject, plan):
         message = (
-            f"The step '{asking[0]}' needs an approval, and nobody could give it: there is no "
+            f"{asker} needs an approval, and nobody could give it: there is no "
             "terminal and no shared Prefect server. Nothing was changed."
         )
         remedy = "Deploy from a terminal, or set PREFECT_API_URL and use `phasegate approve`."
-        raise InputError(blueprint.problem("steps", asking[0], message=message, remedy=remedy))
+        raise InputError(blueprint.problem(*keys, message=message, remedy=remedy))

@@ -51,8 +51,10 @@ class Judge:
         self.shown(command, data.decode(), where="the journal")
 
     def shown(self, command: Command, text: str, where: str = "the log") -> None:
+        """A promotion is never started, since its runs are. It only has to keep secrets."""
         for invariant in self._invariants:
-            invariant.on_output(command, where, text)
+            if command.name in self.case.commands or isinstance(invariant, Secret):
+                invariant.on_output(command, where, text)
 
     def end(self, command: Command, reported: str, message: str) -> None:
         command.ended, command.reported, command.message = clock.now(), reported, message

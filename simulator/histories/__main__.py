@@ -6,7 +6,7 @@ import sys
 from multiprocessing import Pool
 
 from phasegate.sandbox.isolation import forget_aws_settings
-from phasegate.simulator.histories.generator import draw_history
+from phasegate.simulator.histories.generator import FIRST_WITH_WAVES, draw_history
 from phasegate.simulator.histories.player import Result, play
 from phasegate.simulator.histories.shrinker import shrink
 
@@ -28,7 +28,7 @@ def replay(seed: int) -> int:
     return 1
 
 
-def survey(seeds: range) -> int:
+def survey(seeds: list[int]) -> int:
     failed = []
     with Pool(os.cpu_count(), maxtasksperchild=_SEEDS_PER_WORKER) as pool:
         for seed, result in zip(seeds, pool.imap(examine, seeds), strict=True):
@@ -44,11 +44,13 @@ def main() -> int:
     parser.add_argument("--seed", type=int, help="replay this history, and shrink it if it fails")
     parser.add_argument("--first", type=int, default=0, help="the first seed to play")
     parser.add_argument("--count", type=int, default=2000, help="how many seeds to play")
+    parser.add_argument("--waves", type=int, default=1000, help="how many more, with promotions")
     arguments = parser.parse_args()
     forget_aws_settings()
     if arguments.seed is not None:
         return replay(arguments.seed)
-    return survey(range(arguments.first, arguments.first + arguments.count))
+    first, later = arguments.first, arguments.first + FIRST_WITH_WAVES
+    return survey([*range(first, first + arguments.count), *range(later, later + arguments.waves)])
 
 
 if __name__ == "__main__":

@@ -100,6 +100,9 @@ class Design:
     # Whether `web` looks its image up in SSM, where the release has been put, or is given it.
     image_in_ssm: bool = False
 
+    # How `waves` orders the three environments. It needs named ones, and the step `extra`.
+    waves: Literal["none", "one by one", "two at once", "two in turn"] = "none"
+
     def __str__(self) -> str:
         chosen = [f"{key}={getattr(self, key)}" for key in unusual_choices(self)]
         return ", ".join(chosen) or "the plainest"

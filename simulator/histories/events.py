@@ -54,18 +54,58 @@ class Run:
         words = [f"{self.kind.capitalize().replace('Rollback', 'Roll back')} {self.environment}"]
         details = {
             f"release {self.release}": self.release,
-            f"whose image fails ({self.failing})": self.failing,
             f"only the step {self.only}": self.only,
             "with consent to lose data": self.consent,
             "with --prune": self.prune,
-            "with --force": self.force,
             f"from a {'new' if self.saved_plan == 'new' else 'former'} saved plan": self.saved_plan,
-            f"under {self.trouble}": self.trouble,
-            "from another machine": self.elsewhere,
-            str(self.interruption): self.interruption,
-            f"and {spoken(self.overlap or 0)} into it go on": self.overlap is not None,
-        }
+        } | _details(self)
         return ", ".join(words + [text for text, applies in details.items() if applies])
+
+
+@dataclass(frozen=True)
+class Promote:
+    """A user promotes a release, or takes the last one back."""
+
+    release: int
+    failing: Failing | None = None
+    is_undo: bool = False
+    override: str = ""
+    force: bool = False
+    trouble: Trouble | None = None
+    interruption: Interruption | None = None
+    elsewhere: bool = False
+    overlap: float | None = None
+
+    def __str__(self) -> str:
+        details = {
+            "Undo the last promotion": self.is_undo,
+            f"Promote release {self.release}": not self.is_undo,
+            f"with --override {self.override}": self.override,
+        }
+        return ", ".join(text for text, applies in (details | _details(self)).items() if applies)
+
+
+def _details(command: Run | Promote) -> dict[str, object]:
+    """Words for what can befall any command, each with whether it does."""
+    return {
+        f"whose image fails ({command.failing})": command.failing,
+        "with --force": command.force,
+        f"under {command.trouble}": command.trouble,
+        "from another machine": command.elsewhere,
+        str(command.interruption): command.interruption,
+        f"and {spoken(command.overlap or 0)} into it go on": command.overlap is not None,
+    }
+
+
+@dataclass(frozen=True)
+class Alarm:
+    environment: str
+    after: float
+    lasting: float
+
+    def __str__(self) -> str:
+        when = f"In {spoken(self.after)}" if self.after else "Now"
+        return f"{when}, the alarm of {self.environment} fires for {spoken(self.lasting)}"
 
 
 @dataclass(frozen=True)
@@ -127,7 +167,7 @@ class Pause:
         return f"Wait {spoken(self.seconds)}"
 
 
-Event = Run | Edit | Revert | LostState | PrunedRuns | Rotation | Outsider | Pause
+Event = Run | Promote | Alarm | Edit | Revert | LostState | PrunedRuns | Rotation | Outsider | Pause
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,13 @@ from phasegate.simulator.histories.events import (
     Run,
     Trouble,
 )
+from phasegate.simulator.histories.wave_generator import draw_promotions
 from phasegate.simulator.interruptions import Among, Interruption
 
 T = TypeVar("T")
 
+# From this seed on, a history is one of promotions.
+FIRST_WITH_WAVES = 1_000_000
 _ENVIRONMENTS = {("prod",): 5, ("prod", "staging"): 2, ("prod", "prod-test"): 2}
 # How often a choice starts as something other than the plainest.
 _UNUSUAL = {"name": 0, "roll": 0.7, "link": 0.5, "named": 0.15} | dict.fromkeys(
@@ -74,6 +77,8 @@ _INTERRUPTED_AFTER: dict[Among, float] = {"change": 6, "write": 10, "read": 250}
 
 
 def draw_history(seed: int) -> History:
+    if seed >= FIRST_WITH_WAVES:
+        return draw_promotions(seed)
     draw = _Draw(seeded(f"history {seed}"))
     first = draw.design
     for key in _APART:
@@ -88,7 +93,7 @@ class _Draw:
         self._environments = self._weighted(_ENVIRONMENTS)
         self._release = 0
         self.design = Design()
-        for key in (one for one in CHOICES if one not in _APART):
+        for key in (one for one in CHOICES if one not in (*_APART, "waves")):
             if self._chance(_UNUSUAL.get(key, _USUAL_SHARE)):
                 self.design = self._another(key).apply(self.design)
         if len(self._environments) > 1 and self._chance(0.7):
@@ -181,7 +186,7 @@ class _Draw:
             if getattr(self.design, on) in (False, "none")
             for key in keys
         }
-        fixed = {*idle, *_APART, "role"}
+        fixed = {*idle, *_APART, "role", "waves"}
         weights = {key: _OFTEN_EDITED.get(key, 1) for key in CHOICES if key not in fixed}
         edit = self._another(self._weighted(weights))
         self._earlier.append(self.design)

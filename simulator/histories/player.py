@@ -3,6 +3,7 @@
 import re
 import tempfile
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, get_args
@@ -10,18 +11,22 @@ from typing import Any, get_args
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.loader import load, with_lookups
 from phasegate.blueprints.language.lookups import LookedUp
+from phasegate.blueprints.language.release import load_release
 from phasegate.runtime import clock
+from phasegate.runtime.threads import start_thread
 from phasegate.sandbox.judge.case import Violation
 from phasegate.sandbox.judge.commands import Command
 from phasegate.sandbox.scenario import Behaviour, Fault, Scenario
 from phasegate.simulator.conditions import FLAKY_API, Failing, realistic
 from phasegate.simulator.histories.events import (
+    Alarm,
     Edit,
     Event,
     History,
     LostState,
     Outsider,
     Pause,
+    Promote,
     PrunedRuns,
     Revert,
     Rotation,
@@ -30,11 +35,15 @@ from phasegate.simulator.histories.events import (
 )
 from phasegate.simulator.histories.outsiders import meddle
 from phasegate.simulator.histories.project import (
+    ENVIRONMENTS,
     OTHER_ACCOUNT,
     PASSWORD_PARAMETER,
     image_parameter,
     write_project,
 )
+from phasegate.simulator.histories.waves import WaveRules, alarm_of
+from phasegate.simulator.promotions import Promoting, SimulatedPromotion
+from phasegate.simulator.unmodelled import make_alarm
 from phasegate.simulator.world import Execution, Invocation, World, open_world
 
 # No timeout in a drawn project comes near this.
@@ -121,11 +130,19 @@ class _Player:
         self._designs = [history.design]
         self._account = OTHER_ACCOUNT if history.design.role else world.box.account
         self._passwords, self._checkouts = 0, count()
+        if history.design.waves != "none":
+            self._rules = WaveRules(world.judge.case, history.design)
+            for name in ENVIRONMENTS:
+                make_alarm(world.box, alarm_of(name), world.region, self._account)
 
     def play(self, event: Event) -> Execution | None:
         match event:
             case Run():
                 return self._run(event)
+            case Promote():
+                return self._promote(event)
+            case Alarm():
+                start_thread("alarm", partial(self._sound, event))
             case Edit():
                 self._designs.append(event.apply(self._designs[-1]))
             case Revert():
@@ -152,11 +169,21 @@ class _Player:
                 Name=PASSWORD_PARAMETER, Value=password, Type="SecureString", Overwrite=True
             )
 
+    def _sound(self, alarm: Alarm) -> None:
+        cloudwatch = self._world.box.client("cloudwatch", self._world.region, self._account)
+        for pause, state in ((alarm.after, "ALARM"), (alarm.lasting, "OK")):
+            clock.sleep(pause)
+            name = alarm_of(alarm.environment)
+            cloudwatch.set_alarm_state(AlarmName=name, StateValue=state, StateReason="a history")
+
+    def _checkout(self, image: str) -> Path:
+        """Each command has one of its own, since an earlier one may still be running."""
+        folder = self._folder / str(next(self._checkouts)) / "app"
+        return write_project(self._designs[-1], folder, image)
+
     def _load(self, environment: str, image: str = "") -> Blueprint:
-        """Each command has a checkout of its own, since an earlier one may still be running."""
-        design, inputs = self._designs[-1], {"image": image} if image else {}
-        path = write_project(design, self._folder / str(next(self._checkouts)) / "app", image)
-        if design.named_environments:
+        path, inputs = self._checkout(image), {"image": image} if image else {}
+        if self._designs[-1].named_environments:
             return load(path, inputs, environment=environment, partial=not image)
         return load(path, inputs | {"env": environment}, partial=not image)
 
@@ -187,7 +214,7 @@ class _Player:
         world, design = self._world, self._designs[-1]
         if design.password != "none" and not self._passwords:
             self._new_password()
-        image = f"ami-bad-{run.failing}" if run.failing else f"ami-{run.release}"
+        image = _image(run)
         blueprint = self._load(run.environment, image if run.release else "")
         is_published = design.image_in_ssm and run.release
         looked_up = self._publish(blueprint, run.environment, image) if is_published else None
@@ -213,10 +240,36 @@ class _Player:
             world.save_plan(asked)
         world.box.scenario = self._calm.model_copy(update=_TROUBLES[run.trouble])
         execution = world.start(asked)
-        if run.overlap is None:
-            world.wait()
-            world.box.scenario = self._calm
+        self._await(execution, run.overlap)
+        return execution
+
+    def _await(self, execution: Execution, overlap: float | None) -> None:
+        if overlap is None:
+            self._world.wait()
+            self._world.box.scenario = self._calm
             self._answer(execution.command)
         else:
-            execution.judged.wait(run.overlap)
-        return execution
+            execution.judged.wait(overlap)
+
+    def _promote(self, event: Promote) -> Execution:
+        image = _image(event)
+        inputs = {} if event.is_undo else {"image": image}
+        asked = Promoting(
+            load_release(self._checkout(image), inputs, partial=event.is_undo),
+            event.is_undo,
+            overrides=[event.override] if event.override else (),
+            force=event.force,
+            interruption=event.interruption,
+            machine="elsewhere" if event.elsewhere else "here",
+            runs_actions=True,
+            patience=_PATIENCE * 8,
+        )
+        self._world.box.scenario = self._calm.model_copy(update=_TROUBLES[event.trouble])
+        promotion = SimulatedPromotion(self._world, asked)
+        self._rules.follow(promotion, "" if event.is_undo else image)
+        self._await(promotion.execution, event.overlap)
+        return promotion.execution
+
+
+def _image(command: Run | Promote) -> str:
+    return f"ami-bad-{command.failing}" if command.failing else f"ami-{command.release}"

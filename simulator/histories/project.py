@@ -6,6 +6,7 @@ from pathlib import Path
 from phasegate.blueprints.cfn.data import Json
 from phasegate.simulator.histories import links, templates
 from phasegate.simulator.histories.design import Design
+from phasegate.simulator.histories.waves import waves_of
 
 PASSWORD_PARAMETER = "/app/password"
 ENVIRONMENTS = ("prod", "staging", "prod-test")
@@ -47,6 +48,8 @@ def write_project(design: Design, folder: Path, release: str = "") -> Path:
         del blueprint["inputs"]["env"]
         entry = {"account": OTHER_ACCOUNT} if design.role else {}
         blueprint["environments"] = dict.fromkeys(ENVIRONMENTS, entry)
+    if design.waves != "none":
+        blueprint["waves"] = waves_of(design)
     (folder / "blueprint.json").write_text(json.dumps(blueprint))
     return folder / "blueprint.json"
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 
 from phasegate.simulator.histories.design import Design, unusual_choices
-from phasegate.simulator.histories.events import Edit, History, Run
+from phasegate.simulator.histories.events import Edit, History, Promote, Run
 from phasegate.simulator.histories.player import Result, play
 
-# What a command can do without. It keeps its kind, its environment and its release.
-_OPTIONAL = [one for one in fields(Run) if one.name not in ("kind", "environment", "release")]
+# A command can do without all but these.
+_ESSENTIAL = ("kind", "environment", "release", "is_undo")
+_NEEDED_BY_WAVES = ("waves", "named_environments", "extra")
 
 
 def shrink(result: Result) -> Result:
@@ -30,12 +31,13 @@ def _simpler(history: History) -> Iterator[History]:
     events = history.events
     for index in range(len(events)):
         yield replace(history, events=events[:index] + events[index + 1 :])
-    for key in unusual_choices(history.design):
+    needed = _NEEDED_BY_WAVES if history.design.waves != "none" else ()
+    for key in (one for one in unusual_choices(history.design) if one not in needed):
         yield replace(history, design=Edit(key, getattr(Design(), key)).apply(history.design))
     for index, event in enumerate(events):
-        if not isinstance(event, Run):
+        if not isinstance(event, Run | Promote):
             continue
-        for option in _OPTIONAL:
+        for option in (one for one in fields(event) if one.name not in _ESSENTIAL):
             if getattr(event, option.name) != option.default:
                 plainer = replace(event, **{option.name: option.default})  # type: ignore[arg-type]
                 yield replace(history, events=(*events[:index], plainer, *events[index + 1 :]))

@@ -24,8 +24,8 @@ _SIGN_IN = "Set AWS_PROFILE or the AWS keys, or try `deploy --sandbox` or `selft
 class Connections:
     """What the runs of one promotion share, so that together they keep within AWS's rate limits."""
 
-    def __init__(self) -> None:
-        self.budgets: dict[tuple[str, str, str], Budget] = defaultdict(Budget)
+    def __init__(self, budgets: dict[tuple[str, str, str], Budget] | None = None) -> None:
+        self.budgets = defaultdict(Budget) if budgets is None else budgets
         # By role. None is the caller.
         self.sessions: dict[str | None, Session] = {}
         self.opening = new_reentrant_lock()

@@ -82,6 +82,9 @@ def permissions(
         callers = _place(Step(region=secrets_region(blueprint)), account, region)
         urls = (entry.url for entry in blueprint.notify if entry.url.source != "env")
         needed[None] += [_secret(url, callers) for url in urls]
+        if blueprint is deployed:
+            for step, statements in _wave(blueprint, account, region):
+                needed[step.role_arn] += statements
         for name, step in blueprint.steps.items():
             place = _place(step, account, region)
             needed[step.role_arn] += _step(blueprint, name, place, is_copy=blueprint is copy)
@@ -118,6 +121,20 @@ def _place(step: Step, account: str, region: str) -> Place:
 
 def _stack_arn(place: Place, name: str) -> str:
     return name if name.startswith("arn:") else place.arn("cloudformation", f"stack/{name}/*")
+
+
+def _wave(
+    blueprint: Blueprint, account: str, region: str
+) -> Iterator[tuple[Step, list[Statement]]]:
+    """Each gate's needs, with the step in whose place it looks."""
+    for entry in blueprint.wave.gates if blueprint.wave else ():
+        holder = blueprint.host_of(entry.gate)
+        step = blueprint.steps[holder] if holder else blueprint.wave_place
+        place = _place(step, account, region)
+        statements = list(_gate(entry, step, blueprint.templates.get(holder), place))
+        if entry.bake and entry.bake.alarms:
+            statements.append(allow(["cloudwatch:DescribeAlarmHistory"], "*"))
+        yield step, statements
 
 
 def _step(blueprint: Blueprint, name: str, place: Place, *, is_copy: bool) -> Iterator[Statement]:

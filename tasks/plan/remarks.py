@@ -39,7 +39,7 @@ Code = Literal[
     "policy-outside-owner", "policy-move", "policy-inline", "policy-strategy", "policy-risk",
     "policy-hidden", "policy-unread",
     # Promotions.
-    "release", "wave", "has-release",
+    "release", "wave", "wave-approval", "has-release",
     # Rehearsals.
     "rehearsal", "leftover", "breach", "looks-outside", "stack-exists", "approval-skipped",
 ]  # fmt: skip

@@ -31,7 +31,6 @@ from phasegate.tasks.run.steps import Steps
 from phasegate.tasks.run.surroundings import CannotLook, StepSurroundings
 from phasegate.tasks.stacks.secrecy import hide_secrets
 from phasegate.tasks.stacks.view import StackView
-from phasegate.tasks.state.journal import digest
 from phasegate.tasks.state.lock import actor
 from phasegate.tasks.state.promotion_notes import Override
 
@@ -66,9 +65,7 @@ class WaveGates:
         return self._wave.before if section == "before" else self._wave.ready
 
     def _key(self, section: Section, index: int) -> str:
-        """An edited gate is another gate."""
-        gate = self.entries(section)[index].gate
-        return f"{self._name} {section} {index}-{digest(self._run.secrets.scrub(repr(gate)))[:8]}"
+        return self._promotion.gate_key(self._name, section, index)
 
     def is_due(self, section: Section, index: int) -> bool:
         """Whether it is still to be passed. Asking about one that is overridden records that."""
@@ -149,8 +146,7 @@ class WaveGates:
                 source.learn_secrets()
                 hide_secrets(source, stack)
                 source.publish_outputs(stack.outputs)
-        named = (self._blueprint.holders_of(one) for one, _ in gate.named_resources())
-        holder = next((found[0][0] for found in named if found), None)
+        holder = self._blueprint.host_of(gate)
         place = steps[holder].spec if holder else self._blueprint.wave_place
         journal = StepJournal(run, name, self._promotion.steps[self._name], Direction.FORWARD)
         log = StepLog("", run.events, run.stop)

@@ -45,8 +45,8 @@ class EnvironmentHost(Host):
     def _relay(self, event: Event) -> None:
         """Pass an event on, as that of one step of the promotion."""
         promotion, name = self._promotion, self._name
-        if event.kind == "run" and event.state not in ("running", "rolling_back"):
-            return  # The promotion tells how the run ended.
+        if event.kind == "run" and not (event.text and event.state in ("running", "rolling_back")):
+            return  # The promotion tells that the run began, and how it ended.
         kind = "progress" if event.kind in ("run", "state") else event.kind
         text = str(replace(event, kind="note") if kind == "warning" else event)
         text = naming_environment(text, name)

@@ -30,6 +30,8 @@ def promotion_plan(promotion: Promotion, prospects: Mapping[str, Prospect]) -> P
         plan.note("resumes", f"The promotion {promotion.record.id} goes on where it was.")
     for number, names in enumerate(release.waves, 1):
         plan.note("wave", _wave_text(promotion, number, names), about=names)
+        if _needs_approval(promotion, names, prospects):
+            plan.note("wave-approval", f"Wave {number} will ask for approval.", about=[str(number)])
     if left_out := [name for name in release.first.environments if name not in release.blueprints]:
         plan.note("wave", f"In no wave, and so left as they are: {', '.join(left_out)}.")
     scrub_plan(plan, promotion.secrets)
@@ -43,6 +45,30 @@ def add_environment(plan: Plan, name: str, own: Plan) -> None:
         remarks = [replace(one, text=naming_environment(one.text, name)) for one in step.remarks]
         plan.steps[key] = replace(step, step=key, remarks=remarks)
     plan.remarks += [replace(one, text=f"{name}: {one.text}") for one in own.remarks]
+
+
+def plan_in(plan: Plan, name: str) -> Plan | None:
+    """One environment's deploy, out of a promotion's plan. None if it has none."""
+    named = ((*key.partition("/"), step) for key, step in plan.steps.items())
+    steps = {own: step for environment, _, own, step in named if own and environment == name}
+    is_deploy = steps and plan.command == "promote"
+    return Plan("deploy", plan.blueprint, steps, name) if is_deploy else None
+
+
+def _needs_approval(
+    promotion: Promotion, names: Sequence[str], prospects: Mapping[str, Prospect]
+) -> bool:
+    for name in names:
+        wave, arrival = promotion.release.wave_of(name), prospects[name].arrival
+        due = {"before": wave.before} if arrival is None else {}
+        due |= {} if arrival and arrival.is_ready else {"ready": wave.ready}
+        for section, entries in due.items():
+            for index, entry in enumerate(entries):
+                is_open = promotion.gate_key(name, section, index) not in promotion.notes.passed
+                is_waived = is_overridden(promotion.wishes.overrides, name, entry)
+                if entry.approval and is_open and not is_waived:
+                    return True
+    return False
 
 
 def _wave_text(promotion: Promotion, number: int, names: Sequence[str]) -> str:

@@ -129,6 +129,11 @@ class Promotion:
         chosen, blueprints = self.options.on_failure, self.release.blueprints
         return any((chosen or blueprints[name].on_failure) == "rollback" for name in names)
 
+    def gate_key(self, environment: str, section: str, index: int) -> str:
+        """What the notes call a gate of the environment's wave. An edited gate is another gate."""
+        gate = getattr(self.release.wave_of(environment), section)[index].gate
+        return f"{environment} {section} {index}-{digest(self.secrets.scrub(repr(gate)))[:8]}"
+
     def own_note(self, fingerprint: str) -> ReleaseNote:
         """What an environment's deploy says of the release, given its fingerprint there."""
         release, since = self.record.fingerprint, self.notes.since
@@ -166,7 +171,8 @@ class Promotion:
             step.started, step.finished = step.started or clock.now(), None
         elif state != "pending":
             step.finished = step.finished or clock.now()
-        self.events.emit("state", name, message, state)
+        if message or state != "pending":
+            self.events.emit("state", name, message, state)
         self.keep_message(name, message)
 
     def keep_message(self, name: str, message: str) -> None:

@@ -15,6 +15,9 @@ from phasegate.tasks.state.stores import Store
 
 R = TypeVar("R", bound=Record)
 
+# Leads from a blueprint's journal to that of its promotions.
+PROMOTIONS = "/promotions"
+
 
 def scope_of(place: str) -> str:
     """`account/region`, from `account/region/name`."""
@@ -39,8 +42,8 @@ def rehearsals_key(folder: str) -> str:
 
 
 def promotions_key(folder: str) -> str:
-    """A blueprint's promotions have a journal of their own, and are indexed together."""
-    return f"{folder}/promotions/environments/promotions"
+    """A blueprint's promotions are indexed together."""
+    return f"{folder}{PROMOTIONS}/environments/promotions"
 
 
 def is_shared_index(key: str) -> bool:

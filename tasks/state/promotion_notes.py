@@ -5,6 +5,7 @@ A promotion is a run whose steps are environments. Its journal is apart from the
 
 from pydantic import Field
 
+from phasegate.blueprints.language.wave import wave_numbers
 from phasegate.tasks.state.notes import Notes
 from phasegate.tasks.state.records import Record
 
@@ -46,6 +47,11 @@ class PromotionNotes(Record):
     # The waves that are being taken back, in that order, and whether `--undo` asked for it.
     going_back: list[list[str]] = Field(default_factory=list)
     is_undo: bool = False
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        """Each environment's wave, counted from 1."""
+        return wave_numbers(self.waves)
 
     def forget(self, environment: str) -> None:
         """It is to go through its wave afresh."""

@@ -383,6 +383,11 @@ class RunRecord(Record):
         stands = self.kind == "deploy" and self.state not in ("planning", "rolled_back")
         return stands and (self.finished or self.started) > moment
 
+    def shown_state(self, *, alive: bool) -> str:
+        """A killed run's record still says running, so it reads "interrupted"."""
+        killed = self.unfinished and not self.finished and not alive
+        return "interrupted" if killed else self.state.replace("_", " ")
+
     def went_well(self, command: str) -> bool:
         return self.state == ("rolled_back" if command in ("rollback", UNDO) else "succeeded")
 

@@ -1,0 +1,1 @@
+resource_time: PT0.1S
