@@ -21,8 +21,9 @@ BIN = Path(sys.executable).parent
 PHASEGATE = str(BIN / "phasegate")
 SCEPTRE = str(Path(__file__).parents[1] / ".tools" / "sceptre" / "bin" / "sceptre")
 DEPLOY = (PHASEGATE, "deploy", "--yes")
+PROMOTE = (PHASEGATE, "promote", "--yes")
 LAUNCH = (SCEPTRE, "launch", "--yes", "all")
-_GIVE_UP_SECONDS = 360
+_GIVE_UP_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -89,17 +90,18 @@ def trial(
             cost = measure(command, Path(folder), box.environment() | dict(environment))
             calls = [call for call in box.calls[earlier:] if call.caller == "client"]
             # The sandbox, not the exit status, says whether the work was done.
-            pages = box.client("cloudformation").get_paginator("describe_stacks").paginate()
-            done = [
-                stack
-                for page in pages
-                for stack in page["Stacks"]
-                if stack["StackStatus"] in ("CREATE_COMPLETE", "UPDATE_COMPLETE")
-            ]
-            costs.append(
-                replace(cost, ok=cost.ok and len(done) == len(workload.steps), calls=calls)
-            )
+            is_done = _deployed(box, workload) == len(workload.steps) * (len(workload.places) or 1)
+            costs.append(replace(cost, ok=cost.ok and is_done, calls=calls))
     return costs
+
+
+def _deployed(box: Sandbox, workload: Workload) -> int:
+    count = 0
+    for account, region in set(workload.places.values()) or [(box.account, "us-east-1")]:
+        pages = box.client("cloudformation", region, account).get_paginator("describe_stacks")
+        statuses = (one["StackStatus"] for page in pages.paginate() for one in page["Stacks"])
+        count += sum(one in ("CREATE_COMPLETE", "UPDATE_COMPLETE") for one in statuses)
+    return count
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from benchmarks.measuring import (
     DEPLOY,
     LAUNCH,
     PHASEGATE,
+    PROMOTE,
     SCEPTRE,
     Cost,
     measure,
@@ -146,6 +147,19 @@ def roll(api: Api) -> Iterator[Row]:
     )
 
 
+def promotion(api: Api) -> Iterator[Row]:
+    work = workloads.promotion()
+    (costs,) = map(last, repeated(lambda: trial(PROMOTE, api, work), apart=100))
+    memory = max(cost.megabytes for cost in costs)
+    yield (
+        f"Promote to 50 environments of 10 stacks (limit {work.limit:.0f} s)",
+        f"{timing(costs, work.limit)}; {memory:.0f} MB",
+        "cannot promote",
+        "1.1 x the limit; 500 MB",
+        all_ok(costs) and seconds(costs) <= 1.1 * work.limit and memory < 500,
+    )
+
+
 def scale(api: Api) -> Iterator[Row]:
     runs: dict[int, list[Cost]] = {1: [], 100: [], 1000: []}
     # In turns, so that a slow spell of the machine does not fall on one size alone.
@@ -207,7 +221,8 @@ def histories(api: Api) -> Iterator[Row]:
 
 
 GROUPS = {
-    group.__name__: group for group in (tiers, graph, throttled, roll, scale, start, histories)
+    group.__name__: group
+    for group in (tiers, graph, throttled, roll, promotion, scale, start, histories)
 }
 
 

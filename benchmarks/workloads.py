@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ class Workload:
     scenario: Json
     limit: float = 0.0
     scripts: dict[str, str] = field(default_factory=dict)
+    # For a promotion: each environment's account and region, and the blueprint's `waves`.
+    places: dict[str, tuple[str, str]] = field(default_factory=dict)
+    waves: list[Json] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
         steps = {}
@@ -31,7 +35,14 @@ class Workload:
             }
             _save(folder / "config" / "all" / f"{name}.yaml", sceptre)
         _save(folder / "config" / "config.yaml", {"project_code": "bench", "region": "us-east-1"})
-        _save(folder / "blueprint.yaml", {"version": 1, "name": "bench", "steps": steps})
+        blueprint: Json = {"version": 1, "name": "bench", "steps": steps}
+        if self.waves:
+            blueprint["waves"] = self.waves
+            blueprint["environments"] = {
+                name: {"role_arn": f"arn:aws:iam::{account}:role/deploy", "region": region}
+                for name, (account, region) in self.places.items()
+            }
+        _save(folder / "blueprint.yaml", blueprint)
         for name, text in self.scripts.items():
             (folder / name).write_text(text)
 
@@ -100,6 +111,21 @@ def many(count: int, *, layers: int = 1, throttle: float | None = None) -> Workl
         for number in range(count)
     }
     return Workload(steps, {"throttle": {"cloudformation": throttle}} if throttle else {})
+
+
+def promotion() -> Workload:
+    """Fifty environments in four waves. Each has two layers of five stacks, and then bakes."""
+    stack, bake, sizes = 30, 15, (1, 4, 15, 30)
+    regions = ("us-east-1", "us-west-2", "eu-west-1", "ap-southeast-2", "sa-east-1")
+    places = {
+        f"cell{number}": (str(number % 5 + 1) * 12, regions[number // 5 % 5])
+        for number in range(sum(sizes))
+    }
+    names = iter(places)
+    waves = [{"environments": list(islice(names, one)), "ready": [{"bake": bake}]} for one in sizes]
+    limit = len(sizes) * (2 * stack + bake)
+    steps = many(10, layers=2).steps
+    return Workload(steps, {"resource_time": stack}, limit, places=places, waves=waves)
 
 
 def fleet(image: str, size: int) -> Workload:

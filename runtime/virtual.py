@@ -9,7 +9,7 @@ from typing import Self
 from phasegate.runtime.current import CURRENT
 from phasegate.runtime.scheduler import Process, Scheduler, Waiter
 
-# Where the wall clock starts, unless another time is given: 15 January 2027, 08:00 UTC.
+# The wall clock is this far ahead of the monotonic one. It then starts on 15 January 2027.
 EPOCH = 1_800_000_000.0
 
 

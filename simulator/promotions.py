@@ -31,6 +31,8 @@ class Promoting:
     interruption: Interruption | None = None
     machine: str = ""
     runs_actions: bool = False
+    # Of the locks that it holds while it waits. Renewing them is most of the work of an idle day.
+    lease_seconds: float = Options.lease_seconds
     # If it is still running after so many seconds, it counts as hung.
     patience: float = 366 * 24 * 3600.0
 
@@ -45,7 +47,8 @@ class SimulatedPromotion:
         # The judge only reads this one's output. The stacks are changed by the runs.
         own = world.command_for(self._invocation("deploy", asked.release.first))
         own.started = clock.now()
-        options = replace(world.options_for(own, asked.on_failure), force=asked.force)
+        options = world.options_for(own, asked.on_failure)
+        options = replace(options, force=asked.force, lease_seconds=asked.lease_seconds)
         self._process = world.process_for(own, options, asked.interruption)
         engine = partial(promote, wishes=Wishes(asked.overrides))
         work = partial(undo if asked.is_undo else engine, asked.release, launcher=self._launch)
@@ -72,7 +75,9 @@ class SimulatedPromotion:
         command.name = f"{self.execution.command.name}.{len(self.runs) + 1}"
         self.runs.append(command)
         own = world.options_for(command, self.asked.on_failure)
-        options = replace(options, confirm=own.confirm, stand_in=own.stand_in)
+        options = replace(
+            options, confirm=own.confirm, stand_in=own.stand_in, lease_seconds=own.lease_seconds
+        )
         options = self._process.as_part(options, command.name, partial(world.judge.stored, command))
         world.judge.start(command)
         outcome: Future[RunRecord] = Future()

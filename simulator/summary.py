@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any
 
 from rich.text import Text
 
-from phasegate.blueprints.durations import spoken
+from phasegate.blueprints.durations import spoken, timestamp
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.reports.text import plain
+from phasegate.reports.text import columns, plain
 from phasegate.simulator.trials import OUTSIDE_HINT, UNDISTURBED, Proposal, Serving, Trial
 from phasegate.simulator.unmodelled import unmodelled
 
@@ -27,6 +28,7 @@ def document(proposal: Proposal, trials: Sequence[Trial]) -> dict[str, Any]:
             "message": trial.message,
             "events": trial.story,
             "serving": [asdict(one) for one in trial.serving],
+            "waves": [asdict(one) for one in trial.waves],
         }
         for trial in trials
     ]
@@ -35,7 +37,7 @@ def document(proposal: Proposal, trials: Sequence[Trial]) -> dict[str, Any]:
             "seed": trial.seed,
             "invariant": one.invariant,
             "message": one.message,
-            "replay": _replay(trial.seed),
+            "replay": _replay(proposal, trial.seed),
         }
         for trial in trials
         for one in trial.violations
@@ -46,13 +48,15 @@ def document(proposal: Proposal, trials: Sequence[Trial]) -> dict[str, Any]:
 def summary_lines(proposal: Proposal, trials: Sequence[Trial]) -> Iterator[Text]:
     undisturbed, *disturbed = trials
     yield from _undisturbed(undisturbed)
+    if proposal.begins:
+        yield from _waves(proposal.begins, undisturbed)
     if disturbed:
         yield from _disturbed(disturbed)
     if undisturbed.serving:
         yield plain("\nLowest serving capacity", "bold")
     for index in range(len(undisturbed.serving)):
         yield _capacity([(trial.seed, trial.serving[index]) for trial in trials])
-    yield from _violations(trials)
+    yield from _violations(proposal, trials)
     yield plain("\nNot modelled", "bold")
     for caveat in _caveats(proposal, undisturbed):
         yield plain(f"  {caveat}")
@@ -86,6 +90,17 @@ def _undisturbed(trial: Trial) -> Iterator[Text]:
         yield plain(f"The deploy takes {took}, and changes no stack.", "yellow")
 
 
+def _waves(begins: float, trial: Trial) -> Iterator[Text]:
+    yield plain(f"If it begins at {timestamp(begins)}, and every approval is given at once:")
+    rows, before = [("WAVE", "WAITS", "BEGINS", "TAKES", "ENVIRONMENTS")], 0.0
+    for number, wave in enumerate(trial.waves, 1):
+        waits, takes = spoken(wave.start - before), spoken(wave.end - wave.start)
+        names = ", ".join(wave.environments)
+        rows.append((str(number), waits, timestamp(begins + wave.start), takes, names))
+        before = wave.end
+    yield from columns(rows)
+
+
 def _disturbed(trials: Sequence[Trial]) -> Iterator[Text]:
     if len(trials) == 1:
         yield plain(f"Seed {trials[0].seed}, trace {trials[0].trace}")
@@ -103,7 +118,7 @@ def _disturbed(trials: Sequence[Trial]) -> Iterator[Text]:
         yield plain(f"Seed {first.seed} ends {_words(first.state)}: {first.message}", "yellow")
 
 
-def _violations(trials: Sequence[Trial]) -> Iterator[Text]:
+def _violations(proposal: Proposal, trials: Sequence[Trial]) -> Iterator[Text]:
     found: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in trials:
         for violation in trial.violations:
@@ -114,7 +129,7 @@ def _violations(trials: Sequence[Trial]) -> Iterator[Text]:
     for (invariant, message), (first, *others) in found.items():
         yield plain(f"\nViolation of {invariant}: {message}", "bold red")
         yield plain(f"  Seed {first.seed}: {' '.join(first.story)}")
-        yield plain(f"  To replay it, run this command with {_replay(first.seed)}")
+        yield plain(f"  To replay it, run this command with {_replay(proposal, first.seed)}")
         if others:
             seeds = ", ".join(str(one.seed) for one in others[:_SEEDS_SHOWN])
             more = f" and {len(others) - _SEEDS_SHOWN} more" if others[_SEEDS_SHOWN:] else ""
@@ -122,10 +137,11 @@ def _violations(trials: Sequence[Trial]) -> Iterator[Text]:
 
 
 def _caveats(proposal: Proposal, undisturbed: Trial) -> list[str]:
-    caveats = list(unmodelled(proposal.blueprint, undisturbed.stand_ins))
-    if proposal.earlier is None:
+    each = (unmodelled(one, undisturbed.stand_ins) for one in proposal.blueprints)
+    caveats = list(dict.fromkeys(caveat for own in each for caveat in own))
+    if not proposal.earlier:
         caveats.append("Nothing is deployed beforehand, so no capacity is at stake. See --from.")
-    elif left := sorted(_stacks(proposal.earlier) - _stacks(proposal.blueprint)):
+    elif left := sorted(_stacks(proposal.earlier) - _stacks(proposal.blueprints)):
         caveats.append(f"The change does not name {', '.join(left)}, which it leaves as it is.")
     for one in undisturbed.serving:
         if not one.before:
@@ -137,12 +153,15 @@ def _caveats(proposal: Proposal, undisturbed: Trial) -> list[str]:
     return caveats
 
 
-def _stacks(blueprint: Blueprint) -> set[str]:
-    return {step.stack for step in blueprint.steps.values() if step.stack}
+def _stacks(blueprints: Sequence[Blueprint]) -> set[str]:
+    return {step.stack for one in blueprints for step in one.steps.values() if step.stack}
 
 
-def _replay(seed: int) -> str:
-    return "--runs 0" if seed == UNDISTURBED else f"--seed {seed} --runs 1"
+def _replay(proposal: Proposal, seed: int) -> str:
+    flags = "--runs 0" if seed == UNDISTURBED else f"--seed {seed} --runs 1"
+    if proposal.begins:
+        flags += f" --at {datetime.fromtimestamp(proposal.begins, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return flags
 
 
 def _ending(trial: Trial) -> str:

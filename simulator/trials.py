@@ -1,25 +1,32 @@
 """The runs behind `phasegate simulate`: one change from one earlier state, calm or disturbed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.release import Release
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.runtime import chance, clock
+from phasegate.runtime.virtual import EPOCH
 from phasegate.sandbox.judge.case import Violation
+from phasegate.sandbox.judge.commands import Kind
 from phasegate.sandbox.judge.groups import GroupAccount
 from phasegate.sandbox.records import StandIn
 from phasegate.sandbox.scenario import Behaviour, Scenario
 from phasegate.simulator.conditions import FLAKY_API, Failing
 from phasegate.simulator.interruptions import Among, Interruption
+from phasegate.simulator.promotions import Promoting, SimulatedPromotion
 from phasegate.simulator.unmodelled import make_outside_resources
-from phasegate.simulator.world import Invocation, World, open_world
+from phasegate.simulator.world import Execution, Invocation, World, open_world
+from phasegate.tasks.state.promotion_notes import PROMOTION_NOTES
 
 UNDISTURBED = 0
 # After the earlier state is deployed, its instances get this long to become healthy.
 _SETTLING_SECONDS = 3600.0
+# The earlier state is made in the days before a promotion begins.
+_SET_UP_SECONDS = 3 * 24 * 3600.0
 # How long it takes until a person runs the command again.
 _ABSENCES = (10, 60, 300)
 _MOST_RERUNS = 5
@@ -33,12 +40,21 @@ OUTSIDE_HINT = (
 class Proposal:
     """The change to simulate."""
 
-    blueprint: Blueprint
-    earlier: Blueprint | None
+    # A release is promoted, and a blueprint is deployed.
+    subject: Blueprint | Release
+    # What is deployed beforehand, in each environment.
+    earlier: Sequence[Blueprint]
     scenario: Scenario
     region: str
     consent: Sequence[str] = ()
     on_failure: Literal["stop", "rollback"] | None = None
+    # When a promotion begins, since its windows open by the calendar.
+    begins: float | None = None
+
+    @property
+    def blueprints(self) -> list[Blueprint]:
+        subject = self.subject
+        return list(subject.blueprints.values()) if isinstance(subject, Release) else [subject]
 
 
 @dataclass(frozen=True)
@@ -62,6 +78,16 @@ class Serving:
 
 
 @dataclass(frozen=True)
+class WaveTimes:
+    """In seconds since the promotion began."""
+
+    environments: list[str]
+    # When the first of them began its deploy, and when the last had passed its gates.
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
 class Trial:
     seed: int
     disturbance: Disturbance
@@ -77,6 +103,8 @@ class Trial:
     changed_stacks: list[str]
     new_images: list[str]
     stand_ins: list[StandIn]
+    # Those that a promotion has got through.
+    waves: list[WaveTimes]
 
 
 def disturbance_for(seed: int, undisturbed: Trial) -> Disturbance:
@@ -116,8 +144,11 @@ def _try(
     check: Callable[[], None],
 ) -> Trial:
     scenario = proposal.scenario.model_copy(update={"seed": proposal.scenario.seed + seed})
-    with open_world(seed, scenario, proposal.region, check) as world:
+    epoch = proposal.begins - _SET_UP_SECONDS if proposal.begins else EPOCH
+    with open_world(seed, scenario, proposal.region, check, epoch) as world:
         proposal = _set_up(world, proposal)
+        if proposal.begins:
+            clock.sleep(max(0.0, proposal.begins - clock.now()))
         before = {one: one.restart_count() for one in world.judge.case.groups.values() if one.group}
         first, began = len(world.executions), clock.now()
         world.box.scenario = _disturbed(scenario, disturbance, images)
@@ -144,7 +175,20 @@ def _try(
             sorted({moment.stack for moment in operations}),
             sorted({moment.detail for moment in launches} - old_images),
             world.box.stand_ins,
+            list(_wave_times(world.executions[-1], began)),
         )
+
+
+def _wave_times(execution: Execution, began: float) -> Iterator[WaveTimes]:
+    if execution.process.outcome.exception():
+        return
+    record = execution.process.outcome.result()
+    for names in PROMOTION_NOTES.read(record).waves:
+        steps = [one for one in record.steps if one.name in names]
+        if all(one.state == "ready" for one in steps):
+            end = max(one.finished or began for one in steps)
+            start = min(one.started or end for one in steps)
+            yield WaveTimes(names, round(start - began, 3), round(end - began, 3))
 
 
 def _serving(before: Mapping[GroupAccount, int]) -> list[Serving]:
@@ -163,18 +207,30 @@ def _serving(before: Mapping[GroupAccount, int]) -> list[Serving]:
 def _set_up(world: World, proposal: Proposal) -> Proposal:
     """Make the earlier state, free of faults. What goes wrong on the way is not the change's."""
     world.box.scenario = world.box.scenario.model_copy(update={"faults": []})
-    earlier = proposal.earlier and world.look_up(proposal.earlier)
-    proposal = replace(proposal, blueprint=world.look_up(proposal.blueprint), earlier=earlier)
-    for blueprint in filter(None, (proposal.earlier, proposal.blueprint)):
+    subject, earlier = proposal.subject, list(map(world.look_up, proposal.earlier))
+    if isinstance(subject, Release):
+        read = {name: world.look_up(one) for name, one in subject.blueprints.items()}
+        proposal = replace(proposal, subject=replace(subject, blueprints=read), earlier=earlier)
+    else:
+        proposal = replace(proposal, subject=world.look_up(subject), earlier=earlier)
+    for blueprint in (*earlier, *proposal.blueprints):
         make_outside_resources(world.box, blueprint, world.region)
-    if proposal.earlier:
-        command = world.run(Invocation("deploy", proposal.earlier, on_failure="stop")).command
-        if command.reported != "succeeded":
+    for blueprint in earlier:
+        asked = Invocation(
+            "deploy", blueprint, _environment(proposal, blueprint), on_failure="stop"
+        )
+        if (command := world.run(asked).command).reported != "succeeded":
             message = f"The earlier state could not be set up. {command.message}"
             raise InputError(Problem("--from", None, message, OUTSIDE_HINT))
+    if earlier:
         clock.sleep(_SETTLING_SECONDS)
         world.judge.case.forgive()
     return proposal
+
+
+def _environment(proposal: Proposal, blueprint: Blueprint) -> str:
+    """A deploy may be the change that gives its environment a name."""
+    return blueprint.environment if isinstance(proposal.subject, Release) else "this environment"
 
 
 def _disturbed(scenario: Scenario, disturbance: Disturbance, images: Sequence[str]) -> Scenario:
@@ -189,25 +245,41 @@ def _disturbed(scenario: Scenario, disturbance: Disturbance, images: Sequence[st
 
 def _make_the_change(world: World, proposal: Proposal, disturbance: Disturbance) -> list[str]:
     """Deploy, and do what a person would until the run has ended. Returns that in words."""
-    asked = Invocation(
-        "deploy", proposal.blueprint, consent=proposal.consent, on_failure=proposal.on_failure
-    )
-    execution = world.run(replace(asked, interruption=disturbance.interruption))
+    earlier_changes = len(world.judge.case.all_changes())
+    execution = _run(world, proposal, disturbance.interruption, goes_back=False)
     details = {
         f"with a new image that fails ({disturbance.failing})": disturbance.failing,
         "under a flaky API": disturbance.flaky,
         str(disturbance.interruption): execution.process.tripwire.tripped_at,
     }
-    opening = ", ".join(["Deploy", *(text for text, applies in details.items() if applies)])
+    verb = "promote" if isinstance(proposal.subject, Release) else "deploy"
+    opening = ", ".join(
+        [verb.capitalize(), *(text for text, applies in details.items() if applies)]
+    )
     story = [f"{opening}: {execution.ending}."]
-    changes = world.judge.case.all_changes()
-    if disturbance.gives_up and any(change.command is execution.command for change in changes):
-        asked = replace(asked, kind="rollback")
+    goes_back = disturbance.gives_up and len(world.judge.case.all_changes()) > earlier_changes
     for _ in range(_MOST_RERUNS):
         if execution.command.reported not in _UNFINISHED:
             break
         clock.sleep(disturbance.absence)
-        execution = world.run(asked)
-        verb = "roll back" if asked.kind == "rollback" else "deploy again"
-        story.append(f"After {spoken(disturbance.absence)}, {verb}: {execution.ending}.")
+        execution = _run(world, proposal, None, goes_back=goes_back)
+        again = "roll back" if goes_back else f"{verb} again"
+        story.append(f"After {spoken(disturbance.absence)}, {again}: {execution.ending}.")
     return story
+
+
+def _run(
+    world: World, proposal: Proposal, interruption: Interruption | None, *, goes_back: bool
+) -> Execution:
+    subject = proposal.subject
+    choices: dict[str, Any] = {"consent": proposal.consent, "on_failure": proposal.on_failure}
+    choices["interruption"] = interruption
+    if isinstance(subject, Release):
+        # Every command runs on one machine, where a dead holder's lock is free at once.
+        asked = Promoting(subject, goes_back, lease_seconds=3600, **choices)
+        execution = SimulatedPromotion(world, asked).execution
+    else:
+        kind: Kind = "rollback" if goes_back else "deploy"
+        execution = world.start(Invocation(kind, subject, **choices))
+    world.wait()
+    return execution

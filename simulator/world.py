@@ -261,7 +261,7 @@ def open_world(
     check: Callable[[], None] = lambda: None,
     epoch: float = EPOCH,
 ) -> Iterator[World]:
-    """`check` is called now and then, and may raise to give up. Its clock begins at `epoch`."""
+    """`check` is called now and then, and may raise to give up. Its clock begins near `epoch`."""
     with VirtualRuntime(seed, epoch) as runtime:
         yield World(runtime, scenario, region, check)
 

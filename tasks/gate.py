@@ -65,7 +65,7 @@ def wait_at_gate(step: StepRun, gate: Gate, span: Span, around: Surrounder) -> N
         if verdict.state != "waiting":
             return verdict
         due = gate.expected_seconds() - surroundings.elapsed()
-        return Pending(verdict.seen, within=due if due > 0 else LONGEST_POLL)
+        return Pending(verdict.seen, due if due > 0 else LONGEST_POLL, verdict.sure_for)
 
     try:
         step.wait(title, look, timeout=timeout)

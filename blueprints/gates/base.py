@@ -22,6 +22,8 @@ class Verdict:
     by: str = ""
     # What is wrong with each instance that keeps the gate from passing, by id.
     unwell: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # For so many seconds it is sure to go on waiting.
+    sure_for: float = field(default=0.0, compare=False)
 
     @staticmethod
     def passes_if(condition: bool, seen: str) -> "Verdict":

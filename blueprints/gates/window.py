@@ -105,7 +105,8 @@ class Window(Gate):
             return Verdict("passed", f"it is open at {self._spoken(now)}")
         if (opening := self.next_opening(now)) is None:
             return Verdict("failed", f"it does not open in the next {_FURTHEST_DAYS} days")
-        return Verdict("waiting", f"it opens {self._spoken(opening)}, {spoken(opening - now)} left")
+        seen = f"it opens {self._spoken(opening)}, {spoken(opening - now)} left"
+        return Verdict("waiting", seen, sure_for=opening - now)
 
     def is_open(self, moment: float) -> bool:
         """By the clock on the wall. An hour that is skipped never comes, and one may come twice."""

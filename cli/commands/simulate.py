@@ -1,6 +1,7 @@
 """The `simulate` command."""
 
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -19,12 +20,15 @@ from phasegate.cli.options import (
 )
 from phasegate.cli.output import print_json
 from phasegate.cli.private_sandbox import default_region
+from phasegate.runtime import clock
 
 if TYPE_CHECKING:
     from phasegate.blueprints.language.blueprint import Blueprint
+    from phasegate.blueprints.language.release import Release
     from phasegate.simulator.trials import Proposal, Trial
 
 _MOST_RUNS = 10_000
+_YEARS = (2000, 2200)
 _FROM_INPUTS = "Its inputs are given with --from-input."
 FromInputs = Annotated[
     list[str] | None, Parameter(negative=(), allow_leading_hyphen=True, json_list=False)
@@ -43,6 +47,7 @@ def simulate(
     runs: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=_MOST_RUNS))] = 20,
     seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 1,
     scenario: Path | None = None,
+    at: str | None = None,
     allow_data_loss: AllowDataLoss = None,
     on_failure: Literal["stop", "rollback"] | None = None,
     json: AsJson = False,
@@ -50,6 +55,7 @@ def simulate(
     """Try a change in virtual time: once undisturbed, then under kills, faults and a failing image.
 
     It needs no AWS account, and runs none of your commands. A violation exits 1.
+    With waves and no --env, the change is a promotion.
 
     Parameters
     ----------
@@ -63,22 +69,32 @@ def simulate(
         The seed of the first disturbed run. The undisturbed run is always seed 0.
     scenario
         A file of times, faults and existing values, over the realistic times.
+    at
+        When a promotion begins, like 2027-03-01T09:00+01:00. The default is now.
     on_failure
         Overrides the blueprint's on_failure.
     """
     from phasegate.blueprints.language.inputs import read_pairs
     from phasegate.blueprints.language.loader import load
+    from phasegate.blueprints.language.release import has_waves, load_release
     from phasegate.sandbox.isolation import forget_aws_settings
     from phasegate.sandbox.scenario import load_scenario
     from phasegate.simulator.conditions import realistic
 
     given = read_inputs(input, inputs)
-    loaded = load(blueprint, given, environment=env)
-    earlier = None
-    if from_ or from_input:
-        earlier = _read_earlier(
-            from_ or blueprint, read_pairs(from_input or [], "--from-input"), given, loaded
-        )
+    subject: Blueprint | Release
+    if env is None and has_waves(blueprint):
+        subject, begins = load_release(blueprint, given), _moment(at)
+        changes = list(subject.blueprints.values())
+    elif at is None:
+        subject, begins = load(blueprint, given, environment=env), None
+        changes = [subject]
+    else:
+        raise InputError(Problem("--at", None, "It is only for a promotion.", "Leave it out."))
+    own = read_pairs(from_input or [], "--from-input")
+    earlier = [
+        _read_earlier(from_ or blueprint, own, given, one) for one in changes if from_ or own
+    ]
     times, region = realistic(load_scenario(scenario) if scenario else None), default_region()
     forget_aws_settings()
 
@@ -87,13 +103,25 @@ def simulate(
     from phasegate.simulator.summary import document, summary_lines
     from phasegate.simulator.trials import UNDISTURBED, Proposal
 
-    proposal = Proposal(loaded, earlier, times, region, allow_data_loss or (), on_failure)
+    proposal = Proposal(subject, earlier, times, region, allow_data_loss or (), on_failure, begins)
     first = max(seed, UNDISTURBED + 1)
     trials = _try_all(proposal, range(first, first + runs))
     show(summary_lines(proposal, trials), to_stderr=json)
     if json:
         print_json(document(proposal, trials))
     return 1 if any(trial.violations for trial in trials) else 0
+
+
+def _moment(written: str | None) -> float:
+    """A time with no offset is this machine's."""
+    try:
+        moment = datetime.fromisoformat(written) if written else clock.utc_now()
+        if _YEARS[0] <= moment.year <= _YEARS[1]:
+            return float(int(moment.timestamp()))
+    except ValueError:
+        pass
+    message = f"'{written}' is not a time between the years {_YEARS[0]} and {_YEARS[1]}."
+    raise InputError(Problem("--at", None, message, "Write it like 2027-03-01T09:00+01:00."))
 
 
 def _read_earlier(

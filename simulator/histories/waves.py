@@ -17,9 +17,9 @@ from phasegate.simulator.histories.design import Design
 from phasegate.simulator.promotions import SimulatedPromotion
 
 BAKE_SECONDS = 2 * 3600
-# The window is shut between these hours of each day. A world begins at 08:00.
-_SHUT = (9.5, 11)
-_WINDOW = {"from": "11:00", "to": "09:30"}
+# The window is shut between these hours of each day. A world begins at 10:46.
+_SHUT = (12.5, 14)
+_WINDOW = {"from": "14:00", "to": "12:30"}
 _SHAPES = {
     "one by one": [["staging"], ["prod-test"], ["prod"]],
     "two at once": [["staging"], ["prod-test", "prod"]],

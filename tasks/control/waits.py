@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 SHORTEST_POLL = 0.25
 LONGEST_POLL = 10.0
+# Even a wait whose end is known looks this often, since a machine may sleep or set its clock.
+_LONGEST_REST = 60.0
 _LONGEST_OUTAGE = 900.0
 _grace_ends: ContextVar[float] = ContextVar("grace_ends", default=0.0)
 
@@ -96,6 +98,8 @@ class Pending:
 
     seen: str
     within: float = LONGEST_POLL
+    # For so many seconds, another look would be of no use.
+    sure_for: float = 0.0
 
 
 def poll_interval(waited: float) -> float:
@@ -138,4 +142,5 @@ def wait_for(
         report(answer.seen)
         now = clock.monotonic()
         interval = poll_interval(now - max(started, last_news()))
-        stop.sleep(max(0.01, min(interval, answer.within, started + timeout - now)))
+        interval = max(min(interval, answer.within), min(answer.sure_for, _LONGEST_REST))
+        stop.sleep(max(0.01, min(interval, started + timeout - now)))

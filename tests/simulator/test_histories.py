@@ -7,20 +7,21 @@ import pytest
 from phasegate.simulator.histories import events
 from phasegate.simulator.histories.design import CHOICES, Design
 from phasegate.simulator.histories.events import Edit, History, Outsider, Pause, Run
-from phasegate.simulator.histories.generator import draw_history
+from phasegate.simulator.histories.generator import FIRST_WITH_WAVES, draw_history
 from phasegate.simulator.histories.player import play
 from phasegate.simulator.histories.shrinker import shrink
 from phasegate.simulator.interruptions import Interruption
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), *range(FIRST_WITH_WAVES, FIRST_WITH_WAVES + 12)])
 def test_a_history_shows_no_violation(seed):
     result = play(draw_history(seed))
     assert not result.violations, f"{shrink(result)}\nmake histories SEED={seed}"
 
 
 def test_every_event_and_every_choice_is_drawn():
-    histories = [draw_history(seed) for seed in range(2000)]
+    seeds = [*range(2000), *range(FIRST_WITH_WAVES, FIRST_WITH_WAVES + 100)]
+    histories = list(map(draw_history, seeds))
     drawn = [event for history in histories for event in history.events]
     runs = [event for event in drawn if isinstance(event, Run)]
     assert set(map(type, drawn)) == set(get_args(events.Event))
