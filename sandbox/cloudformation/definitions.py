@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from phasegate.blueprints.cfn.intrinsics import IntrinsicError, expand_for_each
+from phasegate.blueprints.cfn.place import Place
 from phasegate.blueprints.cfn.template import Template, parse_template
+from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.patterns import TooSlowError, first_mismatch
 from phasegate.blueprints.problems import InputError
 from phasegate.sandbox.cloud import Region
 from phasegate.sandbox.cloudformation import serverless
+from phasegate.sandbox.cloudformation.includes import with_includes
 from phasegate.sandbox.cloudformation.model import STACK_TYPE, Definition, as_text
 from phasegate.sandbox.cloudformation.service_roles import check_service_role
 from phasegate.sandbox.wire import AwsError, Json
@@ -214,6 +217,10 @@ def _capability_error(capability: str) -> AwsError:
     return AwsError(f"Requires capabilities : [{capability}]", "InsufficientCapabilitiesException")
 
 
+def _included(region: Region, location: str) -> str:
+    return _download(region, f"https://s3.amazonaws.com/{quote(location.removeprefix('s3://'))}")
+
+
 def _transformed_template(
     region: Region, template: Template, parameters: dict[str, str]
 ) -> Template:
@@ -222,6 +229,8 @@ def _transformed_template(
     for name in template.transforms:
         if name not in _TRANSFORMS:
             raise AwsError(f"No transform named {name} found. The sandbox runs no macros.")
+    place = Place(region=region.name, account=region.account, partition="aws")
+    template = with_includes(TemplateView(template, parameters, place), partial(_included, region))
     if _LANGUAGE_EXTENSIONS in template.transforms:
         try:
             template = expand_for_each(template, parameters)

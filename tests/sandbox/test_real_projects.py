@@ -120,3 +120,32 @@ def test_a_stand_ins_id_has_the_real_shape(site, kind, attribute, shape):
     site.blueprint({"a": {"template": template(It=resource(kind), Seen=setting(value)), **CAPABLE}})
     site.deployed()
     assert re.fullmatch(shape, held(site, "a", "Seen"))
+
+
+def include(location):
+    return {"Fn::Transform": {"Name": "AWS::Include", "Parameters": {"Location": location}}}
+
+
+def test_an_include_is_resolved_before_sam(site):
+    site.write("api.yaml", "openapi: 3.0.1\ninfo: {title: a}\npaths:\n  /a:\n    get: {}\n")
+    api = resource("Serverless::Api", StageName="a", Cors="'*'", DefinitionBody=include("api.yaml"))
+    site.blueprint({"a": {"template": SAM | template(Api=api), **CAPABLE}})
+    site.deployed()
+    site.deployed()
+    assert site.physical_id("a", "ApiaStage")
+    assert len(site.operations()) == 1
+
+
+def test_an_include_joins_its_siblings_and_an_edit_of_it_is_deployed(site):
+    thing = resource("SSM::Parameter", Type="String", **include("value.yaml"))
+    site.blueprint({"a": {"template": template(Thing=thing), **CAPABLE}})
+    for value in ("one", "two"):
+        site.write("value.yaml", f"Value: {value}\n")
+        site.deployed()
+        assert held(site, "a", "Thing") == value
+
+
+def test_an_include_that_is_not_there_fails(site):
+    thing = resource("SSM::Parameter", Type="String", **include("s3://parts/absent.yaml"))
+    site.blueprint({"a": {"template": template(Thing=thing), **CAPABLE}})
+    assert "Transform AWS::Include failed with: S3 error" in site.deploy().message
