@@ -114,6 +114,22 @@ def unasked_shrinking(path: str, passage: Passage) -> Iterator[str]:
         )
 
 
+def shrinking_by_unknown_size(path: str, passage: Passage) -> Iterator[str]:
+    """A size that only CloudFormation knows, such as a sibling's output, is taken as unedited."""
+    before, sent, live = passage.deployed.sent, passage.wanted.sent, passage.live.desired
+    if sent.ignores_unmodified_sizes and not passage.is_replaced:
+        return
+    had = {"DesiredCapacity": before.desired, "MaxSize": before.maximum}
+    for key in sorted(sent.unknown_sizes & had.keys()):
+        is_never_known = key == "DesiredCapacity" and key in before.unknown_sizes
+        if is_never_known or ((size := had[key]) is not None and size < live):
+            yield (
+                f"{path} runs {live} instances, and the update may take it to a smaller {key}, "
+                "which phasegate can neither work out beforehand nor edit. In its nested template, "
+                "leave DesiredCapacity out, and give it a large enough MaxSize."
+            )
+
+
 def shrinking_by_rollback(path: str, back: Passage) -> Iterator[str]:
     if back.size < back.live.desired:
         yield (

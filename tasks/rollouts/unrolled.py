@@ -8,7 +8,11 @@ from phasegate.blueprints.cfn.types import GROUP
 from phasegate.tasks.control.errors import AwsError, Failure
 from phasegate.tasks.rollouts.group_specs import group_specs
 from phasegate.tasks.rollouts.live_size import nested_passage
-from phasegate.tasks.rollouts.nested_groups import UnreadTemplate, unasked_shrinking
+from phasegate.tasks.rollouts.nested_groups import (
+    UnreadTemplate,
+    shrinking_by_unknown_size,
+    unasked_shrinking,
+)
 from phasegate.tasks.rollouts.relaunch import relaunches
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
@@ -42,6 +46,9 @@ def shrinking_nested_groups(
         with suppress(*(() if path in step.spec.rollout else (UnreadTemplate, AwsError))):
             if passage := nested_passage(step, desired, path):
                 yield from ((path, text) for text in unasked_shrinking(path, passage))
+                # A value from another step is known, and judged, by the time that this one runs.
+                if not desired.later:
+                    yield from ((path, text) for text in shrinking_by_unknown_size(path, passage))
 
 
 def with_unrolled_warnings(step: StepRun, desired: Desired) -> Desired:

@@ -180,3 +180,21 @@ def test_validate_sees_inside(site, step, said):
     with pytest.raises(InputError) as caught:
         load(site.path)
     assert said in str(caught.value)
+
+
+def test_a_size_from_a_siblings_output_is_refused_only_where_it_would_shrink_the_group(site):
+    fleet = template(2, DesiredCapacity={"Ref": "Size"}, MaxSize=8)
+    fleet["Parameters"]["Size"] = plans.TEXT
+    site.write("fleet.yaml", fleet)
+    site.write("sizes.yaml", plans.template(None, {"Size": "2"}, Thing=plans.setting("x")))
+    nested = child("fleet.yaml", Size={"Fn::GetAtt": ["Sizes", "Outputs.Size"]}, **IMAGE)
+    root = plans.template(TAKES_IMAGE, Sizes=child("sizes.yaml"), Fleet=nested)
+    fleets.write(site, root, step={"rollout": {"Fleet.Group": {}}})
+    site.deployed()
+    settled(site)
+    site.deployed({"image": NEW})
+    since = scale(site, 5)
+
+    with pytest.raises(InputError, match="may take it to a smaller DesiredCapacity"):
+        site.deploy({"image": OLD})
+    assert (running(site), lowest(site, since)) == ([NEW] * 5, 5)
