@@ -12,6 +12,7 @@ from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.removal import keep_what_others_stand_on, plan_removal
 from phasegate.tasks.plan.sharing import Sharing
 from phasegate.tasks.plan.steps import plan_steps
+from phasegate.tasks.queue_policies.nested_moves import review_nested_rollback
 from phasegate.tasks.rollouts.plan import review_way_back
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.secrets import MASK
@@ -94,6 +95,7 @@ def plan_rollback(steps: Steps) -> Plan:
     plan.note("rolls-back", f"Rolling back the run {steps.run.record.id}.")
     keep_what_others_stand_on(steps)
     plan_steps(steps, {}, partial(_review_step, sharing, downstream - moved))
+    review_nested_rollback(steps)
     plan_steps(steps, {}, partial(plan_undoing, steps))
     warn_of_steps_that_are_gone(steps)
     return plan

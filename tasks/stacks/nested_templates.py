@@ -1,8 +1,10 @@
 """The template that a nested stack is to get, from the project or from S3."""
 
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from phasegate.blueprints.cfn.data import dig
+from phasegate.blueprints.cfn.nesting import view_inside
 from phasegate.blueprints.cfn.sketch import sure_value
 from phasegate.blueprints.cfn.template import Template, parse_template
 from phasegate.blueprints.cfn.types import TEMPLATE_PROPERTIES
@@ -11,6 +13,10 @@ from phasegate.blueprints.problems import InputError
 from phasegate.blueprints.s3_addresses import s3_object
 from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.run.step_run import StepRun
+from phasegate.tasks.stacks.nesting import Nested
+
+# A template in S3 could nest itself.
+DEEPEST = 50
 
 
 def hosted_text(step: StepRun, view: TemplateView, name: str) -> str | None:
@@ -40,3 +46,28 @@ def nested_template(step: StepRun, view: TemplateView, name: str) -> Template | 
             if text := hosted_text(step, view, name):
                 known[key] = parse_template(text, f"the template of {name}")
     return known.get(key)
+
+
+def _views_inside(
+    step: StepRun, view: TemplateView, depth: int, apart_from: Collection[str] = ()
+) -> Iterator[tuple[str, TemplateView]]:
+    for name in view.of_type(*TEMPLATE_PROPERTIES) if depth < DEEPEST else ():
+        if name not in apart_from and (child := nested_template(step, view, name)):
+            yield name, view_inside(view, name, child).expanded
+
+
+def family_views(step: StepRun, view: TemplateView, depth: int = 0) -> Iterator[TemplateView]:
+    """The view, and those of the templates below it that can be read."""
+    yield view
+    for _, inner in _views_inside(step, view, depth):
+        yield from family_views(step, inner, depth + 1)
+
+
+def nested_to_be(
+    step: StepRun, view: TemplateView, depth: int = 0, *, apart_from: Collection[str] = ()
+) -> dict[str, Nested]:
+    """The templates that the view's nested stacks are to get, as far as they can be read."""
+    return {
+        name: Nested(None, inner.template, nested_to_be(step, inner, depth + 1))
+        for name, inner in _views_inside(step, view, depth, apart_from)
+    }

@@ -120,6 +120,20 @@ def moves_between(old: Sequence[CheckedStack], new: Sequence[CheckedStack]) -> I
             yield PolicyMove(kind, giver, taker, outcome, severity)
 
 
+def last_writers_removed(
+    old: Sequence[CheckedStack], new: Sequence[CheckedStack]
+) -> Iterator[PolicyWriter]:
+    """The writers whose removal clears a queue's policy, with no other to write it again."""
+    after, staying = _writers(new), {(one.name, name) for one in new for name in one.types}
+    for slot, writers in _writers(old).items():
+        for writer in writers if slot[0] == "queue" and slot not in after else ():
+            stack, queue = writer.stack, writer.label
+            queue_goes = queue in stack.types and (stack.name, queue) not in staying
+            policy = str(stack.value_at(writer.name, "DeletionPolicy"))
+            if not (queue_goes or policy.startswith("Retain")):
+                yield writer
+
+
 def _coexist(one: PolicyWriter, other: PolicyWriter) -> bool:
     """Whether a stack can be expected to have both writers at once.
 
