@@ -78,7 +78,7 @@ def perform(run: Run, command: str, plan: Plan | None, act: Callable[[], RunOutc
         record=record,
         steps=list(run.roster.records.values()),
         plan=plan,
-        inputs=run.secrets.scrub_values(run.blueprint.inputs),
+        inputs=run.shown_inputs,
         scrub=run.secrets.scrub,
         events=run.events,
         stop=run.stop,

@@ -26,7 +26,9 @@ def load_each(
     """
 
     def checked(name: str | None) -> Blueprint:
-        check(blueprint := load(path, inputs, environment=name, partial=True))
+        blueprint = load(path, inputs, environment=name, partial=True)
+        blueprint.require_files()
+        check(blueprint)
         return blueprint
 
     names = environment_names(path) if environment is None else ()

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from phasegate.blueprints.cfn.parameter_store import ssm_name
+from phasegate.blueprints.cfn.parameter_store import ssm_name, ssm_writes
 from phasegate.blueprints.checks.step import malformed
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.exports import parameters_written
 from phasegate.blueprints.language.graph import location
 from phasegate.blueprints.language.lookups import Lookup
 from phasegate.blueprints.language.model import Step
@@ -47,7 +46,14 @@ def _faults(blueprint: Blueprint, step: Step, lookup: Lookup) -> Iterator[tuple[
         if lookup.output and lookup.output.stack == other.stack:
             remedy = f"Write ${{{{ steps.{name}.outputs.{lookup.output.name} }}}}."
             yield f"The stack {other.stack} is that of the step '{name}'.", remedy
-        template = blueprint.templates.get(name) if lookup.ssm and other is not step else None
-        if template and ssm_name(str(lookup.ssm)) in parameters_written(other, template):
-            message = f"The step '{name}' writes {lookup.ssm}, and a lookup is read before it runs."
-            yield message, "Use an output of that step."
+        package = blueprint.written_package(name) if lookup.ssm and other is not step else None
+        views = package.family_views(blueprint.view(name)) if package else ()
+        written = {ssm_name(path) for view in views for path in ssm_writes(view.expanded).values()}
+        if ssm_name(str(lookup.ssm)) in written:
+            yield written_by(name, str(lookup.ssm))
+
+
+def written_by(step: str, path: str) -> tuple[str, str]:
+    """The message and the remedy for a lookup of what another step writes."""
+    message = f"The step '{step}' writes {path}, and a lookup is read before it runs."
+    return message, "Use an output of that step."

@@ -66,7 +66,8 @@ def unfit_values(
                 remedy = f"Add 'NoEcho: true' to the parameter in {template.file}."
                 yield blueprint.problem(*keys, message=message, remedy=remedy)
         elif remedy := broken_constraint(value, declaration):
-            shown = "this value" if is_no_echo or len(value) > 200 else repr(value)
+            is_hidden = key in blueprint.hidden_parameters(name)
+            shown = "this value" if is_hidden or len(value) > 200 else repr(value)
             message = f"{template.file} does not allow {shown} for '{key}'."
             yield blueprint.problem(*keys, message=message, remedy=remedy)
 

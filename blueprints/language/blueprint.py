@@ -13,6 +13,7 @@ from phasegate.blueprints.bootstrap.model import Bootstrap
 from phasegate.blueprints.bootstrap.timeouts import Waits
 from phasegate.blueprints.cfn.parameter_store import SSM_REFERENCE
 from phasegate.blueprints.cfn.template import Template, as_list
+from phasegate.blueprints.cfn.types import TEMPLATE_PROPERTIES
 from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.gates.base import Gate
 from phasegate.blueprints.language import conflicts, graph
@@ -64,8 +65,10 @@ class Blueprint:
     naming: dict[str, Naming] = field(default_factory=dict, repr=False)
     # The steps that `when` leaves out. They are in neither `steps` nor `templates`.
     skipped: dict[str, Step] = field(default_factory=dict, repr=False)
-    # What they give to NoEcho parameters. That is masked even though it is not sent.
-    skipped_secrets: tuple[str, ...] = field(default=(), repr=False)
+    # Those of their templates that are local and can be read.
+    skipped_templates: dict[str, Template] = field(default_factory=dict, repr=False)
+    # Why `file` lookups are still unread. A command that deploys nothing does without them.
+    file_problems: tuple[Problem, ...] = field(default=(), repr=False)
     # By step, the lookups that have been read. Their values stand in `steps` as plain ones.
     looked_up: dict[str, list[LookedUp]] = field(default_factory=dict, repr=False)
     # Where a step with no role or no region is. Only `located` knows.
@@ -75,6 +78,15 @@ class Blueprint:
     def all_steps(self) -> dict[str, Step]:
         """Those that are present, then those that are skipped."""
         return self.steps | self.skipped
+
+    @property
+    def skipped_secrets(self) -> tuple[str, ...]:
+        """What skipped steps give to NoEcho parameters. It is masked even though it is not sent."""
+        return tuple(no_echo_values(self.skipped, self.skipped_templates))
+
+    def require_files(self) -> None:
+        if self.file_problems:
+            raise InputError(*self.file_problems)
 
     @property
     def wave(self) -> Wave | None:
@@ -134,13 +146,38 @@ class Blueprint:
                 key: {
                     name
                     for text in as_list(value)
-                    if isinstance(text, str) and step in self.steps
+                    if isinstance(text, str) and step in self.all_steps
                     for name in read(text, self.declared_inputs, locate, self.environment).inputs
                     if name in self.inputs
                 }
                 for key, value in written.items()
             }
         return self._inputs_used[step, section]
+
+    def written_package(self, step: str) -> Package | None:
+        """Of the template as it is written, even for a skipped step. None if that is unread."""
+        template = self.templates.get(step) or self.skipped_templates.get(step)
+        if template and template.of_type(*TEMPLATE_PROPERTIES):
+            return self.files.packages.read(template)
+        return Package(template) if template else None
+
+    def hidden_parameters(self, step: str) -> set[str]:
+        """Those that are NoEcho or are passed on to one. If the template is unread, any may be."""
+        package = self.written_package(step)
+        return package.hidden_parameters if package else set(self.all_steps[step].parameters)
+
+    @cached_property
+    def withheld_inputs(self) -> set[str]:
+        """The inputs that may go to a NoEcho parameter, and that no step is known to show."""
+        hidden, shown = set[str](), set[str]()
+        for name in self.all_steps if self.inputs else ():
+            parameters = self.hidden_parameters(name)
+            for key, used in self.inputs_in(name, "parameters").items():
+                if key in parameters:
+                    hidden |= used
+                elif name in self.steps:
+                    shown |= used
+        return hidden - shown
 
     @cached_property
     def _inputs_used(self) -> dict[tuple[str, str], dict[str, set[str]]]:
@@ -226,6 +263,7 @@ class Blueprint:
 
     def sound_package(self, step: str) -> Package:
         """Raises InputError unless all of it can be read. Its files count as they are now."""
+        self.require_files()
         if problems := self.package(step).problems:
             raise InputError(*problems)
         for content in self.package(step).contents:

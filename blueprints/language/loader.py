@@ -10,7 +10,7 @@ from typing import Any
 from phasegate.blueprints.cfn.template import Template, read_template
 from phasegate.blueprints.checks.catalog import find_problems
 from phasegate.blueprints.checks.step import suggest_file
-from phasegate.blueprints.language.blueprint import Blueprint, no_echo_values
+from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.conditions import is_skipped, read_skipped
 from phasegate.blueprints.language.environments import choose_environment
 from phasegate.blueprints.language.evaluation import Evaluation
@@ -46,13 +46,16 @@ def load(
     """Read and check a blueprint, or raise an InputError that holds every problem.
 
     `environment` is needed if the blueprint has more than one.
-    With `partial`, a required input may be absent unless it is needed before a run starts.
+    With `partial`, a required input may be absent unless it is needed before a run starts, and a
+    `file` lookup that cannot be read is left unread.
     """
     path = blueprint_file(path)
     loader = _Loader(read_source(path), environment)
     blueprint = loader.assemble(path, inputs or {}, partial)
-    found = _read_files(blueprint, loader.problems)
-    return _checked(_with_values(blueprint, found), loader.problems, again=False)
+    blueprint = _with_files(blueprint)
+    if not partial:
+        loader.problems += blueprint.file_problems
+    return _checked(blueprint, loader.problems, again=False)
 
 
 def with_hosted_templates(blueprint: Blueprint, hosted: Mapping[str, Template]) -> Blueprint:
@@ -78,14 +81,14 @@ def with_rehearsal_parameters(blueprint: Blueprint) -> Blueprint:
     own = blueprint.rehearsal.parameters if blueprint.rehearsal else {}
     if not own:
         return blueprint
-    steps, looked_up, problems = dict(blueprint.steps), dict(blueprint.looked_up), Problems()
+    steps, looked_up = dict(blueprint.steps), dict(blueprint.looked_up)
     for name in (one for one in steps if one in own):
         given = steps[name].parameters | own[name]
         steps[name] = steps[name].model_copy(update={"parameters": given})
         replaced = [("parameters", key) for key in own[name]]
         looked_up[name] = [one for one in looked_up.get(name, ()) if one.keys not in replaced]
     blueprint = replace(blueprint, steps=name_stacks(steps), looked_up=looked_up)
-    return _checked(_with_values(blueprint, _read_files(blueprint, problems)), problems)
+    return _checked(_with_files(blueprint), Problems())
 
 
 def _checked(blueprint: Blueprint, problems: list[Problem], *, again: bool = True) -> Blueprint:
@@ -105,9 +108,10 @@ def _with_values(blueprint: Blueprint, found: Mapping[str, list[LookedUp]]) -> B
     return replace(blueprint, steps=steps, looked_up=looked_up)
 
 
-def _read_files(blueprint: Blueprint, problems: list[Problem]) -> dict[str, list[LookedUp]]:
+def _with_files(blueprint: Blueprint) -> Blueprint:
     """A file's last line end is no part of its value, since editors add one unasked."""
     found: dict[str, list[LookedUp]] = {}
+    problems = Problems()
     for name, step in blueprint.steps.items():
         for keys, lookup in step.unread():
             if not lookup.file or isinstance(lookup.file, Late):
@@ -123,7 +127,7 @@ def _read_files(blueprint: Blueprint, problems: list[Problem]) -> dict[str, list
                 found.setdefault(name, []).append(LookedUp(keys, lookup, text))
             except InputError as error:
                 problems += error.problems
-    return found
+    return replace(_with_values(blueprint, found), file_problems=tuple(problems))
 
 
 def _for_step(
@@ -204,6 +208,7 @@ class _Loader:
             name: _with_defaults(name, step, file, scope.environment)
             for name, step in read_skipped(source, scope, left_out, problems).items()
         }
+        skipped_templates = self.read_quietly(path.parent, skipped)
         stacks = {name: step.stack for name, step in steps.items() if step.stack}
         written = source.mapping("steps")
         with_stacks = [name for name in written if "template" in source.mapping("steps", name)]
@@ -230,14 +235,14 @@ class _Loader:
             account=entry.account,
             naming=find_naming(source, scope, with_stacks),
             skipped=skipped,
-            skipped_secrets=self.skipped_secrets(path.parent, skipped),
+            skipped_templates=skipped_templates,
         )
 
-    def skipped_secrets(self, folder: Path, steps: Mapping[str, Step]) -> tuple[str, ...]:
+    def read_quietly(self, folder: Path, steps: Mapping[str, Step]) -> dict[str, Template]:
         """A template that cannot be read is no mistake. It may be the reason for the `when`."""
         quiet = copy.copy(self)
         quiet.problems = Problems()
-        return tuple(no_echo_values(steps, quiet.read_templates(folder, steps)))
+        return quiet.read_templates(folder, steps)
 
     def split_steps(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The steps that are present and those that are skipped, as written but without `when`."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from phasegate.blueprints.cfn.data import dig
 from phasegate.blueprints.cfn.nesting import view_inside
-from phasegate.blueprints.cfn.template import Template
+from phasegate.blueprints.cfn.template import Template, referenced_names
 from phasegate.blueprints.cfn.types import NESTED_STACK, TEMPLATE_PROPERTIES
 from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.packaging.content import Content
@@ -107,6 +107,24 @@ class Package:
         """Itself and the templates below it, each once."""
         below = (one for part in self.parts if part.nested for one in part.nested.family)
         return list(dict.fromkeys([self, *below]))
+
+    @cached_property
+    def hidden_parameters(self) -> set[str]:
+        """The parameters that are NoEcho, or that go into one in a local nested template."""
+        view = TemplateView(self.template).expanded
+        passed = [
+            dig(view.template.resources, name, "Properties", "Parameters", key)
+            for name, child in self.nested.items()
+            for key in child.hidden_parameters
+        ]
+        used = self.template.parameters.keys() & set(referenced_names(passed))
+        return used | self.template.no_echo_parameters
+
+    def family_views(self, view: TemplateView) -> Iterator[TemplateView]:
+        """The view, and those of the local nested stacks below it that may exist."""
+        yield view
+        for _, child, inner in self.views_inside(view):
+            yield from child.family_views(inner)
 
     @cached_property
     def stack_count(self) -> int:

@@ -112,7 +112,7 @@ def _begin(steps: Steps) -> None:
             message += (
                 " The blueprint or its inputs have changed, so unfinished work settles first."
             )
-    record.fingerprint, record.inputs = fingerprint, run.secrets.scrub_values(run.blueprint.inputs)
+    record.fingerprint, record.inputs = fingerprint, run.shown_inputs
     if (saved := run.options.saved_plan) or SAVED_PLAN.are_in(record):
         SAVED_PLAN.write(record, saved.id if saved else "")
     for name, step in steps.items():

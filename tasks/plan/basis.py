@@ -102,7 +102,7 @@ def _local_basis(run: Run, salt: str, secret_inputs: Collection[str]) -> Basis:
 def _files(blueprint: Blueprint, secret: set[str], salt: str) -> Iterator[tuple[str, str]]:
     yield "the blueprint", read_text(blueprint.path)
     for name, step in blueprint.steps.items():
-        if step.template:
+        if name in blueprint.templates and step.template:
             text = blueprint.templates[name].text.replace("\r\n", "\n")
             # A rendered template may hold a secret input, which a plain digest would let one guess.
             is_rendered = secret and step.template.lower().endswith(".j2")

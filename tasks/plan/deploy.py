@@ -6,9 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from phasegate.blueprints.cfn.parameter_store import SSM_REFERENCE
-from phasegate.blueprints.cfn.template import parse_template
 from phasegate.blueprints.cfn.types import NESTED_STACK
-from phasegate.blueprints.cfn.view import TemplateView
 from phasegate.blueprints.hazards.steps import blueprint_hazards
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.values import Reference, lates
@@ -27,7 +25,7 @@ from phasegate.tasks.plan.forecast import as_it_is, forecast, view_to_be
 from phasegate.tasks.plan.inflow_reader import InflowReader
 from phasegate.tasks.plan.inflows import Foreseen, earlier_steps, foresee, inflows, with_foresight
 from phasegate.tasks.plan.irreversible import review_irreversible
-from phasegate.tasks.plan.lookups import plan_lookups
+from phasegate.tasks.plan.lookups import plan_lookups, refuse_stale_lookups
 from phasegate.tasks.plan.model import IDLE, Plan, StepPlan
 from phasegate.tasks.plan.new_nested import look_inside
 from phasegate.tasks.plan.removal import ask_for_consent, keep_what_others_stand_on, plan_dropped
@@ -50,7 +48,7 @@ from phasegate.tasks.stacks.artifacts import bucket_of, check_bucket, store_docu
 from phasegate.tasks.stacks.desired import Desired
 from phasegate.tasks.stacks.diff import estimate_changes
 from phasegate.tasks.stacks.facts import next_move
-from phasegate.tasks.stacks.nested_templates import hosted_text
+from phasegate.tasks.stacks.nested_templates import nested_to_be
 from phasegate.tasks.stacks.nesting import Nested, read_nested
 from phasegate.tasks.stacks.stuck import explain_stuck
 
@@ -82,6 +80,7 @@ def planned_steps(run: Run, command: str = "deploy") -> Steps:
     keep_what_others_stand_on(steps)
     each_step(steps, {}, partial(_read_nested, reads))
     review_inflows(steps, reads.outside, reads.nested)
+    refuse_stale_lookups(steps)
     for name, desired in plan.desired.items():
         if steps[name].is_chosen:
             review_boot(steps[name], desired)
@@ -115,8 +114,8 @@ def planned_steps(run: Run, command: str = "deploy") -> Steps:
 def _add_findings(blueprint: Blueprint, plan: Plan) -> None:
     """Add what `check` finds, each finding under the first step that uses its file."""
     owners: dict[Path, str] = {}
-    for name, spec in blueprint.steps.items():
-        for content in blueprint.files_of(name) if spec.template else ():
+    for name in blueprint.templates:
+        for content in blueprint.files_of(name):
             owners.setdefault(content.path.resolve(), name)
     for finding in blueprint_hazards(blueprint):
         owner = owners.get(Path(finding.file).resolve(), next(iter(blueprint.steps)))
@@ -127,7 +126,6 @@ def _plan_any_step(sharing: Sharing, reads: _Reads, step: StepRun) -> None:
     if step.is_dropped:
         plan_dropped(step, sharing)
     elif step.is_chosen:
-        plan_lookups(step)
         _plan_step(reads, step)
         plan_actions(step)
         if step.planned.action == "update" and (users := sharing.users(step)):
@@ -143,8 +141,14 @@ def _plan_skip(step: StepRun) -> None:
         return
     if stack := step.stack.look():
         step.result.publish(lambda _: as_it_is(step, stack))
+    if step.name in step.blueprint.unread_templates:
+        step.planned.warn(
+            "lookup",
+            f"Its template {step.spec.template} cannot be read, so the exports and the queues that "
+            "it would take are not known.",
+        )
     # A queue that another step gives up may be meant for this one, and must not be cleared.
-    if has_queue_policies(step.blueprint.templates[step.name]):
+    elif has_queue_policies(step.blueprint.templates[step.name]):
         with suppress(Failure, InputError):
             step.plan.desired[step.name], _ = desired_state(step)
 
@@ -261,7 +265,12 @@ def _review_references(step: StepRun) -> None:
 
 def _add_values(steps: Steps, reads: _Reads) -> None:
     trail = SecretTrail(steps, reads.nested, reads.described)
-    steps.plan.secret_inputs = trail.inputs
+    steps.plan.secret_inputs = trail.inputs | steps.run.withheld_inputs
+    for name, step in steps.items():
+        uses = filter(None, trail.uses(name))
+        steps.plan.hidden_parameters[name] = {key for use in uses for key in use.sinks}
+        if step.is_chosen and not step.is_dropped:
+            plan_lookups(step)
 
     def add(step: StepRun) -> None:
         if step.stack.name and step.planned.action not in IDLE:
@@ -278,19 +287,8 @@ def _read_nested(reads: _Reads, step: StepRun) -> None:
         found = read_nested(step.stack.reader, stack, step.stack.template(stack))
     if desired := step.plan.desired.get(step.name):
         view = view_to_be(step, desired, stack)
-        found = _local(step.blueprint.package(step.name), view) | found
-        for name in (one for one in view.of_type(NESTED_STACK) if one not in found):
-            with suppress(InputError):
-                if text := hosted_text(step, view, name):
-                    found[name] = Nested(None, parse_template(text))
+        found = nested_to_be(step, view, apart_from=found) | found
     reads.nested[step.name] = found
-
-
-def _local(package: Package, view: TemplateView) -> dict[str, Nested]:
-    return {
-        name: Nested(None, inner.expanded.template, _local(child, inner))
-        for name, child, inner in package.views_inside(view)
-    }
 
 
 def _private_files(package: Package) -> list[str]:

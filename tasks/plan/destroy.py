@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from phasegate.tasks.plan.deployed_order import deployed_order
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.removal import (
     ask_for_consent,
@@ -23,6 +24,7 @@ def plan_destroy(run: Run) -> Plan:
     """With `--only`, every other step's stack is kept."""
     steps = Steps.for_planning(run, Goal.DESTROY, "destroy")
     check_only(steps, steps)
+    steps.plan.deployed_order = deployed_order(steps)
     plan_repairs(steps)
     plan_steps(steps, {}, partial(_plan_step, Sharing(steps)))
     keep_what_others_stand_on(steps)

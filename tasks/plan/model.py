@@ -1,6 +1,7 @@
 """What a command would do, as a value that can be shown, vetted and confirmed."""
 
 import json
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -155,13 +156,17 @@ class Plan(Remarks):
     boots: dict[str, BootPlan] = field(default_factory=dict, repr=False)
     # The steps in which instances are expected to be replaced.
     rolling: set[str] = field(default_factory=set, repr=False)
-    # In a rollback: the kept stacks that get new addresses, and those that others have changed.
+    # In a rollback: the kept stacks that get new addresses, and those that cannot go back.
     readdressed: set[str] = field(default_factory=set, repr=False)
     overtaken: set[str] = field(default_factory=set, repr=False)
     # For each queue that is left to a stack outside the run, that stack's name.
     outside_heirs: dict[str, str] = field(default_factory=dict, repr=False)
     # The inputs that a saved plan must not hold.
     secret_inputs: set[str] = field(default_factory=set, repr=False)
+    # By step, the parameters that are NoEcho, or are passed to one in a nested stack.
+    hidden_parameters: dict[str, set[str]] = field(default_factory=dict, repr=False)
+    # In a destroy: what each stack comes after, by the templates that are deployed.
+    deployed_order: Mapping[str, Collection[str]] = field(default_factory=dict, repr=False)
     # The steps that are refused because AWS refused a read.
     unread: set[str] = field(default_factory=set, repr=False)
 

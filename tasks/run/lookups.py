@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from phasegate.blueprints.cfn.template import LARGEST_TEMPLATE, Template, parse_template
+from phasegate.blueprints.checks.template import broken_constraint
 from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.language.loader import with_hosted_templates, with_lookups
 from phasegate.blueprints.language.lookups import LookedUp, Lookup
@@ -43,11 +44,12 @@ def look_up(
 ) -> Blueprint:
     """The blueprint with what was read. It raises InputError with all that cannot be.
 
-    With `only`, another step's lookup that fails is left unread. So is a snapshot that a rehearsal
-    does not find, since that is a result and no mistake.
+    With `only`, another step's lookup or template that fails is left unread. So is a snapshot that
+    a rehearsal does not find, since that is a result and no mistake.
     """
+    blueprint.require_files()
     reader = _Reader(cloud, make_up_missing=make_up_missing)
-    blueprint = with_hosted_templates(blueprint, reader.templates(blueprint))
+    blueprint = with_hosted_templates(blueprint, reader.templates(blueprint, only))
     found: dict[str, list[LookedUp]] = {}
     problems: list[Problem] = []
     for name, step in blueprint.steps.items():
@@ -82,8 +84,10 @@ class _Reader:
                 raise _Unreadable(f"and {str(error).rstrip('.')}", _PERMISSIONS) from None
         return self._answers[key]
 
-    def templates(self, blueprint: Blueprint) -> dict[str, Template]:
+    def templates(self, blueprint: Blueprint, only: Collection[str]) -> dict[str, Template]:
         texts: dict[str, Template] = {}
+        # The timeouts in a generated script come from other steps' templates too.
+        needs_all = not only or any(one.bootstrap for one in map(blueprint.steps.get, only) if one)
         for name in blueprint.unread_templates:
             step = blueprint.steps[name]
             address = str(step.template)
@@ -92,15 +96,21 @@ class _Reader:
                     aws = self._cloud.at(step.region, step.role_arn)
                     body = self._once(_download, aws, s3_object(address))
                 except _Unreadable as error:
+                    if not (needs_all or name in only):
+                        continue
                     reason, remedy = error.args
                     if self._make_up_missing:
                         remedy = "Give it to the sandbox under `existing.objects` in a --scenario."
+                    if only and name not in only:
+                        remedy += " Even with --only, a step with `bootstrap` needs every template."
                     message, at = f"The template is {address}, {reason}.", ("steps", name)
                     problem = blueprint.problem(*at, "template", message=message, remedy=remedy)
                     raise InputError(problem) from None
                 texts[address] = parse_template(decoded(body, address), address)
-        steps = blueprint.steps
-        return {name: texts[str(steps[name].template)] for name in blueprint.unread_templates}
+        addresses = {
+            name: str(blueprint.steps[name].template) for name in blueprint.unread_templates
+        }
+        return {name: texts[one] for name, one in addresses.items() if one in texts}
 
     def value(self, blueprint: Blueprint, name: str, keys: Keys, lookup: Lookup) -> LookedUp:
         step = blueprint.steps[name].as_reader_of(lookup)
@@ -112,8 +122,15 @@ class _Reader:
         except _NotThere:
             if not self._make_up_missing:
                 raise
-        declared = blueprint.templates[name].parameters if keys[0] == "parameters" else {}
-        return LookedUp(keys, lookup, made_up_value(declared.get(str(keys[-1]), {})), _MADE_UP)
+        template = blueprint.templates.get(name) if keys[0] == "parameters" else None
+        declaration = template.parameters.get(str(keys[-1]), {}) if template else {}
+        if broken_constraint(value := made_up_value(declaration), declaration):
+            section = "outputs" if lookup.output else "parameters" if lookup.ssm else "snapshots"
+            raise _Unreadable(
+                "which the sandbox does not have, and a made-up value does not fit the template",
+                f"Give it under `existing.{section}` in a --scenario.",
+            )
+        return LookedUp(keys, lookup, value, _MADE_UP)
 
     def _snapshot(self, aws: Aws, stack_name: str, keys: Keys, lookup: Lookup) -> LookedUp:
         """A stack keeps the snapshot that it has. A newer one would replace what was restored."""

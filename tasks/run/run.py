@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from phasegate.blueprints.language.blueprint import Blueprint, no_echo_values
 from phasegate.blueprints.language.consent import HOW_TO_QUALIFY, is_misqualified
@@ -18,7 +19,7 @@ from phasegate.tasks.run.fingerprint import fingerprint
 from phasegate.tasks.run.lookups import look_up
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.roster import Roster
-from phasegate.tasks.run.secrets import Secrets
+from phasegate.tasks.run.secrets import MASK, Secrets
 from phasegate.tasks.stacks.diff import CONSENT_FLAG
 from phasegate.tasks.stacks.uploads import Uploads
 from phasegate.tasks.state.environment_state import EnvironmentState
@@ -79,6 +80,18 @@ class Run:
             located = read.located(cloud.own_account, cloud.default_region)
             self.blueprint = self.environment.blueprint = located
             self._hide_secrets()
+
+    @property
+    def withheld_inputs(self) -> set[str]:
+        """An input that names the stacks is shown everywhere, whatever else it goes into."""
+        return self.blueprint.withheld_inputs - self.environment.identity.inputs.keys()
+
+    @property
+    def shown_inputs(self) -> dict[str, Any]:
+        """One that only may be a secret is masked by name, since its value may be a common word."""
+        shown: dict[str, Any] = self.secrets.scrub_values(self.blueprint.inputs)
+        withheld = self.withheld_inputs
+        return {name: MASK if name in withheld else value for name, value in shown.items()}
 
     @property
     def state(self) -> EnvironmentState:

@@ -123,7 +123,7 @@ class Steps(Mapping[str, StepRun]):
             if step.is_dropped or not step.is_chosen or self.goal is not Goal.DEPLOY
         }
         if self.goal is not Goal.ROLLBACK:
-            return _joined(steps, [today, of_run, applied])
+            return _joined(steps, [today, of_run, applied, self.plan.deployed_order])
         earlier = {
             name: self._named(step.record.before.applied)
             for name, step in steps.items()

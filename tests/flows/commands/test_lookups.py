@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from phasegate.blueprints.checks.every_environment import load_each
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.flows.commands.rehearse import rehearse
 from phasegate.runtime import clock
 from phasegate.tasks.iam.policy import permissions
+from support.artifacts import child
 from support.plans import (
     HIDDEN,
     TEXT,
@@ -364,3 +366,111 @@ def test_a_rehearsal_looks_up_in_its_own_region_and_refuses_an_outside_stack(sit
     site.blueprint(steps, rehearsal={"region": "us-west-2"})
     message = refusal(lambda: rehearse(load(site.path), site.options()))
     assert "It reads an output of the stack network, which is not in the copy." in message
+
+
+def nesting(site, inner, where):
+    """A template that passes its Value two templates down, to `inner`."""
+    passing = {"Value": {"Ref": "Value"}}
+    address = "inner.yaml" if where == "local" else "https://hosted.s3.amazonaws.com/inner.json"
+    site.write("inner.yaml", inner)
+    host(site, inner, "inner.json")
+    site.write("middle.yaml", template({"Value": TEXT}, Inner=child(address, **passing)))
+    return template({"Value": TEXT}, Middle=child("middle.yaml", **passing))
+
+
+@pytest.mark.parametrize("address", ["s3://hosted/app.json", "absent.yaml"])
+def test_an_input_for_a_skipped_step_whose_template_is_unread_is_not_stored(site, address):
+    host(site, template({"Value": HIDDEN, "Image": TEXT}, Thing=setting("x")))
+    given = {"Value": "${{ inputs.key }}", "Image": "${{ inputs.image }}"}
+    skipped = {"template": address, "parameters": given, "when": False}
+    steps = {"a": holding("${{ inputs.image }}"), "b": skipped}
+    site.blueprint(steps, inputs={"key": {}, "image": {}})
+    inputs = {"key": "hunter2-skipped", "image": "ami-1"}
+
+    plan = saved(site, inputs)
+    record = site.deployed(inputs)
+
+    assert record.inputs == {"key": "****", "image": "ami-1"}
+    assert "hunter2" not in stored_text(site) + site.said() + str(plan)
+
+
+@pytest.mark.parametrize("where", ["local", "hosted"])
+def test_a_lookup_of_what_a_nested_template_writes_is_refused(site, where):
+    writer = nesting(
+        site, template({"Value": TEXT}, Thing=setting("x", Name={"Ref": "Value"})), where
+    )
+    site.blueprint({"w": holding("/written", writer)})
+    put(site, "stale", "/written")
+    site.blueprint(
+        {"w": holding("/written", writer), "a": holding({"ssm": "/written"}, after=["w"])}
+    )
+
+    assert "The step 'w' writes /written" in refusal(site.deploy)
+    assert site.operations() == []
+
+
+def test_only_a_command_that_deploys_or_checks_needs_a_file(site):
+    site.blueprint({"a": holding({"file": "value.txt"})})
+    for value in "12":
+        site.write("value.txt", value)
+        site.deployed()
+    (site.folder / "value.txt").unlink()
+
+    assert "There is no file at" in refusal(site.deploy)
+    assert "There is no file at" in refusal(lambda: load_each(site.path, {}))
+    assert [one.status for one in site.status().steps] == ["UPDATE_COMPLETE"]
+    assert site.rollback().state == "rolled_back"
+    assert held(site, "a", "Thing") == "1"
+    assert (site.destroy().state, site.stack("a")) == ("succeeded", None)
+
+
+@pytest.mark.parametrize("where", ["local", "hosted"])
+def test_a_lookup_for_a_nested_no_echo_parameter_is_not_shown_and_goes_back(site, where):
+    body = nesting(site, template({"Value": HIDDEN}, Thing=setting("x")), where)
+    site.blueprint({"a": holding({"ssm": "/image"}, body)})
+    for value in ("hunter2-first", "hunter2-second"):
+        put(site, value)
+        plan, record = site.plan(), site.deployed()
+        assert "hunter2" not in every_format(plan) + site.said() + str(record.steps[0].lookups)
+        assert "is not NoEcho itself" in shown(plan)
+
+    site.rollback()
+    assert site.parameters("a") == {"Value": "hunter2-first"}
+
+
+@pytest.mark.parametrize("unread", ["templates", "lookup"])
+def test_a_destroy_with_no_record_takes_the_order_from_the_stacks(site, unread):
+    export = {"V": {"Value": "v", "Export": {"Name": "shared"}}}
+    net = template(None, export, Thing=setting("x"))
+    web = template({"Value": TEXT}, Thing=setting({"Fn::ImportValue": {"Ref": "Value"}}))
+    steps = {"web": holding({"ssm": "/image"}, web), "net": {"template": net}}
+    if unread == "templates":
+        host(site, net, "net.json")
+        host(site, web, "web.json")
+        steps = {
+            "web": holding("shared", "s3://hosted/web.json"),
+            "net": {"template": "s3://hosted/net.json"},
+        }
+    put(site, "shared")
+    site.scenario(resource_time={"default": 5})
+    site.blueprint(steps)
+    site.deployed()
+    site.lose_state()
+    host(site, b"", "web.json")
+
+    assert site.destroy().state == "succeeded"
+    assert (site.stack("web"), site.stack("net")) == (None, None)
+
+
+def test_only_does_not_need_another_steps_template(site):
+    site.blueprint({"a": holding("plain"), "b": holding({"ssm": "/x"}, "s3://hosted/absent.json")})
+    record = site.deployed(only=["a"], saved_plan=saved(site, only=["a"]))
+    assert (held(site, "a", "Thing"), site.stack("b")) == ("plain", None)
+    assert "absent.json cannot be read" in str(record.remarks)
+    assert "which is not there" in refusal(lambda: site.deploy(only=["b"]))
+
+
+def test_a_value_that_the_sandbox_cannot_make_up_is_asked_of_a_scenario(site):
+    body = template({"Value": TEXT | {"AllowedPattern": "vpc-.+"}}, Thing=setting("x"))
+    site.blueprint({"a": holding({"ssm": "/vpc"}, body)})
+    assert "`existing.parameters` in a --scenario" in refusal(lambda: site.deploy(sandboxed=True))
