@@ -65,6 +65,8 @@ class Blueprint:
     naming: dict[str, Naming] = field(default_factory=dict, repr=False)
     # The steps that `when` leaves out. They are in neither `steps` nor `templates`.
     skipped: dict[str, Step] = field(default_factory=dict, repr=False)
+    # What they give to NoEcho parameters. That is masked even though it is not sent.
+    skipped_secrets: tuple[str, ...] = field(default=(), repr=False)
     # Those of their templates that are local and can be read.
     skipped_templates: dict[str, Template] = field(default_factory=dict, repr=False)
     # Why `file` lookups are still unread. A command that deploys nothing does without them.
@@ -78,11 +80,6 @@ class Blueprint:
     def all_steps(self) -> dict[str, Step]:
         """Those that are present, then those that are skipped."""
         return self.steps | self.skipped
-
-    @property
-    def skipped_secrets(self) -> tuple[str, ...]:
-        """What skipped steps give to NoEcho parameters. It is masked even though it is not sent."""
-        return tuple(no_echo_values(self.skipped, self.skipped_templates))
 
     def require_files(self) -> None:
         if self.file_problems:

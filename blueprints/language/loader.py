@@ -10,7 +10,7 @@ from typing import Any
 from phasegate.blueprints.cfn.template import Template, read_template
 from phasegate.blueprints.checks.catalog import find_problems
 from phasegate.blueprints.checks.step import suggest_file
-from phasegate.blueprints.language.blueprint import Blueprint
+from phasegate.blueprints.language.blueprint import Blueprint, no_echo_values
 from phasegate.blueprints.language.conditions import is_skipped, read_skipped
 from phasegate.blueprints.language.environments import choose_environment
 from phasegate.blueprints.language.evaluation import Evaluation
@@ -235,6 +235,7 @@ class _Loader:
             account=entry.account,
             naming=find_naming(source, scope, with_stacks),
             skipped=skipped,
+            skipped_secrets=tuple(no_echo_values(skipped, skipped_templates)),
             skipped_templates=skipped_templates,
         )
 

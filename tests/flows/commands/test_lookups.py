@@ -474,3 +474,11 @@ def test_a_value_that_the_sandbox_cannot_make_up_is_asked_of_a_scenario(site):
     body = template({"Value": TEXT | {"AllowedPattern": "vpc-.+"}}, Thing=setting("x"))
     site.blueprint({"a": holding({"ssm": "/vpc"}, body)})
     assert "`existing.parameters` in a --scenario" in refusal(lambda: site.deploy(sandboxed=True))
+
+
+def test_a_rehearsal_masks_what_a_skipped_step_gives_to_no_echo(site):
+    hidden = template({"Value": HIDDEN}, Thing=setting("x"))
+    steps = {"a": holding("plain"), "b": holding("${{ inputs.key }}", hidden, when=False)}
+    site.blueprint(steps, inputs={"key": {}})
+    record = rehearse(load(site.path, {"key": "hunter2-skipped"}), site.options())
+    assert record.state == "succeeded" and "hunter2" not in stored_text(site)
