@@ -143,15 +143,16 @@ class Offer:
             blueprint = load(self.path, inputs, environment=environment, partial=partly)
         supplied = {name: blueprint.inputs[name] for name in given}
         declared = blueprint.declared_inputs
+        guard = partial(
+            exposures, blueprint.source, declared, self.settled, environment=self.environment
+        )
         if problems := [
-            *exposures(
-                blueprint.source, declared, self.settled, blueprint.templates, self.environment
-            ),
+            *guard(blueprint.templates),
             *smuggled_references(supplied, declared),
             *rendered_paths(blueprint.templates.values()),
         ]:
             raise InputError(*problems)
-        return blueprint
+        return replace(blueprint, guards=(guard,))
 
     def without_callers_inputs(self) -> Blueprint:
         return load(self.path, self.fixed, environment=self.environment or None, partial=True)
@@ -186,7 +187,9 @@ class Offer:
         templates = self._plain_templates()
         inputs, environment = samples | self.fixed, self.environment or None
         try:
-            templates |= load(self.path, inputs, environment=environment, partial=True).templates
+            loaded = load(self.path, inputs, environment=environment, partial=True)
+            templates |= loaded.templates
+            yield from loaded.file_problems
         except InputError as error:
             if real := [one for one in error.problems if not _asks_for_input(one, lacking)]:
                 yield from real

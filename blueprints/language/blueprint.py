@@ -1,6 +1,6 @@
 """A blueprint that has been loaded: inputs filled in, defaults merged, templates read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -73,6 +73,10 @@ class Blueprint:
     file_problems: tuple[Problem, ...] = field(default=(), repr=False)
     # By step, the lookups that have been read. Their values stand in `steps` as plain ones.
     looked_up: dict[str, list[LookedUp]] = field(default_factory=dict, repr=False)
+    # Further checks of the templates, by step. They are made again once those in S3 are read.
+    guards: tuple[Callable[[Mapping[str, Template]], Iterable[Problem]], ...] = field(
+        default=(), repr=False, compare=False
+    )
     # Where a step with no role or no region is. Only `located` knows.
     caller: graph.Location = field(default=graph.Location(), repr=False)
 

@@ -68,6 +68,7 @@ def with_hosted_templates(blueprint: Blueprint, hosted: Mapping[str, Template]) 
             blueprint.source, name, blueprint.steps[name], template, problems
         )
     in_order = {name: templates[name] for name in blueprint.steps if name in templates}
+    problems += [one for guard in blueprint.guards for one in guard(in_order)]
     return _checked(replace(blueprint, templates=in_order), problems)
 
 

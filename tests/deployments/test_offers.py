@@ -1,5 +1,6 @@
 """What callers may and may not decide through a served blueprint's inputs."""
 
+import json
 import subprocess
 
 import jsonschema
@@ -10,10 +11,12 @@ from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.problems import InputError
 from phasegate.deployments.forms import parameter_schema
 from phasegate.deployments.local_server import check_binding
-from phasegate.deployments.offers import read_offers
+from phasegate.deployments.offers import read_offer, read_offers
+from phasegate.flows.commands.deploy import deploy
 from support.paths import ROOT
 from support.stacks import SERVER, VALUE
 from support.tools import system_program
+from support.virtual_site import VirtualSite
 
 EXAMPLE = ROOT / "deployments" / "example"
 X = "${{ inputs.x }}"
@@ -260,3 +263,24 @@ def test_workers_need_shared_state_and_a_blueprint_that_git_has(write, tmp_path)
     subprocess.run([git, "add", "."], cwd=tmp_path, check=True)
     placed = place_on_pool(offer, "pool", "git@git.example.com:app.git", "v1")
     assert placed.blueprint == "blueprint.yaml"
+
+
+@pytest.mark.parametrize(
+    ("file", "said"),
+    [("sub.yaml", "lets callers choose a secret"), ("hidden.yaml", "feeds the NoEcho parameter")],
+)
+def test_a_template_in_s3_is_guarded_once_a_run_has_read_it(tmp_path, file, said):
+    with VirtualSite(tmp_path) as site:
+        s3 = site.box.client("s3")
+        s3.create_bucket(Bucket="hosted")
+        site.blueprint({"a": fed("s3://hosted/app.json")}, inputs={"x": WORD})
+
+        def served(body):
+            s3.put_object(Bucket="hosted", Key="app.json", Body=json.dumps(body))
+            blueprint = read_offer(site.path, {}, None).blueprint_for("deploy", {"x": "two"})
+            return deploy(blueprint, site.options())
+
+        with pytest.raises(InputError, match=said):
+            served(FILES[file])
+        assert site.operations() == []
+        assert served(using({"Ref": "Value"})).state == "succeeded"
