@@ -46,7 +46,7 @@ def notifying(run: Run, command: str) -> Iterator[None]:
     aws = partial(run.cloud.at, secrets_region(blueprint))
     notifier = Notifier(blueprint.notify, run.secrets, aws, warn)
     # A rollback is given few inputs, and is about those of the deploy that it undoes.
-    inputs = record.inputs if command == "rollback" else run.secrets.scrub_values(blueprint.inputs)
+    inputs = record.inputs if command == "rollback" else run.shown_inputs
     about_run = partial(messages.about_run, record, command, inputs)
 
     def hear(event: Event) -> None:

@@ -167,6 +167,11 @@ class Blueprint:
         package = self.written_package(step)
         return package.hidden_parameters if package else set(self.all_steps[step].parameters)
 
+    @property
+    def naming_inputs(self) -> set[str]:
+        """Those that decide which stacks are meant."""
+        return {name for naming in self.naming.values() for name in naming.used}
+
     @cached_property
     def withheld_inputs(self) -> set[str]:
         """The inputs that may go to a NoEcho parameter, and that no step is known to show."""

@@ -143,8 +143,7 @@ def _read_earlier(
     inputs = {name: offered[name] for name in required} | own
     try:
         usual = load(path, inputs, environment=environment or None)
-        deciding = {name for naming in usual.naming.values() for name in naming.used}
-        for name in deciding & offered.keys():
+        for name in usual.naming_inputs & offered.keys():
             with suppress(InputValueError):  # The earlier blueprint may not accept the new value.
                 convert(offered[name], declared[name])
                 inputs[name] = offered[name]

@@ -42,6 +42,7 @@ def promote(
     check_overrides(release, wishes.overrides)
     with release.fixed():
         promotion = Promotion(release, options, wishes)
+        promotion.read_templates()
         promotion.name_release()
         with promotion.locked(promotion.record.fingerprint):
             promotion.take_up(*_earlier_attempt(promotion))
@@ -56,8 +57,7 @@ def promote(
 def undo(release: Release, options: Options, launcher: Launcher = launch_directly) -> RunRecord:
     """Take the last promotion's release out of every environment that it reached."""
     promotion = Promotion(release, options, _NO_WISHES)
-    inputs = promotion.secrets.scrub_values(release.inputs)
-    chosen = promotion_to_undo(release.first.name, promotion.others(), inputs)
+    chosen = promotion_to_undo(release.first.name, promotion.others(), promotion.shown_inputs)
     with promotion.locked(chosen.fingerprint):
         chosen = next(one for one in promotion.others() if one.id == chosen.id)
         waves = PROMOTION_NOTES.read(chosen).waves

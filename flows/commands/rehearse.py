@@ -48,6 +48,9 @@ def rehearse(blueprint: Blueprint, options: Options) -> RunRecord:
     copy = new_copy_id()
     with _as_copy(blueprint, options, copy) as run:
         run.look_up()
+        # The copy has no skipped steps, so it does not know all that may be a secret.
+        withheld = blueprint.withheld_inputs - blueprint.naming_inputs
+        run.record.inputs = run.secrets.shown_inputs(blueprint.inputs, withheld)
         REHEARSAL_NOTES.write(run.record, notes := _first_notes(run, blueprint, copy))
         if not all(one.snapshot for one in notes.recovery_points):
             run.begin_recording()
@@ -79,7 +82,6 @@ def _first_notes(run: Run, original: Blueprint, copy: str) -> RehearsalNotes:
 
 
 def _fail_for_lack_of_data(run: Run) -> Ending:
-    run.record.inputs = run.secrets.scrub_values(run.blueprint.inputs)
     run.enter("running")
     with REHEARSAL_NOTES.editing(run.record) as notes:
         notes.torn_down = True
@@ -166,7 +168,6 @@ def _perform(run: Run, plan: Plan | None, act: Callable[[], Ending]) -> RunRecor
 def _rehearse(
     run: Run, plan: Plan, original: Blueprint, copy: str, leftovers: list[Leftover]
 ) -> Ending:
-    run.record.inputs = run.secrets.scrub_values(original.inputs)
     run.enter("running")
     swept, _ = _sweep(run, original, leftovers)
     with REHEARSAL_NOTES.editing(run.record) as notes:

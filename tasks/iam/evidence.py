@@ -18,7 +18,8 @@ _OF_GROUPS = (
 
 def statements(blueprint: Blueprint, name: str, place: Place) -> Iterator[Statement]:
     step, instances = blueprint.steps[name], place.arn("ec2", "instance/*")
-    templates = [one.template for one in blueprint.package(name).family] if step.stack else []
+    family = blueprint.package(name).family if name in blueprint.templates else ()
+    templates = [one.template for one in family]
     has_health_gate = any(one.target_health or one.instance_health for one in step.gates)
     has_groups = step.rollout or has_health_gate or any(one.of_type(GROUP) for one in templates)
     if has_groups or any(one.of_type(INSTANCE) for one in templates):

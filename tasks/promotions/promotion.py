@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
-from phasegate.blueprints.language.blueprint import no_echo_values
+from phasegate.blueprints.checks.every_environment import in_each
+from phasegate.blueprints.language.blueprint import Blueprint, no_echo_values
 from phasegate.blueprints.language.release import Release
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_reentrant_lock
@@ -16,6 +18,7 @@ from phasegate.tasks.control.events import Event, Events
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.fingerprint import fingerprint
+from phasegate.tasks.run.lookups import read_hosted_templates
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.secrets import Secrets
 from phasegate.tasks.state.history import History
@@ -42,10 +45,7 @@ class Promotion:
         self.release, self.wishes, self.stop = release, wishes, options.stop
         self.options = replace(options, connections=options.connections or Connections())
         self.secrets = Secrets(make_up_missing=options.sandboxed)
-        for blueprint in release.blueprints.values():
-            hidden = no_echo_values(blueprint.steps, blueprint.templates)
-            for value in (*hidden, *blueprint.skipped_secrets):
-                self.secrets.hide(value)
+        self._hide_secrets()
         self.events = Events(self.secrets.scrub, options.listeners)
         # Its journal and its lock are beside those of the first environment.
         self.home = Environment(release.first, self.options)
@@ -66,6 +66,29 @@ class Promotion:
         self._lease: Lease | None = None
         self._writing = new_reentrant_lock()
 
+    def _hide_secrets(self) -> None:
+        for blueprint in self.release.blueprints.values():
+            hidden = no_echo_values(blueprint.steps, blueprint.templates)
+            for value in (*hidden, *blueprint.skipped_secrets):
+                self.secrets.hide(value)
+
+    @property
+    def shown_inputs(self) -> dict[str, Any]:
+        """Those that the caller gave."""
+        each = self.release.blueprints.values()
+        withheld = {name for one in each for name in one.withheld_inputs - one.naming_inputs}
+        return self.secrets.shown_inputs(self.release.inputs, withheld)
+
+    def read_templates(self) -> None:
+        """Those in S3 are part of the release, so they are read once, before the first wave."""
+
+        def read(name: str) -> Blueprint:
+            blueprint, sandboxed = self.release.blueprints[name], self.options.sandboxed
+            return read_hosted_templates(blueprint, self.home.cloud, sandboxed=sandboxed)
+
+        self.release = replace(self.release, blueprints=in_each(self.release.blueprints, read))
+        self._hide_secrets()
+
     def name_release(self) -> None:
         """Call it once the release is fixed. Its waves and their gates are no part of the name."""
         parts = [
@@ -77,7 +100,7 @@ class Promotion:
             for name, one in sorted(self.release.blueprints.items())
         ]
         self.record.fingerprint = digest(json.dumps(parts))[:12]
-        self.record.inputs = self.secrets.scrub_values(self.release.inputs)
+        self.record.inputs = self.shown_inputs
 
     def others(self) -> list[RunRecord]:
         """The blueprint's other recent promotions as they are now, newest first."""

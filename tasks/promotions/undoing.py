@@ -7,6 +7,7 @@ from phasegate.tasks.control.errors import Stopped
 from phasegate.tasks.promotions.precedence import release_of, standing_deploy
 from phasegate.tasks.promotions.promotion import Promotion
 from phasegate.tasks.run.run import Run
+from phasegate.tasks.run.secrets import MASK
 from phasegate.tasks.state.promotion_notes import PROMOTION_NOTES, Arrival
 from phasegate.tasks.state.records import RunRecord
 
@@ -24,7 +25,7 @@ def promotion_to_undo(
 ) -> RunRecord:
     """The newest that has deployed anything, of those with these inputs."""
     for run in promotions:
-        is_meant = all(run.inputs.get(name) == value for name, value in inputs.items())
+        is_meant = all(value in (MASK, run.inputs.get(name)) for name, value in inputs.items())
         if is_meant and PROMOTION_NOTES.read(run).has_deployed:
             return run
     which = " with these inputs" if inputs and promotions else ""

@@ -68,6 +68,12 @@ def look_up(
     return with_lookups(blueprint, found)
 
 
+def read_hosted_templates(blueprint: Blueprint, cloud: Cloud, *, sandboxed: bool) -> Blueprint:
+    """Only its templates in S3, which a later `look_up` then leaves as they are."""
+    found = _Reader(cloud, make_up_missing=sandboxed).templates(blueprint, ())
+    return with_hosted_templates(blueprint, found)
+
+
 class _Reader:
     """It reads each thing once, so that all steps which name it get the same value."""
 

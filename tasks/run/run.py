@@ -19,7 +19,7 @@ from phasegate.tasks.run.fingerprint import fingerprint
 from phasegate.tasks.run.lookups import look_up
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.roster import Roster
-from phasegate.tasks.run.secrets import MASK, Secrets
+from phasegate.tasks.run.secrets import Secrets
 from phasegate.tasks.stacks.diff import CONSENT_FLAG
 from phasegate.tasks.stacks.uploads import Uploads
 from phasegate.tasks.state.environment_state import EnvironmentState
@@ -88,10 +88,7 @@ class Run:
 
     @property
     def shown_inputs(self) -> dict[str, Any]:
-        """One that only may be a secret is masked by name, since its value may be a common word."""
-        shown: dict[str, Any] = self.secrets.scrub_values(self.blueprint.inputs)
-        withheld = self.withheld_inputs
-        return {name: MASK if name in withheld else value for name, value in shown.items()}
+        return self.secrets.shown_inputs(self.blueprint.inputs, self.withheld_inputs)
 
     @property
     def state(self) -> EnvironmentState:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -70,6 +71,11 @@ class Secrets:
             if len(line) >= _SHORTEST_MASKED:
                 text = text.replace(line, MASK)
         return text
+
+    def shown_inputs(self, inputs: Mapping[str, Any], withheld: Collection[str]) -> dict[str, Any]:
+        """One that only may be a secret is masked by name, since its value may be a common word."""
+        shown: dict[str, Any] = self.scrub_values(dict(inputs))
+        return {name: MASK if name in withheld else value for name, value in shown.items()}
 
     def scrub_values(self, document: Any) -> Any:
         """Scrub every string value of a JSON document."""

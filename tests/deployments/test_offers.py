@@ -12,6 +12,7 @@ from phasegate.blueprints.problems import InputError
 from phasegate.deployments.forms import parameter_schema
 from phasegate.deployments.local_server import check_binding
 from phasegate.deployments.offers import read_offer, read_offers
+from phasegate.deployments.promotion_offer import promoted_release, with_promotions
 from phasegate.flows.commands.deploy import deploy
 from support.paths import ROOT
 from support.stacks import SERVER, VALUE
@@ -284,3 +285,28 @@ def test_a_template_in_s3_is_guarded_once_a_run_has_read_it(tmp_path, file, said
             served(FILES[file])
         assert site.operations() == []
         assert served(using({"Ref": "Value"})).state == "succeeded"
+
+
+def staged(write, *gates):
+    path = write({})
+    document = yaml.safe_load(path.read_text()) | {
+        "inputs": {"x": {}, "size": {"default": "1"}},
+        "environments": {"one": {}, "two": {"inputs": {"size": "2"}}},
+        "waves": [{"environments": ["one"]}, {"environments": ["two"], "before": list(gates)}],
+    }
+    path.write_text(yaml.safe_dump(document))
+    return path
+
+
+@pytest.mark.parametrize("gate", [{"command": ["sh", "-c", X]}, {"http": f"https://{X}/"}])
+def test_a_caller_cannot_choose_the_command_or_address_of_a_waves_gate(write, gate):
+    with pytest.raises(InputError, match="lets callers choose"):
+        read_offers([staged(write, gate)], {})
+
+
+def test_a_promotions_caller_cannot_set_what_any_environment_sets(write):
+    path = staged(write)
+    *_, offer = with_promotions(read_offers([path], {}))
+    assert list(parameter_schema(offer, "promote")["properties"]["inputs"]["properties"]) == ["x"]
+    with pytest.raises(InputError, match="'size' is fixed"):
+        promoted_release(path, {"phasegate.fixed-inputs": "{}"}, {"x": "1", "size": "9"})

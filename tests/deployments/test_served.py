@@ -89,7 +89,19 @@ def write_blueprints(site):
 
     unasked = {"template": fleets.template(2), "parameters": web["parameters"]}
     unasked["rollout"] = {"Group": {"batches": [1], "signal": True}}
+    staged = {
+        "version": 1,
+        "name": "staged",
+        "inputs": version,
+        "environments": {"first": {}, "second": {}, "third": {}},
+        "steps": {"a": value("${{ inputs.version }}") | {"template": "plain-a.t.yaml"}},
+        "waves": [
+            {"environments": ["first"]},
+            {"environments": ["second", "third"], "before": [{"approval": "Ship it?"}]},
+        ],
+    }
     return [
+        site.write("staged.yaml", staged).name,
         write("bare", {"web": unasked}, {"image": image["image"]}),
         restoring("fresh"),
         restoring("stale"),
@@ -165,6 +177,41 @@ def a_kill_in_mid_roll_leaves_no_subflow_running(service):
     assert api.ended(run)["state_type"] == "CRASHED"
     assert api.ended(roll["id"])["state_type"] == "CRASHED"
     assert fleet.fewest_serving() == 2
+
+
+@scenario
+def a_post_starts_a_promotion_and_an_approval_between_waves_is_answered(service):
+    def versions():
+        stacks = service.stacks("staged-").items()
+        return {name: one["Parameters"][0]["ParameterValue"] for name, one in stacks
+                if one["StackStatus"].endswith("_COMPLETE")}  # fmt: skip
+
+    api = service.api
+    run = api.start("staged", {"version": "2"}, flow="promote")
+    (approval,) = api.paused(run)
+    assert versions() == {"staged-first-a": "2"}
+    assert "It has passed in first" in patiently(lambda: api.dialog(run))
+    table = service.command("status", "staged.yaml").stdout
+    assert re.search(r"2 +second .* awaiting approval: Ship it\?", table), table
+    api.resume(run, approval=approval, decision="approve")
+    assert api.ended(run)["state_type"] == "COMPLETED"
+    assert list(versions().values()) == ["2"] * 3
+    subflows = {one["name"].split("-")[1]: one["state_type"] for one in api.subflows(run)}
+    assert subflows == dict.fromkeys(("first", "second", "third"), "COMPLETED")
+    assert "| 2 | third | ready |" in api.artifacts(run)["staged-promote-summary"]
+
+    event = {
+        "event": "phasegate.promote.requested",
+        "id": str(uuid.uuid4()),
+        "occurred": datetime.now(UTC).isoformat(),
+        "resource": {"prefect.resource.id": "phasegate.blueprint.staged"},
+        "payload": {"inputs": {"version": "3"}},
+    }
+    api.send("POST", "/events", [event]).raise_for_status()
+    (run,) = (one["id"] for one in patiently(lambda: api.runs("staged", "promote", version="3")))
+    api.resume(run, approval=api.paused(run)[0], decision="reject")
+    assert api.ended(run)["state_type"] == "FAILED"
+    assert sorted(versions().values()) == ["2", "2", "3"]
 
 
 def first_scheduled_run(api, name):

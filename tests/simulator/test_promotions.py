@@ -13,7 +13,7 @@ KILLED_IN_A_BAKE = Promote(1, interruption=Interruption("kill", "after", "read",
 FAULTS = {
     "order/wave": (
         ("phasegate.tasks.promotions.gates.disquiet", lambda *_: ""),
-        (KILLED_IN_A_BAKE, Alarm("staging", 0, 300), Pause(6000), Promote(1)),
+        (KILLED_IN_A_BAKE, Alarm("staging", 0, 300), Pause(6000), Promote(1, override="window")),
     ),
     "order/window": (
         ("phasegate.blueprints.gates.window.Window.is_open", lambda *_: True),

@@ -41,8 +41,8 @@ class Caller:
     def deployment(self, name, flow="deploy"):
         return self.get(f"/deployments/name/phasegate-{flow}/{name}")
 
-    def request_run(self, name, inputs, **more):
-        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
+    def request_run(self, name, inputs, flow="deploy", **more):
+        path = f"/deployments/{self.deployment(name, flow)['id']}/create_flow_run"
         return self.send("POST", path, {"parameters": {"inputs": inputs}, **more})
 
     def start(self, name, inputs, **more):

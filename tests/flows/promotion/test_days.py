@@ -1,5 +1,7 @@
 """A promotion over hours and days: kills, edits, and other releases."""
 
+import json
+
 import pytest
 
 from phasegate.blueprints.language.loader import load
@@ -151,3 +153,29 @@ def test_the_overview_tells_each_environments_release_and_what_it_waits_for(site
     assert "`phasegate promote` to be run again" in seen()[1].waiting_for[0]
     waves.promoted("2")
     assert {(one.release, one.state, *one.waiting_for) for one in seen()} == {(a.release, "passed")}
+
+
+def test_a_template_in_s3_that_changes_during_a_bake_does_not_reach_the_later_waves(site):
+    s3 = site.box.client("s3")
+    s3.create_bucket(Bucket="templates")
+
+    def publish(text):
+        template = VALUE | {"Parameters": {"Value": {"Type": "String", "Default": text}}}
+        s3.put_object(Bucket="templates", Key="a.json", Body=json.dumps(template))
+
+    publish("first")
+    waves = Waves(site, BAKED, ["b"], steps={"a": {"template": "s3://templates/a.json"}})
+    process = waves.start("1")
+    clock.sleep(600)
+    publish("second")
+    first = process.outcome.result()
+    assert waves.versions() == ["first", "first"]
+    assert waves.promoted("1").fingerprint != first.fingerprint
+    assert waves.versions() == ["second", "second"]
+
+
+def test_an_input_that_may_be_a_secret_is_not_in_a_promotions_journal(site):
+    hidden = {"template": "s3://templates/a.json", "when": False, "parameters": {"Key": VERSION}}
+    waves = Waves(site, ["a"], steps={"a": value("v"), "hidden": hidden})
+    waves.promoted("correct-horse")
+    assert not [one for one in site.home.rglob("*.json") if "correct-horse" in one.read_text()]
