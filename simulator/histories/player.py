@@ -48,6 +48,8 @@ from phasegate.simulator.world import Execution, Invocation, World, open_world
 
 # No timeout in a drawn project comes near this.
 _PATIENCE = 12 * 3600.0
+# Of the locks that a promotion holds between deploys. The usual one would double a seed's cost.
+_WAITING_LEASE = 600.0
 # Those of the deploys and of the rehearsals.
 _REGIONS = ("us-east-1", "us-west-2")
 _INTERRUPTED = re.compile(r"'(undo )?migration \(for (\S+)\)' was interrupted.*--step (\w+)")
@@ -262,6 +264,7 @@ class _Player:
             interruption=event.interruption,
             machine="elsewhere" if event.elsewhere else "here",
             runs_actions=True,
+            lease_seconds=_WAITING_LEASE,
             patience=_PATIENCE * 8,
         )
         self._world.box.scenario = self._calm.model_copy(update=_TROUBLES[event.trouble])
