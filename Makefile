@@ -44,11 +44,14 @@ test-workers: .venv/installed-dev
 test-install:
 	tests/install.sh
 
-bench: .venv/installed-dev .tools/sceptre/bin/sceptre
+bench: .venv/installed-dev .tools/sceptre/bin/sceptre .tools/cdk/node_modules/.bin/cdk
 	$(BIN)/python -m benchmarks.run $(WORK)
 
 .tools/sceptre/bin/sceptre:
 	.ci/install .tools/sceptre 'sceptre==4.7.*'
+
+.tools/cdk/node_modules/.bin/cdk:
+	npm install --prefix .tools/cdk --no-audit --no-fund aws-cdk@2.1149.0
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "phasegate needs Python 3.11 or later. Name one with PYTHON=.")'

@@ -16,10 +16,17 @@ from pathlib import Path
 from benchmarks.workloads import RESOURCE_SECONDS, Workload
 from phasegate.flows.hosting.settings import NO_TELEMETRY
 from phasegate.sandbox import Call, Sandbox, Scenario
+from phasegate.sandbox.records import Moment
 
 BIN = Path(sys.executable).parent
 PHASEGATE = str(BIN / "phasegate")
-SCEPTRE = str(Path(__file__).parents[1] / ".tools" / "sceptre" / "bin" / "sceptre")
+_TOOLS = Path(__file__).parents[1] / ".tools"
+SCEPTRE = str(_TOOLS / "sceptre" / "bin" / "sceptre")
+CDK = (
+    str(_TOOLS / "cdk" / "node_modules" / ".bin" / "cdk"),
+    *("deploy", "--app", "cdk.out", "--all", "--concurrency", "30"),
+    *("--require-approval", "never", "--no-notices", "--no-ec2creds"),
+)
 DEPLOY = (PHASEGATE, "deploy", "--yes")
 PROMOTE = (PHASEGATE, "promote", "--yes")
 LAUNCH = (SCEPTRE, "launch", "--yes", "all")
@@ -38,13 +45,16 @@ class Cost:
 
 def confined(folder: Path) -> dict[str, str]:
     """An environment that can reach nothing but loopback."""
-    theirs = ("AWS_", "PREFECT_", "PHASEGATE_")
+    theirs = ("AWS_", "PREFECT_", "PHASEGATE_", "CDK_")
     own = {
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "PHASEGATE_HOME": str(folder / "state"),
         "PREFECT_HOME": str(folder / "prefect"),
+        "CDK_HOME": str(folder / "cdk"),
+        "CDK_DISABLE_CLI_TELEMETRY": "true",
+        "CDK_DISABLE_VERSION_CHECK": "true",
     }
     return {k: v for k, v in os.environ.items() if not k.startswith(theirs)} | own | NO_TELEMETRY
 
@@ -90,18 +100,17 @@ def trial(
             cost = measure(command, Path(folder), box.environment() | dict(environment))
             calls = [call for call in box.calls[earlier:] if call.caller == "client"]
             # The sandbox, not the exit status, says whether the work was done.
-            is_done = _deployed(box, workload) == len(workload.steps) * (len(workload.places) or 1)
+            is_done = count_deployed(box.timeline) == workload.stacks
             costs.append(replace(cost, ok=cost.ok and is_done, calls=calls))
     return costs
 
 
-def _deployed(box: Sandbox, workload: Workload) -> int:
-    count = 0
-    for account, region in set(workload.places.values()) or [(box.account, "us-east-1")]:
-        pages = box.client("cloudformation", region, account).get_paginator("describe_stacks")
-        statuses = (one["StackStatus"] for page in pages.paginate() for one in page["Stacks"])
-        count += sum(one in ("CREATE_COMPLETE", "UPDATE_COMPLETE") for one in statuses)
-    return count
+def count_deployed(timeline: Sequence[Moment]) -> int:
+    """How many stacks stand complete, in any account and region."""
+    last = {
+        (one.account, one.region, one.stack): one.what for one in timeline if one.kind == "stack"
+    }
+    return sum(one in ("CREATE_COMPLETE", "UPDATE_COMPLETE") for one in last.values())
 
 
 @contextmanager

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
+from typing import get_args
 
 from benchmarks import workloads
 from benchmarks.measuring import (
+    CDK,
     DEPLOY,
     LAUNCH,
     PHASEGATE,
@@ -23,8 +25,10 @@ from benchmarks.measuring import (
 from phasegate.sandbox import Sandbox
 
 REPEATS = 3
+# For so many seconds after a run phasegate has its templates from the journal, which is cheaper.
+_FORGETTING = 61
 Api = Mapping[str, str]
-# Work, phasegate, Sceptre, target, and whether it is met.
+# Work, phasegate, the others, target, and whether it is met.
 Row = tuple[str, str, str, str, bool | None]
 
 
@@ -46,6 +50,10 @@ def last(repeats: list[list[Cost]]) -> list[Cost]:
 
 def seconds(costs: Sequence[Cost]) -> float:
     return median(cost.seconds for cost in costs)
+
+
+def calls(costs: Sequence[Cost]) -> float:
+    return median(len(cost.calls) for cost in costs)
 
 
 def all_ok(costs: Sequence[Cost]) -> bool:
@@ -75,23 +83,40 @@ def tiers(api: Api) -> Iterator[Row]:
     yield (
         f"4 chained tiers with `bootstrap` (limit {parallel.limit:.0f} s)",
         f"{timing(ours, parallel.limit)}, {faster:.2f} x faster",
-        timing(theirs),
-        "1.25 x the limit; 2.5 x faster",
-        all_ok(ours) and seconds(ours) <= 1.25 * parallel.limit and faster >= 2.5,
+        f"Sceptre: {timing(theirs)}",
+        "1.12 x the limit; 2.5 x faster",
+        all_ok(ours) and seconds(ours) <= 1.12 * parallel.limit and faster >= 2.5,
     )
-    yield "The same with plain `after` (132 s in series)", timing(plain), timing(theirs), "", None
+    yield "The same with plain `after` (132 s in series)", timing(plain), "", "", None
 
 
 def graph(api: Api) -> Iterator[Row]:
     work = workloads.uneven_graph()
-    trials = repeated(lambda: trial(LAUNCH, {}, work), lambda: trial(DEPLOY, api, work))
-    theirs, ours = map(last, trials)
+    with tempfile.TemporaryDirectory() as folder:
+        # phasegate starts a Prefect server of its own. Its database is there, as after any run.
+        own = {"PREFECT_HOME": folder}
+        trial(DEPLOY, own, workloads.many(1))
+        trials = repeated(
+            lambda: trial(LAUNCH, {}, work),
+            lambda: trial(CDK, {}, work, work, pause=_FORGETTING + 30),
+            lambda: trial(DEPLOY, own, work, work, pause=_FORGETTING + 30),
+        )
+    (sceptre,), (cdk, cdk_again), (ours, again) = (zip(*one, strict=True) for one in trials)
+    is_ahead = seconds(ours) <= min(1.12 * work.limit, seconds(cdk))
     yield (
-        "30 stacks, uneven graph (limit 60 s)",
-        timing(ours, work.limit),
-        timing(theirs, work.limit),
-        "1.2 x the limit; ahead of Sceptre",
-        all_ok(ours) and seconds(ours) <= min(1.2 * work.limit, seconds(theirs)),
+        "30 stacks, uneven graph, no Prefect server running (limit 60 s)",
+        f"{timing(ours, work.limit)}; {calls(ours):.0f} calls",
+        f"CDK: {timing(cdk, work.limit)}; {calls(cdk):.0f} calls. Sceptre: {timing(sceptre)}",
+        "1.12 x the limit; ahead of CDK, in half its calls",
+        all_ok(ours) and is_ahead and calls(ours) <= calls(cdk) / 2,
+    )
+    ratio = seconds(again) / seconds(cdk_again)
+    yield (
+        "The same 30, unchanged",
+        f"{timing(again)}, {ratio:.2f} x CDK's time; {calls(again):.0f} calls",
+        f"CDK: {timing(cdk_again)}; {calls(cdk_again):.0f} calls",
+        "1.5 x CDK's time",
+        all_ok(again) and ratio <= 1.5,
     )
 
 
@@ -99,7 +124,7 @@ def throttled(api: Api) -> Iterator[Row]:
     work = workloads.many(200, throttle=5)
 
     def per_stack(costs: Sequence[Cost]) -> float:
-        return median(len(cost.calls) for cost in costs) / len(work.steps)
+        return calls(costs) / len(work.steps)
 
     def refused(costs: Sequence[Cost]) -> float:
         return median(
@@ -112,39 +137,89 @@ def throttled(api: Api) -> Iterator[Row]:
         )
 
     def twice(command: Sequence[str], environment: Api) -> Callable[[], list[Cost]]:
-        # For a minute after a run phasegate has its templates from the journal, which is cheaper.
-        return lambda: trial(command, environment, work, work, pause=61)
+        return lambda: trial(command, environment, work, work, pause=_FORGETTING)
 
     trials = repeated(twice(DEPLOY, api), twice(LAUNCH, {}))
     (first, again), (their_first, their_again) = (zip(*one, strict=True) for one in trials)
     yield (
         "200 stacks at 5 calls a second",
         told(first),
-        told(their_first),
+        f"Sceptre: {told(their_first)}",
         "no failure; under 2% throttled; 10 calls a stack",
         all_ok(first) and refused(first) < 0.02 and per_stack(first) <= 10,
     )
     met = all_ok(again) and per_stack(again) <= 2
-    yield "The same 200, unchanged", told(again), told(their_again), "2 calls a stack", met
+    yield (
+        "The same 200, unchanged",
+        told(again),
+        f"Sceptre: {told(their_again)}",
+        "2 calls a stack",
+        met,
+    )
 
 
 def roll(api: Api) -> Iterator[Row]:
     def rolling(size: int) -> Callable[[], list[Cost]]:
-        versions = [workloads.fleet(f"ami-{digit * 17}", size) for digit in "12"]
-        return lambda: trial(DEPLOY, api, *versions)
+        return lambda: trial(DEPLOY, api, *workloads.Fleet(size).versions())
 
     def reads(costs: Sequence[Cost]) -> float:
         return median(sum("Describe" in call.action for call in cost.calls) for cost in costs)
 
     large, small = map(last, repeated(rolling(500), rolling(50)))
-    limit = workloads.fleet("", 500).limit
+    limit = workloads.Fleet(500).limit
     yield (
         f"Roll 500 instances in 10 batches (limit {limit:.0f} s)",
         f"{timing(large, limit)}; {reads(large):.0f} reads; {reads(small):.0f} for 50 instances",
-        "cannot roll",
+        "",
         "1.2 x the limit; reads follow pages",
         all_ok(large) and seconds(large) <= 1.2 * limit and reads(large) <= 2 * reads(small),
     )
+
+
+def drains(api: Api) -> Iterator[Row]:
+    fleet = workloads.Fleet(12, batches=4, boot=10, configure=0, healthy_after=2, drain=20)
+    (costs,) = map(last, repeated(lambda: trial(DEPLOY, api, *fleet.versions())))
+    yield (
+        f"Roll 12 instances in 4 batches, with drains (limit {fleet.limit:.0f} s)",
+        timing(costs, fleet.limit),
+        "",
+        "1.15 x the limit",
+        all_ok(costs) and seconds(costs) <= 1.15 * fleet.limit,
+    )
+
+
+def virtual(api: Api) -> Iterator[Row]:
+    # This imports Prefect, which the groups before it should not have in their process.
+    from benchmarks.virtual import virtual_trial
+
+    def told(cost: Cost, limit: float) -> str:
+        return f"{cost.seconds:,.0f} s, {cost.seconds / limit:.3f} x the limit{failed(cost)}"
+
+    def failed(cost: Cost) -> str:
+        return "" if cost.ok else ", FAILED"
+
+    fleet = workloads.Fleet(100, boot=180, configure=0, healthy_after=60, drain=300)
+    ours, *native = (virtual_trial(*fleet.versions(by))[-1] for by in get_args(workloads.RolledBy))
+    yield (
+        f"Virtual: roll 100 instances in 10 batches, with drains (limit {fleet.limit:,.0f} s)",
+        told(ours, fleet.limit),
+        "Models: rolling update {:,.0f} s{}, instance refresh {:,.0f} s{}".format(
+            *(part for one in native for part in (one.seconds, failed(one)))
+        ),
+        "1.05 x the limit",
+        ours.ok and ours.seconds <= 1.05 * fleet.limit,
+    )
+    work = workloads.tiers(bootstrap=True, boot=300, configure=30, size=3)
+    (cost,) = virtual_trial(work)
+    met = cost.ok and cost.seconds <= 1.05 * work.limit
+    title = f"Virtual: 4 tiers of groups (limit {work.limit:.0f} s)"
+    yield title, told(cost, work.limit), "", "1.05 x the limit", met
+    work = workloads.many(2000, throttle=5)
+    titles = ("Virtual: 2,000 stacks at 5 calls a second", 3), ("The same 2,000, unchanged", 1)
+    for (title, most), cost in zip(titles, virtual_trial(work, work), strict=True):
+        each = len(cost.calls) / work.stacks
+        found = f"{each:.2f} calls a stack, {cost.seconds:,.0f} s{failed(cost)}"
+        yield title, found, "", f"no failure; {most} a stack", cost.ok and each <= most
 
 
 def promotion(api: Api) -> Iterator[Row]:
@@ -154,7 +229,7 @@ def promotion(api: Api) -> Iterator[Row]:
     yield (
         f"Promote to 50 environments of 10 stacks (limit {work.limit:.0f} s)",
         f"{timing(costs, work.limit)}; {memory:.0f} MB",
-        "cannot promote",
+        "",
         "1.1 x the limit; 500 MB",
         all_ok(costs) and seconds(costs) <= 1.1 * work.limit and memory < 500,
     )
@@ -172,8 +247,8 @@ def scale(api: Api) -> Iterator[Row]:
         f"CPU {hundred:.1f} s and {thousand:.1f} s: {thousand / hundred:.1f} x, or {growth:.1f} x "
         f"less the {one:.1f} s that one step takes; {memory:.0f} MB",
         "",
-        "12 x; 400 MB",
-        all_ok(runs[1000]) and growth <= 12 and memory < 400,
+        "11 x; 400 MB",
+        all_ok(runs[1000]) and growth <= 11 and memory < 400,
     )
 
 
@@ -186,7 +261,13 @@ def start(api: Api) -> Iterator[Row]:
         theirs, *ours = zip(*rounds, strict=True)
         for command, costs in zip(commands[1:], ours, strict=True):
             met = all_ok(costs) and seconds(costs) <= seconds(theirs)
-            yield f"`{command[1]}`", timing(costs), timing(theirs), "`sceptre --version`", met
+            yield (
+                f"`{command[1]}`",
+                timing(costs),
+                f"`sceptre --version`: {timing(theirs)}",
+                "no slower",
+                met,
+            )
 
         def deploys(environments: Iterable[Api]) -> list[Cost]:
             return [trial(DEPLOY, one, workloads.many(1))[0] for one in environments]
@@ -202,7 +283,6 @@ def start(api: Api) -> Iterator[Row]:
 
 
 def histories(api: Api) -> Iterator[Row]:
-    # This imports Prefect, which the other groups should not have in their process.
     from phasegate.simulator.histories.generator import draw_history
     from phasegate.simulator.histories.player import play
 
@@ -222,7 +302,18 @@ def histories(api: Api) -> Iterator[Row]:
 
 GROUPS = {
     group.__name__: group
-    for group in (tiers, graph, throttled, roll, promotion, scale, start, histories)
+    for group in (
+        tiers,
+        graph,
+        throttled,
+        roll,
+        drains,
+        promotion,
+        scale,
+        start,
+        virtual,
+        histories,
+    )
 }
 
 
@@ -231,7 +322,7 @@ def main(names: Sequence[str]) -> int:
         sys.exit(f"There is no group {unknown.pop()}. Choose from: {', '.join(GROUPS)}.")
     with Sandbox() as box:
         box.client("ssm").describe_parameters()  # moto takes seconds to load it
-    print("| Work | phasegate | Sceptre 4.7 | Target | Met |\n|---|---|---|---|---|")
+    print("| Work | phasegate | Others | Target | Met |\n|---|---|---|---|---|")
     with prefect_server() as api:
         trial(DEPLOY, api, workloads.many(1))  # a server's first flow run is slower
         for name in names or GROUPS:

@@ -1,15 +1,20 @@
-"""What is deployed, written out for both tools, and how soon it could possibly be ready."""
+"""What is deployed, written out for each tool, and how soon it could possibly be ready."""
 
 import json
 import random
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 Json = dict[str, Any]
+RolledBy = Literal["batches", "rolling update", "instance refresh"]
 
 RESOURCE_SECONDS = 0.2
+_TAGS_ITSELF = "aws ec2 create-tags --resources $id --tags Key=phasegate:signal,Value=SUCCESS"
+_SIGNALS_WHEN_HEALTHY = (
+    "aws elbv2 wait target-in-service\ncfn-signal -e 0 --stack ${AWS::StackName} --resource Group"
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,10 @@ class Workload:
     places: dict[str, tuple[str, str]] = field(default_factory=dict)
     waves: list[Json] = field(default_factory=list)
 
+    @property
+    def stacks(self) -> int:
+        return len(self.steps) * (len(self.places) or 1)
+
     def write(self, folder: Path) -> None:
         steps = {}
         for name, step in self.steps.items():
@@ -34,6 +43,7 @@ class Workload:
                 "dependencies": [f"all/{earlier}.yaml" for earlier in step.get("after", [])],
             }
             _save(folder / "config" / "all" / f"{name}.yaml", sceptre)
+        self._write_assembly(folder / "cdk.out")
         _save(folder / "config" / "config.yaml", {"project_code": "bench", "region": "us-east-1"})
         blueprint: Json = {"version": 1, "name": "bench", "steps": steps}
         if self.waves:
@@ -45,6 +55,19 @@ class Workload:
         _save(folder / "blueprint.yaml", blueprint)
         for name, text in self.scripts.items():
             (folder / name).write_text(text)
+
+    def _write_assembly(self, folder: Path) -> None:
+        """What `cdk synth` would leave for stacks that need no bootstrap stack."""
+        artifacts = {}
+        for name, step in self.steps.items():
+            _save(folder / f"{name}.json", step["template"])
+            artifacts[name] = {
+                "type": "aws:cloudformation:stack",
+                "environment": "aws://unknown-account/unknown-region",
+                "properties": {"templateFile": f"{name}.json", "stackName": f"bench-{name}"},
+                "dependencies": step.get("after", []),
+            }
+        _save(folder / "manifest.json", {"version": "36.0.0", "artifacts": artifacts})
 
 
 def _save(path: Path, document: Json) -> None:
@@ -63,14 +86,17 @@ def _user_data(script: str) -> Json:
 _PLAIN = {"Resources": {"Thing": _resource("EC2::VPC", CidrBlock="10.0.0.0/16")}}
 
 
-def tiers(*, bootstrap: bool) -> Workload:
-    """Four chained tiers, each of which boots for 30 s and configures for 3 s."""
-    boot, configure, count = 30, 3, 4
+def tiers(*, bootstrap: bool, boot: int = 30, configure: int = 3, size: int = 0) -> Workload:
+    """Four chained tiers. Each is one instance, or with `size` a group."""
+    count = 4
     steps: dict[str, Json] = {}
     for tier in range(count):
         below = [f"tier{tier - 1}"] if tier else []
         server = _resource("EC2::Instance", ImageId="ami-0123456789abcdef0")
         step: Json = {"template": {"Resources": {"Server": server}}}
+        if size:
+            launch = _resource("EC2::LaunchTemplate", LaunchTemplateData=server["Properties"])
+            step["template"]["Resources"] = {"Launch": launch, "Server": _group(size, size)}
         if bootstrap:
             scripts = {"boot": "boot.sh", "configure": "start.sh", "configure_after": below}
             step |= {"bootstrap": {"Server": scripts}, "capabilities": ["CAPABILITY_IAM"]}
@@ -128,38 +154,72 @@ def promotion() -> Workload:
     return Workload(steps, {"resource_time": stack}, limit, places=places, waves=waves)
 
 
-def fleet(image: str, size: int) -> Workload:
-    """A group behind a load balancer, rolled in ten batches."""
-    boot, configure, healthy_after, batches = 8, 1, 1, 10
-    signal = "aws ec2 create-tags --resources $id --tags Key=phasegate:signal,Value=SUCCESS"
+def _group(size: int, maximum: int, **more: Any) -> Json:
     version = {"Fn::GetAtt": ["Launch", "LatestVersionNumber"]}
-    resources = {
-        "Launch": _resource(
-            "EC2::LaunchTemplate",
-            LaunchTemplateData={"ImageId": image, "UserData": _user_data(signal)},
-        ),
-        "Balancer": _resource("ElasticLoadBalancingV2::LoadBalancer"),
-        "Targets": _resource("ElasticLoadBalancingV2::TargetGroup", Port=80, Protocol="HTTP"),
-        "Listener": _resource(
-            "ElasticLoadBalancingV2::Listener",
-            LoadBalancerArn={"Ref": "Balancer"},
-            Port=80,
-            DefaultActions=[{"Type": "forward", "TargetGroupArn": {"Ref": "Targets"}}],
-        ),
-        "Group": _resource(
-            "AutoScaling::AutoScalingGroup",
-            MinSize=size,
-            MaxSize=size,
-            AvailabilityZones=["us-east-1a", "us-east-1b"],
-            LaunchTemplate={"LaunchTemplateId": {"Ref": "Launch"}, "Version": version},
-            TargetGroupARNs=[{"Ref": "Targets"}],
-        ),
-    }
-    step = {
-        "template": {"Resources": resources},
-        "rollout": {"Group": {"batches": [size // batches], "signal": True}},
-        "ready": [{"target_health": "Targets"}],
-    }
-    behaviour = {"boot": boot, "configure": configure, "healthy_after": healthy_after}
-    limit = 2 * RESOURCE_SECONDS + batches * (boot + configure + healthy_after)
-    return Workload({"web": step}, {"instances": {"default": behaviour}}, limit)
+    return _resource(
+        "AutoScaling::AutoScalingGroup",
+        MinSize=size,
+        MaxSize=maximum,
+        AvailabilityZones=["us-east-1a", "us-east-1b"],
+        LaunchTemplate={"LaunchTemplateId": {"Ref": "Launch"}, "Version": version},
+        **more,
+    )
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """A group behind a load balancer, with its instances' times in seconds."""
+
+    size: int
+    batches: int = 10
+    boot: float = 8
+    configure: float = 1
+    healthy_after: float = 1
+    drain: float = 0
+
+    @property
+    def limit(self) -> float:
+        return self.batches * (self.boot + self.configure + self.healthy_after) + self.drain
+
+    def versions(self, by: RolledBy = "batches") -> list[Workload]:
+        """The first is created, and the second is rolled out."""
+        return [self._with(f"ami-{digit * 17}", by) for digit in "12"]
+
+    def _with(self, image: str, by: RolledBy) -> Workload:
+        batch = self.size // self.batches
+        script = _SIGNALS_WHEN_HEALTHY if by == "rolling update" else _TAGS_ITSELF
+        checks = {"HealthCheckType": "ELB", "HealthCheckGracePeriod": 3600}
+        room = (self.size, {}) if by == "batches" else (self.size + batch, checks)
+        group = _group(self.size, room[0], TargetGroupARNs=[{"Ref": "Targets"}], **room[1])
+        resources = {
+            "Launch": _resource(
+                "EC2::LaunchTemplate",
+                LaunchTemplateData={"ImageId": image, "UserData": _user_data(script)},
+            ),
+            "Balancer": _resource("ElasticLoadBalancingV2::LoadBalancer"),
+            "Targets": _resource("ElasticLoadBalancingV2::TargetGroup", Port=80, Protocol="HTTP"),
+            "Listener": _resource(
+                "ElasticLoadBalancingV2::Listener",
+                LoadBalancerArn={"Ref": "Balancer"},
+                Port=80,
+                DefaultActions=[{"Type": "forward", "TargetGroupArn": {"Ref": "Targets"}}],
+            ),
+            "Group": group,
+        }
+        step: Json = {"template": {"Resources": resources}, "ready": [{"target_health": "Targets"}]}
+        if by == "batches":
+            step["rollout"] = {"Group": {"batches": [batch], "signal": True}}
+        else:
+            group["UpdatePolicy"], step["timeout"] = self._policy(by, batch), "PT6H"
+        times = {key: getattr(self, key) for key in ("boot", "configure", "healthy_after", "drain")}
+        return Workload({"web": step}, {"instances": {"default": times}}, self.limit)
+
+    def _policy(self, by: RolledBy, batch: int) -> Json:
+        """Each keeps the whole size serving, and adds one batch at a time."""
+        if by == "rolling update":
+            sizes = {"MinInstancesInService": self.size, "MaxBatchSize": batch}
+            waiting = {"WaitOnResourceSignals": True, "PauseTime": "PT15M"}
+            return {"AutoScalingRollingUpdate": sizes | waiting}
+        shares = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100 + 100 // self.batches}
+        preferences = shares | {"InstanceWarmup": 0}
+        return {"AutoScalingInstanceRefresh": {"Strategy": "Rolling", "Preferences": preferences}}

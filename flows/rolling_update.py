@@ -40,6 +40,7 @@ from phasegate.tasks.rollouts.plan import has_groups
 from phasegate.tasks.rollouts.quiet_state import with_values_of_before
 from phasegate.tasks.rollouts.quiet_updates import end_transit, undo_preparation
 from phasegate.tasks.rollouts.roll import Roll
+from phasegate.tasks.rollouts.side_by_side import side_by_side
 from phasegate.tasks.rollouts.stack_update import StackUpdate
 from phasegate.tasks.rollouts.unrolled import with_unrolled_warnings
 from phasegate.tasks.run.mode import Direction
@@ -95,20 +96,23 @@ def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
     if update.objection:
         raise _go_back_and_fail(update, update.objection)
 
-    # 3. Roll one group after another. If any of them fails, they all go back.
+    # 3. Roll the groups, together unless one depends on another. If any fails, all go back.
     try:
         rolls = list(update.rolls(specs, Direction.FORWARD))
         for roll in rolls:
             roll.note_version()
         update.follow_refreshes()
-        for roll in rolls:
-            if roll.spec.owner.policy:
-                _verify_cloudformations_roll(roll)
-            if roll.spec.has_batches:
-                _roll_in_batches(roll)
+        side_by_side(rolls, _roll_forward)
     except Failure as error:
         raise _go_back_and_fail(update, str(error)) from None
     return stack
+
+
+def _roll_forward(roll: Roll) -> None:
+    if roll.spec.owner.policy:
+        _verify_cloudformations_roll(roll)
+    if roll.spec.has_batches:
+        _roll_in_batches(roll)
 
 
 def _roll_in_batches(roll: Roll) -> None:
@@ -118,11 +122,12 @@ def _roll_in_batches(roll: Roll) -> None:
         roll.check_if_launched_at_once()
         return
     roll.begin(group)
-    while not roll.is_finished(group):
+    while not (roll.is_finished(group) or roll.is_called_off):
         # Nothing is suspended or raised between batches, so the group scales as usual.
         if _wait_between_batches(roll, group):
             group = roll.check_again()
         # Suspend scaling, grow, wait for signals and health, terminate old instances, and resume.
+        # Those drain while the roll goes on. Only the last batch waits for them all.
         label = roll.next_batch
         with roll.step.journal.span("batch", label):
             group = roll.step.task(label, replace_batch, roll, label, group)

@@ -32,7 +32,9 @@ def replace_batch(roll: Roll, label: str, group: Group) -> Group:
     except BaseException as error:
         _restore_after(roll, error)
         raise
-    return _drain(roll, label)
+    if roll.waits_for_drains or roll.is_finished(group := roll.changes.look()):
+        return _drain(roll, label)
+    return group
 
 
 def _surge_first(roll: Roll, label: str, group: Group, count: int) -> None:

@@ -61,6 +61,8 @@ class Rollout(Model):
     """Send the template without the group's UpdatePolicy, so that phasegate rolls the group."""
     keep_failed: int = Field(default=0, ge=0, le=20, repr=False)
     """How many instances of a failed batch are left running, out of service, to be looked at."""
+    wait_for_drain: bool = Field(default=False, repr=False)
+    """Whether a batch's old instances must have drained before the roll goes on."""
 
     @property
     def sizes(self) -> list[str]:

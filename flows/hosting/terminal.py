@@ -31,8 +31,11 @@ class TerminalHost(Host):
         self._inside: Host | None = None
 
     def flow(self, run: HostedRun, command: str, work: Callable[[], RunRecord]) -> RunRecord:
-        run.events.emit("progress", "", "Starting the Prefect flow run")
         url = shared_url = PREFECT_API_URL.value()
+        if not url and run.plan and not run.plan.changes_something:
+            self._inside = None
+            return work()  # Nobody can look at a private server, so it is not worth waiting for.
+        run.events.emit("progress", "", "Starting the Prefect flow run")
         if not url and self._embedded:
             url = self._embedded.url_when_ready(run.stop)
         endings: list[Ending] = []

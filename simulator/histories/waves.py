@@ -161,9 +161,13 @@ class WaveRules:
         return chosen[0].execution.command.started if chosen else 0.0
 
     def _check_precedence(self, own: _Promotion, moment: Moment, replaced: str) -> None:
-        changes = [one for one in self._case.all_changes() if one.stack.name == moment.stack][:-1]
-        last = changes[-1] if changes else None
-        if replaced in ("", own.release) or not (last and last.forward and last.command):
+        brought = [
+            one
+            for one in self._case.all_changes()
+            if one.stack.name == moment.stack and one.forward
+            if one.command and one.command.blueprint.inputs["image"] == replaced
+        ]
+        if replaced == own.release or not (brought and (last := brought[-1]).command):
             return
         is_promoted = any(last.command in one.runs for one in self._of(replaced))
         age = self._age(replaced) if is_promoted else last.command.started

@@ -67,6 +67,8 @@ class RollPlan:
     instances: int
     # The size of each of phasegate's own batches.
     batches: list[int]
+    # Under those, the most instances that run at once, counting those that drain.
+    most_running: int | None = None
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,10 @@ Code = Literal[
     "serial-boot", "offline-init", "releases-kept", "relaunch", "outdated-instance",
     "grace-period", "pause-time", "unreadable-secret",
     # Rolling updates.
-    "roll", "ways-back", "roll-checks", "roll-caution", "cannot-roll", "not-rolled", "hasty-roll",
-    "unfinished-roll", "capacity-drop", "not-serving", "group-size", "group-preparation",
-    "group-replaced", "group-empty", "launch-source", "scheduled-action", "scales-in-roll",
-    "group-short", "protected-instances", "standby-instances", "kept-instance",
+    "roll", "ways-back", "roll-checks", "roll-peak", "roll-caution", "cannot-roll", "not-rolled",
+    "hasty-roll", "unfinished-roll", "capacity-drop", "not-serving", "group-size",
+    "group-preparation", "group-replaced", "group-empty", "launch-source", "scheduled-action",
+    "scales-in-roll", "group-short", "protected-instances", "standby-instances", "kept-instance",
     # Queue policies.
     "policy-before-after", "policy-phase", "policy-repair", "policy-drift", "policy-owners",
     "policy-outside-owner", "policy-move", "policy-inline", "policy-strategy", "policy-risk",

@@ -33,6 +33,11 @@ def schedule(rollout: Rollout, size: int, outdated: int, done: int = 0) -> list[
     return batches
 
 
+def most_running(size: int, batches: Sequence[int], *, waits_for_drains: bool) -> int:
+    """Counting those that drain. At worst, the first batch's still do when the last is launched."""
+    return size + (max(batches, default=0) if waits_for_drains else sum(batches))
+
+
 def judge(*, batch: int, unready: int, failed: int, percent: int, overdue: bool) -> Outcome:
     """How a batch stands. `unready` counts failed, starting and unlaunched instances."""
     may_fail = batch * (100 - percent) // 100

@@ -137,14 +137,24 @@ class GroupReader:
 
     def launch_hooks(self) -> list[LaunchHook] | None:
         """The lifecycle hooks that hold a new instance. None if AWS refuses, likewise."""
+        if (hooks := self._hooks("LAUNCHING")) is None:
+            return None
+        return [
+            LaunchHook(one["LifecycleHookName"], one["HeartbeatTimeout"], one["DefaultResult"])
+            for one in hooks
+        ]
+
+    def may_have_termination_hook(self) -> bool:
+        return self._hooks("TERMINATING") != []
+
+    def _hooks(self, when: str) -> list[dict[str, Any]] | None:
         with suppress(AwsError):
             reply = self._aws.call(
                 "autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=self.name
             )
+            transition = f"autoscaling:EC2_INSTANCE_{when}"
             return [
-                LaunchHook(one["LifecycleHookName"], one["HeartbeatTimeout"], one["DefaultResult"])
-                for one in reply["LifecycleHooks"]
-                if one["LifecycleTransition"] == "autoscaling:EC2_INSTANCE_LAUNCHING"
+                one for one in reply["LifecycleHooks"] if one["LifecycleTransition"] == transition
             ]
         return None
 

@@ -11,6 +11,7 @@ from phasegate.blueprints.cfn.template import Template
 from phasegate.blueprints.cfn.types import GROUP
 from phasegate.blueprints.cfn.update_policy import DeclaredGroup, read_group
 from phasegate.blueprints.cfn.view import TemplateView
+from phasegate.blueprints.digraph import reachable
 from phasegate.blueprints.language.graph import configure_waits
 from phasegate.blueprints.language.roll_owner import RollOwner, roll_owner
 from phasegate.blueprints.language.rollout import Rollout
@@ -28,6 +29,13 @@ class GroupSpec:
     owner: RollOwner
     # Its entry under `bootstrap`, if its UserData is generated.
     bootstrap: Bootstrap | None
+    # The resources of the step's own template that it depends on or configures after.
+    needs: frozenset[str] = frozenset()
+
+    def is_tied_to(self, other: "GroupSpec") -> bool:
+        """Whether either depends on the other. Two in one nested stack are taken to."""
+        own, theirs = (one.name.partition(".")[0] for one in (self, other))
+        return own == theirs or theirs in self.needs or own in other.needs
 
     @property
     def rollout(self) -> Rollout | None:
@@ -71,23 +79,27 @@ def group_specs(step: StepRun, desired: Desired) -> list[GroupSpec]:
         return []
     whole = wanted_view(step, desired)
     generated = generated_entries(step.spec.bootstrap, desired.template)
-    found = []
-    for name in _in_rolling_order(
-        step.name, [*rollouts, *whole.template.of_type(GROUP)], generated
-    ):
+    waits = {
+        name: [one.resource for one in configure_waits(step.name, entry) if one.step == step.name]
+        for name, entry in generated.items()
+    }
+    template, found = whole.template, []
+    names = _in_rolling_order([*rollouts, *template.of_type(GROUP)], waits)
+    graph = {
+        one: {*template.dependencies(one), *waits.get(one, ())}
+        for one in (template.resources if len(names) > 1 else ())
+    }
+    for name in names:
         view, own = holder_view(step, whole, name), own_name(name)
         # A group that the template does not show may come from a macro.
         if view and (own not in view.template.resources or view.may_exist(own)):
             owner = roll_owner(view, own, rollouts.get(name), generated.get(name))
-            found.append(GroupSpec(name, read_group(view, own), owner, generated.get(name)))
+            needs = frozenset(reachable(graph, {name.partition(".")[0]}))
+            found.append(GroupSpec(name, read_group(view, own), owner, generated.get(name), needs))
     return found
 
 
-def _in_rolling_order(step: str, names: list[str], generated: Mapping[str, Bootstrap]) -> list[str]:
-    """Groups are rolled one at a time, so each comes after those that it configures after."""
-    waits = {
-        name: [one.resource for one in configure_waits(step, entry) if one.step == step]
-        for name, entry in generated.items()
-    }
-    order = TopologicalSorter({name: [] for name in names} | waits).static_order()
+def _in_rolling_order(names: list[str], waits: Mapping[str, list[str]]) -> list[str]:
+    """Each comes after those that it configures after."""
+    order = TopologicalSorter({name: [] for name in names} | dict(waits)).static_order()
     return [name for name in order if name in names]

@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from phasegate.blueprints.checks.rollout import unsafe_to_roll
+from phasegate.blueprints.language.rollout import Rollout
 from phasegate.runtime import clock
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.rollouts.balancers import left_out_warnings
@@ -109,3 +110,12 @@ def what_is_checked(group: Group, signal: bool) -> str:
     if group.has_balancer:
         checks.append("be healthy in every load balancer")
     return f"Each new instance must {' and '.join(checks)}."
+
+
+def waits_for_drains(reader: GroupReader, rollout: Rollout) -> bool:
+    """Otherwise a batch's old instances drain while the roll goes on.
+
+    A termination hook often moves work off its instance, which is safe for only so many at once.
+    """
+    is_asked = rollout.wait_for_drain or rollout.max_unavailable is not None
+    return is_asked or reader.may_have_termination_hook()

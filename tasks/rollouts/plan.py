@@ -22,6 +22,7 @@ from phasegate.tasks.rollouts.live_groups import (
     balancer_cautions,
     cautions,
     find_group,
+    waits_for_drains,
     what_is_checked,
 )
 from phasegate.tasks.rollouts.live_size import (
@@ -321,7 +322,9 @@ def _plan_batches(
 ) -> None:
     (reader, group), size = live, capacity.size_after
     name, batches = spec.name, arithmetic.schedule(rollout, size, outdated)
-    planned.rolls.append(RollPlan(name, "batches", outdated, list(batches)))
+    is_waiting = waits_for_drains(reader, rollout)
+    most = arithmetic.most_running(size, batches, waits_for_drains=is_waiting)
+    planned.rolls.append(RollPlan(name, "batches", outdated, list(batches), most))
     repeats = [(count, len(list(same))) for count, same in groupby(batches)]
     sizes = ", ".join(
         f"{count} ({times} times)" if times > 1 else str(count) for count, times in repeats
@@ -331,6 +334,10 @@ def _plan_batches(
         "roll", f"Roll {outdated} of {size} instances of {name} in batches of {sizes}{floor}."
     )
     planned.note("ways-back", prediction.describe_ways_back(capacity))
+    drains = (
+        "" if is_waiting or len(batches) < 2 else ", since old ones drain while the roll goes on"
+    )
+    planned.note("roll-peak", f"Up to {most} instances of {name} run at once{drains}.")
     planned.warn(
         "roll-caution", *cautions(reader, group, len(batches) * rollout.timeout.total_seconds())
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import Failure
@@ -10,7 +11,7 @@ from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_changes import GroupChanges
 from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.rollouts.group_specs import GroupSpec
-from phasegate.tasks.rollouts.live_groups import obstacles, what_is_checked
+from phasegate.tasks.rollouts.live_groups import obstacles, waits_for_drains, what_is_checked
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.state.notes import GroupNote
 
@@ -36,6 +37,12 @@ class Roll:
         )
         # Terminating instances that a lifecycle hook has held for too long to be waited for.
         self.overstaying: set[str] = set()
+        # Set once the roll of another of the step's groups has ended early.
+        self.is_called_off = False
+
+    @cached_property
+    def waits_for_drains(self) -> bool:
+        return waits_for_drains(self.reader, self.rollout)
 
     def _expects_signal(self) -> bool:
         spec = self.spec

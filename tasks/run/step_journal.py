@@ -117,8 +117,9 @@ class StepJournal:
         self.save()
 
     def save_notes(self, kind: Notes[T], value: T) -> None:
-        kind.write(self.record, value)
-        self.save()
+        with self._writing:
+            kind.write(self.record, value)
+            self.save()
 
     @contextmanager
     def editing(self, kind: Notes[T]) -> Iterator[T]:
