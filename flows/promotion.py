@@ -16,11 +16,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from phasegate.flows.turn import Launcher, Turn, take_back_from
-from phasegate.runtime.threads import in_lanes
+from phasegate.runtime.threads import Future, in_background, in_lanes
 from phasegate.tasks.control.errors import Stopped
-from phasegate.tasks.promotions.precedence import is_withdrawn
 from phasegate.tasks.promotions.promotion import Promotion
 from phasegate.tasks.promotions.survey import Prospect, Superseded
+from phasegate.tasks.promotions.undoing import Stuck
 from phasegate.tasks.run.verdict import Errors, describe, state_after
 from phasegate.tasks.state.notes import FAILURE_CAUSE
 
@@ -33,14 +33,12 @@ def promote_in_waves(
     """It ends with the first wave that has any error. Those are by environment."""
     for names in promotion.notes.waves:
         promotion.wave = names
-        wave = _Wave(promotion, {name: prospects[name] for name in names}, launcher)
+        wave = _Wave(promotion, prospects, launcher)
         if not wave.due:
             continue
         # 1. The gates before the wave, one after another. Nothing has changed if one fails.
         errors = wave.pass_before_gates()
-        # 2. That may have taken days, in which someone may have found the release to be bad.
-        errors = errors or _withdrawals(promotion, prospects, names)
-        # 3. Each environment deploys and passes its `ready` gates, up to `max_parallel` at once.
+        # 2. Each environment deploys and passes its `ready` gates, up to `max_parallel` at once.
         errors = errors or wave.take_turns()
         if errors:
             return errors
@@ -51,12 +49,12 @@ class _Wave:
     def __init__(
         self, promotion: Promotion, prospects: Mapping[str, Prospect], launcher: Launcher
     ) -> None:
-        self._promotion, self._names = promotion, list(prospects)
+        self._promotion, self._names = promotion, promotion.wave
         self._settings = promotion.release.wave_of(self._names[0])
         arrivals = promotion.notes.arrivals
         self.due = {
-            name: Turn(promotion, name, prospect, launcher, partial(self._fail, name))
-            for name, prospect in prospects.items()
+            name: Turn(promotion, name, prospects, launcher, partial(self._fail, name))
+            for name in self._names
             if not (name in arrivals and arrivals[name].is_ready)
         }
 
@@ -122,40 +120,44 @@ class _Wave:
                 turn.stop.request(_HALTED)
 
 
-def _withdrawals(
-    promotion: Promotion, prospects: Mapping[str, Prospect], names: Sequence[str]
-) -> Errors:
-    """The environments of earlier waves that have lost the release since they passed."""
-    errors: Errors = {}
-    for name, arrival in promotion.notes.arrivals.items():
-        if name not in names and name in promotion.upstream_of(names[0]):
-            record = prospects[name].environment.record_at(arrival.key)
-            if record and is_withdrawn(record, arrival):
-                message = "Someone has rolled the release back there, or destroyed it."
-                errors[name] = Stopped(message)
-                promotion.enter_environment(name, "halted", message)
-    return errors
-
-
 def take_back_waves(promotion: Promotion, launcher: Launcher) -> Errors:
-    """One wave after another, and all of a wave at once. No gate is waited for."""
+    """One wave after another. No gate is waited for."""
+    stuck: Errors = {}
     for names in list(promotion.notes.going_back):
         promotion.wave = names
-        reached = [name for name in names if name in promotion.notes.arrivals]
-
-        def take_back(name: str) -> None:
-            try:
-                promotion.enter_environment(name, "running", "rolling back")
-                promotion.enter_environment(name, *take_back_from(promotion, name, launcher))
-            except Exception as error:
-                promotion.enter_environment(name, state_after(error), describe(error))
-                raise
-
-        outcomes = in_lanes(reached, take_back, len(reached))
-        if errors := {name: error for name in reached if (error := outcomes[name].exception())}:
-            return errors
+        errors = _take_back_wave(promotion, launcher)
+        # Trying again would not help one that is stuck, so it holds up no other wave.
+        stuck |= {name: error for name, error in errors.items() if isinstance(error, Stuck)}
+        if errors.keys() - stuck.keys():
+            return stuck | errors
         with promotion.editing() as notes:
             notes.going_back.remove(names)
             for name in names:
                 notes.forget_gates(name)
-    return {}
+    return stuck
+
+
+def _take_back_wave(promotion: Promotion, launcher: Launcher) -> Errors:
+    """All at once, but those that share a stack in the reverse order of their deploys.
+
+    A rollback keeps a stack on which another environment has deployed since.
+    """
+
+    def take_back(name: str, later: list[Future[None]]) -> None:
+        for outcome in later:
+            outcome.exception()
+        try:
+            promotion.enter_environment(name, "running", "rolling back")
+            promotion.enter_environment(name, *take_back_from(promotion, name, launcher))
+        except Exception as error:
+            state = "failed" if isinstance(error, Stuck) else state_after(error)
+            promotion.enter_environment(name, state, describe(error))
+            raise
+
+    arrivals = reversed(promotion.notes.arrivals.items())
+    shared = {name: set(one.shared) for name, one in arrivals if name in promotion.wave}
+    outcomes: dict[str, Future[None]] = {}
+    for name, stacks in shared.items():
+        later = [outcome for other, outcome in outcomes.items() if shared[other] & stacks]
+        outcomes[name] = in_background(name, partial(take_back, name, later))
+    return {name: error for name, one in outcomes.items() if (error := one.exception())}

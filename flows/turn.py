@@ -1,6 +1,6 @@
 """What happens to one environment in a promotion: its deploy, its gates, and its way back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,12 +18,14 @@ from phasegate.tasks.control.waits import Pending, Stop, wait_for
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.promotions.briefing import wave_briefing
 from phasegate.tasks.promotions.gates import WaveGates
-from phasegate.tasks.promotions.precedence import is_withdrawn, standing_deploy
+from phasegate.tasks.promotions.precedence import fate_of, undisturbed_since
 from phasegate.tasks.promotions.promotion import Promotion
 from phasegate.tasks.promotions.survey import (
     Prospect,
     Superseded,
+    Withdrawn,
     check_against,
+    check_not_withdrawn,
     check_precedence,
     resumable,
 )
@@ -67,12 +69,13 @@ class Turn:
         self,
         promotion: Promotion,
         name: str,
-        prospect: Prospect,
+        prospects: Mapping[str, Prospect],
         launcher: Launcher,
         on_failure: Callable[[str], None],
     ) -> None:
         """`on_failure` is told the cause the moment that the release is known to be bad there."""
-        self._promotion, self._name, self._prospect = promotion, name, prospect
+        self._promotion, self._name, self._prospect = promotion, name, prospects[name]
+        self._prospects = prospects
         self._launcher, self._on_failure = launcher, on_failure
         self._blueprint = promotion.release.blueprints[name]
         self.stop = promotion.stop.child()
@@ -150,14 +153,22 @@ class Turn:
         promotion = self._promotion
         check_precedence(promotion, run, plan, promotion.others())
         check_against(self._prospect, run, plan)
+        check_not_withdrawn(promotion, self._prospects)
+        environment = run.environment
+        shared = [one for step, one in environment.places.items() if environment.is_common(step)]
         if not self.has_begun and self.gates.unmet_condition() is not None:
             raise _NotYet("A gate before the wave has ceased to hold.")
         with promotion.editing() as notes:
             self.stop.check()
             notes.has_deployed = True
             notes.forget_gates(self._name, "ready")
+            notes.arrivals.pop(self._name, None)  # They are kept in the order of their deploys.
             notes.arrivals[self._name] = Arrival(
-                key=run.state.key, run=run.record.id, fingerprint=run.fingerprint, is_own=True
+                key=run.state.key,
+                run=run.record.id,
+                fingerprint=run.fingerprint,
+                is_own=True,
+                shared=shared,
             )
         RELEASE_NOTE.write(run.record, promotion.own_note(run.fingerprint))
         promotion.enter_environment(self._name, "running", "its deploy")
@@ -166,10 +177,12 @@ class Turn:
         """Its own stacks are locked meanwhile, so that what bakes is this release."""
         promotion, name, environment = self._promotion, self._name, self._prospect.environment
         gates = self._new_gates()
-        if due := [at for at in range(len(gates.entries("ready"))) if gates.is_due("ready", at)]:
+        indices = range(len(gates.entries("ready")))
+        if due := [at for at in indices if gates.is_due("ready", at)]:
             lease = self._lock_own_stacks(environment)
             try:
-                self._check_still_there(environment)
+                if self._was_disturbed(environment):
+                    due = [at for at in indices if at in due or gates.is_due("ready", at)]
                 for index in due:
                     title = gates.entries("ready")[index].gate.title()
                     promotion.enter_environment(name, "running", title)
@@ -198,14 +211,22 @@ class Turn:
                 lease.take(stacks)
                 return lease
 
-    def _check_still_there(self, environment: Environment) -> None:
+    def _was_disturbed(self, environment: Environment) -> bool:
+        """If so, its gates start afresh. Raises Stopped if it no longer has the release."""
         if not (record := environment.record_at(self._arrival.key)):
             raise Stopped("Its journal is gone, so it is not known which release it has.")
-        standing = standing_deploy(record)
-        if is_withdrawn(record, self._arrival) or standing is None:
-            raise Stopped("Someone has rolled the release back there, or destroyed it.")
-        if standing.fingerprint != self._arrival.fingerprint:
-            raise Superseded(f"{self._name} has a newer deploy (run {standing.id}).")
+        if (fate := fate_of(self._arrival, record)) != "stands":
+            with self._promotion.editing() as notes:
+                notes.forget(self._name)
+            if fate == "withdrawn":
+                raise Withdrawn(f"Someone has taken the release out of {self._name}.")
+            raise Superseded(f"{self._name} has a newer deploy.")
+        if (since := undisturbed_since(self._arrival, record)) == self._arrival.deployed:
+            return False
+        with self._promotion.editing() as notes:
+            self._arrival.deployed = since
+            notes.forget_gates(self._name, "ready")
+        return True
 
 
 def take_back_from(promotion: Promotion, name: str, launcher: Launcher) -> tuple[StepState, str]:
@@ -228,10 +249,8 @@ def take_back_from(promotion: Promotion, name: str, launcher: Launcher) -> tuple
             record = launcher("rollback", blueprint, options, roll_back_with)
         except Locked:
             continue
-        except Stuck as reason:
-            with promotion.editing() as notes:
-                notes.forget(name)  # Trying again would not help.
-            raise Failure(str(reason)) from None
+        except Stuck:
+            raise
         except Kept as reason:
             outcome = "kept", str(reason)
         else:

@@ -46,7 +46,7 @@ def title(plan: Plan) -> str:
 def totals(plan: Plan) -> str:
     counts = Counter(step.action for step in plan.steps.values() if step.stack)
     listed = ", ".join(f"{count} {action}" for action, count in counts.items())
-    return f"Stacks: {listed}." if plan.changes_something else "No changes."
+    return f"Stacks: {listed or 'none'}." if plan.changes_something else "No changes."
 
 
 def place(step: StepPlan) -> str:

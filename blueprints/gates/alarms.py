@@ -1,6 +1,6 @@
 """The `alarms` gate, and the reading of alarms that a bake shares with it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -33,6 +33,10 @@ class Alarms(Gate):
 
     def named_resources(self) -> list[tuple[str, str | None]]:
         return [(alarm, ALARM) for alarm in self.names]
+
+    def without(self, names: Collection[str]) -> Gate | None:
+        left = [one for one in self.names if one not in names]
+        return self.model_copy(update={"names": left}) if left else None
 
     def look(self, world: Surroundings) -> Verdict:
         return judge_alarms(world, self.names, is_fatal=False)

@@ -1,5 +1,7 @@
 """The `bake` gate."""
 
+from collections.abc import Collection
+
 from pydantic import Field
 
 from phasegate.blueprints.cfn.types import ALARM
@@ -24,6 +26,9 @@ class Bake(Gate):
 
     def named_resources(self) -> list[tuple[str, str | None]]:
         return [(alarm, ALARM) for alarm in self.alarms]
+
+    def without(self, names: Collection[str]) -> Gate:
+        return self.model_copy(update={"alarms": [one for one in self.alarms if one not in names]})
 
     def expected_seconds(self) -> float:
         return self.duration.total_seconds()

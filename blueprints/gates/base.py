@@ -1,7 +1,7 @@
 """What all gates share."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, ClassVar, Literal, Protocol
@@ -78,6 +78,10 @@ class Gate(Model):
     def named_resources(self) -> list[tuple[str, str | None]]:
         """Names that may be logical ids of the step's template, each with the type it needs."""
         return []
+
+    def without(self, names: Collection[str]) -> "Gate | None":
+        """What is left of it without some of those. None if it needs them."""
+        return None
 
     def expected_seconds(self) -> float:
         """How long the gate takes even when all is well. Its timeout starts after that."""

@@ -1,6 +1,7 @@
 """The files that a blueprint names. Each is read once, so a run does not see a later edit."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from phasegate.blueprints.packaging.content import Content
 from phasegate.blueprints.packaging.reader import PackageReader
 from phasegate.blueprints.syntax.files import read_script
 
-_SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".js", ".mjs", ".rb", ".pl", ".ps1", ".php")
+_SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".js", ".mjs", ".rb", ".pl", ".ps1", ".php", ".sql")
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|node|ruby|perl|pwsh|php|env|uv")
 
 
 class ProjectFiles:
@@ -33,32 +35,34 @@ class ProjectFiles:
 
     def program(self, command: Sequence[str]) -> Content | None:
         """The project's own file that a command runs: itself, or its interpreter's argument."""
-        position = _program_position(command)
-        path = self._folder / command[position] if position is not None else None
-        return self.packages.content(path) if path and os.path.isfile(path) else None
+        name = self._program_name(command)
+        return self.packages.content(self._folder / name) if name else None
+
+    def _program_name(self, command: Sequence[str]) -> str:
+        def is_own_file(name: str) -> bool:
+            return not os.path.isabs(name) and os.path.isfile(self._folder / name)
+
+        if "/" in command[0] and is_own_file(command[0]):
+            return command[0]
+        is_interpreter = _INTERPRETER.fullmatch(os.path.basename(command[0]))
+        scripts = (one for one in command[1:] if is_interpreter or one.endswith(_SCRIPT_ENDINGS))
+        return next(filter(is_own_file, scripts), "")
 
     def keep_program(self, command: Sequence[str], folder: Path) -> None:
         """Copy it into `folder`, for `as_kept`."""
-        position, content = _program_position(command), self.program(command)
-        if content and position is not None and command[position] not in self._programs:
+        name, content = self._program_name(command), self.program(command)
+        if content and name not in self._programs:
             content.pin()
             copy = _copied(content.path, self._folder, Path(tempfile.mkdtemp(dir=folder)))
-            self._programs[command[position]] = content, copy
+            self._programs[name] = content, copy
 
     def as_kept(self, command: Sequence[str]) -> list[str]:
         """The command, with the copy in place of a program that has changed since it was kept."""
-        arguments, position = list(command), _program_position(command)
-        kept = self._programs.get(command[position]) if position is not None else None
-        if kept and position is not None and kept[0].has_changed():
-            arguments[position] = str(kept[1])
-        return arguments
-
-
-def _program_position(command: Sequence[str]) -> int | None:
-    if "/" in command[0] and not os.path.isabs(command[0]):
-        return 0
-    is_interpreted = command[1:] and command[1].endswith(_SCRIPT_ENDINGS)
-    return 1 if is_interpreted and not os.path.isabs(command[1]) else None
+        kept = map(self._programs.get, command)
+        return [
+            str(one[1]) if one and one[0].has_changed() else argument
+            for argument, one in zip(command, kept, strict=True)
+        ]
 
 
 def _copied(file: Path, project: Path, root: Path) -> Path:

@@ -19,8 +19,8 @@ from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.plan.steps import scrub_plan
 from phasegate.tasks.promotions.plan import add_environment, check_overrides, promotion_plan
 from phasegate.tasks.promotions.promotion import Promotion, Wishes
-from phasegate.tasks.promotions.survey import Prospect, Superseded, survey
-from phasegate.tasks.promotions.undoing import Kept, promotion_to_undo, run_to_undo
+from phasegate.tasks.promotions.survey import Prospect, Superseded, Withdrawn, survey
+from phasegate.tasks.promotions.undoing import Kept, Stuck, promotion_to_undo, run_to_undo
 from phasegate.tasks.run.host import HostedRun
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
@@ -30,6 +30,7 @@ from phasegate.tasks.state.promotion_notes import PROMOTION_NOTES
 from phasegate.tasks.state.records import UNDO, RunRecord, RunState
 
 _NO_WISHES = Wishes()
+_REPLACED = "passed, and has a later deploy"
 
 
 def promote(
@@ -50,7 +51,14 @@ def promote(
                 # It was interrupted on its way back. Going on would only fail again.
                 return _go_back(promotion, "promote", launcher)
             prospects = survey(promotion)
-            _confirm(promotion, promotion_plan(promotion, prospects))
+            _confirm(promotion, plan := promotion_plan(promotion, prospects))
+            if (
+                (done := promotion.repeated)
+                and not (plan.changes_something or options.force)
+                and _covers(done, release)
+            ):
+                message = f"Every environment has passed {done.fingerprint}. Nothing was changed."
+                return done.model_copy(update={"message": message})
             return _perform(promotion, "promote", partial(_promote, promotion, prospects, launcher))
 
 
@@ -84,7 +92,14 @@ def _earlier_attempt(promotion: Promotion) -> tuple[RunRecord | None, float]:
         return None, now
     notes = PROMOTION_NOTES.read(same)
     is_over = same.state == "succeeded" or (same.state == "rolled_back" and not notes.arrivals)
+    promotion.repeated = same if is_over else None
     return None if is_over else same, now if promotion.options.force else notes.since
+
+
+def _covers(earlier: RunRecord, release: Release) -> bool:
+    """Whether a new record would add nothing to it. Such records would crowd out the others."""
+    arrivals = PROMOTION_NOTES.read(earlier).arrivals
+    return earlier.state == "succeeded" and release.blueprints.keys() <= arrivals.keys()
 
 
 def _confirm(promotion: Promotion, plan: Plan) -> None:
@@ -140,9 +155,8 @@ def _promote(
     promotion.enter("running", f"Resuming {promotion.record.id}." if promotion.resumed else "")
     for name, prospect in prospects.items():
         is_ready = prospect.arrival and prospect.arrival.is_ready
-        promotion.enter_environment(
-            name, *(("ready", "had the release") if is_ready else ("pending", ""))
-        )
+        told = _REPLACED if prospect.is_replaced else "had the release"
+        promotion.enter_environment(name, *(("ready", told) if is_ready else ("pending", "")))
     errors = promote_in_waves(promotion, prospects, launcher)
     if not notes.going_back:
         return _verdict(promotion, errors)
@@ -191,24 +205,27 @@ def _take_back(promotion: Promotion, launcher: Launcher) -> RunOutcome:
 
 def _verdict(promotion: Promotion, errors: Errors, *, went_back: bool = False) -> RunOutcome:
     notes, record = promotion.notes, promotion.record
-    has_failed = any(state_after(error) == "failed" for error in errors.values())
+    has_failed = any(
+        isinstance(error, Stuck) or state_after(error) == "failed" for error in errors.values()
+    )
     lines = _told(promotion, errors)
-    again = "`phasegate promote --undo`" if notes.is_undo else "the same promotion"
     if went_back or notes.going_back:
         state: RunState = (
             "rollback_failed" if has_failed else "rolling_back" if errors else "rolled_back"
         )
         cause = "" if notes.is_undo else FAILURE_CAUSE.read(record)
         lines = [cause, *(["Going back did not finish:", *lines] if errors else [])]
-        advice = f"Run {again} again to finish going back." if errors else ""
+        advice = "Run the same command again to finish going back." if notes.going_back else ""
     elif not errors:
         return "succeeded", f"The release {record.fingerprint} has passed every wave."
     elif has_failed:
         state, advice = "failed", "Nothing later was started."
+    elif any(isinstance(error, Withdrawn) for error in errors.values()):
+        state, advice = "failed", "So it goes no further. Promoting it again would put it back."
     elif any(isinstance(error, Superseded) for error in errors.values()):
         state, advice = "failed", "An older release does not replace a newer one, so it ends here."
     else:
-        state, advice = "stopped", f"Run {again} again to go on where it was."
+        state, advice = "stopped", "Run the same promotion again to go on where it was."
     return state, "\n".join(filter(None, [*lines, *_whereabouts(promotion), advice]))
 
 
@@ -227,13 +244,19 @@ def _told(promotion: Promotion, errors: Errors) -> list[str]:
 
 def _whereabouts(promotion: Promotion) -> Iterator[str]:
     steps, arrivals = promotion.steps, promotion.notes.arrivals
+    passed = [name for name in steps if name in arrivals and arrivals[name].is_ready]
     groups = {
-        "Rolled back": [name for name, one in steps.items() if one.state == "restored"],
+        "Rolled back": [
+            f"{one.name} ({one.message})" if one.message else one.name
+            for one in steps.values()
+            if one.state == "restored"
+        ],
         "Left as they were": [
             f"{one.name} ({one.message})" for one in steps.values() if one.state == "kept"
         ],
-        "These keep the release": [
-            name for name in steps if name in arrivals and arrivals[name].is_ready
+        "These keep the release": [name for name in passed if steps[name].message != _REPLACED],
+        "These passed it, and have a later deploy": [
+            name for name in passed if steps[name].message == _REPLACED
         ],
         "These have it, or a part of it, and have not passed": [
             name for name in steps if name in arrivals and not arrivals[name].is_ready
@@ -245,5 +268,6 @@ def _whereabouts(promotion: Promotion) -> Iterator[str]:
         ],
     }
     yield from (f"{lead}: {', '.join(names)}." for lead, names in groups.items() if names)
-    if any(one.is_own for one in arrivals.values()) and not promotion.notes.going_back:
+    is_going_back = promotion.notes.going_back or promotion.notes.is_undo
+    if any(one.is_own for one in arrivals.values()) and not is_going_back:
         yield "`phasegate promote --undo` takes back all that it has reached."

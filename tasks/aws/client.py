@@ -132,7 +132,9 @@ class Aws:
         give_up_at = clock.monotonic() + _LONGEST_THROTTLE
         left = {"unanswered": self.attempts, "expired": _RENEWALS}
         for attempt in count():
+            queued_at = clock.monotonic()
             sent_at = budget.take(self.stop)
+            give_up_at += sent_at - queued_at  # Our own queue says nothing against AWS.
             if not is_read(operation):
                 self.guard()
             answer = self._send(service, operation, parameters)

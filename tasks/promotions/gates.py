@@ -91,11 +91,14 @@ class WaveGates:
         """Raises Failure or Stopped. A bake may have begun at `since`, with nobody watching."""
         gate = self.entries(section)[index].gate
         step = self._step_for(gate)
-        if section == "before" and (lacking := self._lacking(step, gate)):
-            step.log.warn(
-                f"The gate {gate.title()} is skipped, since {lacking} is not deployed yet."
-            )
-            return
+        if section == "before":
+            left, lacking = self._as_far_as_deployed(step, gate)
+            if lacking:
+                fate = "goes without" if left else "is skipped, since it needs"
+                step.log.warn(f"The gate {gate.title()} {fate} {lacking}, which is not there yet.")
+            if left is None:
+                return
+            gate = left
         began = clock.now()
         if isinstance(gate, Bake):
             began = self._bake_began(
@@ -130,10 +133,8 @@ class WaveGates:
         step = self._step_for(gate)
         world = _WaveSurroundings(step, 0.0, began=clock.now(), briefing=tuple)
         try:
-            return (
-                bool(self._lacking(step, gate))
-                or fill(gate, step.lookup).look(world).state == "passed"
-            )
+            left, _ = self._as_far_as_deployed(step, gate)
+            return left is None or fill(left, step.lookup).look(world).state == "passed"
         except (AwsError, CannotLook):
             return False  # Waiting at the gate will say why.
 
@@ -160,9 +161,24 @@ class WaveGates:
         holders = {step for found in named for step, _ in found}
         return sorted(holders | {one.step for one in references(gate)})
 
-    def _lacking(self, step: StepRun, gate: Gate) -> str:
-        stacks = (step.peers[name].stack for name in self._sources(gate))
-        return next((one.name for one in stacks if not ((it := one.look()) and it.deployed)), "")
+    def _as_far_as_deployed(self, step: StepRun, gate: Gate) -> tuple[Gate | None, str]:
+        """Before a deploy: what is left of a gate without what that will make, and the latter."""
+
+        def lacks_output(value: object) -> bool:
+            stacks = (step.peers[one.step].stack.look() for one in references(value))
+            return not all(stack and stack.deployed for stack in stacks)
+
+        def is_lacking(name: str) -> bool:
+            for holder, path in self._blueprint.holders_of(name):
+                view = step.peers[holder].stack
+                return not ((stack := view.look()) and stack.deployed and view.resource(path))
+            return lacks_output(name)
+
+        lacking = [name for name, _ in gate.named_resources() if is_lacking(name)]
+        left = gate.without(lacking) if lacking else gate
+        if left and lacks_output(left):
+            return None, "an output"
+        return left, ", ".join(lacking)
 
 
 class _WaveSurroundings(StepSurroundings):

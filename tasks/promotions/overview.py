@@ -11,7 +11,7 @@ from phasegate.blueprints.problems import InputError
 from phasegate.runtime.threads import in_lanes
 from phasegate.tasks.aws.cloud import Connections
 from phasegate.tasks.control.errors import AwsError, Failure, Unreachable
-from phasegate.tasks.promotions.precedence import release_of, standing_deploy
+from phasegate.tasks.promotions.precedence import newest_of_each, release_in, standing_deploy
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.state.promotion_notes import PROMOTION_NOTES
@@ -77,7 +77,7 @@ def _promotions(home: Environment) -> list[_Promoted]:
             run if run.state == "succeeded" else history.with_steps(run),
             run.unfinished and bool(home.locks.holders(run.stacks)),
         )
-        for run in reversed(history.record.recent)
+        for run in newest_of_each(history.record.recent)
     ]
 
 
@@ -88,7 +88,7 @@ def _read_into(standing: Standing, environment: Environment, all_: Sequence[_Pro
         standing.run, standing.inputs = deploy.id, deploy.inputs
         standing.since = deploy.finished or deploy.started
         standing.state = deploy.shown_state(alive=bool(holders))
-        standing.release, age = release_of(deploy).release, release_of(deploy).since
+        standing.release, age = release_in(deploy).release, release_in(deploy).since
         for run in (one.run for one in all_):
             notes = PROMOTION_NOTES.read(run)
             if (arrival := notes.arrivals.get(standing.environment)) and arrival.run == deploy.id:

@@ -11,6 +11,7 @@ from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.plan.steps import scrub_plan
 from phasegate.tasks.promotions.promotion import Promotion
 from phasegate.tasks.promotions.survey import Prospect
+from phasegate.tasks.run.secrets import MASK
 
 
 def promotion_plan(promotion: Promotion, prospects: Mapping[str, Prospect]) -> Plan:
@@ -21,13 +22,18 @@ def promotion_plan(promotion: Promotion, prospects: Mapping[str, Prospect]) -> P
             add_environment(plan, name, prospect.plan)
             continue
         plan.steps[name] = planned = StepPlan(name, "", "", "unchanged")
-        if prospect.arrival and prospect.arrival.is_ready:
+        if prospect.is_replaced:
+            planned.note("has-release", "It has passed this release, and has a later deploy now.")
+        elif prospect.arrival and prospect.arrival.is_ready:
             planned.note("has-release", "It has this release, and is not baked again.")
         else:
             planned.add_phase("has-release", "It has this release. Its wave's gates are still due.")
     plan.note("release", f"The release is {promotion.record.fingerprint}.")
     if promotion.resumed:
         plan.note("resumes", f"The promotion {promotion.record.id} goes on where it was.")
+        for name in (name for name, value in promotion.record.inputs.items() if value == MASK):
+            told = f"The input {name} is not recorded. Check that it is what the earlier waves got."
+            plan.note("resumes", told)
     for number, names in enumerate(release.waves, 1):
         plan.note("wave", _wave_text(promotion, number, names), about=names)
         if _needs_approval(promotion, names, prospects):

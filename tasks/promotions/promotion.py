@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from typing import Any
 
 from phasegate.blueprints.checks.every_environment import in_each
@@ -16,6 +15,7 @@ from phasegate.tasks.aws.cloud import Connections
 from phasegate.tasks.control.errors import Locked, Stopped
 from phasegate.tasks.control.events import Event, Events
 from phasegate.tasks.plan.model import Plan
+from phasegate.tasks.promotions.precedence import name_of_release, newest_of_each
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.fingerprint import fingerprint
 from phasegate.tasks.run.lookups import read_hosted_templates
@@ -62,6 +62,9 @@ class Promotion:
         # The plan that was shown, and the environments of the wave that is under way.
         self.plan: Plan | None = None
         self.wave = release.waves[0]
+        # The same release's last promotion, if that came to its end.
+        self.repeated: RunRecord | None = None
+        self._definitions: dict[str, str] = {}
         self._history: History | None = None
         self._lease: Lease | None = None
         self._writing = new_reentrant_lock()
@@ -90,22 +93,18 @@ class Promotion:
         self._hide_secrets()
 
     def name_release(self) -> None:
-        """Call it once the release is fixed. Its waves and their gates are no part of the name."""
-        parts = [
-            [
-                name,
-                fingerprint(one, self.secrets),
-                [program.pin() for program in map(one.files.program, one.step_commands) if program],
-            ]
-            for name, one in sorted(self.release.blueprints.items())
-        ]
-        self.record.fingerprint = digest(json.dumps(parts))[:12]
+        """Call it once the release is fixed. Its waves are no part of the name."""
+        for name, one in self.release.blueprints.items():
+            programs = [each.pin() for each in map(one.files.program, one.step_commands) if each]
+            parts = json.dumps([fingerprint(one, self.secrets), programs])
+            self._definitions[name] = digest(parts)[:16]
+        self.record.fingerprint = name_of_release(self._definitions, self.others())
         self.record.inputs = self.shown_inputs
 
     def others(self) -> list[RunRecord]:
-        """The blueprint's other recent promotions as they are now, newest first."""
+        """The last promotion of each recent release as it is now, apart from this promotion."""
         recent = self.home.promotions().record.recent
-        return [run for run in reversed(recent) if run.id != self.record.id]
+        return [run for run in newest_of_each(recent) if run.id != self.record.id]
 
     @contextmanager
     def locked(self, release: str) -> Iterator[None]:
@@ -128,11 +127,18 @@ class Promotion:
 
     def take_up(self, earlier: RunRecord | None, since: float) -> None:
         """Go on in an earlier promotion's record, or begin one for a release of that age."""
+        if self.repeated:
+            known_before = PROMOTION_NOTES.read(self.repeated)
+            self.notes.definitions = known_before.definitions
+            self.notes.has_deployed = (
+                self.repeated.state == "succeeded" and known_before.has_deployed
+            )
         if earlier:
             assert self._history
             self.record, self.resumed = self._history.with_steps(earlier), True
             self.notes = PROMOTION_NOTES.read(earlier)
         self.notes.since, self.notes.waves = since, self.release.waves
+        self.notes.definitions |= self._definitions
         known = {step.name: step for step in self.record.steps}
         before: list[str] = []
         for wave in self.notes.waves:
@@ -141,11 +147,6 @@ class Promotion:
                 self.steps[name].upstream = before
             before = wave
         self.record.steps = list(self.steps.values())
-
-    def upstream_of(self, name: str) -> list[str]:
-        """The environments of all earlier waves."""
-        earlier = takewhile(lambda wave: name not in wave, self.notes.waves)
-        return [one for wave in earlier for one in wave]
 
     def rolls_back(self, names: Sequence[str]) -> bool:
         """Whether a failure in the wave of these environments takes it back."""

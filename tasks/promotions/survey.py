@@ -11,13 +11,14 @@ from phasegate.tasks.plan.deploy import planned_steps
 from phasegate.tasks.plan.model import IDLE, Plan
 from phasegate.tasks.plan.steps import scrub_plan
 from phasegate.tasks.promotions.precedence import (
-    is_withdrawn,
+    fate_of,
     newer_deploy,
     newer_promotion,
-    release_of,
+    release_in,
     standing_deploy,
 )
 from phasegate.tasks.promotions.promotion import Promotion
+from phasegate.tasks.promotions.wave_review import review_wave
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.stacks.diff import Change
@@ -34,6 +35,10 @@ class Superseded(Stopped):
     """A newer release has got to an environment first."""
 
 
+class Withdrawn(Superseded):
+    """Someone has taken the release out of an environment, so it may be bad."""
+
+
 @dataclass(frozen=True)
 class Prospect:
     """One environment, as the promotion found it."""
@@ -46,6 +51,8 @@ class Prospect:
     plan: Plan | None
     # By step. Empty for a stack that is not there.
     revisions: Mapping[str, str]
+    # Whether it has passed the release, and has had another deploy since.
+    is_replaced: bool = False
 
 
 def survey(promotion: Promotion) -> dict[str, Prospect]:
@@ -63,11 +70,14 @@ def _prospect(promotion: Promotion, name: str, others: list[RunRecord]) -> Prosp
     step.account, step.region = aws.account, aws.region
     with run.sanitised():
         record, known = run.state.history.record, promotion.notes.arrivals.get(name)
-        if known and is_withdrawn(record, known):
+        fate = fate_of(known, record) if known else "withdrawn"
+        # To have passed stays true when a later deploy comes, unless this release is to replace it.
+        has_passed = known and known.is_ready and not options.force
+        if fate == "withdrawn" or (fate == "replaced" and not has_passed):
             known = None
+        if known and known.deployed:
+            return Prospect(unread, known, None, {}, is_replaced=fate == "replaced")
         standing = standing_deploy(record)
-        if known and (known.is_ready or (known.deployed and standing and standing.id == known.run)):
-            return Prospect(unread, known, None, {})
         run.take_up(resumable(promotion, run))
         run.look_up()
         try:
@@ -77,6 +87,7 @@ def _prospect(promotion: Promotion, name: str, others: list[RunRecord]) -> Prosp
             raise InputError(Problem("", None, str(error), _TO_OVERRULE)) from None
         finally:
             run.uploads.remove_new_buckets()
+        review_wave(run, next(iter(steps.plan.steps.values())), steps.plan)
         scrub_plan(steps.plan, run.secrets)
         revisions = {
             one.name: _revision(one.stack.look()) for one in steps.values() if one.stack.name
@@ -85,9 +96,15 @@ def _prospect(promotion: Promotion, name: str, others: list[RunRecord]) -> Prosp
     plan = Plan("deploy", blueprint.name, steps.plan.steps, name, remarks=steps.plan.remarks)
     if standing and _has_release(run, standing, plan):
         arrival = Arrival(key=record.key, run=standing.id, fingerprint=standing.fingerprint)
-        arrival.deployed, arrival.is_ready = standing.finished, _has_passed(name, standing, others)
+        for other in others:
+            earlier = PROMOTION_NOTES.read(other).arrivals.get(name)
+            if earlier and earlier.run == standing.id:
+                is_same = other.fingerprint == promotion.record.fingerprint
+                arrival = earlier.model_copy(update={"is_own": is_same and earlier.is_own})
+                break
+        arrival.deployed = standing.finished
         return Prospect(unread, arrival, None, {})
-    return Prospect(unread, known and known.model_copy(update={"deployed": None}), plan, revisions)
+    return Prospect(unread, known, plan, revisions)
 
 
 def _revision(stack: Stack | None) -> str:
@@ -96,7 +113,7 @@ def _revision(stack: Stack | None) -> str:
 
 def _has_release(run: Run, standing: RunRecord, plan: Plan) -> bool:
     """An action with no `once_per` is in every plan, and a promotion's deploy has run them all."""
-    is_whole = bool(release_of(standing).release)
+    is_whole = bool(release_in(standing).release)
     has_work = any(
         step.action not in IDLE
         or any(
@@ -108,17 +125,12 @@ def _has_release(run: Run, standing: RunRecord, plan: Plan) -> bool:
     return is_same and not (has_work or plan.refused or run.resumed)
 
 
-def _has_passed(name: str, standing: RunRecord, others: list[RunRecord]) -> bool:
-    arrivals = (PROMOTION_NOTES.read(run).arrivals.get(name) for run in others)
-    return any(one and one.is_ready and one.run == standing.id for one in arrivals)
-
-
 def resumable(promotion: Promotion, run: Run) -> RunRecord | None:
     """The release's own failed deploy counts too, so that one rollback undoes all of it."""
     history = run.state.history
     last = history.current()
     if last and last.kind == "deploy" and last.state == "failed":
-        return last if release_of(last).release == promotion.record.fingerprint else None
+        return last if release_in(last).release == promotion.record.fingerprint else None
     return history.unfinished("deploy")
 
 
@@ -133,14 +145,30 @@ def check_precedence(
             records += run.state.other_users(place)
     for record in records:
         if newer := newer_deploy(record, own):
-            what = f"release {it}" if (it := release_of(newer).release) else "deploy"
+            what = f"release {it}" if (it := release_in(newer).release) else "deploy"
             where = record.identity.label
             shared = "" if record is records[0] else f", and {name} shares a stack with it"
             raise Superseded(f"{where} has a newer {what} (run {newer.id}){shared}.")
-    if newer := newer_promotion(others, name, own):
+    if newer := newer_promotion(others, records[0], name, own):
         raise Superseded(
             f"{name} has the newer release {newer.fingerprint} (promotion {newer.id})."
         )
+
+
+def check_not_withdrawn(promotion: Promotion, prospects: Mapping[str, Prospect]) -> None:
+    """Raises Withdrawn. A promotion may wait for days, in which the release is found to be bad."""
+    gone = []
+    for name, arrival in list(promotion.notes.arrivals.items()):
+        prospect = prospects.get(name) if arrival.deployed else None
+        record = prospect.environment.record_at(arrival.key) if prospect else None
+        if record and fate_of(arrival, record) == "withdrawn" and not promotion.notes.going_back:
+            gone.append(name)
+    for name in gone:
+        with promotion.editing() as notes:
+            notes.forget(name)
+        promotion.enter_environment(name, "restored", "by someone else")
+    if gone:
+        raise Withdrawn(f"Someone has taken the release out of {', '.join(gone)}.")
 
 
 def check_against(prospect: Prospect, run: Run, plan: Plan) -> None:

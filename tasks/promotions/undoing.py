@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from phasegate.blueprints.problems import InputError, Problem
 from phasegate.tasks.control.errors import Stopped
-from phasegate.tasks.promotions.precedence import release_of, standing_deploy
+from phasegate.tasks.promotions.precedence import release_in, standing_deploy
 from phasegate.tasks.promotions.promotion import Promotion
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.run.secrets import MASK
@@ -24,8 +24,11 @@ def promotion_to_undo(
     blueprint: str, promotions: Sequence[RunRecord], inputs: Mapping[str, object]
 ) -> RunRecord:
     """The newest that has deployed anything, of those with these inputs."""
+    for name in (name for name, value in inputs.items() if value == MASK):
+        message = f"The input '{name}' is not recorded, so it cannot tell one release from another."
+        raise InputError(Problem("--undo", None, message, "Leave it out."))
     for run in promotions:
-        is_meant = all(value in (MASK, run.inputs.get(name)) for name, value in inputs.items())
+        is_meant = all(run.inputs.get(name) == value for name, value in inputs.items())
         if is_meant and PROMOTION_NOTES.read(run).has_deployed:
             return run
     which = " with these inputs" if inputs and promotions else ""
@@ -51,7 +54,7 @@ def run_to_undo(promotion: Promotion, run: Run, arrival: Arrival) -> RunRecord:
     if standing is None:
         raise Kept("it has been destroyed")
     is_overtaken = standing.id != arrival.run and standing.fingerprint != arrival.fingerprint
-    if own is None or is_overtaken or release_of(own).release != promotion.record.fingerprint:
+    if own is None or is_overtaken or release_in(own).release != promotion.record.fingerprint:
         raise Kept(f"it has a newer deploy (run {standing.id})")
     last = history.last_change()
     if history.with_steps(own).can_be_undone and not (last and last.id == own.id):

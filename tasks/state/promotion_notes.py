@@ -23,6 +23,8 @@ class Arrival(Record):
     deployed: float | None = None
     # Whether it has passed its wave's `ready` gates.
     is_ready: bool = False
+    # The stacks of that deploy which other environments use too.
+    shared: list[str] = Field(default_factory=list)
 
 
 class Override(Record):
@@ -36,6 +38,8 @@ class PromotionNotes(Record):
     # When the release was first promoted. Of two releases, the later one by this is the newer.
     since: float = 0.0
     waves: list[list[str]] = Field(default_factory=list)
+    # By environment, a digest of what the release is there, before its lookups are read.
+    definitions: dict[str, str] = Field(default_factory=dict)
     # By environment.
     arrivals: dict[str, Arrival] = Field(default_factory=dict)
     # Whether it has ever begun a deploy.

@@ -74,12 +74,12 @@ class Waves:
         assert record.state == "succeeded", record.message
         return record
 
-    def start_undo(self, interruption=None):
-        release = load_release(self.site.path, {}, partial=True)
+    def start_undo(self, interruption=None, **inputs):
+        release = load_release(self.site.path, inputs, partial=True)
         return self._start(partial(undo, release), interruption, {})
 
-    def undo(self):
-        return self.start_undo().outcome.result()
+    def undo(self, **inputs):
+        return self.start_undo(**inputs).outcome.result()
 
     def version(self, name, step="a"):
         """What the stack's parameter in SSM holds. None if there is none."""

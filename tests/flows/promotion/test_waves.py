@@ -121,7 +121,7 @@ def test_a_release_that_someone_rolls_back_in_an_earlier_wave_goes_no_further(si
     process = waves.start("2")
     waves.until("b", "2")
     site.rollback(env="a")
-    assert (process.outcome.result().state, waves.versions()) == ("stopped", ["1", "2", "1"])
+    assert (process.outcome.result().state, waves.versions()) == ("failed", ["1", "2", "1"])
 
 
 def test_undo_takes_back_all_that_the_release_reached_last_wave_first(site):
