@@ -44,13 +44,14 @@ def main() -> int:
     parser.add_argument("--seed", type=int, help="replay this history, and shrink it if it fails")
     parser.add_argument("--first", type=int, default=0, help="the first seed to play")
     parser.add_argument("--count", type=int, default=2000, help="how many seeds to play")
-    parser.add_argument("--waves", type=int, default=1000, help="how many more, with promotions")
+    parser.add_argument("--waves", type=int, help="how many more, with promotions: by default half")
     arguments = parser.parse_args()
     forget_aws_settings()
     if arguments.seed is not None:
         return replay(arguments.seed)
     first, later = arguments.first, arguments.first + FIRST_WITH_WAVES
-    return survey([*range(first, first + arguments.count), *range(later, later + arguments.waves)])
+    waves = arguments.count // 2 if arguments.waves is None else arguments.waves
+    return survey([*range(first, first + arguments.count), *range(later, later + waves)])
 
 
 if __name__ == "__main__":
