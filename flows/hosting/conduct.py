@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 
 from phasegate.blueprints.problems import InputError
-from phasegate.flows.hosting.client import Api, ApiError, link_to
+from phasegate.flows.hosting.client import Api, link_to
 from phasegate.flows.hosting.flow_runs import FlowRuns
 from phasegate.flows.hosting.host import PrefectHost
 from phasegate.reports.fleets import ending_text
@@ -53,23 +54,13 @@ def conduct(
 ) -> Ending:
     """Call it inside the command's flow run. A command's own server has no UI to link to."""
     api = Api()
-    flow_runs, records = FlowRuns(api, stop), list[RunRecord]()
-    host = PrefectHost(api, flow_runs, link_to(flow_runs.top) if has_ui else "")
     result: RunRecord | Refusal
-    try:
-        with flow_runs:
-            in_its_own_thread(stop, lambda: records.append(engine(host)))
-        result = records[0]
-    except (InputError, Locked, Failure, Stopped) as error:
-        result = error
-    except BaseException:
-        # After a cancel, `serve` and workers send a signal, and then set a state that says only
-        # that the run was cancelled. They leave one alone that is final already.
-        if records and flow_runs.is_cancelled(flow_runs.top):
-            last: State[None] = Cancelled(message=ending_text(records[0]))
-            with suppress(ApiError):
-                api.ask(lambda client: client.set_flow_run_state(flow_runs.top, last))
-        raise
+    with FlowRuns(api, stop) as flow_runs:
+        host = PrefectHost(api, flow_runs, link_to(flow_runs.top) if has_ui else "")
+        try:
+            result = in_its_own_thread(stop, partial(engine, host))
+        except (InputError, Locked, Failure, Stopped) as error:
+            result = error
     if isinstance(result, RunRecord) and result.went_well(command):
         return Ending(result, went_well=True, cancelled=False)
     cancelled = stop.cancelled or flow_runs.is_cancelled(flow_runs.top)

@@ -404,10 +404,10 @@ def a_cancel_ends_a_run_that_awaits_approval_and_the_fleet_serves_on(service):
     run = api.start("fleet", {"env": "cancel", "image": NEW})
     api.paused(run)
     api.cancel(run)
-    state = api.ended(run)["state"]
-    assert state["type"] == "CANCELLED"
-    assert "Retry this run to resume, or run the deployment phasegate-rollback/" in state["message"]
-    assert state["message"].endswith("2 of 2 serving, 1 on the new version and 1 on the old.")
+    assert api.ended(run)["state_type"] == "CANCELLED"
+    # Prefect's runner writes the message of a cancelled run's state itself.
+    patiently(lambda: "2 of 2 serving, 1 on the new version and 1 on the old." in api.log(run))
+    assert "Retry this run to resume, or run the deployment phasegate-rollback/" in api.log(run)
     # Only a run that ended in order, and was not killed for taking too long, can say this.
     assert api.events(run, "stopped")["stopped"]["state"] == "stopped"
     assert [one["state_type"] for one in api.subflows(run)] == ["CANCELLED"]
