@@ -9,11 +9,24 @@ from phasegate.blueprints.language.model import Input
 from phasegate.blueprints.patterns import is_linear
 from phasegate.deployments.offers import Offer
 
+PURPOSES = {
+    "deploy": "Deploys {}, or resumes its interrupted run.",
+    "rollback": (
+        "Undoes the last deploy of {} that changed something, as it is recorded. It DELETES the "
+        "stacks which that deploy created, unless they hold data or are protected."
+    ),
+    "promote": "Takes a release of {} through its waves, or goes on where it was.",
+    "rehearse": "Builds, times and tears down a copy of {}.",
+    "drift": "Checks the stacks of {} for drift.",
+}
+
 
 def parameter_schema(offer: Offer, command: str) -> dict[str, Any]:
     required, unused = offer.required(command), offer.unused_by(command)
     inputs = {
         "title": "inputs",
+        # The form does not show the deployment's own description.
+        "description": PURPOSES[command].format(offer.name),
         "type": "object",
         "properties": {
             name: _input_schema(name, one, offer.default_of(name, command))

@@ -13,23 +13,13 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.events.schemas.automations import AutomationCore
 
 from phasegate.deployments.connection import explained
-from phasegate.deployments.forms import parameter_schema
+from phasegate.deployments.forms import PURPOSES, parameter_schema
 from phasegate.deployments.offers import Offer
 from phasegate.flows.hosting import names
 from phasegate.flows.hosting.client import Api, ApiError, Json
 from phasegate.flows.hosting.publisher import blueprint_resource
 from phasegate.tasks.control.errors import Failure
 
-_PURPOSES = {
-    "deploy": "Deploys {}, or resumes its interrupted run.",
-    "rollback": (
-        "Undoes the last deploy of {} that changed something, as it is recorded. It DELETES the "
-        "stacks which that deploy created, unless they hold data or are protected."
-    ),
-    "promote": "Takes a release of {} through its waves, or goes on where it was.",
-    "rehearse": "Builds, times and tears down a copy of {}.",
-    "drift": "Checks the stacks of {} for drift.",
-}
 _DRIFT_SLUG = "drift"
 _WATCHDOG = "phasegate: end runs that were killed"
 
@@ -124,7 +114,7 @@ def _put_deployment(
     deployment = DeploymentCreate(
         name=offer.name,
         flow_id=client.create_flow_from_name(names.flow_name(command)),
-        description=f"{_PURPOSES[command].format(offer.name)} {offer.description}".strip(),
+        description=f"{PURPOSES[command].format(offer.name)} {offer.description}".strip(),
         entrypoint=f"phasegate.deployments.served.{command}",
         parameter_openapi_schema=parameter_schema(offer, command),
         enforce_parameter_schema=True,

@@ -15,10 +15,11 @@ def facts(report: Report, rehearsal: RehearsalResult) -> list[tuple[str, str]]:
         ("Release", ", ".join(filter(None, [inputs_text(report.inputs), templates]))),
         ("RTO", _against(rehearsal.rto, rehearsal.time_to_ready, "ready in", "never ready")),
         ("RPO", _against(rehearsal.rpo, rehearsal.data_age, "data aged", "no recovery point")),
+        ("Doubts", " ".join(dict.fromkeys(one["doubt"] for one in rehearsal.recovery_points))),
         ("Skipped approvals", "; ".join(rehearsal.skipped_approvals)),
         ("Left behind", "; ".join([*rehearsal.left, *rehearsal.retained]) or _nothing(rehearsal)),
     ]
-    return [(name, value) for name, value in rows if value]
+    return [(name, value) for name, value in rows if value.strip()]
 
 
 def _nothing(rehearsal: RehearsalResult) -> str:

@@ -64,7 +64,7 @@ def ticks(seconds: float) -> list[tuple[float, str]]:
 def short_label(bar: Bar) -> str:
     """What fits in a narrow bar. Its lane has the name of its group or its resource."""
     if bar.kind == "batch":
-        return bar.label.partition(" ")[2].replace("rollback batch", "back")
+        return bar.label.partition(" ")[2].replace("rollback batch", "rollback")
     return bar.kind if bar.kind in (*_INSTANCE_KINDS, "teardown") else bar.label
 
 

@@ -8,7 +8,18 @@ from phasegate.blueprints.durations import spoken
 from phasegate.reports import audit, charts
 from phasegate.reports.report import Report, facts_of
 
-_KINDS = ("stack", "boot", "wait", "configure", "batch", "phase", "action", "gate", "teardown")
+_KINDS = (
+    "stack",
+    "boot",
+    "wait",
+    "configure",
+    "batch",
+    "phase",
+    "action",
+    "gate",
+    "pause",
+    "teardown",
+)
 _TONES = {
     **dict.fromkeys(("succeeded", "ready", "restored", "deleted", "done"), "good"),
     **dict.fromkeys(

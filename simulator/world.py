@@ -32,6 +32,7 @@ from phasegate.simulator.processes import EngineProcess, Killed
 from phasegate.simulator.stores import MemoryStore
 from phasegate.tasks.aws.cloud import Cloud
 from phasegate.tasks.control.errors import Locked, Stopped
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.run.host import Host, Question
 from phasegate.tasks.run.lookups import look_up
@@ -68,6 +69,8 @@ class Invocation:
     runs_actions: bool = False
     # The blueprint with the values that its lookups should give, for the judge.
     looked_up: Blueprint | None = None
+    # After how many seconds a person pauses it, and for how long.
+    pause: tuple[float, float] | None = None
     # If it is still running after so many seconds, it counts as hung.
     patience: float = 14 * 24 * 3600.0
 
@@ -87,7 +90,11 @@ class Execution:
 
 
 class _ApprovingHost(Host):
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
+
     def ask(self, question: Question) -> Verdict:
+        self._show("\n".join(question.facts()))
         return Verdict("passed", "taken as approved in a simulation")
 
 
@@ -122,6 +129,8 @@ class World:
         if saved:
             judge.shown(command, saved.model_dump_json(), where="the saved plan")
         outcome = process.start(partial(_COMMANDS[asked.kind], asked.blueprint), asked.machine)
+        if asked.pause:
+            in_background("pause", partial(_pause, process.options.stop, *asked.pause))
         judged = in_background(command.name, lambda: judge.end(command, *report_of(outcome)))
         self.executions.append(Execution(command, process, judged, clock.now() + asked.patience))
         return self.executions[-1]
@@ -146,7 +155,7 @@ class World:
         self, command: Command, on_failure: Literal["stop", "rollback"] | None
     ) -> Options:
         return Options(
-            _ApprovingHost(),
+            _ApprovingHost(partial(self.judge.shown, command)),
             [lambda event: self.judge.shown(command, event.text)],
             confirm=partial(self._show_plan, command),
             allow_data_loss=command.consent,
@@ -264,6 +273,13 @@ def open_world(
     """`check` is called now and then, and may raise to give up. Its clock begins near `epoch`."""
     with VirtualRuntime(seed, epoch) as runtime:
         yield World(runtime, scenario, region, check)
+
+
+def _pause(stop: Stop, after: float, seconds: float) -> None:
+    clock.sleep(after)
+    stop.paused = True
+    clock.sleep(seconds)
+    stop.paused = False
 
 
 class _Hung(Killed):

@@ -59,6 +59,8 @@ class Verdict(Invariant):
             case "destroy", "succeeded":
                 yield from self._check_destroyed(command)
                 yield from self._check_dropped(command)
+            case "rehearse", "succeeded":
+                yield from self._check_rpo(command)
             case _, "rolled_back" if command.run:
                 yield from self._check_right_run(command)
                 yield from self._check_restored(command)
@@ -89,6 +91,16 @@ class Verdict(Invariant):
         for place in self._undisturbed(command).values():
             if place not in command.kept and self.case.stack_at(place):
                 yield "not-destroyed", f"{place.stack} is still there"
+
+    def _check_rpo(self, command: Command) -> Iterator[Finding]:
+        """With no snapshot at all, a private sandbox makes one up."""
+        rehearsal, snapshots = (
+            command.blueprint.rehearsal,
+            self.case.cloud.scenario.existing.snapshots,
+        )
+        rpo = rehearsal.rpo if rehearsal else None
+        if rpo and snapshots and min(one.age for one in snapshots) > rpo:
+            yield "rpo", "no snapshot is within the RPO"
 
     def _check_dropped(self, command: Command) -> Iterator[Finding]:
         for place in self.case.dropped_by(command):

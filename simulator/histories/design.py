@@ -103,6 +103,11 @@ class Design:
     # How `waves` orders the three environments. It needs named ones, and the step `extra`.
     waves: Literal["none", "one by one", "two at once", "two in turn"] = "none"
 
+    # The step `data`, which a rehearsal restores, and how the newest snapshot stands to the RPO.
+    snapshot: Literal["none", "fresh", "stale"] = "none"
+    # Whether someone pauses each command for ten minutes, soon after it has begun.
+    paused: bool = False
+
     def __str__(self) -> str:
         chosen = [f"{key}={getattr(self, key)}" for key in unusual_choices(self)]
         return ", ".join(chosen) or "the plainest"

@@ -3,20 +3,21 @@
 import re
 import tempfile
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, get_args
 
 from phasegate.blueprints.language.blueprint import Blueprint
-from phasegate.blueprints.language.loader import load, with_lookups
+from phasegate.blueprints.language.loader import load, with_lookups, with_rehearsal_parameters
 from phasegate.blueprints.language.lookups import LookedUp
 from phasegate.blueprints.language.release import load_release
 from phasegate.runtime import clock
 from phasegate.runtime.threads import start_thread
 from phasegate.sandbox.judge.case import Violation
 from phasegate.sandbox.judge.commands import Command
-from phasegate.sandbox.scenario import Behaviour, Fault, Scenario
+from phasegate.sandbox.scenario import Behaviour, Existing, Fault, Scenario, Snapshot
 from phasegate.simulator.conditions import FLAKY_API, Failing, realistic
 from phasegate.simulator.histories.events import (
     Alarm,
@@ -56,6 +57,8 @@ _INTERRUPTED = re.compile(r"'(undo )?migration \(for (\S+)\)' was interrupted.*-
 _BAD_IMAGES = {
     f"ami-bad-{how}": Behaviour(fail=how, console=f"cannot {how}") for how in get_args(Failing)
 }
+_SNAPSHOT_HOURS = {"fresh": (9, 1), "stale": (9,)}
+_PAUSE = (30.0, 600.0)
 _TROUBLES: dict[Trouble | None, dict[str, Any]] = {
     None: {},
     "a flaky API": {"faults": FLAKY_API},
@@ -92,7 +95,14 @@ class Result:
 
 
 def play(history: History) -> Result:
-    calm = realistic(Scenario(seed=history.seed, instances=_BAD_IMAGES))
+    hours = _SNAPSHOT_HOURS.get(history.design.snapshot, ())
+    account = OTHER_ACCOUNT if history.design.role else None
+    snapshots = [
+        Snapshot(id=f"app-{age}", of="app", age=timedelta(hours=age), account=account)
+        for age in hours
+    ]
+    existing = Existing(snapshots=snapshots)
+    calm = realistic(Scenario(seed=history.seed, instances=_BAD_IMAGES, existing=existing))
     with tempfile.TemporaryDirectory() as folder, open_world(history.seed, calm) as world:
         player = _Player(history, world, Path(folder))
         played = []
@@ -220,6 +230,8 @@ class _Player:
         blueprint = self._load(run.environment, image if run.release else "")
         is_published = design.image_in_ssm and run.release
         looked_up = self._publish(blueprint, run.environment, image) if is_published else None
+        if run.kind == "rehearse":
+            blueprint = with_rehearsal_parameters(blueprint)
         is_alone = all(one.judged.done() for one in world.executions)
         is_calm = not (run.trouble or run.failing or run.interruption or run.overlap)
         asked = Invocation(
@@ -235,6 +247,7 @@ class _Player:
             interruption=run.interruption,
             machine="elsewhere" if run.elsewhere else "here",
             runs_actions=True,
+            pause=_PAUSE if design.paused else None,
             looked_up=looked_up,
             patience=_PATIENCE,
         )

@@ -42,6 +42,9 @@ def write_project(design: Design, folder: Path, release: str = "") -> Path:
     }
     if "action" in design.code:
         blueprint["rehearsal"]["allow"] = ["true"]
+    if design.snapshot != "none":
+        restored = {"data": {"Value": {"latest_snapshot": {"rds": "app"}}}}
+        blueprint["rehearsal"] |= {"rpo": "PT6H", "parameters": restored}
     if design.name == "store":
         blueprint["renamed_from"] = "app"
     if design.named_environments:
@@ -100,6 +103,8 @@ def _steps(design: Design) -> dict[str, Json]:
         steps[design.web_step] = _web(design)
     if design.queues:
         steps |= _queues(design)
+    if design.snapshot != "none":
+        steps["data"] = _value("empty")
     if design.link != "none":
         steps |= links.steps(design, f"app-${{{{ {_environment(design)} }}}}")
     if design.extra != "none" or not (design.web or design.queues):

@@ -19,7 +19,8 @@ def hold_while_paused(step: StepRun) -> bool:
         return False
     step.log.info("Held by the pause, with nothing suspended or raised.")
     try:
-        step.wait("paused", look, timeout=LONGEST_PAUSE)
+        with step.journal.span("pause", "paused"):
+            step.wait("paused", look, timeout=LONGEST_PAUSE)
     except TimedOut:
         raise Stopped(f"Nobody resumed the run within {spoken(LONGEST_PAUSE)}.") from None
     return True

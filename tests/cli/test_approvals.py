@@ -14,9 +14,11 @@ from phasegate.runtime.threads import in_background
 from phasegate.tasks.aws.sessions import Endpoint
 from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.run.host import Host
+from phasegate.tasks.state.lock import actor
 from support import fleets
 from support.site import eventually
 from support.stacks import value
+from support.webhook import webhook
 
 pytestmark = pytest.mark.real_time
 
@@ -82,6 +84,18 @@ def test_only_an_answer_to_the_question_on_screen_counts(site):
     assert site.state_of("a") == "CREATE_COMPLETE"
 
 
+def test_a_question_on_a_terminal_is_notified(site, monkeypatch):
+    gate = {"ready": [{"approval": "Go on?"}]}
+    site.blueprint({"gate": gate}, notify=[{"url": {"secret": "env:HOOK"}}])
+    with webhook() as (url, received), terminal() as screen:
+        monkeypatch.setenv("HOOK", url)
+        run = start(site)
+        screen.type("y", at_question=1)
+        screen.until(run)
+    (sent,) = received
+    assert sent["title"] == "Deploy of app awaits approval" and "Go on?" in sent["message"]
+
+
 def test_two_questions_are_put_one_after_the_other(site):
     site.blueprint({name: {"ready": [{"approval": f"Open {name}?"}]} for name in ("left", "right")})
     with terminal() as screen:
@@ -133,4 +147,7 @@ def test_a_roll_that_was_stopped_at_an_approval_asks_again(site):
         assert fleets.running(site) == [fleets.OLD, fleets.NEW]
         screen.type("y")
         assert screen.until(run).state == "succeeded"
+    for fact in (f"{fleets.OLD} -> {fleets.NEW}", "2 of 2 serving", "is healthy", "Rejecting"):
+        assert screen.shown.count(fact) >= 2
+    assert [span.by for span in run.result().steps[0].spans if span.by] == [actor()]
     assert fleets.running(site) == [fleets.NEW] * 2

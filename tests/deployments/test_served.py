@@ -357,7 +357,8 @@ def each_form_offers_what_its_flow_uses(service):
 
     assert offered("deploy") == offered("rehearse") == ["env", "image", "patience"]
     assert offered("rollback") == ["env"]
-    assert "DELETES the stacks" in service.api.deployment("fleet", "rollback")["description"]
+    schema = service.api.deployment("fleet", "rollback")["parameter_openapi_schema"]
+    assert "DELETES the stacks" in schema["properties"]["inputs"]["description"]
 
 
 @scenario

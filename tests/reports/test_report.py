@@ -10,6 +10,7 @@ from unittest.mock import patch
 import pytest
 from markdown_it import MarkdownIt
 
+from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.cli.private_sandbox import private_sandbox
@@ -201,3 +202,13 @@ def test_a_sandbox_run_is_reported_without_credentials_or_a_region(site, command
     assert record.id in command("report", "--sandbox").stdout
     result = reported_without_aws()
     assert record.id in result.stdout and "Real runs cannot be read" in result.stderr
+
+
+def test_times_keep_their_seconds_and_batches_their_numbers():
+    assert [spoken(one) for one in (119, 148, 660, 3599.7)] == [
+        "119 s",
+        "2 min 28 s",
+        "11 min",
+        "1 h 0 min",
+    ]
+    assert '"label">batch 2<' in report_html(build_report(roll()))

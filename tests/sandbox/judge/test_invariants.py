@@ -3,7 +3,7 @@
 import pytest
 
 from phasegate.flows import lifecycle, removal, step
-from phasegate.flows.commands import deploy, destroy, rollback
+from phasegate.flows.commands import deploy, destroy, rehearse, rollback
 from phasegate.runtime import clock
 from phasegate.simulator.histories.design import Design
 from phasegate.simulator.histories.events import Edit, History, Outsider, Pause, Run
@@ -13,7 +13,7 @@ from phasegate.tasks.bootstrap import keeper
 from phasegate.tasks.plan import deploy as plan_of_deploy
 from phasegate.tasks.plan.sharing import Sharing
 from phasegate.tasks.plan.update import UpdatePlanner
-from phasegate.tasks.rollouts import arithmetic, plan, routes
+from phasegate.tasks.rollouts import arithmetic, capacity_watch, plan, routes
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.roster import Roster
 from phasegate.tasks.run.secrets import Secrets
@@ -65,6 +65,26 @@ BREAKS = {
         replacing(plan, "lowest_in_batches", lambda rollout, size, outdated: size),
         {"roll": "max_unavailable"},
         [FIRST, Pause(600), SECOND],
+    ),
+    "verdict/figure-too-high": (
+        replacing(capacity_watch._Watch, "until_over", lambda watch: None),
+        {"between": "a bake"},
+        [
+            FIRST,
+            Pause(600),
+            Run("deploy", "prod", 2, overlap=360),
+            Outsider("prod", "terminates an instance"),
+        ],
+    ),
+    "verdict/rpo": (
+        replacing(rehearse, "misses", lambda points, rpo: []),
+        NO_GROUP | {"snapshot": "stale"},
+        [Run("rehearse", "prod", 1)],
+    ),
+    "repairs/kept": (
+        skipping("terminate_instances"),
+        {"keep_failed": True},
+        [FIRST, Run("deploy", "prod", 2, failing="boot"), SECOND],
     ),
     "queue-policy/gap": (
         replacing(step, "with_migration", lambda _, desired, change: change(desired)),
