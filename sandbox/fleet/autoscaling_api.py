@@ -1,7 +1,7 @@
 """Auto Scaling's calls."""
 
 from phasegate.sandbox.cloud import Region, action
-from phasegate.sandbox.fleet.groups import PROCESSES, Group, groups_in
+from phasegate.sandbox.fleet.groups import PROCESSES, Group, deleted_groups_in, groups_in
 from phasegate.sandbox.fleet.instances import Instance
 from phasegate.sandbox.fleet.launches import (
     LaunchTemplate,
@@ -135,7 +135,10 @@ def describe_instances(region: Region, params: Json) -> Json:
 
 @action("autoscaling", "DescribeScalingActivities")
 def describe_activities(region: Region, params: Json) -> Json:
-    newest_first = find_group(region, params).activities[::-1]
+    deleted = deleted_groups_in(region) if params.get("IncludeDeletedGroups") else {}
+    name = params["AutoScalingGroupName"]
+    group = groups_in(region).get(name) or deleted.get(name) or find_group(region, params)
+    newest_first = group.activities[::-1]
     found, token = page(newest_first, params, min(params.get("MaxRecords", 100), 100))
     return {"Activities": found, "NextToken": token}
 

@@ -312,6 +312,7 @@ class Group:
         self._changed.set()
 
     def close(self) -> None:
+        deleted_groups_in(self.region)[self.name] = self
         self.minimum = self.desired = self.surplus = 0
         for name in list(self.scheduled_actions):
             self.unschedule(name)
@@ -372,3 +373,8 @@ class Group:
 def groups_in(region: Region) -> dict[str, Group]:
     """The Auto Scaling groups, by name."""
     return region.tables["groups"]
+
+
+def deleted_groups_in(region: Region) -> dict[str, Group]:
+    """Their scaling activities can still be asked for."""
+    return region.tables["deleted groups"]

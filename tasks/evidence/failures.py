@@ -5,11 +5,16 @@ from collections.abc import Sequence
 
 from phasegate.blueprints.cfn.types import GROUP, INSTANCE, WAIT_CONDITION
 from phasegate.tasks.aws.client import Aws
-from phasegate.tasks.aws.side_reads import read_within
+from phasegate.tasks.aws.side_reads import Read, read_within
 from phasegate.tasks.control.errors import Failure
 from phasegate.tasks.evidence.account import account_of
-from phasegate.tasks.evidence.collection import SECONDS, collect, read_late_consoles
-from phasegate.tasks.evidence.instances import find_instances
+from phasegate.tasks.evidence.collection import (
+    SECONDS,
+    collect,
+    note_failed_launch,
+    read_late_consoles,
+)
+from phasegate.tasks.evidence.instances import failed_launches, find_instances
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import StackEvent
 
@@ -42,8 +47,15 @@ def collect_after_stack_failure(
             if is_new and one["InstanceId"] not in signalled:
                 findings[one["InstanceId"]] = finding
 
+    def find_failed_launch(aws: Aws) -> None:
+        for activity in failed_launches(aws, failure.physical_id, events[0].time)[:1]:
+            note_failed_launch(step, name, activity)
+
     if not findings:
-        read_within(SECONDS, {"The instances": (step.aws, find_silent)})
+        reads: dict[str, Read] = {"The instances": (step.aws, find_silent)}
+        if failure.type == GROUP and failure.physical_id:
+            reads["The launches"] = step.aws, find_failed_launch
+        read_within(SECONDS, reads)
     collect(step, "" if is_wait else name, dict(findings))
 
 

@@ -1,4 +1,4 @@
-"""Finding instances through EC2, which still lists one that has left its group."""
+"""Reads of instances and groups that need no roll. EC2 still lists an instance that has gone."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +17,23 @@ def find_instances(aws: Aws, filters: Mapping[str, Sequence[str]]) -> list[dict[
 
 def tags_of(instance: Mapping[str, Any]) -> dict[str, str]:
     return {tag["Key"]: tag["Value"] for tag in instance.get("Tags", [])}
+
+
+def failed_launches(aws: Aws, group: str, since: float) -> list[str]:
+    """Why launches failed, newest first. A failed launch shows only as a scaling activity."""
+    reply = aws.call(
+        "autoscaling",
+        "describe_scaling_activities",
+        AutoScalingGroupName=group,
+        IncludeDeletedGroups=True,
+    )
+    return [
+        one.get("StatusMessage", "no reason given").rstrip(".")
+        for one in reply["Activities"]
+        if one["StatusCode"] in ("Failed", "Cancelled")
+        and one.get("Description", "").startswith("Launching")
+        and one["StartTime"].timestamp() >= since
+    ]
 
 
 def group_named(aws: Aws, name: str) -> Group | None:

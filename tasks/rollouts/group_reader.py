@@ -8,7 +8,7 @@ from typing import Any
 from phasegate.blueprints.bootstrap.names import SIGNAL_TAG
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.control.errors import AwsError, Failure
-from phasegate.tasks.evidence.instances import find_instances, group_named
+from phasegate.tasks.evidence.instances import failed_launches, find_instances, group_named
 from phasegate.tasks.rollouts.balancers import Balancer, is_cut_off, read_balancers
 from phasegate.tasks.rollouts.facts import Group, Health, Instance, LaunchHook
 from phasegate.tasks.rollouts.launches import Launches
@@ -189,18 +189,8 @@ class GroupReader:
             yield from find_instances(self._aws, {**in_state, "instance-id": some})
 
     def failed_launches(self, since: float) -> list[str]:
-        """Why launches failed, newest first. A failed launch shows only as a scaling activity."""
         with suppress(AwsError):
-            reply = self._aws.call(
-                "autoscaling", "describe_scaling_activities", AutoScalingGroupName=self.name
-            )
-            return [
-                one.get("StatusMessage", "no reason given").rstrip(".")
-                for one in reply["Activities"]
-                if one["StatusCode"] in ("Failed", "Cancelled")
-                and one.get("Description", "").startswith("Launching")
-                and one["StartTime"].timestamp() >= since
-            ]
+            return failed_launches(self._aws, self.name, since)
         return []
 
     def latest_refresh(self) -> dict[str, Any]:

@@ -61,9 +61,14 @@ def test_a_failed_roll_leads_with_the_instance_its_cause_and_its_words(site, how
         assert WORDS in report and "sandbox login:" in report
 
 
-def test_a_failed_launch_is_told_by_its_scaling_activity(site):
+@pytest.mark.parametrize("where", ["batch", "update", "create"])
+def test_a_failed_launch_is_told_by_its_scaling_activity(site, where):
     site.scenario(**failing("launch"))
-    fleets.start(site, fleets.template(2), SIGNALLED)
+    group = fleets.template(2, policy=None if where == "batch" else fleets.rolling(1, 1, "PT1M"))
+    group["Resources"]["Group"]["CreationPolicy"] = {"ResourceSignal": {"Timeout": "PT1M"}}
+    if where == "batch":
+        del group["Resources"]["Group"]["CreationPolicy"]
+    (fleets.write if where == "create" else fleets.start)(site, group, SIGNALLED)
     lead = site.deploy({"image": BAD}).message.partition("\n")[0]
     assert lead.startswith(f"web: Group could not launch an instance: The image id '[{BAD}]'")
 
