@@ -55,7 +55,7 @@ def accepted_inputs(schema: dict[str, Any]) -> list[str]:
 
 
 def _input_schema(name: str, declared: Input, default: object) -> dict[str, Any]:
-    shown = "" if default is None else f" Default: {as_text(default)}"
+    shown = "" if default is None else f" Default: {default}"
     schema: dict[str, Any] = {"title": name, "description": (declared.description + shown).strip()}
     if declared.type != "string":
         return schema | {"anyOf": _typed_or_text(declared)}

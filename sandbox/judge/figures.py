@@ -34,7 +34,8 @@ class Figures(Invariant):
         if moment.count is not None:
             self._serving[group][moment.physical_id] = moment.count
             self._counts[group].append((moment.time, sum(self._serving[group].values())))
-        if actor and moment.what in ("launch", "terminating") and not actor.ended:
+        has_served = len(self._counts[group]) > 1  # A group that is being created has no dip.
+        if actor and moment.what in ("launch", "terminating") and has_served and not actor.ended:
             self._began.setdefault((actor, *group), moment.time)
 
     def on_end(self, command: Command) -> None:

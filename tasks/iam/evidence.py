@@ -21,7 +21,9 @@ def statements(blueprint: Blueprint, name: str, place: Place) -> Iterator[Statem
     family = blueprint.package(name).family if name in blueprint.templates else ()
     templates = [one.template for one in family]
     has_health_gate = any(one.target_health or one.instance_health for one in step.gates)
-    has_groups = step.rollout or has_health_gate or any(one.of_type(GROUP) for one in templates)
+    # A template in S3 has not been read, and may have anything.
+    may_have_groups = step.rollout or has_health_gate or name in blueprint.unread_templates
+    has_groups = may_have_groups or any(one.of_type(GROUP) for one in templates)
     if has_groups or any(one.of_type(INSTANCE) for one in templates):
         yield allow(["ec2:DescribeInstances", *(_OF_GROUPS if has_groups else ())], "*")
         yield allow(["ec2:GetConsoleOutput"], instances)

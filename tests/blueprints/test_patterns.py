@@ -7,7 +7,8 @@ import pytest
 
 from phasegate.blueprints import patterns
 from phasegate.blueprints.patterns import TooSlowError, first_mismatch, is_linear
-from phasegate.deployments.offers import parameter_schema, read_offers
+from phasegate.deployments.forms import parameter_schema
+from phasegate.deployments.offers import read_offers
 
 pytestmark = pytest.mark.timeout(60)
 ENDLESS, BAIT = "(a|aa)+", "a" * 80 + "!"

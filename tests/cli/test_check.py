@@ -8,6 +8,7 @@ import yaml
 
 from phasegate.blueprints.hazards.findings import RULES
 from phasegate.blueprints.problems import InputError
+from phasegate.cli import main
 from phasegate.cli.commands.check import check
 from support.paths import ROOT
 
@@ -283,14 +284,14 @@ def test_what_was_not_checked_is_said(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     child = "{Type: 'AWS::CloudFormation::Stack', Properties: {TemplateURL: 'https://b/c.yaml'}}"
     (tmp_path / "parent.yaml").write_text(f"Resources:\n  Child: {child}\n")
-    assert run(["check", "parent.yaml"]) == 0
+    assert main.run(["check", "parent.yaml"]) == 0
     assert "parent.yaml: the nested stack Child was not checked" in capsys.readouterr().out
-    assert run(["check", "https://bucket/c.yaml"]) == 2
+    assert main.run(["check", "https://bucket/c.yaml"]) == 2
     assert "https://bucket/c.yaml: This is a URL." in capsys.readouterr().err
 
 
 def test_an_unknown_key_lists_every_choice(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "blueprint.yaml").write_text("version: 1\nname: a\nsteps:\n  a: {zzzz: 1}\n")
-    assert run(["validate"]) == 2
+    assert main.run(["validate"]) == 2
     assert "template, template_bucket, timeout, when." in capsys.readouterr().err

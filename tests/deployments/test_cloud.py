@@ -100,8 +100,13 @@ def test_as_many_queued_runs_as_serve_allows_stay_within_the_smallest_limit(
         ids = {"id": id_of(name), "flow_id": id_of("flow"), "name": name}
         return ids | times | {"updated": "2030-01-01T10:02:00Z"}
 
-    mine = SimpleNamespace(id=UUID(id_of("mine")), deployment_id=id_of("shop"))
-    monkeypatch.setattr(FlowRunContext, "get", lambda: SimpleNamespace(flow_run=mine, flow=None))
+    mine = SimpleNamespace(
+        id=UUID(id_of("mine")), deployment_id=id_of("shop"), parent_task_run_id=None
+    )
+    context = SimpleNamespace(
+        flow_run=mine, flow=None, flow_run_suspension_request=SimpleNamespace()
+    )
+    monkeypatch.setattr(FlowRunContext, "get", lambda: context)
     monkeypatch.setattr(run_queue, "get_run_logger", logging.getLogger)
     monkeypatch.setattr("phasegate.flows.hosting.flow_runs.emit_event", lambda *_: None)
     cloud.runs = [flow_run("earlier", 1), flow_run("mine", 2)]

@@ -9,7 +9,8 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from phasegate.blueprints.problems import InputError
 from phasegate.cli.main import run
-from phasegate.deployments.offers import deployed_offer, parameter_schema, read_offers
+from phasegate.deployments.forms import parameter_schema
+from phasegate.deployments.offers import deployed_offer, read_offers
 from phasegate.flows.hosting import names
 from support.caller import Caller, patiently
 from support.servers import phasegate_serve

@@ -128,7 +128,7 @@ def test_markup_in_a_failure_reason_stays_text_in_a_browser(site, command, in_br
     record = site.deploy()
     assert command("report", "--output", "run.html").returncode == 0
     page = Page(in_browser(site.folder / "run.html"))
-    assert page.text.count(MARKUP) >= 2 and "Deploy of app: failed" in page.text
+    assert page.text.count(MARKUP) == 1 and "Deploy of app: failed" in page.text
     assert page.tags.isdisjoint({"script", "img", "link", "a"})
     assert not any(attrs.keys() & {"src", "href"} for _, attrs in page.elements)
     assert any(attrs.get("class", "").startswith("bar stack") for _, attrs in page.elements)

@@ -1,6 +1,7 @@
 """Order, parallelism, failures and values."""
 
 import json
+import re
 import urllib.request
 
 import pytest
@@ -142,7 +143,7 @@ def test_signals_are_counted_and_a_failure_ends_the_wait(site):
     run = site.start_deploy()
     for name in "xyz":
         signal(site, name)
-    eventually(lambda: "Wait: 3 of 5 signals, 11 min left" in site.said())
+    eventually(lambda: re.search(r"Wait: 3 of 5 signals, 10 min \d+ s left", site.said()))
     signal(site, "sick", "FAILURE")
     assert "FAILURE signal with UniqueId sick" in run.result().message
 
