@@ -11,34 +11,38 @@ from phasegate.deployments.offers import Offer
 
 PURPOSES = {
     "deploy": "Deploys {}, or resumes its interrupted run.",
-    "rollback": (
-        "Undoes the last deploy of {} that changed something, as it is recorded. It DELETES the "
-        "stacks which that deploy created, unless they hold data or are protected."
-    ),
+    "rollback": "Undoes the last deploy of {}.",
     "promote": "Takes a release of {} through its waves, or goes on where it was.",
     "rehearse": "Builds, times and tears down a copy of {}.",
     "drift": "Checks the stacks of {} for drift.",
+}
+_WARNINGS = {
+    "rollback": (
+        " That is the last one that changed something, as it is recorded. It DELETES the stacks "
+        "which that deploy created, unless they hold data or are protected."
+    )
 }
 
 
 def parameter_schema(offer: Offer, command: str) -> dict[str, Any]:
     required, unused = offer.required(command), offer.unused_by(command)
+    fields = {
+        name: _input_schema(name, one, offer.default_of(name, command))
+        for name, one in offer.declared.items()
+        if name not in offer.settled
+    }
     inputs = {
         "title": "inputs",
         # The form does not show the deployment's own description.
-        "description": PURPOSES[command].format(offer.name),
+        "description": PURPOSES[command].format(offer.name) + _WARNINGS.get(command, ""),
         "type": "object",
-        "properties": {
-            name: _input_schema(name, one, offer.default_of(name, command))
-            for name, one in offer.declared.items()
-            if name not in {*offer.settled, *unused}
-        },
+        "properties": {name: field for name, field in fields.items() if name not in unused},
         "required": required,
         "additionalProperties": False,
     }
     if unused:
         # A form leaves these out. A caller may still send a rollback the inputs of its deploy.
-        inputs["patternProperties"] = {f"^{name}$": {} for name in unused}
+        inputs["patternProperties"] = {f"^{name}$": fields.get(name, {}) for name in unused}
     return {
         "title": "Parameters",
         "type": "object",

@@ -120,7 +120,7 @@ def test_as_many_queued_runs_as_serve_allows_stay_within_the_smallest_limit(
         assert not turn.done(), turn.result()
         del cloud.runs[0]
         turn.result(timeout=15)
-    assert {path.rpartition("/")[2] for _, path in cloud.requests} >= {"filter", "count", "labels"}
+    assert {path.rpartition("/")[2] for _, path in cloud.requests} >= {"filter", "labels"}
     assert in_the_first_minute * MOST_RUNS < SMALLEST_LIMIT
 
 

@@ -1,6 +1,7 @@
 """Golden files, and what it means that later releases may gain things and may lose none."""
 
 import json
+import re
 
 from support.released.programs import CHECKOUT, RELEASES
 
@@ -26,6 +27,7 @@ def cases(name, *keys):
 def lost(released, today, path=""):
     """What the release had and today's code lacks. A list may gain items and change its order."""
     if isinstance(released, dict) and isinstance(today, dict):
+        today = _with_unshown_inputs(today)
         losses = [f"{path}/{key} is gone" for key in released if key not in today]
         for key in released.keys() & today.keys():
             if key == "required":
@@ -39,6 +41,13 @@ def lost(released, today, path=""):
         missing = [one for one in released if all(lost(one, other) for other in today)]
         return [f"{path} has lost {one!r}" for one in missing]
     return [] if released == today else [f"{path} was {released!r}, and is {today!r}"]
+
+
+def _with_unshown_inputs(schema):
+    """An input that a form no longer shows is not lost, if a caller can send it just as before."""
+    patterns = schema.get("patternProperties", {})
+    unshown = {key[1:-1]: part for key, part in patterns.items() if re.fullmatch(r"\^\w+\$", key)}
+    return schema | {"properties": unshown | schema["properties"]} if unshown else schema
 
 
 def fields(document, path=""):
