@@ -51,6 +51,11 @@ class Instance:
         return self.lifecycle.startswith(("Pending", "InService", "Replacing", "RootVolume"))
 
     @property
+    def is_restarting(self) -> bool:
+        """On a new root volume. A balancer calls it healthy until enough checks have failed."""
+        return self.lifecycle == "ReplacingRootVolume"
+
+    @property
     def leaving(self) -> bool:
         return self.lifecycle.startswith("Terminating") and not self.retained
 
@@ -166,7 +171,7 @@ class Health:
     reasons: dict[str, str]
     # Why each target group that has no say in this was left out, by its name.
     left_out: dict[str, str]
-    # What all of its balancers send traffic to, members or not. With no balancer, `serving`.
+    # What is up and gets traffic from all balancers, member or not. With no balancer, `serving`.
     given_traffic: set[str]
 
 

@@ -92,7 +92,9 @@ class GroupReader:
             reasons = balancer.unwell(group.member_ids) | reasons
         serving = group.member_ids - reasons.keys()
         healthy = [{one.id for one in each.members if one.serving} for each in checking]
-        health = Health(serving, reasons, left_out, set.intersection(*healthy or [serving]))
+        restarting = {one.id for one in group.members if one.is_restarting}
+        given_traffic = set.intersection(*healthy or [serving]) - restarting
+        health = Health(serving, reasons, left_out, given_traffic)
         self.step.sightings.note(self.logical_id, group, health)
         return health
 

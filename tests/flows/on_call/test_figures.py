@@ -121,6 +121,15 @@ def test_a_replacing_update_counts_both_groups(site):
     assert (capacity.low, capacity.last) == (fleets.lowest(site, since), 2) == (2, 2)
 
 
+def test_an_instance_that_restarts_on_a_new_root_volume_is_not_counted(site):
+    in_turn = {"MinHealthyPercentage": 50, "MaxHealthyPercentage": 100}
+    refresh = {"Strategy": "ReplaceRootVolume", "Preferences": in_turn}
+    site.scenario(**fleets.scenario(default={"boot": 60}))
+    since = fleets.start(site, fleets.template(2, policy={"AutoScalingInstanceRefresh": refresh}))
+    (capacity,) = build_report(site.deployed({"image": NEW})).capacity
+    assert capacity.low == fleets.lowest(site, since) == 1
+
+
 @pytest.mark.parametrize(
     ("launched", "state"),
     [
