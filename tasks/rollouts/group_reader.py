@@ -8,7 +8,7 @@ from typing import Any
 from phasegate.blueprints.bootstrap.names import SIGNAL_TAG
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.control.errors import AwsError, Failure
-from phasegate.tasks.evidence.instances import find_instances, group_named
+from phasegate.tasks.evidence.instances import failed_launches, find_instances, group_named
 from phasegate.tasks.rollouts.balancers import Balancer, is_cut_off, read_balancers
 from phasegate.tasks.rollouts.facts import Group, Health, Instance, LaunchHook
 from phasegate.tasks.rollouts.launches import Launches
@@ -92,7 +92,9 @@ class GroupReader:
             reasons = balancer.unwell(group.member_ids) | reasons
         serving = group.member_ids - reasons.keys()
         healthy = [{one.id for one in each.members if one.serving} for each in checking]
-        health = Health(serving, reasons, left_out, set.intersection(*healthy or [serving]))
+        restarting = {one.id for one in group.members if one.is_restarting}
+        given_traffic = set.intersection(*healthy or [serving]) - restarting
+        health = Health(serving, reasons, left_out, given_traffic)
         self.step.sightings.note(self.logical_id, group, health)
         return health
 
@@ -189,18 +191,8 @@ class GroupReader:
             yield from find_instances(self._aws, {**in_state, "instance-id": some})
 
     def failed_launches(self, since: float) -> list[str]:
-        """Why launches failed, newest first. A failed launch shows only as a scaling activity."""
         with suppress(AwsError):
-            reply = self._aws.call(
-                "autoscaling", "describe_scaling_activities", AutoScalingGroupName=self.name
-            )
-            return [
-                one.get("StatusMessage", "no reason given").rstrip(".")
-                for one in reply["Activities"]
-                if one["StatusCode"] in ("Failed", "Cancelled")
-                and one.get("Description", "").startswith("Launching")
-                and one["StartTime"].timestamp() >= since
-            ]
+            return failed_launches(self._aws, self.name, since)
         return []
 
     def latest_refresh(self) -> dict[str, Any]:

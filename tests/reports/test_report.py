@@ -10,6 +10,7 @@ from unittest.mock import patch
 import pytest
 from markdown_it import MarkdownIt
 
+from phasegate.blueprints.durations import spoken
 from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.cli.private_sandbox import private_sandbox
@@ -127,7 +128,7 @@ def test_markup_in_a_failure_reason_stays_text_in_a_browser(site, command, in_br
     record = site.deploy()
     assert command("report", "--output", "run.html").returncode == 0
     page = Page(in_browser(site.folder / "run.html"))
-    assert page.text.count(MARKUP) >= 2 and "Deploy of app: failed" in page.text
+    assert page.text.count(MARKUP) == 1 and "Deploy of app: failed" in page.text
     assert page.tags.isdisjoint({"script", "img", "link", "a"})
     assert not any(attrs.keys() & {"src", "href"} for _, attrs in page.elements)
     assert any(attrs.get("class", "").startswith("bar stack") for _, attrs in page.elements)
@@ -201,3 +202,13 @@ def test_a_sandbox_run_is_reported_without_credentials_or_a_region(site, command
     assert record.id in command("report", "--sandbox").stdout
     result = reported_without_aws()
     assert record.id in result.stdout and "Real runs cannot be read" in result.stderr
+
+
+def test_times_keep_their_seconds_and_batches_their_numbers():
+    assert [spoken(one) for one in (119, 148, 660, 3599.7)] == [
+        "119 s",
+        "2 min 28 s",
+        "11 min",
+        "1 h 0 min",
+    ]
+    assert '"label">batch 2<' in report_html(build_report(roll()))
