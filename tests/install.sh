@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the last commit from a wheel and from a git URL, outside the checkout, and follows the
-# README in a folder that has its own `tasks` and `flows` packages.
+# README and the tutorial in a folder that has its own `tasks` and `flows` packages.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -32,6 +32,9 @@ phasegate plan --sandbox
 phasegate deploy --sandbox
 phasegate report --output report.html
 test -s report.html
+
+mkdir ../tutorial
+(cd ../tutorial && PATH="$scratch/env/bin:$PATH" python "$root/tests/tutorial.py" && test -s promotion.html)
 
 pip uninstall --yes phasegate
 pip install "git+file://$root"

@@ -9,6 +9,7 @@ from typing import get_args
 import jsonschema
 import pytest
 import yaml
+from tutorial import STEP
 
 from phasegate.blueprints.gates.entry import GateEntry
 from phasegate.blueprints.language.loader import environment_names, load
@@ -40,6 +41,9 @@ def assert_valid(file):
 def test_a_blueprint_in_the_docs(tmp_path, page, text):
     if (files := ROOT / "tests" / "docs_files" / page.stem).is_dir():
         shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    for name, saved in STEP.findall(page.read_text(encoding="utf-8")):
+        if name:
+            (tmp_path / name).write_text(saved, encoding="utf-8")
     (file := tmp_path / "blueprint.yaml").write_text(text, encoding="utf-8")
     assert_valid(file)
 
@@ -53,6 +57,8 @@ def test_the_reference_names_every_key():
     page = (ROOT / "docs" / "blueprints.md").read_text(encoding="utf-8")
     gates = [get_args(field.annotation)[0] for field in GateEntry.model_fields.values()]
     keys = {
-        key for one in (BlueprintFile, Input, Step, GateEntry, *gates) for key in one.model_fields
+        field.alias or key
+        for one in (BlueprintFile, Input, Step, GateEntry, *gates)
+        for key, field in one.model_fields.items()
     }
     assert {key for key in keys if f"`{key}`" not in page} == set()
