@@ -9,6 +9,7 @@ from phasegate.blueprints.language.values import references
 from phasegate.sandbox.cloudformation.definitions import is_no_echo
 from phasegate.sandbox.cloudformation.model import Definition, Stack
 from phasegate.sandbox.faults import is_read
+from phasegate.sandbox.fleet.groups import groups_in
 from phasegate.sandbox.fleet.instances import instances_in
 from phasegate.sandbox.judge.case import DEPLOYED, Case, place_of
 from phasegate.sandbox.judge.commands import Command, StackPlace
@@ -202,6 +203,11 @@ class Verdict(Invariant):
         instances = (one for region in cloud.regions for one in instances_in(region).values())
         if self._last_failure >= command.started or any(one.behaviour.fail for one in instances):
             return
+        groups = (one for region in cloud.regions for one in groups_in(region).values())
+        for activity in (one for group in groups for one in group.activities):
+            is_recent = activity["StartTime"].timestamp() >= command.started
+            if is_recent and activity["StatusCode"] == "Failed":
+                return
         for call in cloud.calls:
             if call.origin == command.name and call.fault == "denied" and is_read(call.action):
                 yield "doubt", f"nothing failed apart from a refused {call.action}"
