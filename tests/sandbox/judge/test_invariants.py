@@ -59,7 +59,7 @@ BREAKS = {
     "capacity/below-floor": (
         retiring_at_once,
         {},
-        [FIRST, SECOND],
+        [FIRST, Pause(600), SECOND],
     ),
     "capacity/below-plan": (
         replacing(plan, "lowest_in_batches", lambda rollout, size, outdated: size),
@@ -72,7 +72,7 @@ BREAKS = {
         [
             FIRST,
             Pause(600),
-            Run("deploy", "prod", 2, overlap=360),
+            Run("deploy", "prod", 2, overlap=840),
             Outsider("prod", "terminates an instance"),
         ],
     ),
