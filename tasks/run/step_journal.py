@@ -1,9 +1,10 @@
 """One step's part of the journal: its record in the run, and its stack's own record."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from phasegate.blueprints.problems import InputError
 from phasegate.runtime import clock
 from phasegate.runtime.threads import new_reentrant_lock
 from phasegate.tasks.aws.consistency import Lag
@@ -181,11 +182,15 @@ class StepJournal:
             return self.record if own and own.token == last.token else self.stack
         return self.record
 
-    def template_of(self, change: StepRecord | StackRecord) -> str:
-        """The text that the operation of a `last_change` sent."""
-        assert change.operation
-        is_own = isinstance(change, StepRecord)
-        journal = (
-            self._run.journal if is_own else self._run.state.layout.journal(self.stack.journal)
-        )
-        return journal.template(change.operation.template)
+    def template_at(self, stack_id: str, revision: str) -> str | None:
+        """The text that the stack has at that revision, if phasegate's operation led to it."""
+        for change in (self.record, self.stack):
+            last = change.operation
+            if not (last and last.template and last.succeeded):
+                continue
+            if (last.stack_id, change.left_at) == (stack_id, revision):
+                journal, layout = self._run.journal, self._run.state.layout
+                keeper = journal if change is self.record else layout.journal(self.stack.journal)
+                with suppress(InputError):  # CloudFormation can stand in for a copy that is lost.
+                    return keeper.template(last.template)
+        return None

@@ -76,13 +76,10 @@ class StackView:
         return ""
 
     def _recall_template(self, stack: Stack) -> None:
-        """GetTemplate can be stale even when DescribeStacks is not, so use the journal's copy."""
-        record = self._journal.last_change()
-        last = record.operation
-        if not (last and last.template and last.succeeded) or self.reader.knows_template(stack):
+        """The journal's copy saves a call, and GetTemplate can be stale when this read is not."""
+        if self.reader.knows_template(stack):
             return
-        if (stack.id, stack.revision) == (last.stack_id, record.left_at):
-            text = self._journal.template_of(record)
+        if text := self._journal.template_at(stack.id, stack.revision):
             template = parse_template(text, f"the deployed template of {stack.name}")
             self.reader.remember_template(stack, template)
 

@@ -7,6 +7,7 @@ import urllib.request
 import pytest
 
 from phasegate.blueprints.problems import InputError
+from phasegate.runtime import clock
 from support.site import eventually
 from support.stacks import SERVER, TABLE, VALUE, chain, value, values, waiting
 
@@ -320,6 +321,24 @@ def test_a_quick_no_op_does_not_miss_what_changed_outside_the_files(site, source
         eventually(lambda: site.state_of("a") == "UPDATE_COMPLETE")
     site.deployed()
     assert values(site, "a") == ["two"]
+
+
+def test_a_no_op_reads_no_template_until_someone_else_sends_one(site):
+    site.blueprint({"a": value("ours")})
+    site.deployed()
+    clock.sleep(86400)
+    site.deployed()
+    assert site.calls("GetTemplate") == []
+
+    same = [{"ParameterKey": "Value", "UsePreviousValue": True}]
+    grown = VALUE | {"Resources": VALUE["Resources"] | {"Extra": {"Type": "AWS::SNS::Topic"}}}
+    site.cloudformation.update_stack(
+        StackName="app-a", TemplateBody=json.dumps(grown), Parameters=same
+    )
+    eventually(lambda: site.state_of("a") == "UPDATE_COMPLETE")
+    clock.sleep(86400)
+    site.deployed()
+    assert "Extra" not in site.cloudformation.get_template(StackName="app-a")["TemplateBody"]
 
 
 def test_an_update_that_passes_its_timeout_is_cancelled(site):
