@@ -2,7 +2,7 @@
 
 import re
 import sys
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from phasegate.blueprints.problems import InputError, Problem, suggest
 from phasegate.cli.options import (
@@ -15,9 +15,6 @@ from phasegate.cli.options import (
     read_inputs,
 )
 from phasegate.cli.output import print_json
-
-if TYPE_CHECKING:
-    pass
 
 
 def iam(

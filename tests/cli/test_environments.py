@@ -29,7 +29,7 @@ steps:
   web: {template: any.yaml, parameters: {Size: "${{ inputs.size }}"}}
   cdn: {template: any.yaml, when: "${{ environment.name == 'prod' }}"}
 """
-NEED_ONE = "plan deploy status rollback recover destroy unlock runs report rehearse render graph"
+NEED_ONE = "plan deploy rollback recover destroy unlock runs report rehearse render graph"
 NEED_ONE += " iam simulate"
 
 
@@ -45,14 +45,14 @@ def cli(project, monkeypatch, capsys):
     return cli
 
 
-@pytest.mark.parametrize("name", [*NEED_ONE.split(), "trigger"])
+@pytest.mark.parametrize("name", [*NEED_ONE.split(), "status --drift", "trigger"])
 def test_a_command_needs_one_environment(cli, name):
-    ran = cli(name)
+    ran = cli(*name.split())
     assert ran.returncode == 2 and "Pass --env NAME. Choose from: prod, staging." in ran.stderr
 
 
 @pytest.mark.parametrize(
-    "words", [*NEED_ONE.split(), "trigger", "validate", "check", "serve", "register --pool p"]
+    "words", [*NEED_ONE.split(), "status", "trigger", "validate", "check", "serve", "register --pool p"]
 )
 def test_a_command_refuses_an_unknown_environment(cli, words):
     ran = cli(*words.split(), "--env", "prd")

@@ -78,8 +78,8 @@ def test_the_same_group_with_a_rollout_loses_nothing(folder, simulate):
     stories = " ".join(line for one in told["runs"] for line in one["events"])
     assert all(word in stories for word in ("image that fails", "flaky API", "killed at"))
     assert told["runs"][1]["state"] == "failed"
-    # Each of two batches boots, configures, turns healthy and drains: 180 + 30 + 60 + 300 s.
-    assert 2 * 570 < told["runs"][0]["seconds"] < 2 * 570 * 1.15
+    # Each of two batches boots, configures and turns healthy in 270 s. The last drain takes 300 s.
+    assert 840 < told["runs"][0]["seconds"] < 840 * 1.15
 
 
 def test_from_another_blueprint_that_lacks_a_new_input(folder, simulate):

@@ -257,9 +257,8 @@ def test_shellcheck_passes(loaded, tool, tmp_path):
 
 
 def test_cfn_lint_finds_no_new_error(loaded, tool, tmp_path):
-    examples = [
-        load(one, partial=True) for one in ROOT.glob("blueprints/examples/*/blueprint.yaml")
-    ]
+    paths = ROOT.glob("blueprints/examples/*/blueprint.yaml")
+    examples = [load(one, partial=True) for one in paths if one.parent.name != "waves"]
     files = []
     for blueprint in [*examples, loaded(a=everything())]:
         for step, written in blueprint.templates.items():

@@ -1,7 +1,11 @@
 """Which errors are retried, and how listings are paginated."""
 
+from contextlib import nullcontext
+
 import pytest
 
+from phasegate.runtime import clock
+from phasegate.runtime.virtual import VirtualRuntime
 from phasegate.tasks.aws.client import Aws, classify
 from phasegate.tasks.control.errors import AwsError, Unreachable
 
@@ -22,7 +26,7 @@ class Script:
         return self.answers.pop(0)
 
     def take(self, stop):
-        return 0.0
+        return clock.monotonic()
 
     def sleep(self, seconds):
         pass
@@ -119,6 +123,15 @@ def test_retries_run_out(scripted, errors, attempts, said):
     with pytest.raises(Unreachable, match=said):
         aws.call("cloudformation", "list_stacks")
     assert (len(script.sent), script.guards) == (len(errors), 0)
+
+
+@pytest.mark.parametrize(("queued", "backing_off"), [(1000, 0), (0, 1000)])
+def test_only_time_spent_throttled_counts_against_aws(scripted, queued, backing_off):
+    aws, script = scripted(THROTTLE, THROTTLE, {"Done": True})
+    script.take = lambda stop: clock.sleep(queued) or clock.monotonic()
+    script.sleep = lambda seconds: clock.sleep(backing_off)
+    with VirtualRuntime(), pytest.raises(Unreachable) if backing_off else nullcontext():
+        assert aws.call("cloudformation", "list_stacks") == {"Done": True}
 
 
 NEXT_TOKEN = ({"NextToken": "t"}, {"NextToken": "t"})

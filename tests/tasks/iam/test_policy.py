@@ -12,13 +12,16 @@ from phasegate.blueprints.language.loader import load
 from phasegate.blueprints.rehearsal.loader import load_with_rehearsal_inputs
 from phasegate.cli.demos import EXAMPLES
 from phasegate.flows.commands.rehearse import rehearse
+from phasegate.runtime import clock
 from phasegate.tasks.iam.policy import permissions
 from support import fleets
 from support.artifacts import write_three_deep
+from support.promotions import BAKE, Waves
 from support.stacks import VALUE, value
 from support.virtual_site import VirtualSite
 
-EXAMPLE_NAMES = sorted(path.parent.name for path in EXAMPLES.glob("*/blueprint.yaml"))
+# Those that are deployed. The one that is promoted has a test of its own.
+EXAMPLE_NAMES = sorted({path.parent.name for path in EXAMPLES.glob("*/blueprint.yaml")} - {"waves"})
 ROLE = "arn:aws:iam::222222222222:role/rehearse"
 SERVICE_ROLE = "arn:aws:iam::111111111111:role/cloudformation"
 PREFIXES = {
@@ -217,10 +220,10 @@ def test_every_action_exists_in_aws():
         "elasticloadbalancing": ("elb", "elbv2"),
         "cloudformation": ("cloudformation", "cloudcontrol"),
     }
-    for path in EXAMPLES.glob("*/blueprint.yaml"):
-        blueprint = load(path, partial=True)
-        policy = permissions(blueprint, blueprint, account="*", region="*").policies[None]
-        for prefix, name in (action.split(":") for action in actions(policy)):
+    examples = [load(EXAMPLES / name, partial=True) for name in EXAMPLE_NAMES]
+    for blueprint in (*examples, load(EXAMPLES / "waves", environment="eu")):
+        policies = permissions(blueprint, blueprint, account="*", region="*").policies.values()
+        for prefix, name in (action.split(":") for one in policies for action in actions(one)):
             models = map(session.get_service_model, services.get(prefix, [prefix]))
             assert any(name in model.operation_names for model in models), name
 
@@ -264,6 +267,22 @@ def test_actions_are_covered(site):
     assert (site.rollback().state, site.destroy().state) == ("rolled_back", "succeeded")
     needed = permissions(load(site.path), None, account=site.box.account, region="us-east-1")
     assert denied(needed.policies[None], made_by(site)) == []
+
+
+def test_a_promotion_that_is_killed_in_a_bake_is_covered(site):
+    wave = {"environments": ["a"], "before": [{"alarms": BAKE["bake"]["alarms"]}], "ready": [BAKE]}
+    waves = Waves(site, wave, places={"a": ("222222222222", "eu-west-1")}).deploy_all()
+    process = waves.start("2")
+    clock.sleep(600)
+    process.kill()
+    clock.sleep(600)
+    waves.promoted("2")
+    assert waves.undo().state == "rolled_back"
+    blueprint = load(site.path, partial=True)
+    role = blueprint.steps["a"].role_arn
+    policy = permissions(blueprint, None, account="*", region="*").policies[role]
+    made = made_by(site, "222222222222")
+    assert ("cloudwatch:DescribeAlarmHistory", "*") in made and denied(policy, made) == []
 
 
 def test_evidence_kept_instances_and_notifications_are_covered(site):

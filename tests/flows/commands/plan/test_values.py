@@ -132,7 +132,7 @@ def test_a_roll_and_a_boot_are_data_and_the_fingerprint_is_the_same_anywhere(sit
     here = site.plan({"image": fleets.NEW})
     [planned] = here.document()["steps"]
     assert planned["rolls"] == [
-        {"group": "Group", "by": "batches", "instances": 3, "batches": [1, 2]}
+        {"group": "Group", "by": "batches", "instances": 3, "batches": [1, 2], "most_running": 6}
     ]
     assert planned["launches"] == [{"resource": "Group", "after": [], "delayed": False}]
     assert [one["text"] for one in planned["remarks"] if one["code"] == "roll"] == planned["phases"]
