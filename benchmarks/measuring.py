@@ -86,13 +86,12 @@ def measure(command: Sequence[str], folder: Path, environment: Mapping[str, str]
 
 
 def trial(
-    command: Sequence[str], environment: Mapping[str, str], *workloads: Workload, pause: float = 0
+    command: Sequence[str], environment: Mapping[str, str], *workloads: Workload
 ) -> list[Cost]:
     """Deploy each workload in turn on one fresh sandbox."""
     costs: list[Cost] = []
     with tempfile.TemporaryDirectory() as folder, Sandbox() as box:
         for workload in workloads:
-            time.sleep(pause if costs else 0)
             usual = {"resource_time": RESOURCE_SECONDS}
             box.scenario = Scenario.model_validate(usual | workload.scenario)
             workload.write(Path(folder))

@@ -111,7 +111,7 @@ def _report(status: int, error: Exception, arguments: Sequence[str], **more: obj
 
 def main() -> None:
     # Garbage collection would take two fifths of Prefect's import time, and free nothing.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     streams.guard()
     fit_threads_to_limit()
     status = run(sys.argv[1:])

@@ -63,7 +63,7 @@ def with_migration(step: StepRun, desired: Desired, change_stack: StackChange) -
     return step.subflow(_RUN_NAME, queue_policy_migration, move, desired, change_stack)
 
 
-@flow(name=_FLOW_NAME)
+@flow(name=_FLOW_NAME, validate_parameters=False)
 def queue_policy_migration(move: Move, desired: Desired, change_stack: StackChange) -> Stack:
     """Release queues from their old policies, then have the new policies adopt them."""
     migration, old = move.migration, move.index.deployed(move.step)
@@ -146,7 +146,7 @@ def delete_with_migration(
     step.subflow(_RUN_NAME, release_by_deletion, move, pin_with, delete_stack)
 
 
-@flow(name=_FLOW_NAME)
+@flow(name=_FLOW_NAME, validate_parameters=False)
 def release_by_deletion(
     move: Move, change_stack: StackChange | None, delete_stack: Callable[[], None]
 ) -> None:

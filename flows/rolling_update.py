@@ -67,7 +67,7 @@ def with_rolls(step: StepRun, desired: Desired, change_stack: StackChange) -> St
         return rolling_update.fn(update, desired)
 
 
-@flow(name="phasegate-rolling-update")
+@flow(name="phasegate-rolling-update", validate_parameters=False)
 def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
     """Update a stack, replace its groups' instances in batches, and go back if they fail."""
     step = update.step

@@ -7,6 +7,8 @@ from phasegate.tasks.control.waits import Stop
 _FIRST_RATE = 20.0
 _LOWEST_RATE = 0.5
 _HIGHEST_RATE = 500.0
+# How many calls may go at once: until a throttle shows that there is a limit, and after it.
+_FIRST_BURST = 20.0
 _BURST = 4.0
 # Each call that has to wait raises the rate by a share of at most _FASTEST_GROWTH. After a
 # throttle that share starts at zero, and gains _GROWTH_PER_SECOND.
@@ -20,7 +22,7 @@ class Budget:
     def __init__(self) -> None:
         self.rate = _FIRST_RATE
         self.limit_found = False
-        self._tokens = _BURST
+        self._tokens = _FIRST_BURST
         self._counted_at = clock.monotonic()
         self._slowed_at = 0.0
         self._turn = new_lock()
@@ -33,7 +35,8 @@ class Budget:
         return self.limit_found and self._available() < 2
 
     def _available(self) -> float:
-        return min(_BURST, self._tokens + (clock.monotonic() - self._counted_at) * self.rate)
+        most = _BURST if self.limit_found else _FIRST_BURST
+        return min(most, self._tokens + (clock.monotonic() - self._counted_at) * self.rate)
 
     def take(self, stop: Stop) -> float:
         """Wait until a call may be sent. Returns that time, which `throttled` takes."""

@@ -52,7 +52,8 @@ def test_a_command_needs_one_environment(cli, name):
 
 
 @pytest.mark.parametrize(
-    "words", [*NEED_ONE.split(), "status", "trigger", "validate", "check", "serve", "register --pool p"]
+    "words",
+    [*NEED_ONE.split(), "status", "trigger", "validate", "check", "serve", "register --pool p"],
 )
 def test_a_command_refuses_an_unknown_environment(cli, words):
     ran = cli(*words.split(), "--env", "prd")

@@ -23,7 +23,7 @@ def throttle(budget, after):
 
 @pytest.mark.parametrize(
     ("calls", "waited", "rate"),
-    [(1, 0, 20), (4, 0, 20), (5, 1 / 20, 21), (6, 2 / 21, 22.05)],
+    [(1, 0, 20), (20, 0, 20), (21, 1 / 20, 21), (22, 2 / 21, 22.05)],
 )
 def test_a_burst_is_free_and_each_call_that_waits_raises_the_rate(calls, waited, rate):
     budget = Budget()
@@ -85,13 +85,13 @@ def test_after_a_throttle_it_is_congested_until_a_token_is_spare(idle, congested
 
 def test_before_any_throttle_it_is_congested_only_while_a_call_waits():
     budget = Budget()
-    for _ in range(4):
+    for _ in range(20):
         budget.take(Stop())
     assert not budget.congested
-    fifth = in_background("fifth call", lambda: budget.take(Stop()))
+    waiting = in_background("one more call", lambda: budget.take(Stop()))
     clock.sleep(0.5 / budget.rate)
     assert budget.congested
-    fifth.result()
+    waiting.result()
     assert not budget.congested
 
 
