@@ -25,11 +25,14 @@ InputPairs = Annotated[
 ]
 InputsFile = Annotated[
     Path | None,
-    Parameter(name="--inputs", help="A file of inputs: YAML, JSON, or a ParameterKey list."),
+    Parameter(
+        name="--inputs",
+        help="A file of inputs: YAML, JSON, name=value lines, or an AWS parameter file.",
+    ),
 ]
 Env = Annotated[
     str | None,
-    Parameter(name="--env", help="One of the blueprint's environments. Needed if it has several."),
+    Parameter(name="--env", help="Which of the blueprint's environments to work on."),
 ]
 EnvOrAll = Annotated[
     str | None, Parameter(name="--env", help="Only this environment. The default is all of them.")

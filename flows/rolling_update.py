@@ -26,7 +26,7 @@ from functools import partial
 
 from prefect import flow
 
-from phasegate.tasks.batch import replace_batch
+from phasegate.tasks.batch import drain, replace_batch
 from phasegate.tasks.control.errors import AwsError, Failure, Halted, Stopped
 from phasegate.tasks.gate import pass_gate
 from phasegate.tasks.launch import StackChange, launch
@@ -96,13 +96,13 @@ def rolling_update(update: StackUpdate, desired: Desired) -> Stack:
     if update.objection:
         raise _go_back_and_fail(update, update.objection)
 
-    # 3. Roll the groups, together unless one depends on another. If any fails, all go back.
+    # 3. Roll the groups, together unless they are tied. If any fails, all go back.
     try:
         rolls = list(update.rolls(specs, Direction.FORWARD))
         for roll in rolls:
             roll.note_version()
         update.follow_refreshes()
-        side_by_side(rolls, _roll_forward)
+        side_by_side(rolls, _roll_forward, update.note_failure)
     except Failure as error:
         raise _go_back_and_fail(update, str(error)) from None
     return stack
@@ -118,14 +118,17 @@ def _roll_forward(roll: Roll) -> None:
 def _roll_in_batches(roll: Roll) -> None:
     """Each batch starts from a fresh look at the group, so a resumed run just carries on."""
     group = roll.look_after_update()
+    if roll.note.batches and (roll.waits_for_drains or roll.is_finished(group)):
+        group = drain(roll, roll.name)  # An interrupted run may have been waiting for that.
     if roll.is_finished(group):
         roll.check_if_launched_at_once()
         return
     roll.begin(group)
-    while not (roll.is_finished(group) or roll.is_called_off):
+    while not roll.is_finished(group):
         # Nothing is suspended or raised between batches, so the group scales as usual.
         if _wait_between_batches(roll, group):
             group = roll.check_again()
+        roll.check_still_wanted()
         # Suspend scaling, grow, wait for signals and health, terminate old instances, and resume.
         # Those drain while the roll goes on. Only the last batch waits for them all.
         label = roll.next_batch
@@ -145,6 +148,7 @@ def _wait_between_batches(roll: Roll, group: Group) -> bool:
         for entry in gates:
             pass_gate(roll.step, entry.gate, label=label, in_roll=True)
     except Halted:
+        roll.check_still_wanted()
         roll.step.log.warn(f"{roll.name} is left part-rolled. The next deploy goes on with it.")
         raise
     return hold_while_paused(roll.step) or was_held or bool(gates)
@@ -210,11 +214,7 @@ def _roll_back_instances(update: StackUpdate, specs: Sequence[GroupSpec]) -> Non
 
 def _go_back_and_fail(update: StackUpdate, cause: str) -> Failure:
     """Journal that the roll has failed, go back, and give the failure to raise."""
-    step = update.step
-    undo = UndoNote(cause=step.secrets.scrub(cause), fingerprint=step.journal.fingerprint)
-    update.notes.undoing = undo
-    update.save()
-    return Failure(_undo_failed_roll(update, undo))
+    return Failure(_undo_failed_roll(update, update.note_failure(cause)))
 
 
 def _undo_failed_roll(update: StackUpdate, undo: UndoNote) -> str:

@@ -33,7 +33,7 @@ def replace_batch(roll: Roll, label: str, group: Group) -> Group:
         _restore_after(roll, error)
         raise
     if roll.waits_for_drains or roll.is_finished(group := roll.changes.look()):
-        return _drain(roll, label)
+        return drain(roll, label)
     return group
 
 
@@ -74,6 +74,7 @@ def _make_room(roll: Roll, label: str, count: int, limit: int) -> list[str]:
     """Wait until some old instances may go without more than `limit` being out of service."""
 
     def look() -> list[str] | Pending:
+        roll.check_still_wanted()
         now = roll.check.state()
         members, size = now.group.members, now.group.desired
         serving = now.serving - now.unready.keys()
@@ -105,16 +106,17 @@ def _restore_after(roll: Roll, cause: BaseException) -> None:
                 f"--auto-scaling-group-name {shlex.quote(hold.group)} "
                 f"--scaling-processes {' '.join(hold.suspended)}"
             )
-        if isinstance(cause, Failure):
+        if isinstance(cause, Failure) or roll.is_called_off:
             # Going back would update the stack while its group is still held.
             raise Stopped(f"{cause} {left}") from None
         roll.step.log.warn(left)
 
 
-def _drain(roll: Roll, label: str) -> Group:
+def drain(roll: Roll, label: str) -> Group:
     """Wait for the terminated instances to have left the group and its load balancers."""
 
     def look() -> Group | Pending:
+        roll.check_still_wanted()
         group = roll.changes.look()
         going = {one: state for one, state in leaving(group).items() if one not in roll.overstaying}
         return Pending(name_some(going)) if going else group

@@ -1,6 +1,6 @@
 """The `alarms` gate, and the reading of alarms that a bake shares with it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -45,10 +45,7 @@ class Alarms(Gate):
 def judge_alarms(world: Surroundings, alarms: Sequence[str], *, is_fatal: bool) -> Verdict:
     """`is_fatal` says whether one that is firing fails the gate, or only holds it."""
     names = [world.physical_id(alarm) for alarm in alarms]
-    found = _described(world, names, "MetricAlarm", "CompositeAlarm")
-    # Log alarms are asked for apart, since an endpoint that lacks them may refuse the type.
-    if others := [name for name in names if name not in found]:
-        found |= _described(world, others, "LogAlarm")
+    found = find_alarms(world.read, names)
     for name in names:
         # DescribeAlarms silently omits an unknown name, and a misspelt alarm never goes off.
         if name not in found:
@@ -62,8 +59,15 @@ def judge_alarms(world: Surroundings, alarms: Sequence[str], *, is_fatal: bool) 
     return Verdict("passed", f"no data for {', '.join(blind)}" if blind else "alarms are quiet")
 
 
-def _described(world: Surroundings, names: list[str], *types: str) -> dict[str, Any]:
-    reply = world.read(
-        "cloudwatch", "describe_alarms", AlarmNames=names, AlarmTypes=list(types), MaxRecords=100
-    )
-    return {alarm["AlarmName"]: alarm for kind in types for alarm in reply.get(f"{kind}s", [])}
+def find_alarms(read: Callable[..., dict[str, Any]], names: Sequence[str]) -> dict[str, Any]:
+    """By name, as CloudWatch describes them, and with their `AlarmType`."""
+    found: dict[str, Any] = {}
+    # Log alarms are asked for apart, since an endpoint that lacks them may refuse the type.
+    for types in (["MetricAlarm", "CompositeAlarm"], ["LogAlarm"]):
+        if wanted := [name for name in names if name not in found]:
+            request = {"AlarmNames": wanted, "AlarmTypes": types, "MaxRecords": 100}
+            reply = read("cloudwatch", "describe_alarms", **request)
+            for kind in types:
+                listed = reply.get(f"{kind}s", [])
+                found |= {one["AlarmName"]: one | {"AlarmType": kind} for one in listed}
+    return found

@@ -15,7 +15,7 @@ from phasegate.blueprints.syntax.documents import parse
 from phasegate.blueprints.syntax.files import read_text
 
 _PAIR = re.compile(r"([\w-]+)[ \t]*=[ \t]*(.*)", re.DOTALL)
-_UNCLEAR = re.compile(r"""^['"]|\s#|\s[\w-]+=""")
+_UNCLEAR = re.compile(r"""^['"\u2018\u201c]|\s#|\s[\w-]+=""")
 _PIPELINE = ("Parameters", "Tags", "StackPolicy")
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}

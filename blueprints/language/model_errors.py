@@ -217,4 +217,4 @@ def _explain(error: ErrorDetails, keys: Keys) -> tuple[str, str]:
         return "'secret' does not say where the secret is kept.", remedy
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "It should")
     message = message.replace(" after validation", "")
-    return f"{_name(keys)}: {message.rstrip('.')}.", ""
+    return f"{_name(keys)}: {message.rstrip('.')}{'' if message.endswith('?') else '.'}", ""

@@ -68,6 +68,10 @@ class Rollout(Model):
     def sizes(self) -> list[str]:
         return self.batches or ["1", "25%"]
 
+    @property
+    def asks_for_drains(self) -> bool:
+        return self.wait_for_drain or self.max_unavailable is not None
+
     @model_validator(mode="before")
     @classmethod
     def _may_be_bare(cls, value: Any) -> Any:

@@ -104,7 +104,8 @@ def _is_json(text: str, tree: TreeBuilder) -> bool:
             raise tree.refuse(
                 error.lineno,
                 f"This is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}.",
-                "Look for a missing or trailing comma, a comment, or a single backslash.",
+                "Look for a missing or trailing comma, a comment, curly quotes "
+                "or a single backslash.",
             ) from None
         return False
     return True

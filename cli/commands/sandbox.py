@@ -37,7 +37,7 @@ def sandbox(
         signal.signal(number, lambda *_: over.set())
     try:
         with isolated_sandbox(scenario, port) as box:
-            print(f"# The sandbox is serving at {box.url}. In another shell:")
+            print(f"# The sandbox is serving at {box.url} until you stop it. In another shell:")
             print("unset AWS_PROFILE AWS_SESSION_TOKEN", *map(shlex.quote, outranking))
             for name, value in box.environment().items():
                 print(f"export {name}={shlex.quote(value)}")

@@ -86,7 +86,7 @@ class Cloud:
             try:
                 identity = unidentified.call("sts", "get_caller_identity")
                 self._shared.own_account = identity["Account"]
-            except (AwsError, Unreachable) as error:
+            except (AwsError, Unreachable, ValueError) as error:  # The last is for a bad endpoint.
                 message = f"phasegate cannot sign in: {str(error).rstrip('.')}."
                 raise InputError(Problem("AWS settings", None, message, _SIGN_IN)) from None
         return self.own_account

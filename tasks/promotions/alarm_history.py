@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from phasegate.blueprints.gates.alarms import find_alarms
 from phasegate.runtime import clock
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.control.errors import AwsError
@@ -18,12 +19,14 @@ def disquiet(aws: Aws, alarms: Sequence[str], since: float) -> str:
         return "CloudWatch keeps no history for so long"
     for name in alarms:
         try:
+            if not (alarm := find_alarms(aws.call, [name]).get(name)):
+                return f"there is no alarm named {name}"
             items = aws.items(
                 "cloudwatch",
                 "describe_alarm_history",
                 "AlarmHistoryItems",
                 AlarmName=name,
-                AlarmTypes=["MetricAlarm", "CompositeAlarm"],
+                AlarmTypes=[alarm["AlarmType"]],
                 StartDate=datetime.fromtimestamp(since, UTC),
             )
         except AwsError as error:

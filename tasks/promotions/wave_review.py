@@ -4,12 +4,11 @@ import os
 from contextlib import suppress
 
 from phasegate.blueprints.cfn.types import ALARM
+from phasegate.blueprints.gates.alarms import find_alarms
 from phasegate.blueprints.language.values import Late
 from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.run.run import Run
-
-_KINDS = ("MetricAlarms", "CompositeAlarms")
 
 
 def review_wave(run: Run, planned: StepPlan, plan: Plan) -> None:
@@ -28,13 +27,7 @@ def review_wave(run: Run, planned: StepPlan, plan: Plan) -> None:
         ]
         place = blueprint.steps.get(blueprint.host_of(entry.gate), blueprint.wave_place)
         with suppress(AwsError):  # The gate itself will say so.
-            reply = names and run.cloud.at(place.region, place.role_arn).call(
-                "cloudwatch",
-                "describe_alarms",
-                AlarmNames=names,
-                AlarmTypes=["MetricAlarm", "CompositeAlarm"],
-            )
-            found = {one["AlarmName"] for key in _KINDS for one in (reply or {}).get(key, ())}
+            found = find_alarms(run.cloud.at(place.region, place.role_arn).call, names)
             for name in (one for one in names if one not in found and not adds_alarms):
                 text = f"A gate of its wave watches the alarm {name}, which was not found."
                 planned.warn("wave", f"{text} That would fail the gate.")

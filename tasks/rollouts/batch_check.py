@@ -67,6 +67,8 @@ class BatchCheck:
     expects_signal: bool
     # The members that are still to be replaced.
     old: Callable[[Group], set[str]]
+    # Raises if the roll has been called off.
+    check_still_wanted: Callable[[], None]
 
     def new(self, group: Group) -> set[str]:
         """Earlier batches stay under watch, since an instance can pass and then fall over."""
@@ -97,6 +99,7 @@ class BatchCheck:
 
         def look() -> BatchState | Pending:
             nonlocal deadline
+            self.check_still_wanted()
             # Time spent at a closed latch is upstream's, and does not count against the batch.
             if self.reader.logical_id in step.boot.now.latched:
                 deadline = clock.monotonic() + timeout

@@ -29,9 +29,8 @@ class LaunchSource(NamedTuple):
 
 class LaunchHook(NamedTuple):
     name: str
-    # Its HeartbeatTimeout in seconds, and the result once that has passed: CONTINUE or ABANDON.
+    # Its HeartbeatTimeout in seconds.
     timeout: int
-    default_result: str
 
 
 @dataclass(frozen=True)
@@ -92,9 +91,6 @@ class Group:
     mark: str = ""
     # The ARNs of its VPC Lattice target groups.
     lattice_groups: tuple[str, ...] = ()
-    # Its HealthCheckGracePeriod and its DefaultInstanceWarmup, in seconds.
-    grace_period: int = 0
-    default_warmup: int | None = None
 
     @classmethod
     def from_reply(cls, group: Mapping[str, Any]) -> Self:
@@ -105,7 +101,6 @@ class Group:
             LaunchSource.of(one, "LaunchTemplateSpecification") or usual for one in overrides
         )
         types = {one.get("InstanceType") for one in overrides}
-        warmup = group.get("DefaultInstanceWarmup", -1)  # AWS takes -1 to mean that there is none.
         return cls(
             name=group["AutoScalingGroupName"],
             minimum=group["MinSize"],
@@ -130,8 +125,6 @@ class Group:
             lattice_groups=_attached(group, "vpc-lattice", []),
             suspended=frozenset(one["ProcessName"] for one in group.get("SuspendedProcesses", [])),
             health_check_type=group.get("HealthCheckType", "EC2"),
-            grace_period=group.get("HealthCheckGracePeriod", 0),
-            default_warmup=warmup if warmup >= 0 else None,
             weighted=any(one.get("WeightedCapacity") for one in overrides)
             or group.get("DesiredCapacityType", "units") != "units",
             has_warm_pool=bool(group.get("WarmPoolConfiguration")),

@@ -141,10 +141,7 @@ class GroupReader:
         """The lifecycle hooks that hold a new instance. None if AWS refuses, likewise."""
         if (hooks := self._hooks("LAUNCHING")) is None:
             return None
-        return [
-            LaunchHook(one["LifecycleHookName"], one["HeartbeatTimeout"], one["DefaultResult"])
-            for one in hooks
-        ]
+        return [LaunchHook(one["LifecycleHookName"], one["HeartbeatTimeout"]) for one in hooks]
 
     def may_have_termination_hook(self) -> bool:
         return self._hooks("TERMINATING") != []

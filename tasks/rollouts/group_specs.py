@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from graphlib import TopologicalSorter
 from typing import Any
 
 from phasegate.blueprints.bootstrap.generator import generated_entries
@@ -34,8 +33,15 @@ class GroupSpec:
 
     def is_tied_to(self, other: "GroupSpec") -> bool:
         """Whether either depends on the other. Two in one nested stack are taken to."""
-        own, theirs = (one.name.partition(".")[0] for one in (self, other))
-        return own == theirs or theirs in self.needs or own in other.needs
+        return self.holder == other.holder or self.follows(other) or other.follows(self)
+
+    def follows(self, other: "GroupSpec") -> bool:
+        return other.holder != self.holder and other.holder in self.needs
+
+    @property
+    def holder(self) -> str:
+        """The resource of the step's own template that is the group, or that nests it."""
+        return self.name.partition(".")[0]
 
     @property
     def rollout(self) -> Rollout | None:
@@ -73,7 +79,7 @@ def wanted_view(step: StepRun, desired: Desired) -> TemplateView:
 
 
 def group_specs(step: StepRun, desired: Desired) -> list[GroupSpec]:
-    """In the order in which they are rolled."""
+    """Each comes after those that it depends on."""
     rollouts = step.spec.rollout
     if not (rollouts or desired.template.of_type(GROUP)):
         return []
@@ -84,7 +90,7 @@ def group_specs(step: StepRun, desired: Desired) -> list[GroupSpec]:
         for name, entry in generated.items()
     }
     template, found = whole.template, []
-    names = _in_rolling_order([*rollouts, *template.of_type(GROUP)], waits)
+    names = list(dict.fromkeys([*rollouts, *template.of_type(GROUP)]))
     graph = {
         one: {*template.dependencies(one), *waits.get(one, ())}
         for one in (template.resources if len(names) > 1 else ())
@@ -96,10 +102,5 @@ def group_specs(step: StepRun, desired: Desired) -> list[GroupSpec]:
             owner = roll_owner(view, own, rollouts.get(name), generated.get(name))
             needs = frozenset(reachable(graph, {name.partition(".")[0]}))
             found.append(GroupSpec(name, read_group(view, own), owner, generated.get(name), needs))
-    return found
-
-
-def _in_rolling_order(names: list[str], waits: Mapping[str, list[str]]) -> list[str]:
-    """Each comes after those that it configures after."""
-    order = TopologicalSorter({name: [] for name in names} | dict(waits)).static_order()
-    return [name for name in order if name in names]
+    # A group follows all that its own predecessors follow, and so more than any of them does.
+    return sorted(found, key=lambda one: sum(map(one.follows, found)))

@@ -117,5 +117,4 @@ def waits_for_drains(reader: GroupReader, rollout: Rollout) -> bool:
 
     A termination hook often moves work off its instance, which is safe for only so many at once.
     """
-    is_asked = rollout.wait_for_drain or rollout.max_unavailable is not None
-    return is_asked or reader.may_have_termination_hook()
+    return rollout.asks_for_drains or reader.may_have_termination_hook()

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from phasegate.blueprints.cfn.data import has_dynamic_reference
 from phasegate.blueprints.cfn.template import GET_STACK_OUTPUT
-from phasegate.blueprints.cfn.types import GROUP
+from phasegate.blueprints.cfn.types import GROUP, LIFECYCLE_HOOK
 from phasegate.blueprints.language.rollout import Rollout
 from phasegate.runtime import clock
 from phasegate.tasks.control.errors import AwsError, Failure
@@ -322,8 +322,13 @@ def _plan_batches(
 ) -> None:
     (reader, group), size = live, capacity.size_after
     name, batches = spec.name, arithmetic.schedule(rollout, size, outdated)
-    is_waiting = waits_for_drains(reader, rollout)
-    most = arithmetic.most_running(size, batches, waits_for_drains=is_waiting)
+    may_lose_hook = any(
+        one.type == LIFECYCLE_HOOK or "LifecycleHookSpecificationList" in one.properties
+        for one in planned.changes
+    )
+    is_waiting = rollout.asks_for_drains if may_lose_hook else waits_for_drains(reader, rollout)
+    running = max(size, len(group.instances))
+    most = arithmetic.most_running(running, batches, waits_for_drains=is_waiting)
     planned.rolls.append(RollPlan(name, "batches", outdated, list(batches), most))
     repeats = [(count, len(list(same))) for count, same in groupby(batches)]
     sizes = ", ".join(
@@ -337,7 +342,9 @@ def _plan_batches(
     drains = (
         "" if is_waiting or len(batches) < 2 else ", since old ones drain while the roll goes on"
     )
-    planned.note("roll-peak", f"Up to {most} instances of {name} run at once{drains}.")
+    planned.note(
+        "roll-peak", f"If no batch fails, up to {most} instances of {name} run at once{drains}."
+    )
     planned.warn(
         "roll-caution", *cautions(reader, group, len(batches) * rollout.timeout.total_seconds())
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import Failure, Halted
 from phasegate.tasks.rollouts.batch_check import BatchCheck
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_changes import GroupChanges
@@ -13,7 +13,7 @@ from phasegate.tasks.rollouts.group_reader import GroupReader
 from phasegate.tasks.rollouts.group_specs import GroupSpec
 from phasegate.tasks.rollouts.live_groups import obstacles, waits_for_drains, what_is_checked
 from phasegate.tasks.run.mode import Direction
-from phasegate.tasks.state.notes import GroupNote
+from phasegate.tasks.state.notes import GroupNote, RollNotes
 
 
 class Roll:
@@ -26,19 +26,28 @@ class Roll:
         note: GroupNote,
         save: Callable[[], None],
         direction: Direction,
+        notes: RollNotes,
     ) -> None:
         assert spec.rollout
         self.reader, self.spec, self.note, self.save = reader, spec, note, save
         self.step, self.name, self.rollout = reader.step, spec.name, spec.rollout
-        self.direction = direction
+        self.direction, self._notes = direction, notes
         self.changes = GroupChanges(reader, note)
+        signals = self._expects_signal()
         self.check = BatchCheck(
-            reader, self.changes, note, self.rollout, self._expects_signal(), self.old
+            reader, self.changes, note, self.rollout, signals, self.old, self.check_still_wanted
         )
         # Terminating instances that a lifecycle hook has held for too long to be waited for.
         self.overstaying: set[str] = set()
-        # Set once the roll of another of the step's groups has ended early.
-        self.is_called_off = False
+
+    @property
+    def is_called_off(self) -> bool:
+        """Whether another of the step's groups has failed, so that all must go back."""
+        return self.direction is Direction.FORWARD and self._notes.undoing is not None
+
+    def check_still_wanted(self) -> None:
+        if self.is_called_off:
+            raise Halted("another group failed")
 
     @cached_property
     def waits_for_drains(self) -> bool:

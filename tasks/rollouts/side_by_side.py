@@ -1,4 +1,4 @@
-"""Rolling the groups of one step together, as far as they do not depend on each other."""
+"""Rolling the groups of one step together, as far as that is safe."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,31 +8,45 @@ from phasegate.tasks.control.errors import Failure, Halted
 from phasegate.tasks.rollouts.roll import Roll
 
 
-def side_by_side(rolls: Sequence[Roll], work: Callable[[Roll], None]) -> None:
-    """Each begins once the earlier ones that it is tied to have ended well.
+def side_by_side(
+    rolls: Sequence[Roll], work: Callable[[Roll], None], on_failure: Callable[[str], object]
+) -> None:
+    """Each begins once the earlier ones that it is tied to have ended, unless any ended early.
 
-    If one ends early, the others are called off: each only finishes the batch that it is in.
+    `on_failure` is told the cause at once, while the others may still be at work.
     """
+    errors: list[BaseException] = []
+
+    def take_turn(roll: Roll, earlier: list[Future[None]]) -> None:
+        for one in earlier:
+            one.exception()
+        try:
+            if not errors:
+                work(roll)
+        except BaseException as error:
+            errors.append(error)
+            if isinstance(error, Failure):
+                on_failure(str(error))
+            roll.step.halt.request_after(error)  # This ends any wait at a gate.
+
     if len(rolls) == 1:
         work(rolls[0])
         return
-
-    def take_turn(roll: Roll, earlier: list[Future[None]]) -> None:
-        try:
-            if not any(one.exception() for one in earlier) and not roll.is_called_off:
-                work(roll)
-        except BaseException as error:
-            for other in rolls:
-                other.is_called_off = True
-            roll.step.halt.request_after(error)  # This ends any wait at a gate.
-            raise
-
+    ties = {
+        roll: [one for one in rolls[:at] if _are_tied(one, roll)] for at, roll in enumerate(rolls)
+    }
     outcomes: dict[Roll, Future[None]] = {}
-    for roll in rolls:
-        earlier = [outcomes[one] for one in outcomes if one.spec.is_tied_to(roll.spec)]
+    for roll, tied in ties.items():
+        earlier = [outcomes[one] for one in tied]
         outcomes[roll] = in_background(roll.name, partial(take_turn, roll, earlier))
-    if errors := [error for one in outcomes.values() if (error := one.exception())]:
+    errors += filter(None, [one.exception() for one in outcomes.values()])
+    if errors:
         raise min(errors, key=_rank)
+
+
+def _are_tied(one: Roll, other: Roll) -> bool:
+    """Groups that may lose only so many instances at once are often parts of one service."""
+    return one.spec.is_tied_to(other.spec) or (one.waits_for_drains and other.waits_for_drains)
 
 
 def _rank(error: BaseException) -> int:

@@ -30,7 +30,7 @@ from phasegate.tasks.stacks.convergence import is_unchanged
 from phasegate.tasks.stacks.desired import Desired, changed_parameters
 from phasegate.tasks.stacks.facts import Stack
 from phasegate.tasks.stacks.settlement import settle
-from phasegate.tasks.state.notes import ROLL_NOTES, GroupNote, RefreshNote, SizeNote
+from phasegate.tasks.state.notes import ROLL_NOTES, GroupNote, RefreshNote, SizeNote, UndoNote
 from phasegate.tasks.watch import watch_roll
 
 
@@ -307,7 +307,16 @@ class StackUpdate:
         for spec in specs:
             if spec.rollout and (live := find_after_update(self.step, spec.name)):
                 reader, group = live
-                yield Roll(reader, spec, self._note_of(spec, reader, group), self.save, direction)
+                note = self._note_of(spec, reader, group)
+                yield Roll(reader, spec, note, self.save, direction, self.notes)
+
+    def note_failure(self, cause: str) -> UndoNote:
+        """Journal that the roll has failed. The first cause stands."""
+        if not self.notes.undoing:
+            scrubbed, fingerprint = self.step.secrets.scrub(cause), self.step.journal.fingerprint
+            self.notes.undoing = UndoNote(cause=scrubbed, fingerprint=fingerprint)
+            self.save()
+        return self.notes.undoing
 
     def follow_refreshes(self) -> None:
         """An instance refresh can outlast the stack operation that started it."""

@@ -17,7 +17,7 @@ def hold_while_paused(step: StepRun) -> bool:
 
     if not _is_held(step):
         return False
-    step.log.info("Held by the pause, with nothing suspended or raised.")
+    step.log.info("Held by the pause. Nothing stays suspended or raised.")
     try:
         with step.journal.span("pause", "paused"):
             step.wait("paused", look, timeout=LONGEST_PAUSE)
@@ -27,8 +27,13 @@ def hold_while_paused(step: StepRun) -> bool:
 
 
 def _is_held(step: StepRun) -> bool:
-    """No point is safe while instances wait at a latch, or a group or a queue is owed something."""
-    if not step.options.stop.paused or step.journal.stack.repairs.owed_holds:
+    """No point is safe while instances wait at a latch, a schedule is held or a queue is at risk.
+
+    Another group's batch is no obstacle, since it ends by itself.
+    """
+    if not step.options.stop.paused:
+        return False
+    if any(one.is_of_schedule_alone for one in step.journal.stack.repairs.owed_holds.values()):
         return False
     return not any(
         peer.boot.now.latched or peer.journal.stack.repairs.queues.at_risk

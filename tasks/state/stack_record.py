@@ -71,6 +71,11 @@ class Hold(Record):
     def owed(self) -> bool:
         return bool(self.suspended or self.surge or (self.schedule and self.schedule.actions))
 
+    @property
+    def is_of_schedule_alone(self) -> bool:
+        """Such a hold lasts for the whole of CloudFormation's roll, and not for one batch."""
+        return self.suspended == ["ScheduledActions"] and not self.surge
+
 
 class Repairs(Record):
     """What the next command that changes anything does first, whichever environment it is of."""

@@ -55,7 +55,7 @@ def hold_schedule(step: StepRun, name: str, passage: Passage) -> bool:
 def held_group(step: StepRun, name: str) -> GroupChanges | None:
     """None unless the group's schedule, and nothing else of it, is held."""
     hold = step.journal.stack.repairs.owed_holds.get(name)
-    if not hold or hold.suspended != [_SCHEDULE] or hold.surge:
+    if not (hold and hold.is_of_schedule_alone):
         return None
     return GroupChanges(GroupReader(step, name, hold.group), GroupNote(name=hold.group))
 
