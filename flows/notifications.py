@@ -96,6 +96,10 @@ def notifying_of_promotion(promotion: Promotion, command: str) -> Iterator[None]
         yield
         with tidying_up():
             send(closing_events(record, command), *messages.ending(record))
+    except Exception as error:
+        with tidying_up():
+            send(["failed"], "failed", describe(error))
+        raise
     finally:
         promotion.events.listeners.remove(hear)
         for notifier in notifiers:

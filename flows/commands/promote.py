@@ -1,36 +1,36 @@
 """A promotion, from the check of every environment to the verdict, and its undoing."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
 from phasegate.blueprints.checks.every_environment import in_each
 from phasegate.blueprints.language.release import Release
 from phasegate.blueprints.problems import InputError, Problem
-from phasegate.blueprints.suggested_commands import naming_environment
 from phasegate.flows.commands.rollback import plan_to_show
 from phasegate.flows.lifecycle import refuse_if_refused
 from phasegate.flows.notifications import notifying_of_promotion
-from phasegate.flows.promotion import promote_in_waves, take_back_waves
-from phasegate.flows.turn import Launcher, launch_directly
+from phasegate.flows.promotion.environment_run import Launcher, launch_directly
+from phasegate.flows.promotion.waves import promote_in_waves
+from phasegate.flows.promotion.way_back import take_back_waves
 from phasegate.runtime import clock
 from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.plan.model import Plan, StepPlan
 from phasegate.tasks.plan.steps import scrub_plan
 from phasegate.tasks.promotions.plan import add_environment, check_overrides, promotion_plan
 from phasegate.tasks.promotions.promotion import Promotion, Wishes
-from phasegate.tasks.promotions.survey import Prospect, Superseded, Withdrawn, survey
-from phasegate.tasks.promotions.undoing import Kept, Stuck, promotion_to_undo, run_to_undo
+from phasegate.tasks.promotions.survey import Prospect, survey
+from phasegate.tasks.promotions.undoing import Kept, promotion_to_undo, run_to_undo
+from phasegate.tasks.promotions.verdict import REPLACED, causes, verdict
 from phasegate.tasks.run.host import HostedRun
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
-from phasegate.tasks.run.verdict import Errors, RunOutcome, describe, state_after
+from phasegate.tasks.run.verdict import Errors, RunOutcome
 from phasegate.tasks.state.notes import FAILURE_CAUSE
 from phasegate.tasks.state.promotion_notes import PROMOTION_NOTES
-from phasegate.tasks.state.records import UNDO, RunRecord, RunState
+from phasegate.tasks.state.records import UNDO, RunRecord
 
 _NO_WISHES = Wishes()
-_REPLACED = "passed, and has a later deploy"
 
 
 def promote(
@@ -120,7 +120,7 @@ def _perform(promotion: Promotion, command: str, act: Callable[[], RunOutcome]) 
             try:
                 state, message = act()
             except Stopped as error:
-                state, message = _verdict(promotion, {"": error})
+                state, message = verdict(promotion, {"": error})
             record.finished = clock.now()
             try:
                 promotion.enter(state, message)
@@ -155,14 +155,14 @@ def _promote(
     promotion.enter("running", f"Resuming {promotion.record.id}." if promotion.resumed else "")
     for name, prospect in prospects.items():
         is_ready = prospect.arrival and prospect.arrival.is_ready
-        told = _REPLACED if prospect.is_replaced else "had the release"
+        told = REPLACED if prospect.is_replaced else "had the release"
         promotion.enter_environment(name, *(("ready", told) if is_ready else ("pending", "")))
     errors = promote_in_waves(promotion, prospects, launcher)
     if not notes.going_back:
-        return _verdict(promotion, errors)
+        return verdict(promotion, errors)
     failures: Errors = {name: one for name, one in errors.items() if isinstance(one, Failure)}
     if failures:
-        cause = "\n".join(_told(promotion, failures))
+        cause = "\n".join(causes(promotion, failures))
         FAILURE_CAUSE.write(promotion.record, promotion.secrets.scrub(cause))
     return _take_back(promotion, launcher)
 
@@ -200,74 +200,4 @@ def _take_back(promotion: Promotion, launcher: Launcher) -> RunOutcome:
         "rolling_back", "" if promotion.notes.is_undo else FAILURE_CAUSE.read(promotion.record)
     )
     errors = take_back_waves(promotion, launcher)
-    return _verdict(promotion, errors, went_back=True)
-
-
-def _verdict(promotion: Promotion, errors: Errors, *, went_back: bool = False) -> RunOutcome:
-    notes, record = promotion.notes, promotion.record
-    has_failed = any(
-        isinstance(error, Stuck) or state_after(error) == "failed" for error in errors.values()
-    )
-    lines = _told(promotion, errors)
-    if went_back or notes.going_back:
-        state: RunState = (
-            "rollback_failed" if has_failed else "rolling_back" if errors else "rolled_back"
-        )
-        cause = "" if notes.is_undo else FAILURE_CAUSE.read(record)
-        lines = [cause, *(["Going back did not finish:", *lines] if errors else [])]
-        advice = "Run the same command again to finish going back." if notes.going_back else ""
-    elif not errors:
-        return "succeeded", f"The release {record.fingerprint} has passed every wave."
-    elif has_failed:
-        state, advice = "failed", "Nothing later was started."
-    elif any(isinstance(error, Withdrawn) for error in errors.values()):
-        state, advice = "failed", "So it goes no further. Promoting it again would put it back."
-    elif any(isinstance(error, Superseded) for error in errors.values()):
-        state, advice = "failed", "An older release does not replace a newer one, so it ends here."
-    else:
-        state, advice = "stopped", "Run the same promotion again to go on where it was."
-    return state, "\n".join(filter(None, [*lines, *_whereabouts(promotion), advice]))
-
-
-def _told(promotion: Promotion, errors: Errors) -> list[str]:
-    """Every environment repeats the stop's reason, which is said once."""
-    reason = promotion.stop.reason
-    lines = [
-        str(error)
-        if isinstance(error, Superseded) or not name
-        else f"{name}: {naming_environment(describe(error), name)}"
-        for name, error in errors.items()
-        if str(error) != reason
-    ]
-    return [*lines, reason] if errors and reason else lines
-
-
-def _whereabouts(promotion: Promotion) -> Iterator[str]:
-    steps, arrivals = promotion.steps, promotion.notes.arrivals
-    passed = [name for name in steps if name in arrivals and arrivals[name].is_ready]
-    groups = {
-        "Rolled back": [
-            f"{one.name} ({one.message})" if one.message else one.name
-            for one in steps.values()
-            if one.state == "restored"
-        ],
-        "Left as they were": [
-            f"{one.name} ({one.message})" for one in steps.values() if one.state == "kept"
-        ],
-        "These keep the release": [name for name in passed if steps[name].message != _REPLACED],
-        "These passed it, and have a later deploy": [
-            name for name in passed if steps[name].message == _REPLACED
-        ],
-        "These have it, or a part of it, and have not passed": [
-            name for name in steps if name in arrivals and not arrivals[name].is_ready
-        ],
-        "Not reached": [
-            name
-            for name, one in steps.items()
-            if name not in arrivals and one.state not in ("restored", "kept")
-        ],
-    }
-    yield from (f"{lead}: {', '.join(names)}." for lead, names in groups.items() if names)
-    is_going_back = promotion.notes.going_back or promotion.notes.is_undo
-    if any(one.is_own for one in arrivals.values()) and not is_going_back:
-        yield "`phasegate promote --undo` takes back all that it has reached."
+    return verdict(promotion, errors, went_back=True)

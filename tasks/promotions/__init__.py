@@ -1,1 +1,1 @@
-"""The work behind `flows/promotion.py`: one release on its way through the waves."""
+"""The work behind `flows/promotion/`: one release on its way through the waves."""

@@ -24,7 +24,7 @@ FAULTS = {
         (Alarm("prod", 7000, 7200), Promote(1)),
     ),
     "order/overwritten": (
-        ("phasegate.flows.turn.check_precedence", lambda *_: None),
+        ("phasegate.flows.promotion.turn.check_precedence", lambda *_: None),
         (Promote(1, overlap=600), Run("deploy", "prod", 2)),
     ),
 }

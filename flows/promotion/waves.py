@@ -15,12 +15,14 @@ while a wave waits at its `before` gates, so a newer release may get past this o
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from phasegate.flows.turn import Launcher, Turn, take_back_from
-from phasegate.runtime.threads import Future, in_background, in_lanes
+from phasegate.flows.promotion.environment_run import (
+    Launcher,
+)
+from phasegate.flows.promotion.turn import Turn
+from phasegate.runtime.threads import in_lanes
 from phasegate.tasks.control.errors import Stopped
 from phasegate.tasks.promotions.promotion import Promotion
 from phasegate.tasks.promotions.survey import Prospect, Superseded
-from phasegate.tasks.promotions.undoing import Stuck
 from phasegate.tasks.run.verdict import Errors, describe, state_after
 from phasegate.tasks.state.notes import FAILURE_CAUSE
 
@@ -118,46 +120,3 @@ class _Wave:
             is_needless = self._promotion.notes.going_back or not turn.has_begun
             if name != cause and is_needless and not turn.has_failed:
                 turn.stop.request(_HALTED)
-
-
-def take_back_waves(promotion: Promotion, launcher: Launcher) -> Errors:
-    """One wave after another. No gate is waited for."""
-    stuck: Errors = {}
-    for names in list(promotion.notes.going_back):
-        promotion.wave = names
-        errors = _take_back_wave(promotion, launcher)
-        # Trying again would not help one that is stuck, so it holds up no other wave.
-        stuck |= {name: error for name, error in errors.items() if isinstance(error, Stuck)}
-        if errors.keys() - stuck.keys():
-            return stuck | errors
-        with promotion.editing() as notes:
-            notes.going_back.remove(names)
-            for name in names:
-                notes.forget_gates(name)
-    return stuck
-
-
-def _take_back_wave(promotion: Promotion, launcher: Launcher) -> Errors:
-    """All at once, but those that share a stack in the reverse order of their deploys.
-
-    A rollback keeps a stack on which another environment has deployed since.
-    """
-
-    def take_back(name: str, later: list[Future[None]]) -> None:
-        for outcome in later:
-            outcome.exception()
-        try:
-            promotion.enter_environment(name, "running", "rolling back")
-            promotion.enter_environment(name, *take_back_from(promotion, name, launcher))
-        except Exception as error:
-            state = "failed" if isinstance(error, Stuck) else state_after(error)
-            promotion.enter_environment(name, state, describe(error))
-            raise
-
-    arrivals = reversed(promotion.notes.arrivals.items())
-    shared = {name: set(one.shared) for name, one in arrivals if name in promotion.wave}
-    outcomes: dict[str, Future[None]] = {}
-    for name, stacks in shared.items():
-        later = [outcome for other, outcome in outcomes.items() if shared[other] & stacks]
-        outcomes[name] = in_background(name, partial(take_back, name, later))
-    return {name: error for name, one in outcomes.items() if (error := one.exception())}

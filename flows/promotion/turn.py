@@ -1,20 +1,22 @@
-"""What happens to one environment in a promotion: its deploy, its gates, and its way back."""
+"""What happens to one environment in a promotion: its deploy, and then its gates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Literal, Protocol
 
-from phasegate.blueprints.language.blueprint import Blueprint
 from phasegate.blueprints.problems import InputError
 from phasegate.flows.commands.deploy import deploy_under_lock
-from phasegate.flows.commands.rollback import finish_rollback, roll_back_under_lock
-from phasegate.flows.environment_run import SubflowHost
+from phasegate.flows.commands.rollback import finish_rollback
 from phasegate.flows.locks import locked
-from phasegate.tasks.control.errors import Failure, Locked, Stopped, TimedOut
+from phasegate.flows.promotion.environment_run import (
+    Launcher,
+    SubflowHost,
+    await_turn,
+    raise_unless,
+)
+from phasegate.tasks.control.errors import Failure, Locked, Stopped
 from phasegate.tasks.control.events import Event
-from phasegate.tasks.control.waits import Pending, Stop, wait_for
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.promotions.briefing import wave_briefing
 from phasegate.tasks.promotions.gates import WaveGates
@@ -29,35 +31,12 @@ from phasegate.tasks.promotions.survey import (
     check_precedence,
     resumable,
 )
-from phasegate.tasks.promotions.undoing import Kept, Stuck, run_to_undo
 from phasegate.tasks.run.environment import Environment
 from phasegate.tasks.run.options import Options
 from phasegate.tasks.run.run import Run
 from phasegate.tasks.state.lock import Lease
-from phasegate.tasks.state.notes import FAILURE_CAUSE
 from phasegate.tasks.state.promotion_notes import RELEASE_NOTE, Arrival
-from phasegate.tasks.state.records import RunRecord, StepState
-
-# An older release may hold an environment's lock for the whole of its bake.
-_LONGEST_WAIT = 30 * 24 * 3600.0
-
-
-class Launcher(Protocol):
-    """Makes one run in one environment. The simulator has its own, to show each to its judge."""
-
-    def __call__(
-        self,
-        kind: Literal["deploy", "rollback"],
-        blueprint: Blueprint,
-        options: Options,
-        engine: Callable[[Options], RunRecord],
-    ) -> RunRecord: ...
-
-
-def launch_directly(
-    kind: str, blueprint: Blueprint, options: Options, engine: Callable[[Options], RunRecord]
-) -> RunRecord:
-    return engine(options)
+from phasegate.tasks.state.records import RunRecord
 
 
 class _NotYet(Stopped):
@@ -112,7 +91,7 @@ class Turn:
         options = SubflowHost(self._promotion, self._name).options(self.stop)
         options = replace(options, listeners=[*options.listeners, self._hear])
         while True:
-            _await_lock(self._promotion, self._name, self._prospect.environment, self.stop)
+            await_turn(self._promotion, self._name, self._prospect.environment, self.stop)
             while not self.has_begun and (index := self.gates.unmet_condition()) is not None:
                 self.gates.pass_one("before", index)
             with suppress(Locked, _NotYet):
@@ -120,7 +99,7 @@ class Turn:
                 if self.has_begun and record.id == self._arrival.run:
                     break  # Otherwise it has only finished another run's rollback.
             self.stop.sleep(1.0)
-        _raise_unless(record, "succeeded", self.stop)
+        raise_unless(record, "succeeded", self.stop)
         with self._promotion.editing():
             self._arrival.deployed = record.finished
 
@@ -143,7 +122,7 @@ class Turn:
             record = finish_rollback(run)
         if record is None:
             raise _NotYet("An interrupted rollback was given up.")
-        _raise_unless(record, "rolled_back", self.stop, as_failure=False)
+        raise_unless(record, "rolled_back", self.stop, as_failure=False)
         with promotion.editing() as notes:
             notes.arrivals.pop(self._name, None)
         return record
@@ -205,7 +184,7 @@ class Turn:
         own = [one for step, one in environment.places.items() if not environment.is_common(step)]
         stacks, seconds = own or environment.stacks, self._promotion.options.lease_seconds
         while True:
-            _await_lock(self._promotion, self._name, environment, self.stop, stacks)
+            await_turn(self._promotion, self._name, environment, self.stop, stacks)
             with suppress(Locked):
                 lease = Lease(environment.locks, "promote", self.stop, seconds)
                 lease.take(stacks)
@@ -227,77 +206,3 @@ class Turn:
             self._arrival.deployed = since
             notes.forget_gates(self._name, "ready")
         return True
-
-
-def take_back_from(promotion: Promotion, name: str, launcher: Launcher) -> tuple[StepState, str]:
-    """Roll back what the promotion has deployed in one environment, and nothing else."""
-    blueprint, arrival = promotion.release.blueprints[name], promotion.notes.arrivals[name]
-    stop = promotion.stop.child()
-    options = SubflowHost(promotion, name).options(stop)
-    environment = Environment(blueprint, promotion.options)
-
-    def roll_back_with(options: Options) -> RunRecord:
-        with locked(blueprint, options, "deploy", "promote") as run:
-            run.take_up(run_to_undo(promotion, run, arrival))
-            is_back = run.record.state == "rolled_back"
-            return run.record if is_back else roll_back_under_lock(run)
-
-    outcome: tuple[StepState, str] | None = None
-    while outcome is None:
-        _await_lock(promotion, name, environment, stop)
-        try:
-            record = launcher("rollback", blueprint, options, roll_back_with)
-        except Locked:
-            continue
-        except Stuck:
-            raise
-        except Kept as reason:
-            outcome = "kept", str(reason)
-        else:
-            _raise_unless(record, "rolled_back", stop)
-            # A rollback keeps a stack that holds data, or that another environment uses.
-            kept = [step.stack for step in record.steps if step.state == "kept"]
-            outcome = "restored", f"kept the stack {', '.join(kept)}" if kept else ""
-    with promotion.editing() as notes:
-        notes.forget(name)
-    return outcome
-
-
-def _await_lock(
-    promotion: Promotion,
-    name: str,
-    environment: Environment,
-    stop: Stop,
-    stacks: Sequence[str] = (),
-) -> None:
-    """Until nobody holds it, and the promotion is not paused. The lock is not taken."""
-    said = ""
-
-    def look() -> bool | Pending:
-        nonlocal said
-        holders = environment.locks.holders(stacks or environment.stacks)
-        if not (holders or stop.paused):
-            return True
-        awaited = f"the lock, which {holders[0].actor} holds" if holders else "Resume"
-        if awaited != said:
-            promotion.keep_message(name, said := awaited)
-        return Pending(f"waiting for {awaited}")
-
-    report = partial(promotion.events.emit, "progress", name)
-    try:
-        wait_for("its turn", look, timeout=_LONGEST_WAIT, stop=stop, report=report)
-    except TimedOut as error:
-        raise Stopped(str(error)) from None
-
-
-def _raise_unless(record: RunRecord, state: str, stop: Stop, *, as_failure: bool = True) -> None:
-    """Without the run's own advice, which is about `deploy` and `rollback`."""
-    if record.state == state:
-        return
-    cause = FAILURE_CAUSE.read(record) if state == "succeeded" and not record.unfinished else ""
-    ended = (one for one in record.steps if one.state in ("failed", "stopped"))
-    others = (one for one in ended if one.message != stop.reason and one.message not in cause)
-    lines = list(filter(None, [cause, *(f"{one.name}: {one.message}" for one in others)]))
-    if record.unfinished or not as_failure:
-        raise Stopped("\n".join(lines) or stop.reason or record.message)
-    raise Failure("\n".join(lines) or record.message)

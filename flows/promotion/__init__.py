@@ -1,0 +1,1 @@
+"""Promoting a release. `waves.py` is the outline, and each environment takes a turn in it."""
