@@ -73,6 +73,8 @@ class Design:
     # between two batches.
     keep_failed: bool = False
     between: Literal["none", "a bake", "an approval"] = "none"
+    # A second group in `web`, behind a target group of its own, and how it stands to the first.
+    workers: Literal["none", "beside", "after"] = "none"
 
     # The step `queues`, with two queues, and where their policies are.
     queues: bool = False

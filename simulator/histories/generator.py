@@ -37,7 +37,7 @@ _UNUSUAL = {"name": 0, "roll": 0.7, "link": 0.5, "named": 0.15} | dict.fromkeys(
 _UNUSUAL |= dict.fromkeys(("schedule", "hook"), 0.2)
 _USUAL_SHARE = 0.35
 # Each of these has a generator of its own and is never edited, so it moves no other draw of a seed.
-_APART = ("code", "image_in_ssm", "keep_failed", "between", "snapshot", "paused")
+_APART = ("code", "image_in_ssm", "keep_failed", "between", "workers", "snapshot", "paused")
 # The choices that mean nothing unless another is made.
 _DEPENDS_ON = {
     "shared": ("shared_value",),

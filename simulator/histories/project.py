@@ -160,6 +160,8 @@ def _web(design: Design) -> Json:
     if "batches" in (rollout := rollouts.get(design.roll, {})):
         gates = {"none": [], "a bake": [{"bake": "PT3M"}], "an approval": [{"approval": "Go on?"}]}
         rollout |= {"keep_failed": int(design.keep_failed), "between": gates[design.between]}
+    if design.workers != "none":
+        step.setdefault("rollout", {})["Workers"] = {"batches": [1], "signal": True}
     if design.gate:
         step["ready"] = [{"target_health": "Targets"}, {"bake": "PT2M"}]
     return step | {"template": templates.web(design, list(parameters)), "parameters": parameters}

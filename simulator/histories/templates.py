@@ -61,12 +61,8 @@ def web(design: Design, parameters: list[str]) -> Json:
         AvailabilityZones={"Fn::GetAZs": ""},
         **({} if design.roll == "hasty refresh policy" else _ELB_CHECKS),
         TargetGroupARNs=[_ref("Targets")],
-        LaunchTemplate={
-            "LaunchTemplateId": _ref("Launch"),
-            "Version": {"Fn::GetAtt": ["Launch", "LatestVersionNumber"]},
-        },
+        LaunchTemplate=_latest_of("Launch"),
     )
-    forward = {"Type": "forward", "TargetGroupArn": _ref("Targets")}
     is_open = "Url" in parameters and design.password == "passed on openly"
     hidden = () if is_open else ("Url",)
     return {
@@ -76,16 +72,48 @@ def web(design: Design, parameters: list[str]) -> Json:
             "Launch": resource("EC2::LaunchTemplate", LaunchTemplateData=launch),
             "Targets": resource("ElasticLoadBalancingV2::TargetGroup", Port=80),
             "Balancer": resource("ElasticLoadBalancingV2::LoadBalancer"),
-            "Listener": resource(
-                "ElasticLoadBalancingV2::Listener",
-                LoadBalancerArn=_ref("Balancer"),
-                DefaultActions=[forward],
-            ),
+            "Listener": _listener("Targets"),
             "Group": group | {"DependsOn": "Listener"} | _policies(design),
             **_scheduled_actions(design),
             **_hooks(design),
+            **_workers(design),
         },
     }
+
+
+def _workers(design: Design) -> Json:
+    if design.workers == "none":
+        return {}
+    launch = {"ImageId": _ref("Image"), "UserData": {"Fn::Base64": {"Fn::Sub": _TAGS_ITSELF}}}
+    group = resource(
+        "AutoScaling::AutoScalingGroup",
+        MinSize=2,
+        MaxSize=2,
+        AvailabilityZones={"Fn::GetAZs": ""},
+        TargetGroupARNs=[_ref("WorkersTargets")],
+        LaunchTemplate=_latest_of("WorkersLaunch"),
+    )
+    needs = ["WorkersListener", "Group"] if design.workers == "after" else ["WorkersListener"]
+    return {
+        "WorkersTargets": resource("ElasticLoadBalancingV2::TargetGroup", Port=80),
+        "WorkersListener": _listener("WorkersTargets"),
+        "WorkersLaunch": resource("EC2::LaunchTemplate", LaunchTemplateData=launch),
+        "Workers": group | {"DependsOn": needs},
+    }
+
+
+def _listener(targets: str) -> Json:
+    forward = {"Type": "forward", "TargetGroupArn": _ref(targets)}
+    return resource(
+        "ElasticLoadBalancingV2::Listener",
+        LoadBalancerArn=_ref("Balancer"),
+        DefaultActions=[forward],
+    )
+
+
+def _latest_of(name: str) -> Json:
+    version = {"Fn::GetAtt": [name, "LatestVersionNumber"]}
+    return {"LaunchTemplateId": _ref(name), "Version": version}
 
 
 def _maximum(design: Design) -> int:
