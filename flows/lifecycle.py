@@ -14,7 +14,7 @@ from phasegate.flows.step import StepOutcome
 from phasegate.runtime import clock
 from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.control.scheduler import Graph, run_graph
-from phasegate.tasks.evidence.failures import led_by_evidence
+from phasegate.tasks.evidence.failures import led_by_evidence, with_cause_of_going_back
 from phasegate.tasks.plan.model import Plan
 from phasegate.tasks.plan.steps import scrub_plan
 from phasegate.tasks.rollouts.capacity_watch import watching_capacity
@@ -129,6 +129,8 @@ def _observed(step: StepRun, act: Callable[[StepRun], StepOutcome]) -> StepOutco
             step.halt.request_after(error)  # The other steps need not wait for the last reads.
             if isinstance(error, Failure):
                 raise led_by_evidence(step, error, began) from None
+            if isinstance(error, Stopped):
+                raise with_cause_of_going_back(step, error, began) from None
             raise
 
 

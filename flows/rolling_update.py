@@ -127,7 +127,7 @@ def _roll_in_batches(roll: Roll) -> None:
     while not roll.is_finished(group):
         # Nothing is suspended or raised between batches, so the group scales as usual.
         if _wait_between_batches(roll, group):
-            group = roll.check_again()
+            group = roll.check_again(group)
         roll.check_still_wanted()
         # Suspend scaling, grow, wait for signals and health, terminate old instances, and resume.
         # Those drain while the roll goes on. Only the last batch waits for them all.
@@ -139,6 +139,8 @@ def _roll_in_batches(roll: Roll) -> None:
 
 def _wait_between_batches(roll: Roll, group: Group) -> bool:
     """Pass the gates that are due, and hold for a pause. Returns whether there was any wait."""
+    if roll.direction is not roll.step.direction:
+        return False  # A pause must not keep a version that has just failed in service.
     label = f"after batch {roll.note.batches} of {roll.name}"
     gates = roll.rollout.between if roll.gates_are_due else []
     if gates:
@@ -146,7 +148,7 @@ def _wait_between_batches(roll: Roll, group: Group) -> bool:
     was_held = hold_while_paused(roll.step)
     try:
         for entry in gates:
-            pass_gate(roll.step, entry.gate, label=label, in_roll=True)
+            pass_gate(roll.step, entry.gate, in_roll=label)
     except Halted:
         roll.check_still_wanted()
         roll.step.log.warn(f"{roll.name} is left part-rolled. The next deploy goes on with it.")
@@ -159,9 +161,19 @@ def _verify_cloudformations_roll(roll: Roll) -> None:
     has_new_instances = roll.check_cloudformations_roll()
     if has_new_instances and roll.note.gates_owed:
         for entry in roll.rollout.between:
-            pass_gate(roll.step, entry.gate, label=f"after the roll of {roll.name}", in_roll=True)
+            pass_gate(roll.step, entry.gate, in_roll=f"after the roll of {roll.name}")
         roll.note.gates_owed = False
         roll.save()
+
+
+def check_rolled_groups(step: StepRun, desired: Desired) -> None:
+    """A bake or an approval says nothing of the fleet's health, which may have failed meanwhile."""
+    if any(entry.bake or entry.approval for entry in step.spec.ready):
+        update = StackUpdate(step, partial(launch, step))
+        if rolled := [name for name, note in update.notes.groups.items() if note.brought]:
+            specs = [one for one in group_specs(step, desired) if one.name in rolled]
+            for roll in update.rolls(specs, Direction.FORWARD):
+                roll.check_after_ready_gates()
 
 
 # The way back is the same pattern, towards the earlier state and with no gates.

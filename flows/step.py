@@ -10,7 +10,7 @@ from functools import partial
 from phasegate.flows.boot_then_gate import boot_in_parallel, delete_with_latches, gate_on_readiness
 from phasegate.flows.export_removal import with_exports_in_use
 from phasegate.flows.queue_policy_migration import delete_with_migration, with_migration
-from phasegate.flows.rolling_update import with_rolls
+from phasegate.flows.rolling_update import check_rolled_groups, with_rolls
 from phasegate.tasks.action import run_actions
 from phasegate.tasks.launch import StackChange, delete_stack, launch
 from phasegate.tasks.plan.desired_state import desired_state
@@ -28,7 +28,7 @@ StepOutcome = tuple[StepState, str]
 
 
 def deploy_step(step: StepRun) -> StepOutcome:
-    summary = ""
+    summary, desired = "", None
     if step.stack.name:
         desired, warnings = desired_state(step)
         for warning in warnings:
@@ -48,6 +48,8 @@ def deploy_step(step: StepRun) -> StepOutcome:
     if not step.is_ready:  # A step that has kept an export is run a second time.
         run_actions(step)
         gate_on_readiness(step)
+        if desired:
+            check_rolled_groups(step, desired)
     return "ready", summary
 
 

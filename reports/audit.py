@@ -13,8 +13,8 @@ def facts(report: Report, rehearsal: RehearsalResult) -> list[tuple[str, str]]:
         ("Copy of", report.environment or report.blueprint),
         ("Built in", ", ".join(report.places)),
         ("Release", ", ".join(filter(None, [inputs_text(report.inputs), templates]))),
-        ("RTO", _against(rehearsal.rto, rehearsal.time_to_ready, "ready in", "never ready")),
-        ("RPO", _against(rehearsal.rpo, rehearsal.data_age, "data aged", "no recovery point")),
+        ("RTO", _rto(rehearsal)),
+        ("RPO", _rpo(rehearsal)),
         ("Doubts", " ".join(dict.fromkeys(one["doubt"] for one in rehearsal.recovery_points))),
         ("Skipped approvals", "; ".join(rehearsal.skipped_approvals)),
         ("Left behind", "; ".join([*rehearsal.left, *rehearsal.retained]) or _nothing(rehearsal)),
@@ -26,12 +26,30 @@ def _nothing(rehearsal: RehearsalResult) -> str:
     return "nothing" if rehearsal.torn_down else "not known: the teardown has not finished"
 
 
-def _against(objective: float | None, measured: float | None, words: str, otherwise: str) -> str:
-    result = otherwise if measured is None else f"{words} {spoken(measured)}"
-    if objective is None:
-        return f"none is set; {result}"
-    is_met = measured is not None and measured <= objective
-    return f"{spoken(objective)}, {'met' if is_met else 'NOT MET'}: {result}"
+def _rto(rehearsal: RehearsalResult) -> str:
+    took = rehearsal.time_to_ready
+    verdict = "NOT MET" if rehearsal.rto_missed or took is None else "met"
+    return _against(
+        rehearsal.rto, verdict, "never ready" if took is None else f"ready in {spoken(took)}"
+    )
+
+
+def _rpo(rehearsal: RehearsalResult) -> str:
+    """A young snapshot shows nothing unless a copy became ready from it."""
+    age = rehearsal.data_age
+    is_shown = age is not None and rehearsal.time_to_ready is not None
+    verdict = "NOT MET" if rehearsal.rpo_missed else "met" if is_shown else "NOT SHOWN"
+    return _against(
+        rehearsal.rpo, verdict, "no recovery point" if age is None else f"data aged {spoken(age)}"
+    )
+
+
+def _against(objective: float | None, verdict: str, result: str) -> str:
+    return (
+        f"none is set; {result}"
+        if objective is None
+        else f"{spoken(objective)}, {verdict}: {result}"
+    )
 
 
 def point_rows(rehearsal: RehearsalResult) -> list[tuple[str, ...]]:

@@ -22,8 +22,7 @@ def pass_gate(
     step: StepRun,
     gate: Gate,
     *,
-    label: str = "",
-    in_roll: bool = False,
+    in_roll: str = "",
     surroundings: Surrounder | None = None,
 ) -> None:
     """Wait until the gate passes. Raises Failure, or Halted if another step fails meanwhile."""
@@ -31,7 +30,7 @@ def pass_gate(
         step.log.warn(f"Skipped in the sandbox: {gate.title()}")
         return
     gate = fill(gate, step.lookup)
-    title = f"{gate.title()} {label}".strip()
+    title = f"{gate.title()} {in_roll}".strip()
     with step.journal.span("gate", title) as span:
         step.task(
             title,

@@ -104,8 +104,8 @@ class _Output:
                 self._step.log.info(line)
 
     def _tell(self, raw: bytes) -> None:
-        line = self._step.secrets.scrub(raw.decode(errors="replace")).rstrip()[:_SHOWN_CHARACTERS]
-        line = "".join(one if one.isprintable() else " " for one in line)
+        line = self._step.secrets.scrub_output(raw.decode(errors="replace")).rstrip()
+        line = "".join(one if one.isprintable() else " " for one in line[:_SHOWN_CHARACTERS])
         if line:
             self._count += 1
             self.last.append(line)

@@ -11,7 +11,7 @@ from phasegate.tasks.control.errors import AwsError
 from phasegate.tasks.evidence import console
 from phasegate.tasks.evidence.account import account_of
 from phasegate.tasks.evidence.instances import GROUP_TAG, find_instances, group_named, tags_of
-from phasegate.tasks.evidence.masking import masked, unknown_secret
+from phasegate.tasks.evidence.masking import unknown_secret
 from phasegate.tasks.rollouts.balancers import read_balancers
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.state.records import Evidence
@@ -57,6 +57,17 @@ def collect(
         step.log.info(account_of(fresh))
 
 
+def note_kept(step: StepRun, resource: str, instance: str) -> None:
+    """More may be kept than are looked into."""
+    known = step.record.evidence
+    if all(one.instance != instance for one in known):
+        known.append(
+            Evidence(resource=resource, instance=instance, time=clock.now(), finding="failed too")
+        )
+    for one in known:
+        one.kept |= one.instance == instance
+
+
 def note_failed_launch(step: StepRun, resource: str, activity: str) -> None:
     activity = step.secrets.scrub(activity)
     finding = "could not launch an instance"
@@ -89,7 +100,7 @@ def _read_console(step: StepRun, evidence: Evidence, aws: Aws) -> None:
         output = None  # Only an instance on the Nitro hypervisor can be asked for the latest.
     output = console.without_colours(output or read().get("Output") or "")
     unknown = unknown_secret(step, aws)
-    lines = console.lines_of(masked(step, output))
+    lines = console.lines_of(step.secrets.scrub_output(output))
     if unknown and lines:
         lines = console.own_lines(lines)
         evidence.gaps.append(

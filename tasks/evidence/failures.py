@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from phasegate.blueprints.cfn.types import GROUP, INSTANCE, WAIT_CONDITION
 from phasegate.tasks.aws.client import Aws
 from phasegate.tasks.aws.side_reads import Read, read_within
-from phasegate.tasks.control.errors import Failure
+from phasegate.tasks.control.errors import Failure, Stopped
 from phasegate.tasks.evidence.account import account_of
 from phasegate.tasks.evidence.collection import (
     SECONDS,
@@ -17,6 +17,8 @@ from phasegate.tasks.evidence.collection import (
 from phasegate.tasks.evidence.instances import failed_launches, find_instances
 from phasegate.tasks.run.step_run import StepRun
 from phasegate.tasks.stacks.facts import StackEvent
+from phasegate.tasks.state.notes import ROLL_NOTES
+from phasegate.tasks.state.records import Evidence
 
 _FAILED = re.compile(r"(?:FAILURE signal with UniqueId|failed message.* uniqueId:) (i-[0-9a-f]+)")
 _SUCCEEDED = re.compile(r"SUCCESS signal with UniqueId (\S+)")
@@ -61,9 +63,27 @@ def collect_after_stack_failure(
 
 def led_by_evidence(step: StepRun, failure: Failure, since: float) -> Failure:
     """The step's failure, beginning with what has been found out since that time."""
-    found = [one for one in step.record.evidence if one.time >= since and not one.tolerated]
-    if not found:
+    if not (told := _to_tell(step, str(failure), since)):
         return failure
-    told = [one for index, one in enumerate(found) if index < _MOST_TOLD or one.kept]
     read_late_consoles(step, told[:1])
     return Failure(f"{account_of(told)}\n{failure}")
+
+
+def with_cause_of_going_back(step: StepRun, stop: Stopped, since: float) -> Stopped:
+    """A stop on the way back from a failed roll must not hide that failure."""
+    if not (undo := ROLL_NOTES.read(step.record).undoing):
+        return stop
+    told = _to_tell(step, undo.cause, since)
+    lines = [account_of(told) if told else "", f"{undo.cause} Going back is not finished."]
+    lines.append("" if str(stop) == step.options.stop.reason else str(stop))
+    return Stopped("\n".join(filter(None, lines)))
+
+
+def _to_tell(step: StepRun, cause: str, since: float) -> list[Evidence]:
+    """A resumed run's failure may be about an instance that an earlier attempt looked into."""
+    found = [
+        one
+        for one in step.record.evidence
+        if not one.tolerated and (one.time >= since or (one.instance and one.instance in cause))
+    ]
+    return [one for at, one in enumerate(found) if at < _MOST_TOLD or one.kept or one is found[-1]]

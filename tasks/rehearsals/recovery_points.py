@@ -10,8 +10,8 @@ from phasegate.blueprints.language.lookups import SnapshotSource
 from phasegate.blueprints.rehearsal.copy import COPY_TAG
 from phasegate.tasks.aws.client import Aws
 
-# CloudFormation names a final snapshot after its stack.
-_OF_A_COPY = re.compile(r"-dr-[0-9a-f]{6}-")
+# CloudFormation names a final snapshot `<stack>-snapshot-<resource>-<letters>`.
+_OF_A_COPY = re.compile(r"-dr-[0-9a-f]{6}-.*snapshot-", re.IGNORECASE)
 _IS_A_COPY = "It is a copy, and AWS gives only its own time. The data in it may be older."
 # What EC2 gives as the volume of a snapshot that was copied.
 _NO_VOLUME = "vol-ffffffff"

@@ -31,6 +31,10 @@ def recovery_points(run: Run) -> Iterator[RecoveryPointNote]:
 
 def misses(points: list[RecoveryPointNote], rpo: float | None) -> list[str]:
     """A sentence for each that is missing or too old."""
+    if rpo and not points:
+        return [
+            "No recovery point: there is an RPO, but no step of the copy has `latest_snapshot`."
+        ]
     found = []
     for one in points:
         where = f"in {one.region} of the account {one.account}"

@@ -10,6 +10,7 @@ from phasegate.runtime import clock
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import AwsError, Failure, RefusedChange, Stopped, Unreachable
 from phasegate.tasks.control.waits import Pending, tidying_up
+from phasegate.tasks.evidence.collection import note_kept
 from phasegate.tasks.evidence.kept_instances import tag_as_kept
 from phasegate.tasks.rollouts import arithmetic
 from phasegate.tasks.rollouts.facts import INTERFERING, Group
@@ -187,6 +188,7 @@ class GroupChanges:
         if ids:
             # Terminating may bring the old sizes back. A stale read now shows by its instances.
             self._resized = None
+        self._step.sightings.note_removal(ids)
         kept = [one for one in ids if one in self._note.to_keep and self._keep(one, shrink)]
         left, doubted_at = [one for one in ids if one not in kept], 0.0
 
@@ -231,8 +233,7 @@ class GroupChanges:
                 step.log.warn(f"{instance} cannot be kept, so it is terminated. {error}")
                 return False
         self._terminated.add(instance)
-        for evidence in step.record.evidence:
-            evidence.kept |= evidence.instance == instance
+        note_kept(step, self._reader.logical_id, instance)
         return True
 
     def _stays_a_member(self, instance: str) -> bool:

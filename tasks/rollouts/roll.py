@@ -6,7 +6,8 @@ from functools import cached_property
 
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import Failure, Halted
-from phasegate.tasks.rollouts.batch_check import BatchCheck
+from phasegate.tasks.evidence.collection import collect
+from phasegate.tasks.rollouts.batch_check import BatchCheck, name_some
 from phasegate.tasks.rollouts.facts import Group
 from phasegate.tasks.rollouts.group_changes import GroupChanges
 from phasegate.tasks.rollouts.group_reader import GroupReader
@@ -14,6 +15,9 @@ from phasegate.tasks.rollouts.group_specs import GroupSpec
 from phasegate.tasks.rollouts.live_groups import obstacles, waits_for_drains, what_is_checked
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.state.notes import GroupNote, RollNotes
+
+# So many new instances must end during one wait, at the least, for the roll to fail.
+_CRASHES = 3
 
 
 class Roll:
@@ -39,6 +43,7 @@ class Roll:
         )
         # Terminating instances that a lifecycle hook has held for too long to be waited for.
         self.overstaying: set[str] = set()
+        self._known_lost: set[str] = set()
 
     @property
     def is_called_off(self) -> bool:
@@ -128,13 +133,32 @@ class Roll:
         has_passed_one = self.note.batches > 0 and not self.note.unverified
         return bool(self.rollout.between) and has_passed_one and self.direction is Direction.FORWARD
 
-    def check_again(self) -> Group:
+    def check_again(self, before: Group) -> Group:
         """After a wait between batches, in which the instances that had passed may have failed."""
         if self.note.batches and not self.note.unverified:
-            passed = max(1, len(self.check.new(self.changes.look())))
+            self._account_for_lost(before, group := self.changes.look())
+            passed = max(1, len(self.check.new(group)))
             label = f"{self.name} health check before batch {self.note.batches + 1}"
             self.check.wait(label, passed, self.rollout.min_successful_percent)
         return self.changes.look()
+
+    def _account_for_lost(self, before: Group, group: Group) -> None:
+        """A group replaces an instance that dies, so a version that crashes can look healthy."""
+        lost = self.step.sightings.lost(group) - self.note.originals.keys() - self._known_lost
+        if not (dead := sorted(self.reader.dead(lost)) if lost else []):
+            return
+        self._known_lost.update(dead)
+        # A few may go with a scale-in or a Spot interruption. Their replacements would not.
+        is_crashing = (
+            self.direction is Direction.FORWARD
+            and group.desired >= before.desired
+            and len(dead) >= max(_CRASHES, len(self.check.new(before)) + 1)
+        )
+        findings = dict.fromkeys(dead, "ended, and phasegate did not remove it")
+        collect(self.step, self.name, findings, tolerated=not is_crashing)
+        if is_crashing:
+            raise Failure(f"{self.name} keeps losing its new instances: {len(dead)} have ended.")
+        self.step.log.warn(f"{self.name} has lost new instances: {name_some(findings)}.")
 
     @property
     def next_batch(self) -> str:
@@ -153,6 +177,10 @@ class Roll:
         nobody_heard_signals = self.spec.expects_signal and not declared.waits_for_signals
         check = replace(self.check, expects_signal=nobody_heard_signals)
         return self._check_new_instances(check, declared.successful_percent)
+
+    def check_after_ready_gates(self) -> None:
+        check = replace(self.check, expects_signal=False)
+        self._check_new_instances(check, self.rollout.min_successful_percent)
 
     def _check_new_instances(self, check: BatchCheck, percent: int) -> bool:
         new = self.changes.look().member_ids - self.note.originals.keys()

@@ -18,10 +18,13 @@ _LONGEST_VALUE = 80
 class Briefing:
     """Make it in the step's own thread. `lines` then reads nothing from AWS."""
 
-    def __init__(self, step: StepRun, *, in_roll: bool) -> None:
+    def __init__(self, step: StepRun, *, in_roll: str) -> None:
         self._step = step
         self._changes = _changes(step)
-        self._rejection = _rejection(step, in_roll=in_roll)
+        self._rejection = _rejection(step, in_roll=bool(in_roll))
+        # With one group, its line says as much.
+        is_unclear = in_roll and len(step.spec.rollout) > 1
+        self._changes += [f"This is asked {in_roll}."] if is_unclear else []
         groups = ROLL_NOTES.read(step.record).groups
         self._originals = {name: set(note.originals) for name, note in groups.items()}
 
@@ -48,6 +51,9 @@ class Briefing:
         for one in worst_first[:_MOST_INSTANCES]:
             state = well if one in health.serving else f"NOT SERVING: {health.reasons[one]}"
             yield f"New instance {one} is {state}."
+        lost = self._step.sightings.lost(group) - self._originals.get(name, set())
+        for one in sorted(lost)[:_MOST_INSTANCES]:
+            yield f"New instance {one} HAS GONE, and phasegate did not remove it."
 
 
 def _changes(step: StepRun) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -17,8 +18,20 @@ from phasegate.tasks.control.errors import AwsError, RefusedRead
 MASK = "****"
 # Masking a shorter value would blot out ordinary words and numbers, and so give it away.
 _SHORTEST_MASKED = 4
+# A shorter value may be inside another text, or be a field of a secret, and mean nothing.
+_SHORTEST_TELLING = 8
 # A wait condition's handle is a presigned URL: whoever has it can signal.
 _SIGNATURE = re.compile(r"((?:Signature|Security-Token)=)[^&\s\"']+", re.IGNORECASE)
+# A program can fetch a secret that phasegate has never heard of. These are the usual shapes.
+_SHAPES = (
+    re.compile(
+        r"""(?i)((?:password|passwd|secret|token|(?:api|access|private)[_-]?key)\w{0,40}["']?"""
+        r"""(?:=|: ?(?=["'])))(?:"[^"\n]*"|'[^'\n]*'|\S+)"""
+    ),
+    re.compile(r"(?i)(--(?:password|secret|token) |\b(?:bearer|authorization: basic) )\S+"),
+    re.compile(r"(://[^\s:/@]{1,200}:)[^\s@]+(?=@)"),
+    re.compile(r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(?=-----END|\Z)"),
+)
 _WITHHELD = "withheld:"
 
 
@@ -28,6 +41,7 @@ class Secrets:
         self._read: dict[tuple[str, str, str], str] = {}
         self._hidden: frozenset[str] = frozenset()
         self._spellings: list[str] = []
+        self._parts: list[str] = []
         self._hiding = new_lock()
         self._withheld: dict[str, str] = {}
         self.made_up: set[str] = set()
@@ -53,10 +67,16 @@ class Secrets:
             self._hidden |= {value}
             spellings = {value, json.dumps(value)[1:-1], repr(value)[1:-1], quote(value, safe="")}
             self._spellings = sorted({*self._spellings, *spellings}, key=len, reverse=True)
+            self._parts = sorted(
+                {*self._parts, *_parts_of(value)}, key=lambda one: (-len(one), one)
+            )
 
     def found_in(self, value: str) -> bool:
         """Whether a value is a secret, or holds one too long to be there by chance."""
-        return any(value == known or (len(known) >= 8 and known in value) for known in self._hidden)
+        return any(
+            value == known or (len(known) >= _SHORTEST_TELLING and known in value)
+            for known in self._hidden
+        )
 
     def scrub(self, text: str) -> str:
         for spelling in self._spellings:
@@ -64,12 +84,12 @@ class Secrets:
         return _SIGNATURE.sub(rf"\1{MASK}", text)
 
     def scrub_output(self, text: str) -> str:
-        """For what a program has printed, in which a secret's lines may have come apart."""
+        """For what a program has printed, in which a secret may have come apart."""
         text = self.scrub(text)
-        lines = {line.strip() for value in self._hidden for line in value.splitlines()}
-        for line in sorted(lines, key=lambda one: (-len(one), one)):
-            if len(line) >= _SHORTEST_MASKED:
-                text = text.replace(line, MASK)
+        for part in self._parts:
+            text = text.replace(part, MASK)
+        for shape in _SHAPES:
+            text = shape.sub(rf"\1{MASK}", text)
         return text
 
     def shown_inputs(self, inputs: Mapping[str, Any], withheld: Collection[str]) -> dict[str, Any]:
@@ -94,6 +114,15 @@ class Secrets:
     def recall(self, stored: str) -> str | None:
         """The text behind a token, or None if another process withheld it. Other text is kept."""
         return self._withheld.get(stored) if is_withheld(stored) else stored
+
+
+def _parts_of(secret: str) -> list[str]:
+    """What a program may print on its own: a line of the secret, or a field if it is JSON."""
+    parts = [line for line in map(str.strip, secret.splitlines()) if len(line) >= _SHORTEST_MASKED]
+    with suppress(ValueError, AttributeError, RecursionError):
+        fields = json.loads(secret).values()
+        parts += [one for one in fields if isinstance(one, str) and len(one) >= _SHORTEST_TELLING]
+    return parts
 
 
 def read_variable(secret: Secret) -> str:

@@ -1,7 +1,7 @@
 """What a step has seen of its groups, and the samples of serving capacity that follow from it."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from phasegate.runtime import clock
@@ -35,6 +35,7 @@ class Sightings:
         self._samples: dict[str, Sample] = {}
         # Every instance that each group has been seen to have, by the group's name.
         self._instances: defaultdict[str, set[str]] = defaultdict(set)
+        self._removed: set[str] = set()
         self._noting = new_lock()
         # It starts the thread that reads the groups while nothing else does.
         self.on_first_watch: Callable[[], object] = lambda: None
@@ -58,6 +59,16 @@ class Sightings:
                 self._latest[logical_id] = self._latest[logical_id] | seen
                 self._instances[group.name] |= group.member_ids
                 self._sample(logical_id)
+
+    def note_removal(self, instances: Iterable[str]) -> None:
+        """phasegate itself is taking these out of their group."""
+        with self._noting:
+            self._removed.update(instances)
+
+    def lost(self, group: Group) -> set[str]:
+        """The instances that it has been seen to have, and that something else has removed."""
+        with self._noting:
+            return self._instances[group.name] - group.member_ids - self._removed
 
     def note_gone(self, logical_id: str, name: str) -> None:
         with self._noting:

@@ -16,6 +16,7 @@ from phasegate.tasks.run.programs import kill, start, variables_for
 from phasegate.tasks.run.step_run import StepRun
 
 _LONGEST_BODY = 1 << 20
+_KEPT_OUTPUT = 1000
 _HTTP_SECONDS = 5.0
 _QUIET_SECONDS = 10.0
 
@@ -27,7 +28,8 @@ class CannotLook(Exception):
 class StepSurroundings:
     """What one gate of one step reads through."""
 
-    def __init__(self, step: StepRun, timeout: float, *, in_roll: bool = False) -> None:
+    def __init__(self, step: StepRun, timeout: float, *, in_roll: str = "") -> None:
+        """`in_roll` says where in a roll the gate is, such as "after batch 1 of Group"."""
         self._step, self._timeout, self._in_roll = step, timeout, in_roll
         self._started = clock.monotonic()
         # Few attempts: the wait around the gate tries again, and keeps to its deadline.
@@ -77,8 +79,9 @@ class StepSurroundings:
             status = self._await_exit(process)
             output.seek(max(0, output.seek(0, os.SEEK_END) - _LONGEST_BODY))
             # Scrub before cutting, or half of a secret could survive.
-            text = self._step.secrets.scrub(output.read().decode(errors="replace"))
-        return status, " ".join(text.split())[-300:]
+            text = self._step.secrets.scrub_output(output.read().decode(errors="replace"))
+        said = " ".join(text.split())
+        return status, said if len(said) <= _KEPT_OUTPUT else f"... {said[-_KEPT_OUTPUT:]}"
 
     def _await_exit(self, process: "subprocess.Popen[bytes]") -> int:
         began = clock.monotonic()

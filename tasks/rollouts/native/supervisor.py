@@ -265,7 +265,7 @@ class Supervisor:
         with self.indispensable(), suppress(Halted):
             try:
                 for entry in self._spec.rollout.between:
-                    pass_gate(self._step, entry.gate, label=label, in_roll=True)
+                    pass_gate(self._step, entry.gate, in_roll=label)
                 self.passed_gates = True
             except Failure as error:
                 self._object(str(error))

@@ -1,6 +1,7 @@
 """Why an instance failed, and keeping it to be looked at."""
 
 import json
+import re
 
 import pytest
 
@@ -10,9 +11,12 @@ from phasegate.reports.markdown import run_markdown
 from phasegate.reports.report import build_report
 from phasegate.reports.text import summary_lines
 from phasegate.simulator.interruptions import Interruption
+from phasegate.tasks.control.waits import Stop
 from phasegate.tasks.evidence import console
 from support import fleets, tiers
 from support.fleets import BAD, NEW, OLD
+from support.plans import resource
+from support.site import eventually
 from support.virtual_site import VirtualSite
 
 WORDS = "app: cannot reach db.internal:5432"
@@ -241,6 +245,56 @@ def test_a_kill_around_the_keeping_leaves_nothing_that_the_next_deploy_misses(tm
         site.deployed({"image": NEW})
         assert not still_running(site)
         assert (fleets.lowest(site, since), fleets.settings(site)) == (2, (2, 2, 2, []))
+
+
+def test_every_kept_instance_is_named(site):
+    site.scenario(**failing("health"))
+    fleets.start(site, fleets.template(6), SIGNALLED | {"batches": [5], "keep_failed": 5})
+    (named,) = re.findall("Left running.*: (.*)[.]", site.deploy({"image": BAD}).message)
+    assert (
+        sorted(named.split(", ")) == sorted(still_running(site)) and len(still_running(site)) == 5
+    )
+
+
+@pytest.mark.parametrize("where", ["given", "default", "a field", "nested", "passed to nested"])
+def test_a_secret_reaches_no_record_by_any_way_into_the_script(site, where):
+    word, reference = "s3cr3t-hunter2", "{{resolve:secretsmanager:db}}"
+    stored = json.dumps({"user": "app", "word": word}) if where == "a field" else word
+    site.box.client("secretsmanager").create_secret(Name="db", SecretString=stored)
+    site.scenario(**failing("boot", f"+ mysql -p{word}"))
+    template = fleets.template(1, script=fleets.TAGGING + "mysql -p${Key}\n")
+    template["Parameters"]["Key"] = {"Type": "String", "NoEcho": where == "a field"}
+    if where in ("default", "nested"):
+        template["Parameters"]["Key"]["Default"] = reference
+    given = {"given": {"Key": reference}, "a field": {"Key": {"secret": "secretsmanager:db"}}}
+    step = {"parameters": {"Image": "${{ inputs.image }}", **given.get(where, {})}}
+    if "nested" in where:
+        site.write("inner.yaml", template)
+        passed = {"Image": {"Ref": "Image"}} | ({} if where == "nested" else {"Key": reference})
+        inner = resource("CloudFormation::Stack", TemplateURL="inner.yaml", Parameters=passed)
+        template = {"Parameters": {"Image": {"Type": "String"}}, "Resources": {"Fleet": inner}}
+        step["rollout"] = {"Fleet.Group": SIGNALLED}
+    fleets.write(site, template, SIGNALLED, step=step)
+    site.deployed()
+    assert "signalled FAILURE" in site.deploy({"image": BAD}).message
+    assert not any(word in path.read_text() for path in site.home.rglob("*.json"))
+
+
+def test_what_a_gate_or_an_action_prints_is_masked_as_a_console_is(site):
+    command = ["sh", "-c", "printf 'postgres://app:%s@db' fetched$((1+1))"]
+    site.blueprint({"a": {"run": [{"command": command}], "ready": [{"command": command}]}})
+    outputs = [span.output for span in site.deployed().steps[0].spans]
+    assert len(outputs) == 2 and all("postgres://app:****@db" in one for one in outputs)
+
+
+def test_a_stop_on_the_way_back_and_the_resumed_run_both_give_the_cause(site):
+    fleets.start(site, fleets.template(2), SIGNALLED)
+    site.scenario(**failing("boot", resource_time=20))
+    deploy = site.start_deploy({"image": BAD}, stop=(stop := Stop()))
+    eventually(lambda: "Going back" in site.said(), 900)
+    stop.cancel("Cancelled.")
+    for record in (deploy.result(), site.deploy({"image": BAD})):
+        assert_led_by(record, fleets.launched(site, BAD)[0], "signalled FAILURE")
 
 
 def test_keep_failed_is_refused_where_cloudformation_rolls(site):

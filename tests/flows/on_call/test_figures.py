@@ -94,6 +94,51 @@ def test_a_canary_that_falls_over_during_an_approval_gets_no_second_batch(site):
     assert (fleets.running(site), fleets.lowest(site, since)) == ([OLD] * 3, 2)
 
 
+@pytest.mark.parametrize(("deaths", "state"), [(1, "succeeded"), (3, "failed")])
+def test_a_canary_that_is_replaced_is_told_of_and_one_that_keeps_dying_fails(site, deaths, state):
+    fleets.start(site, fleets.template(3), ASKING)
+    facts = []
+
+    def think(question):
+        for _ in range(deaths):
+            terminate(site, fleets.launched(site, NEW)[-1])
+            clock.sleep(60)
+        facts.extend(question.facts())
+
+    record = site.deploy({"image": NEW}, host=Approver(think))
+    canary = fleets.launched(site, NEW)[0]
+    assert any(canary in one and "HAS GONE" in one for one in facts)
+    assert record.state == state and any(canary in one.text for one in record.remarks)
+    assert fleets.running(site) == [NEW if state == "succeeded" else OLD] * 3
+
+
+def test_a_fleet_that_falls_over_during_a_last_approval_fails_the_run(site):
+    fleets.write(site, fleets.template(2), {"timeout": 120}, step={"ready": [{"approval": "Ok?"}]})
+    site.deployed(host=Approver(lambda question: None))
+
+    def think(question):
+        site.scenario(**fleets.scenario(new={"fail": "health"}))
+        terminate(site, *fleets.launched(site, NEW))
+        clock.sleep(60)
+
+    record = site.deploy({"image": NEW}, host=Approver(think))
+    assert record.state == "failed" and "Group health check timed out" in record.message
+
+
+def test_a_pause_does_not_keep_a_failed_canary_serving(site):
+    site.put_alarm("a")
+    bake = {"bake": {"duration": 60, "alarms": ["a"]}}
+    fleets.start(site, fleets.template(2), {"batches": [1], "between": [bake]})
+    deploy = site.start_deploy({"image": NEW}, stop=(stop := Stop()))
+    eventually(lambda: "bake" in site.said(), 900)
+    stop.paused = True
+    site.box.client("cloudwatch").set_alarm_state(
+        AlarmName="a", StateValue="ALARM", StateReason="x"
+    )
+    clock.sleep(600)
+    assert fleets.running(site) == [OLD] * 2 and deploy.result().state == "failed"
+
+
 def test_a_time_in_which_nothing_could_be_read_is_drawn_as_unknown(site):
     fleets.start(site, fleets.template(2), ASKING)
     told = []

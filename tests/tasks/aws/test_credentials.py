@@ -26,6 +26,12 @@ def test_exported_keys_past_their_expiry_are_named_as_expired(monkeypatch):
         Cloud(None, Stop()).at("us-east-1")
 
 
+def test_a_malformed_endpoint_is_bad_input(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9.")
+    with pytest.raises(InputError, match=r"cannot sign in.*'9\.'"):
+        Cloud(None, Stop()).at("us-east-1")
+
+
 def aws_that_raises(error, renewals_needed=100):
     renewals = []
 

@@ -162,3 +162,20 @@ def test_a_mistake_shows_before_the_day_of_the_rehearsal(stage, parameters, said
     write(stage, parameters=parameters)
     with pytest.raises(InputError, match=rf"blueprint.yaml:\d+: .*{said}"):
         load(stage.path)
+
+
+def test_a_snapshot_whose_name_only_looks_like_a_copys_is_used(stage):
+    write(stage)
+    having(stage, snapshot("shop-dr-270101-0600", "1h"))
+    assert (stage.rehearse().state, restored(stage)) == ("succeeded", ["shop-dr-270101-0600"])
+
+
+def test_an_rpo_is_missed_if_the_step_that_restores_is_skipped(stage):
+    steps = {"db": value("empty", when="${{ inputs.db }}"), "web": value("x")}
+    lookup = {"db": {"Value": {"latest_snapshot": {"rds": "shop"}}}}
+    rehearsal = {"region": THERE, "rpo": "PT6H", "parameters": lookup}
+    stage.blueprint(
+        steps, inputs={"db": {"type": "boolean", "default": False}}, rehearsal=rehearsal
+    )
+    record = stage.rehearse()
+    assert record.state == "failed" and "No recovery point" in record.message
