@@ -20,7 +20,7 @@ from phasegate.flows.hosting.client import Api, this_flow_run
 from phasegate.flows.hosting.flow_runs import FlowRuns
 from phasegate.flows.hosting.logs import RunLog
 from phasegate.flows.hosting.publisher import Publisher
-from phasegate.flows.hosting.stand_ins import Once, run_subflow, run_task, state_after
+from phasegate.flows.hosting.stand_ins import Once, Subflows, run_task, state_after
 from phasegate.reports.fleets import fleet_lines
 from phasegate.runtime import clock
 from phasegate.runtime.interface import Thread
@@ -43,6 +43,7 @@ class PrefectHost(Host):
     def __init__(self, api: Api, flow_runs: FlowRuns, link: str) -> None:
         self._api, self._flow_runs, self._link = api, flow_runs, link
         self._log = RunLog(flow_runs.top)
+        self._subflows = Subflows()
         self._subflow_threads: list[Thread] = []
 
     def flow(self, run: HostedRun, command: str, work: Callable[[], RunRecord]) -> RunRecord:
@@ -96,7 +97,7 @@ class PrefectHost(Host):
         def run_in_prefect() -> None:
             try:
                 with suppress(BaseException):  # Prefect's own signals are not Exceptions.
-                    run_subflow(declared, name, body)
+                    self._subflows.run(declared, name, body)
             finally:
                 begun_or_failed.set()
 

@@ -7,17 +7,20 @@ the real work, keeps the outcome here, and gives Prefect only a state with a scr
 
 import copy
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from prefect import Flow, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import SettingsContext, get_settings_context
 from prefect.flow_engine import run_flow
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, Settings
 from prefect.states import Cancelled, Completed, Failed, Pending
 
 from phasegate.flows.hosting.client import Api, this_flow_run
-from phasegate.runtime import chance
+from phasegate.runtime import chance, clock
 from phasegate.runtime.threads import Future, new_lock
 from phasegate.tasks.control.errors import Failure, Halted, Stopped
 from phasegate.tasks.run.host import Declaration
@@ -25,6 +28,7 @@ from phasegate.tasks.run.host import Declaration
 T = TypeVar("T")
 
 _CREATION_SECONDS = 10.0
+_COURTESY_SECONDS = 8.0
 
 
 class Once(Generic[T]):
@@ -65,27 +69,54 @@ def run_task(declared: Declaration[..., Any], name: str, body: Callable[[], Stat
     task(return_state=True)
 
 
-def run_subflow(
-    declared: Declaration[..., Any], name: str, body: Callable[[], State[None]]
-) -> None:
-    assert isinstance(declared, Flow)
-    flow: Flow[[], State[None]] = copy.copy(declared)
-    flow.fn, flow.persist_result = body, False
-    run_flow(flow, _create_subflow_run(flow, name), return_type="state")
+class Subflows:
+    """Starts the subflows of one run. Make it inside the command's flow run.
 
-
-def _create_subflow_run(flow: Flow[[], State[None]], name: str) -> FlowRun:
-    """A subflow's run, and the task run that ties it to its parent.
-
-    Calling the flow would create both too. But a server on SQLite often answers these two requests
-    with 503, and Prefect's client then waits 2, 4 and 8 seconds, which would hold up the roll.
+    A server on SQLite refuses most of the writes that reach it together. So subflows start one at a
+    time, and each lets those behind it start before it sends its own logs and task runs.
     """
-    api, parent = Api(patience=_CREATION_SECONDS), this_flow_run()
-    link, key = Task(flow.fn, name=flow.name), chance.uuid()
-    with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
-        task_run = api.ask(lambda client: client.create_task_run(link, parent, key, name=name))
-        return api.ask(
-            lambda client: client.create_flow_run(
-                flow, name=name, parent_task_run_id=task_run.id, state=Pending()
+
+    def __init__(self) -> None:
+        self._context = get_settings_context()
+        self._turn = new_lock()
+        self._starting: set[object] = set()
+
+    def run(
+        self, declared: Declaration[..., Any], name: str, body: Callable[[], State[None]]
+    ) -> None:
+        assert isinstance(declared, Flow)
+        flow: Flow[[], State[None]] = copy.copy(declared)
+
+        def after_the_others() -> State[None]:
+            start.close()
+            give_up_at = clock.monotonic() + _COURTESY_SECONDS
+            while self._starting and clock.monotonic() < give_up_at:
+                clock.sleep(0.05)
+            return body()
+
+        flow.fn, flow.persist_result = after_the_others, False
+        with ExitStack() as start:
+            self._starting.add(start)
+            start.callback(self._starting.remove, start)
+            start.enter_context(self._turn)
+            run_flow(flow, self._create(flow, name), return_type="state")
+
+    @cached_property
+    def _without_retries(self) -> Settings:
+        return self._context.settings.copy_with_update({PREFECT_CLIENT_MAX_RETRIES: 0})
+
+    def _create(self, flow: Flow[[], State[None]], name: str) -> FlowRun:
+        """A subflow's run, and the task run that ties it to its parent.
+
+        Calling the flow would create both too. But a server on SQLite often answers these requests
+        with 503, and Prefect's client then waits 2, 4 and 8 seconds, which would hold up the roll.
+        """
+        api, parent = Api(patience=_CREATION_SECONDS), this_flow_run()
+        link, key = Task(flow.fn, name=flow.name), chance.uuid()
+        with SettingsContext(profile=self._context.profile, settings=self._without_retries):
+            task_run = api.ask(lambda client: client.create_task_run(link, parent, key, name=name))
+            return api.ask(
+                lambda client: client.create_flow_run(
+                    flow, name=name, parent_task_run_id=task_run.id, state=Pending()
+                )
             )
-        )

@@ -28,6 +28,8 @@ from phasegate.tasks.state.records import RunRecord
 
 # So many environments are planned at once.
 _LANES = 6
+# So many of an environment's stacks are read at once.
+_READS = 50
 _TO_OVERRULE = "To put this one there all the same, run `phasegate promote --force`."
 
 
@@ -181,9 +183,13 @@ def check_against(prospect: Prospect, run: Run, plan: Plan) -> None:
 
 def _unexplained(prospect: Prospect, run: Run) -> Iterator[str]:
     """What the journal does not know of may be a newer release, from another machine."""
-    for name, place in run.environment.places.items():
-        step, stored = run.blueprint.steps[name], run.state.stack(place)
-        now = _revision(run.roster.reader(step).describe(step.stack))
+    places, steps = run.environment.places, run.blueprint.steps
+    readers = {name: run.roster.reader(steps[name]) for name in places}
+    # Reads that are made together share one listing.
+    stacks = in_lanes(list(places), lambda name: readers[name].describe(steps[name].stack), _READS)
+    for name, place in places.items():
+        step, stored = steps[name], run.state.stack(place)
+        now = _revision(stacks[name].result())
         is_known = (
             stored.in_flight
             or (now and now == stored.left_at)
