@@ -100,6 +100,8 @@ class Pending:
     within: float = LONGEST_POLL
     # For so many seconds, another look would be of no use.
     sure_for: float = 0.0
+    # If set, looks fall on multiples of so many seconds, so that many waits can share one read.
+    beat: float = 0.0
 
 
 def poll_interval(waited: float) -> float:
@@ -143,4 +145,6 @@ def wait_for(
         now = clock.monotonic()
         interval = poll_interval(now - max(started, last_news()))
         interval = max(min(interval, answer.within), min(answer.sure_for, _LONGEST_REST))
+        if beat := answer.beat:
+            interval = max((now + interval) // beat, now // beat + 1) * beat - now
         stop.sleep(max(0.01, min(interval, started + timeout - now)))

@@ -198,6 +198,7 @@ def _await_creation(step: StepRun, change_set_id: str, stack_id: str) -> dict[st
         return "not visible yet" if reply is None else ""
 
     visible = Expectation(is_invisible, Lag.CHANGE_SET)
+    step.options.stop.sleep(0.1)  # A change set is never ready at once, so this saves a call.
     reply = read_until(step.wait, "the change set", read, [visible], timeout=_LONGEST_CREATION)
     if reply is None:
         raise StackMoved("Another operation removed the change set.")

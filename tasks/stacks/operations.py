@@ -24,11 +24,12 @@ from phasegate.tasks.stacks.events import (
 from phasegate.tasks.stacks.facts import Stack, StackEvent
 from phasegate.tasks.stacks.nested_events import NestedEvents
 from phasegate.tasks.stacks.outputs import shown_outputs
+from phasegate.tasks.stacks.reader import BEAT
 from phasegate.tasks.stacks.repeats import was_accepted_before
 from phasegate.tasks.state.records import OVERTAKEN, Operation
 
 # Events that only feed the display are read no oftener than this.
-_DISPLAY_SECONDS = 3.0
+_DISPLAY_SECONDS = 10.0
 # For a stack that is at rest, and shows no sign of an operation that AWS accepted.
 _LONGEST_DOUBT = 300.0
 _LONGEST_ROLLBACK = 12 * 3600.0
@@ -184,8 +185,8 @@ class _Follower:
             status = f"{operation.kind}_IN_PROGRESS"
         detail = describe_progress(self._events, self._waits, clock.now())
         if detail and "ROLLBACK" in status:
-            return Pending(f"{status}, {detail}")
-        return Pending(detail or status)
+            return Pending(f"{status}, {detail}", beat=BEAT)
+        return Pending(detail or status, beat=BEAT)
 
     def _conclude(self) -> str | Pending:
         self._doubted_since = self._doubted_since or clock.monotonic()

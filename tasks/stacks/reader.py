@@ -14,6 +14,8 @@ from phasegate.tasks.stacks.facts import BUSY, MOVES, STABLE, Stack, StackEvent,
 
 # How many stacks must be wanted at once for a page of the full listing to be worth a call.
 _READS_PER_PAGE = 4
+# Busy stacks are looked at together, and no oftener than every so many seconds.
+BEAT = 0.7
 # AWS refuses requests signed by a clock that is further out than this.
 _CLOCK_SKEW = 900.0
 _LIVE = [status for status, move in MOVES.items() if move not in ("create", "recreate")]
@@ -99,9 +101,11 @@ class StackReader:
         """
         budget = self.aws.budget("cloudformation")
         # Once the rate limit is known, these listings may use a fifth of it.
-        fresh_for = max(SHORTEST_POLL * 0.8, 5 / budget.rate if budget.limit_found else 0)
+        fresh_for = max(BEAT / 2, 5 / budget.rate if budget.limit_found else 0)
         with self._listing:
-            if self._may_list and clock.monotonic() - self._listed_until > fresh_for:
+            now = clock.monotonic()
+            is_due = now - self._listed_until > fresh_for and now - since >= SHORTEST_POLL
+            if self._may_list and is_due:
                 self._list_in_flight()
             if not self._may_list:
                 return None
