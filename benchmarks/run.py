@@ -62,7 +62,8 @@ def all_ok(costs: Sequence[Cost]) -> bool:
 def timing(costs: Sequence[Cost], limit: float = 0) -> str:
     times = [cost.seconds for cost in costs]
     digits = 2 if max(times) < 2 else 1
-    text = f"{median(times):.{digits}f} s ({min(times):.{digits}f}-{max(times):.{digits}f})"
+    text = f"{median(times):.{digits}f} s"
+    text += f" ({min(times):.{digits}f}-{max(times):.{digits}f})" if len(times) > 1 else ""
     text += f", {median(times) / limit:.2f} x the limit" if limit else ""
     failures = sum(not cost.ok for cost in costs)
     return text + (f", {failures} of {len(costs)} FAILED" if failures else "")
@@ -226,14 +227,14 @@ def virtual(api: Api) -> Iterator[Row]:
 
 def promotion(api: Api) -> Iterator[Row]:
     work = workloads.promotion()
-    (costs,) = map(last, repeated(lambda: trial(PROMOTE, api, work), apart=100))
-    memory = max(cost.megabytes for cost in costs)
+    # It is run once: it is long, and its waves would take the CPU from a repeat beside it.
+    (cost,) = trial(PROMOTE, api, work)
     yield (
         f"Promote to 50 environments of 10 stacks (limit {work.limit:.0f} s)",
-        f"{timing(costs, work.limit)}; {memory:.0f} MB",
+        f"{timing([cost], work.limit)}; {cost.megabytes:.0f} MB",
         "",
         "1.1 x the limit; 500 MB",
-        all_ok(costs) and seconds(costs) <= 1.1 * work.limit and memory < 500,
+        cost.ok and cost.seconds <= 1.1 * work.limit and cost.megabytes < 500,
     )
 
 

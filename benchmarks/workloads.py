@@ -141,7 +141,7 @@ def many(count: int, *, layers: int = 1, throttle: float | None = None) -> Workl
 
 def promotion() -> Workload:
     """Fifty environments in four waves. Each has two layers of five stacks, and then bakes."""
-    stack, bake, sizes = 30, 15, (1, 4, 15, 30)
+    stack, bake, sizes = 30, 60, (1, 4, 15, 30)
     regions = ("us-east-1", "us-west-2", "eu-west-1", "ap-southeast-2", "sa-east-1")
     places = {
         f"cell{number}": (str(number % 5 + 1) * 12, regions[number // 5 % 5])
