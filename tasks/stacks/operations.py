@@ -9,7 +9,7 @@ from phasegate.blueprints.cfn.types import NESTED_STACK
 from phasegate.runtime import clock
 from phasegate.tasks.aws.consistency import Expectation, Lag, read_until
 from phasegate.tasks.control.errors import AwsError, Failure, Stopped, TimedOut, Unreachable
-from phasegate.tasks.control.waits import Pending
+from phasegate.tasks.control.waits import SHORTEST_POLL, Pending
 from phasegate.tasks.evidence.failures import collect_after_stack_failure
 from phasegate.tasks.run.mode import Direction
 from phasegate.tasks.run.step_run import StepRun
@@ -24,10 +24,11 @@ from phasegate.tasks.stacks.events import (
 from phasegate.tasks.stacks.facts import Stack, StackEvent
 from phasegate.tasks.stacks.nested_events import NestedEvents
 from phasegate.tasks.stacks.outputs import shown_outputs
-from phasegate.tasks.stacks.reader import BEAT
 from phasegate.tasks.stacks.repeats import was_accepted_before
 from phasegate.tasks.state.records import OVERTAKEN, Operation
 
+# Busy stacks are looked at together, and no oftener than every so many seconds.
+_BEAT = 0.7
 # Events that only feed the display are read no oftener than this.
 _DISPLAY_SECONDS = 10.0
 # For a stack that is at rest, and shows no sign of an operation that AWS accepted.
@@ -155,6 +156,8 @@ class _Follower:
     ) -> None:
         self._step, self._operation, self._waits, self._fatal = step, operation, waits, fatal
         self._began = self._read_at = clock.monotonic()
+        # A stack ends the moment that its last signal comes, and the next tier waits for that.
+        self._beat = SHORTEST_POLL if waits else _BEAT
         self._doubted_since: float | None = None
         # All of the stack's events since the operation began, and the operation's own among them.
         self._log: list[StackEvent] = []
@@ -166,7 +169,7 @@ class _Follower:
     def look(self) -> str | Pending:
         step, operation = self._step, self._operation
         try:
-            status = step.stack.reader.status_in_flight(operation.stack_id, self._began)
+            status = step.stack.reader.status_in_flight(operation.stack_id, self._began, self._beat)
             if status is None:
                 self.stack = step.stack.reader.describe(operation.stack_id)
                 if not (self.stack and self.stack.busy):
@@ -185,8 +188,8 @@ class _Follower:
             status = f"{operation.kind}_IN_PROGRESS"
         detail = describe_progress(self._events, self._waits, clock.now())
         if detail and "ROLLBACK" in status:
-            return Pending(f"{status}, {detail}", beat=BEAT)
-        return Pending(detail or status, beat=BEAT)
+            return Pending(f"{status}, {detail}", beat=self._beat)
+        return Pending(detail or status, beat=self._beat)
 
     def _conclude(self) -> str | Pending:
         self._doubted_since = self._doubted_since or clock.monotonic()

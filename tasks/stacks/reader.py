@@ -14,8 +14,6 @@ from phasegate.tasks.stacks.facts import BUSY, MOVES, STABLE, Stack, StackEvent,
 
 # How many stacks must be wanted at once for a page of the full listing to be worth a call.
 _READS_PER_PAGE = 4
-# Busy stacks are looked at together, and no oftener than every so many seconds.
-BEAT = 0.7
 # AWS refuses requests signed by a clock that is further out than this.
 _CLOCK_SKEW = 900.0
 _LIVE = [status for status, move in MOVES.items() if move not in ("create", "recreate")]
@@ -93,15 +91,16 @@ class StackReader:
         stack = Stack.from_reply(reply["Stacks"][0])
         return None if stack.status == "DELETE_COMPLETE" and name_or_id != stack.id else stack
 
-    def status_in_flight(self, stack_id: str, since: float) -> str | None:
+    def status_in_flight(self, stack_id: str, since: float, beat: float) -> str | None:
         """A busy stack's status, from one ListStacks call that serves every stack being watched.
 
         None means that it may have come to rest, and should be described. `since` is when its
         operation began: a listing from before that says nothing of it, and gives "IN_PROGRESS".
+        The caller asks every `beat` seconds at most, and shares a listing made on the same beat.
         """
         budget = self.aws.budget("cloudformation")
         # Once the rate limit is known, these listings may use a fifth of it.
-        fresh_for = max(BEAT / 2, 5 / budget.rate if budget.limit_found else 0)
+        fresh_for = max(beat / 2, 5 / budget.rate if budget.limit_found else 0)
         with self._listing:
             now = clock.monotonic()
             is_due = now - self._listed_until > fresh_for and now - since >= SHORTEST_POLL
