@@ -47,6 +47,11 @@ def last(repeats: list[list[Cost]]) -> list[Cost]:
     return [costs[-1] for costs in repeats]
 
 
+def alone(one: Callable[[], list[Cost]]) -> list[Cost]:
+    """A trial's repeats with no other trial beside them, for a target that a second decides."""
+    return last(repeated(one)[0])
+
+
 def seconds(costs: Sequence[Cost]) -> float:
     return median(cost.seconds for cost in costs)
 
@@ -71,14 +76,10 @@ def timing(costs: Sequence[Cost], limit: float = 0) -> str:
 
 def tiers(api: Api) -> Iterator[Row]:
     parallel, serial = workloads.tiers(bootstrap=True), workloads.tiers(bootstrap=False)
-    theirs, plain, ours = map(
-        last,
-        repeated(
-            lambda: trial(LAUNCH, {}, serial),
-            lambda: trial(DEPLOY, api, serial),
-            lambda: trial(DEPLOY, api, parallel),
-        ),
+    theirs, plain = map(
+        last, repeated(lambda: trial(LAUNCH, {}, serial), lambda: trial(DEPLOY, api, serial))
     )
+    ours = alone(lambda: trial(DEPLOY, api, parallel))
     faster = seconds(theirs) / seconds(ours)
     yield (
         f"4 chained tiers with `bootstrap` (limit {parallel.limit:.0f} s)",
@@ -96,15 +97,12 @@ def graph(api: Api) -> Iterator[Row]:
         # phasegate starts a Prefect server of its own. Its database is there, as after any run.
         own = {"PREFECT_HOME": folder}
         trial(DEPLOY, own, workloads.many(1))
-        trials = repeated(
-            lambda: trial(LAUNCH, {}, work),
-            lambda: trial(CDK, {}, work),
-            lambda: trial(DEPLOY, own, work),
-        )
+        sceptre = alone(lambda: trial(LAUNCH, {}, work))
+        cdk = alone(lambda: trial(CDK, {}, work))
+        ours = alone(lambda: trial(DEPLOY, own, work))
         # An unchanged deploy is all CPU, so these run alone, after a first that creates at once.
         at_once = [replace(work, scenario={})] * 10
         cdk_again, again = trial(CDK, {}, *at_once)[1:], trial(DEPLOY, own, *at_once)[1:]
-    sceptre, cdk, ours = map(last, trials)
     is_ahead = seconds(ours) <= min(1.12 * work.limit, seconds(cdk))
     yield (
         "30 stacks, uneven graph, no Prefect server running (limit 60 s)",
@@ -181,7 +179,7 @@ def roll(api: Api) -> Iterator[Row]:
 
 def drains(api: Api) -> Iterator[Row]:
     fleet = workloads.Fleet(12, batches=4, boot=10, configure=0, healthy_after=2, drain=20)
-    (costs,) = map(last, repeated(lambda: trial(DEPLOY, api, *fleet.versions())))
+    costs = alone(lambda: trial(DEPLOY, api, *fleet.versions()))
     yield (
         f"Roll 12 instances in 4 batches, with drains (limit {fleet.limit:.0f} s)",
         timing(costs, fleet.limit),
