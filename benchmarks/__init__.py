@@ -1,1 +1,1 @@
-"""phasegate beside Sceptre, as whole commands against the sandbox: `make bench`."""
+"""phasegate beside the CDK CLI and Sceptre, as whole commands against the sandbox: `make bench`."""
